@@ -1,0 +1,220 @@
+"""The Python agent: loads one adapter and answers the keeper's requests.
+
+It knows nothing of cases, starts no thread, and imports little, so that a process holds only
+what the compiler under test brought into it. The messages are those of src/protocol.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import gc
+import importlib.machinery
+import importlib.util
+import json
+import os
+import socket
+import struct
+import sys
+from types import ModuleType, SimpleNamespace
+from typing import Any, NoReturn
+
+Message = dict[str, Any]
+
+LENGTH = struct.Struct("<I")
+MESSAGE_LIMIT = 16 << 20
+ERROR_LIMIT = 4000
+# Above the low numbers that compilers and shells redirect by habit.
+CHANNEL_FLOOR = 100
+SELF = os.path.abspath(__file__)
+
+
+class Channel:
+    """Length-prefixed JSON on a socket, with descriptors beside it."""
+
+    def __init__(self, descriptor: int) -> None:
+        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, CHANNEL_FLOOR)
+        self.socket = socket.socket(fileno=moved)
+        self.socket.setblocking(True)
+        self.descriptors: list[int] = []
+
+    def send(self, message: Message) -> None:
+        data = json.dumps(message).encode()
+        if len(data) > MESSAGE_LIMIT:
+            raise ValueError(f"the reply is {len(data)} bytes, over the limit of 16 MiB")
+        self.socket.sendall(LENGTH.pack(len(data)) + data, socket.MSG_NOSIGNAL)
+
+    def receive(self) -> Message:
+        (length,) = LENGTH.unpack(self.read(LENGTH.size))
+        message: Message = json.loads(self.read(length))
+        return message
+
+    def read(self, length: int) -> bytes:
+        data = bytearray()
+        while len(data) < length:
+            chunk, descriptors, _, _ = socket.recv_fds(self.socket, length - len(data), 2)
+            if not chunk:
+                os._exit(0)
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+            self.descriptors += descriptors
+            data += chunk
+        return bytes(data)
+
+
+def import_file(path: str) -> ModuleType:
+    """Imports a file under its own name with its siblings in reach, as a script has them.
+
+    A file named like an installed module, such as `numba.py`, must not shadow that module.
+    """
+    folder, name = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
+    taken = not name.isidentifier() or name in sys.modules
+    if not taken:
+        found = importlib.util.find_spec(name)
+        taken = found is not None and found.origin != path
+    if taken:
+        name = f"forkcheck_file_{len(sys.modules)}"
+    if folder not in sys.path:
+        sys.path.insert(len(sys.path) if taken else 0, folder)
+    loader = importlib.machinery.SourceFileLoader(name, path)
+    module = importlib.util.module_from_spec(
+        importlib.machinery.ModuleSpec(name, loader, origin=path)
+    )
+    module.__file__ = path
+    sys.modules[name] = module
+    # Compiled here, so that no `__pycache__` appears beside the user's file.
+    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+def plain(value: Any) -> Any:
+    """Lets `run` return the arrays and scalars of numpy and its kin."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"`run` returned a {type(value).__name__}, which is not a JSON value")
+
+
+def as_text(text: str) -> str:
+    """Cuts text to size, and spells out the lone surrogates that JSON readers refuse."""
+    return text[:ERROR_LIMIT].encode(errors="backslashreplace").decode()
+
+
+class Agent:
+    """One process's adapter and the artifacts that it holds. Each `on_` method is a request."""
+
+    adapter: ModuleType
+
+    def __init__(self) -> None:
+        self.artifacts: list[tuple[tuple[str, int], Any]] = []
+        self.options: dict[str, str] = {}
+        self.attach(0)
+        null = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(null, 0)
+        os.close(null)
+
+    def attach(self, descriptor: int) -> None:
+        self.channel = Channel(descriptor)
+        self.pid = os.getpid()
+
+    def serve(self) -> NoReturn:
+        self.channel.send({"reply": "ready"})
+        while True:
+            request = self.channel.receive()
+            if request["request"] == "exit":
+                self.channel.send({"reply": "done"})
+                if request["now"]:
+                    os._exit(0)
+                sys.exit(0)
+            try:
+                self.reply(getattr(self, "on_" + request["request"])(request))
+            except BaseException as error:
+                self.reply(self.failure(error))
+
+    def reply(self, message: Message) -> None:
+        # A copy that the subject forked, and let return, must not answer as well.
+        if os.getpid() != self.pid:
+            os._exit(0)
+        self.channel.send(message)
+
+    @staticmethod
+    def failure(error: BaseException) -> Message:
+        import traceback
+
+        frames = error.__traceback__
+        while frames is not None and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        try:
+            traceback.print_exception(type(error), error, frames)
+        except (OSError, ValueError):
+            pass  # The subject closed standard error; the reply still carries the message.
+        message = "".join(traceback.format_exception_only(type(error), error)).strip()
+        return {"reply": "failed", "message": as_text(message)}
+
+    def on_load(self, request: Message) -> Message:
+        self.options = dict(request["options"])
+        self.adapter = import_file(request["subject"])
+        if not callable(getattr(self.adapter, "compile", None)):
+            raise TypeError(f"{request['subject']} has no function `compile(kernel)`")
+        version = getattr(self.adapter, "__version__", None)
+        return {
+            "reply": "loaded",
+            "version": None if version is None else as_text(str(version)),
+            "path": as_text(sys.executable),
+            "python": sys.version.split()[0],
+        }
+
+    def on_compile(self, request: Message) -> Message:
+        fields = request["kernel"]
+        kernel = SimpleNamespace(**{**fields, "options": dict(self.options)})
+        self.artifacts.append(((fields["name"], fields["variant"]), self.adapter.compile(kernel)))
+        return {"reply": "done"}
+
+    def on_run(self, request: Message) -> Message:
+        if not hasattr(self.adapter, "run"):
+            return {"reply": "ran", "result": None}
+        artifact = dict(self.artifacts)[request["name"], request["variant"]]
+        # Once through JSON first, so that keys of mixed types become strings that can be sorted.
+        value = json.loads(json.dumps(self.adapter.run(artifact), default=plain))
+        return {"reply": "ran", "result": json.dumps(value, sort_keys=True, separators=(",", ":"))}
+
+    def on_release(self, _: Message) -> Message:
+        self.artifacts.clear()
+        gc.collect()
+        return {"reply": "done"}
+
+    def on_collector_on(self, _: Message) -> Message:
+        gc.enable()
+        return {"reply": "done"}
+
+    def on_start(self, request: Message) -> Message:
+        channel, output = self.channel.descriptors
+        self.channel.descriptors.clear()
+        try:
+            if request["fork"]:
+                return self.fork(channel, output)
+            actions = [
+                (os.POSIX_SPAWN_DUP2, source, target)
+                for source, target in ((channel, 0), (output, 1), (output, 2))
+            ]
+            command = [sys.executable, "-u", SELF]
+            pid = os.posix_spawn(sys.executable, command, os.environ, file_actions=actions)
+            return {"reply": "started", "pid": pid}
+        finally:
+            os.close(channel)
+            os.close(output)
+
+    def fork(self, channel: int, output: int) -> Message:
+        pid = os.fork()
+        if pid != 0:
+            return {"reply": "started", "pid": pid}
+        self.channel.socket.close()
+        self.attach(channel)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        return {"reply": "ready"}
+
+
+if __name__ == "__main__":
+    # What a compile leaves in cycles must reach the child, and be freed only by `release`.
+    gc.disable()
+    sys.modules["forkcheck_agent"] = sys.modules["__main__"]  # For the built-in adapters.
+    Agent().serve()

@@ -1,0 +1,342 @@
+//! Turns the TOML of a case file into a checked case.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::cast::Cast;
+use super::line::{self, Flaw, Verb};
+use super::{Action, Case, Script};
+use crate::input::{self, Mistake, Source};
+use crate::kernel::{Kernel, KernelId};
+use crate::text;
+use crate::verdict::Start;
+
+/// The kernels of one case travel to the keeper in one message, with room to spare for escapes.
+const SOURCES_LIMIT: usize = 2 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CaseFile {
+    #[serde(default)]
+    about: String,
+    start: Option<Spanned<Starts>>,
+    steps: Spanned<Vec<Spanned<String>>>,
+    #[serde(default)]
+    kernels: BTreeMap<String, KernelTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "`start` is a list such as [\"fork\", \"spawn\"]"
+)]
+enum Starts {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KernelTable {
+    file: Spanned<String>,
+    entry: Option<String>,
+    #[serde(default)]
+    signature: BTreeMap<String, String>,
+    #[serde(default)]
+    constants: BTreeMap<String, serde_json::Value>,
+}
+
+/// Parses a case. Kernel files are looked for from `folder`.
+pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake> {
+    let file: CaseFile = source.toml()?;
+    let starts = starts(file.start.as_ref(), source)?;
+    let mut kernels = Kernels {
+        folder,
+        declared: BTreeMap::new(),
+        used: BTreeMap::new(),
+    };
+    for (name, table) in file.kernels {
+        let read = kernels.read(&name, table.file.get_ref().trim());
+        let kernel = Kernel {
+            entry: table.entry,
+            signature: table.signature,
+            constants: table.constants,
+            ..read.map_err(|mistake| mistake.at(source, table.file.span()))?
+        };
+        kernels.declared.insert(name, kernel);
+    }
+    if file.steps.get_ref().is_empty() {
+        return Err(Mistake::new("a case needs at least one step").at(source, file.steps.span()));
+    }
+    let mut cast = Cast::new();
+    for (index, step) in file.steps.get_ref().iter().enumerate() {
+        let line = step.get_ref();
+        add_step(&mut cast, &mut kernels, index + 1, line).map_err(|(mistake, part)| {
+            mistake.at(
+                source,
+                source.narrow(step.span(), line, input::span_of(line, part)),
+            )
+        })?;
+    }
+    Ok(Case {
+        name: name.to_owned(),
+        about: file.about.trim().to_owned(),
+        argument: source.name.clone(),
+        starts,
+        script: Script {
+            steps: cast.steps,
+            kernels: kernels.used,
+        },
+        needs_fork: cast.needs_fork,
+    })
+}
+
+fn starts(written: Option<&Spanned<Starts>>, source: &Source) -> Result<Vec<Start>, Mistake> {
+    let Some(written) = written else {
+        return Ok(Start::ALL.to_vec());
+    };
+    let names = match written.get_ref() {
+        Starts::One(name) => std::slice::from_ref(name),
+        Starts::Many(names) => names.as_slice(),
+    };
+    if names.is_empty() {
+        let mistake = Mistake::new("with no start, this case would never run");
+        return Err(mistake
+            .help("leave `start` out for all three")
+            .at(source, written.span()));
+    }
+    let parse = |name: &String| {
+        Start::parse(name).map_err(|help| {
+            let span = source.narrow(written.span(), name, 0..name.len());
+            Mistake::new(format!("unknown start `{name}`"))
+                .help(help)
+                .at(source, span)
+        })
+    };
+    let mut starts = names.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+    starts.sort();
+    starts.dedup();
+    Ok(starts)
+}
+
+fn add_step<'a>(
+    cast: &mut Cast,
+    kernels: &mut Kernels,
+    number: usize,
+    line: &'a str,
+) -> Result<(), Flaw<'a>> {
+    let line::Line { process, verb } = line::parse(line)?;
+    let index = cast.living(process).map_err(|mistake| (mistake, process))?;
+    let (operand, variants, action): (_, _, fn(KernelId) -> Action) = match verb {
+        Verb::Bare(action) => return cast.add(number, index, action).map_err(|m| (m, line)),
+        Verb::Start(child) => {
+            let action = Action::Start(child.to_lowercase());
+            return cast.add(number, index, action).map_err(|m| (m, child));
+        }
+        Verb::Compile(operand, variants) => (operand, variants.or(Some(0..=0)), Action::Compile),
+        Verb::Run(operand, variants) => (operand, variants, Action::Run),
+    };
+    let name = kernels.find(operand).map_err(|m| (m, operand))?;
+    let latest = cast.latest(index, &name);
+    for variant in variants.unwrap_or(latest..=latest) {
+        let id = KernelId {
+            name: name.clone(),
+            variant,
+        };
+        cast.add(number, index, action(id))
+            .map_err(|m| (m, operand))?;
+    }
+    Ok(())
+}
+
+/// The kernels that a case declares, and those that its steps have named so far.
+struct Kernels<'a> {
+    folder: &'a Path,
+    declared: BTreeMap<String, Kernel>,
+    used: BTreeMap<String, Kernel>,
+}
+
+impl Kernels<'_> {
+    /// Resolves a step's operand to the name of a kernel: declared, built in, or a file's stem.
+    fn find(&mut self, operand: &str) -> Result<String, Mistake> {
+        let operand = operand.trim_matches(['"', '\'']);
+        let known = self
+            .declared
+            .get(operand)
+            .or_else(|| self.used.get(operand));
+        let kernel = if let Some(kernel) = known {
+            kernel.clone()
+        } else if let Some(builtin) = forkcheck_kernels::find(&operand.to_lowercase()) {
+            Kernel {
+                name: builtin.name.to_owned(),
+                ..Kernel::default()
+            }
+        } else if operand.contains(['.', '/']) {
+            let stem = Path::new(operand).file_stem().unwrap_or_default();
+            self.read(&stem.to_string_lossy(), operand)?
+        } else {
+            let builtin = forkcheck_kernels::ALL.iter().map(|kernel| kernel.name);
+            let names = builtin.chain(self.declared.keys().map(String::as_str));
+            let mistake = Mistake::new(format!("unknown kernel `{operand}`"));
+            return Err(mistake.help(text::suggest(operand, names)));
+        };
+        let name = kernel.name.clone();
+        if *self
+            .used
+            .entry(name.clone())
+            .or_insert_with(|| kernel.clone())
+            != kernel
+        {
+            let mistake = Mistake::new(format!("two kernels of this case are named `{name}`"));
+            return Err(mistake.help("give one another name under `[kernels.NAME]`"));
+        }
+        Ok(name)
+    }
+
+    fn read(&self, name: &str, typed: &str) -> Result<Kernel, Mistake> {
+        let path = input::resolve(self.folder, typed);
+        if !path.exists() {
+            return Err(input::missing_file("kernel file", typed, &path));
+        }
+        let source = Source::read(&path)?.text;
+        let held = self.declared.values().chain(self.used.values());
+        let others: BTreeMap<_, _> = (held.filter(|kernel| kernel.name != name))
+            .map(|kernel| (&kernel.name, kernel.source().map_or(0, str::len)))
+            .collect();
+        if others.values().sum::<usize>() + source.len() > SOURCES_LIMIT {
+            return Err(Mistake::new(
+                "this case's kernel files are over the limit of 2 MiB in all",
+            ));
+        }
+        let (path, source) = (Some(path), Some(source));
+        Ok(Kernel {
+            name: name.to_owned(),
+            path,
+            source,
+            ..Kernel::default()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn case(text: &str) -> Result<Case, Mistake> {
+        parse(
+            "test",
+            &Source::new("test.toml", text),
+            Path::new("/nonexistent"),
+        )
+    }
+
+    fn steps(lines: &[&str]) -> Result<Case, Mistake> {
+        case(&format!("steps = {lines:?}"))
+    }
+
+    fn actions(case: &Case) -> Vec<String> {
+        let steps = case.script.steps.iter();
+        steps
+            .map(|step| format!("{}: {}", step.process, step.action))
+            .collect()
+    }
+
+    #[test]
+    fn spacing_and_letter_case_do_not_matter() {
+        let loose = steps(&["  Parent :COMPILE   Sub  Variant 2 ", "parent:\tExit_Now"]).unwrap();
+        assert_eq!(
+            actions(&loose),
+            ["parent: compile sub variant 2", "parent: exit-now"]
+        );
+    }
+
+    #[test]
+    fn a_range_spreads_out_and_run_takes_the_latest_variant() {
+        let case = steps(&["parent: compile sub variants 4..5", "parent: run sub"]).unwrap();
+        let expected = [
+            "compile sub variant 4",
+            "compile sub variant 5",
+            "run sub variant 5",
+        ];
+        assert_eq!(
+            actions(&case),
+            expected.map(|action| format!("parent: {action}"))
+        );
+    }
+
+    #[test]
+    fn running_an_inherited_artifact_needs_fork() {
+        let inherited = ["parent: compile sub", "parent: start c", "c: run sub"];
+        assert!(steps(&inherited).unwrap().needs_fork.is_some());
+        let own = [
+            "parent: compile sub",
+            "parent: start c",
+            "c: compile sub",
+            "c: run sub",
+        ];
+        assert!(steps(&own).unwrap().needs_fork.is_none());
+    }
+
+    #[test]
+    fn impossible_steps_are_refused_with_their_cause() {
+        let crowd: Vec<String> = (0..40).map(|n| format!("parent: start c{n}")).collect();
+        let crowd: Vec<&str> = crowd.iter().map(String::as_str).collect();
+        for (lines, cause) in [
+            (&["child: release"][..], "never started"),
+            (&["parnet: release"], "did you mean `parent`?"),
+            (&["parent: exit", "parent: release"], "ended in step 1"),
+            (&["parent: start parent"], "already a process"),
+            (&["parent: run sub"], "holds no compiled `sub`"),
+            (
+                &["parent: compile sub", "parent: release", "parent: run sub"],
+                "holds no",
+            ),
+            (&["parent: compile dto"], "did you mean `dot`?"),
+            (&["parent: compile"], "needs a kernel"),
+            (&["parent: exit now"], "did you mean `exit-now`?"),
+            (&["parent: release sub"], "takes nothing"),
+            (&["parent: compile sub variant -1"], "whole number"),
+            (
+                &["parent: compile sub variants 0..99999"],
+                "limit of 1000 steps",
+            ),
+            (&["parent: compile lost.cu"], "no kernel file"),
+            (&["compile sub"], "a process and a colon"),
+            (&[], "at least one step"),
+            (&crowd, "limit of 32 processes"),
+        ] {
+            let message = steps(lines).unwrap_err().to_string();
+            assert!(message.contains(cause), "{lines:?} gave {message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_text_parses_or_renders_a_mistake(text in "(steps|start|[\\[\\]=\",\n é#.]|\\PC){0,40}") {
+            if let Err(mistake) = case(&text) {
+                prop_assert!(mistake.to_string().contains("test.toml"));
+            }
+        }
+
+        #[test]
+        fn an_accepted_step_reads_back_as_itself(
+            line in "(parent|é)? ?: ?(compile|RUN|start|exit|\\PC{0,3}) ?(sub|dot|\\PC{0,3})( variants? [0-9.]{1,4})?"
+        ) {
+            match steps(&[&line]) {
+                Ok(first) => {
+                    let lines = actions(&first);
+                    let again = steps(&lines.iter().map(String::as_str).collect::<Vec<_>>());
+                    prop_assert_eq!(actions(&again.unwrap()), lines);
+                }
+                Err(mistake) => prop_assert!(mistake.to_string().contains("test.toml:1:")),
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Finds the cases that arguments name: built-in names, files and folders.
+
+use std::path::{Path, PathBuf};
+
+use super::{Case, file};
+use crate::input::{self, Mistake, Source};
+use crate::text;
+
+/// Files that live beside cases and are not cases.
+const NOT_CASES: [&str; 4] = [
+    "Cargo.toml",
+    "forkcheck.toml",
+    "pyproject.toml",
+    "ruff.toml",
+];
+
+/// Every built-in case.
+fn builtin() -> Vec<Case> {
+    forkcheck_cases::ALL.iter().map(embedded).collect()
+}
+
+fn embedded(&(name, text): &(&str, &str)) -> Case {
+    let parsed = file::parse(name, &Source::new(name, text), Path::new(""));
+    parsed.unwrap_or_else(|mistake| panic!("a built-in case is wrong: {mistake}"))
+}
+
+/// The cases that these arguments name, each once; all built-in ones if there is no argument.
+pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, Mistake> {
+    if arguments.is_empty() {
+        return Ok(builtin());
+    }
+    let mut cases: Vec<Case> = Vec::new();
+    let mut index_of = std::collections::HashMap::new();
+    for argument in arguments {
+        for case in named(argument.as_ref())? {
+            let index = *index_of.entry(case.name.clone()).or_insert(cases.len());
+            match cases.get(index) {
+                None => cases.push(case),
+                Some(twin) if twin.script == case.script && twin.starts == case.starts => {}
+                Some(twin) => {
+                    let title = format!("two different cases are named `{}`", case.name);
+                    let help = format!("rename {} or {}", twin.argument, case.argument);
+                    return Err(Mistake::new(title).help(help));
+                }
+            }
+        }
+    }
+    Ok(cases)
+}
+
+fn named(path: &Path) -> Result<Vec<Case>, Mistake> {
+    let typed = path.to_string_lossy();
+    let lowered = typed.trim().to_lowercase();
+    if let Some(found) = forkcheck_cases::ALL
+        .iter()
+        .find(|(name, _)| *name == lowered)
+    {
+        Ok(vec![embedded(found)])
+    } else if path.is_dir() {
+        files_in(path)?.iter().map(|file| read(file)).collect()
+    } else if path.exists() {
+        Ok(vec![read(path)?])
+    } else if typed.contains(['/', '.']) {
+        Err(input::missing_file(
+            "case file",
+            &typed,
+            &input::resolve(Path::new(""), &typed),
+        ))
+    } else {
+        let names = forkcheck_cases::ALL.iter().map(|(name, _)| name);
+        Err(Mistake::new(format!("unknown case `{typed}`")).help(text::suggest(&typed, names)))
+    }
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Mistake> {
+    let shown = folder.display();
+    let entries = folder
+        .read_dir()
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.map_err(|error| Mistake::new(format!("cannot read {shown}: {error}")))?;
+    let is_case = |name: &str| {
+        // Editors and macOS leave hidden twins of a file beside it.
+        let hidden = name.starts_with('.');
+        !hidden && name.to_lowercase().ends_with(".toml") && !NOT_CASES.contains(&name)
+    };
+    let mut files: Vec<PathBuf> = (entries.iter())
+        .filter(|entry| is_case(&entry.file_name().to_string_lossy()))
+        .map(|entry| entry.path())
+        .collect();
+    if files.is_empty() {
+        return Err(Mistake::new(format!(
+            "the folder {shown} holds no .toml case file"
+        )));
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn read(path: &Path) -> Result<Case, Mistake> {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    file::parse(&name, &Source::read(path)?, path.parent().unwrap_or(path))
+}

@@ -1,0 +1,124 @@
+//! The grammar of one step: `PROCESS: VERB [OPERAND] [variant N | variants A..B]`.
+
+use std::ops::RangeInclusive;
+
+use super::Action;
+use crate::input::Mistake;
+use crate::text;
+
+/// Past this, a built-in kernel's result would no longer be exact in a float.
+const VARIANT_LIMIT: u32 = 99_999;
+
+/// A mistake, and the part of the line that holds it.
+pub type Flaw<'a> = (Mistake, &'a str);
+
+pub struct Line<'a> {
+    pub process: &'a str,
+    pub verb: Verb<'a>,
+}
+
+pub enum Verb<'a> {
+    Compile(&'a str, Option<RangeInclusive<u32>>),
+    Run(&'a str, Option<RangeInclusive<u32>>),
+    Start(&'a str),
+    Bare(Action),
+}
+
+const BARE: [Action; 6] = [
+    Action::Release,
+    Action::CollectorOn,
+    Action::DeleteCache,
+    Action::Exit,
+    Action::ExitNow,
+    Action::Kill,
+];
+
+pub fn parse(line: &str) -> Result<Line<'_>, Flaw<'_>> {
+    let Some((process, rest)) = line.split_once(':') else {
+        let mistake = Mistake::new("a step begins with a process and a colon");
+        return Err((mistake.help("for example `parent: compile sub`"), line));
+    };
+    let process = process_name(process)?;
+    let (word, operand) = first_word(rest);
+    let needs = |what: &str| match operand {
+        "" => Err((Mistake::new(format!("`{word}` needs {what}")), word)),
+        _ => Ok(operand),
+    };
+    let verb = match word.to_lowercase().replace('_', "-").as_str() {
+        "compile" => kernel(needs("a kernel")?).map(|(name, range)| Verb::Compile(name, range))?,
+        "run" => kernel(needs("a kernel")?).map(|(name, range)| Verb::Run(name, range))?,
+        "start" => Verb::Start(process_name(needs("a name for the new process")?)?),
+        other => Verb::Bare(bare(other, word, operand)?),
+    };
+    Ok(Line { process, verb })
+}
+
+fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, Flaw<'a>> {
+    let names = BARE.map(|action| action.to_string());
+    let joined = format!("{verb}-{}", operand.to_lowercase());
+    let mistake = match names.iter().position(|name| name == verb) {
+        Some(index) if operand.is_empty() => return Ok(BARE[index].clone()),
+        _ if names.contains(&joined) => {
+            let mistake = Mistake::new(format!("unknown verb `{word} {operand}`"));
+            mistake.help(format!("did you mean `{joined}`?"))
+        }
+        Some(_) => {
+            return Err((
+                Mistake::new(format!("`{verb}` takes nothing after it")),
+                operand,
+            ));
+        }
+        None => {
+            let all = ["compile", "run", "start"]
+                .map(String::from)
+                .into_iter()
+                .chain(names);
+            let title = match word {
+                "" => "this step has no verb".to_owned(),
+                _ => format!("unknown verb `{word}`"),
+            };
+            Mistake::new(title).help(text::suggest(verb, all))
+        }
+    };
+    Err((mistake, word))
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    let text = text.trim();
+    let (word, rest) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));
+    (word, rest.trim())
+}
+
+fn process_name(text: &str) -> Result<&str, Flaw<'_>> {
+    let name = text.trim();
+    let allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
+    if name.is_empty() || name.len() > 64 || !name.chars().all(allowed) {
+        let mistake = Mistake::new("a process's name is one short word");
+        return Err((
+            mistake.help("use up to 64 letters, digits, `-` and `_`"),
+            name,
+        ));
+    }
+    Ok(name)
+}
+
+/// Splits the variants off the end, as a file's name may hold spaces.
+fn kernel(operand: &str) -> Result<(&str, Option<RangeInclusive<u32>>), Flaw<'_>> {
+    let is_keyword = |word: &&str| matches!(word.to_lowercase().as_str(), "variant" | "variants");
+    let keyword = operand.split_whitespace().skip(1).filter(is_keyword).last();
+    let Some(span) = keyword.map(|word| crate::input::span_of(operand, word)) else {
+        return Ok((operand, None));
+    };
+    let numbers = operand[span.end..].trim();
+    let (first, last) = numbers.split_once("..").unwrap_or((numbers, numbers));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last && last <= VARIANT_LIMIT => {
+            Ok((operand[..span.start].trim(), Some(first..=last)))
+        }
+        _ => {
+            let title = format!("a variant is a whole number from 0 to {VARIANT_LIMIT}");
+            let help = "write `variant 3`, or `variants 1..30` for 30 of them";
+            Err((Mistake::new(title).help(help), &operand[span.start..]))
+        }
+    }
+}

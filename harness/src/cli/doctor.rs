@@ -1,0 +1,127 @@
+//! `forkcheck doctor`. Each compiler that is found is really loaded, and compiles a kernel.
+
+use super::list::columns;
+use super::progress::Meter;
+use super::{INTERRUPTED, SUCCESS, no_signals, say};
+use crate::input::Mistake;
+use crate::keeper::Interrupt;
+use crate::report::Record;
+use crate::report::machine::Machine;
+use crate::runner::{Prepared, Required, Settings, Slot, Unit};
+use crate::subject::{self, BUILTIN, Interpreter, Registry, Spec};
+use crate::verdict::{Start, Verdict};
+
+pub fn doctor() -> Result<u8, Mistake> {
+    let interrupt = Interrupt::on_signals().map_err(no_signals)?;
+    let settings = Settings::default();
+    let slot = &mut Slot::new(&settings, &interrupt);
+    let case = &crate::case::find(&["owner-killed"])?[0];
+    let (mut compilers, mut records) = (Vec::new(), Vec::new());
+    for (name, ..) in BUILTIN {
+        let subject = Prepared::new(
+            Spec::parse(name, &Registry::default())?,
+            &Required::default(),
+        );
+        subject.prepare(slot, &Meter::new(0));
+        let Some(record) = Unit::new(&subject, case, Start::Spawn).run(slot) else {
+            return Ok(INTERRUPTED);
+        };
+        compilers.push((name, compiler(&subject, &record)));
+        records.push(record);
+    }
+    let (compilers, machine) = (
+        columns(compilers.into_iter()),
+        columns(machine(&records).into_iter()),
+    );
+    say(&format!(
+        "Compilers\n{compilers}\nInstalling NAME@VERSION\n{}\nMachine\n{machine}",
+        installing()
+    ));
+    Ok(SUCCESS)
+}
+
+fn compiler(subject: &Prepared, record: &Record) -> String {
+    let identity = subject.identity.get().cloned().unwrap_or_default();
+    match record.verdict {
+        Verdict::Skipped => format!("missing: {}", record.detail),
+        Verdict::Broken => format!(
+            "broken: {}",
+            record.detail.lines().next().unwrap_or_default()
+        ),
+        _ => format!(
+            "found: {}, in {}",
+            identity.version.unwrap_or_default(),
+            identity.path.unwrap_or_default()
+        ),
+    }
+}
+
+fn installing() -> String {
+    let python = Interpreter::find(None);
+    let installer = match (which::which("uv"), &python) {
+        (Ok(uv), _) => format!("found: {}", uv.display()),
+        (_, Ok(python)) if !python.package("ensurepip").is_empty() => {
+            "found: venv and pip (uv is faster, and is used if it is on PATH)".to_owned()
+        }
+        _ => "missing: install uv, or Python's venv module (python3-venv on Debian)".to_owned(),
+    };
+    let python = python.map_or_else(
+        |why| format!("missing: {why}"),
+        |Interpreter {
+             executable,
+             version: (major, minor, patch),
+             ..
+         }| {
+            format!(
+                "found: Python {major}.{minor}.{patch}, in {}",
+                executable.display()
+            )
+        },
+    );
+    let home = subject::home().map_or_else(
+        |why| format!("missing: {why}"),
+        |home| home.display().to_string(),
+    );
+    let installed = Some(subject::installed().join(", ")).filter(|names| !names.is_empty());
+    let installed = installed.unwrap_or_else(|| "none yet".to_owned());
+    columns(
+        [
+            ("python", python),
+            ("installer", installer),
+            ("folder", home),
+            ("installed", installed),
+        ]
+        .into_iter(),
+    )
+}
+
+fn machine(records: &[Record]) -> [(&'static str, String); 3] {
+    let Machine {
+        kernel,
+        libc,
+        gpus,
+        driver,
+    } = Machine::here();
+    let tracing = match records
+        .iter()
+        .find(|record| record.runs > 0)
+        .map(|record| &record.untraced)
+    {
+        Some(None) => "works".to_owned(),
+        Some(Some(why)) => format!(
+            "missing: {why}, so there are no stacks; it needs kernel.yama.ptrace_scope 0 or 1, and no other tracer"
+        ),
+        None => "not tried, as no compiler runs".to_owned(),
+    };
+    let gpu: Vec<String> = gpus
+        .into_iter()
+        .chain(driver.map(|driver| format!("driver {driver}")))
+        .collect();
+    let gpu = if gpu.is_empty() {
+        "none, and no case needs one".to_owned()
+    } else {
+        gpu.join(", ")
+    };
+    let system = Vec::from_iter(kernel.into_iter().chain(libc)).join(", ");
+    [("system", system), ("ptrace", tracing), ("gpu", gpu)]
+}

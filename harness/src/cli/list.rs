@@ -1,0 +1,79 @@
+//! `forkcheck list`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{SUCCESS, say};
+use crate::case::{self, Case};
+use crate::input::Mistake;
+use crate::subject::BUILTIN;
+use crate::text::{self, printable};
+use crate::verdict::Start;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Check these cases and show their steps
+    #[arg(value_name = "CASE")]
+    cases: Vec<PathBuf>,
+}
+
+pub fn list(arguments: &Arguments) -> Result<u8, Mistake> {
+    let cases = case::find(&arguments.cases)?;
+    if !arguments.cases.is_empty() {
+        say(&cases.iter().map(in_full).collect::<Vec<_>>().join("\n"));
+        return Ok(SUCCESS);
+    }
+    let cases = cases.iter().map(|case| (case.name.as_str(), about(case)));
+    let subjects = BUILTIN.iter().map(|(name, kind, about)| {
+        (
+            *name,
+            format!(
+                "{about}. Options: {}",
+                kind.keys().unwrap_or_default().join(", ")
+            ),
+        )
+    });
+    let adapter = (
+        "path/to/adapter.py",
+        "Your own compiler. Options: python, and any of its own".to_owned(),
+    );
+    let kernels = text::list(
+        forkcheck_kernels::ALL.iter().map(|kernel| kernel.name),
+        "and",
+    );
+    let (cases, subjects) = (columns(cases), columns(subjects.chain([adapter])));
+    say(&format!(
+        "Cases\n{cases}\nSubjects\n{subjects}\nKernels\n  {kernels}, or a file of your own\n"
+    ));
+    Ok(SUCCESS)
+}
+
+fn about(case: &Case) -> String {
+    match case.starts == Start::ALL {
+        true => case.about.clone(),
+        false => format!("{} ({} only)", case.about, text::list(&case.starts, "and")),
+    }
+}
+
+fn in_full(case: &Case) -> String {
+    let steps = case
+        .script
+        .steps
+        .iter()
+        .map(|step| format!("{:4}  {}: {}", step.number, step.process, step.action));
+    let lines = [format!("{}  {}", case.name, about(case))]
+        .into_iter()
+        .chain(steps);
+    lines
+        .map(|line| format!("{}\n", printable(line.trim_end())))
+        .collect()
+}
+
+pub fn columns<'a>(rows: impl Iterator<Item = (&'a str, String)>) -> String {
+    let rows: Vec<_> = rows.collect();
+    let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    rows.iter()
+        .map(|(name, about)| format!("  {name:width$}  {}\n", printable(about)))
+        .collect()
+}

@@ -1,0 +1,70 @@
+//! Progress on standard error: a bar on a terminal, plain lines in a log.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::say_aside;
+use crate::report::Record;
+use crate::runner::Progress;
+use crate::text::{self, printable};
+use crate::verdict::Verdict;
+
+pub struct Meter(ProgressBar);
+
+impl Meter {
+    pub fn new(runs: usize) -> Meter {
+        let style =
+            ProgressStyle::with_template("{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
+        let style = style.expect("the template is valid").progress_chars("=> ");
+        let bar = ProgressBar::new(runs as u64).with_style(style);
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        Meter(bar)
+    }
+
+    fn status(&self, line: String) {
+        match self.0.is_hidden() {
+            true => say_aside(&format!("{line}\n")),
+            false => self.0.set_message(line),
+        }
+    }
+}
+
+impl Progress for Meter {
+    fn note(&self, message: &str) {
+        self.0
+            .suspend(|| say_aside(&format!("{}\n", printable(message))));
+    }
+
+    fn detail(&self, line: &str) {
+        if !line.trim().is_empty() {
+            self.status(format!("  {}", printable(&text::shorten(line.trim(), 200))));
+        }
+    }
+
+    fn ran(&self, record: Option<&Record>) {
+        self.0.inc(1);
+        if let Some(record) =
+            record.filter(|r| !matches!(r.verdict, Verdict::Skipped | Verdict::Broken))
+        {
+            let (verdict, time) = (record.verdict, text::duration(record.time));
+            self.status(printable(&format!(
+                "[{verdict}] {} {} {time}",
+                record.subject,
+                record.title()
+            )));
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        match self.0.is_hidden() {
+            true if self.0.position() > 0 => say_aside("\n"),
+            true => {}
+            false => self.0.finish_and_clear(),
+        }
+    }
+}

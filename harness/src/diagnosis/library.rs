@@ -1,0 +1,248 @@
+//! The unwind tables and symbols of the libraries that a process has mapped.
+
+use std::collections::HashMap;
+use std::ops::{Deref, Range};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
+use memmap2::Mmap;
+use nix::unistd::Pid;
+use object::read::elf::{ElfFile64, Sym};
+use object::{Object, ObjectSection, ObjectSegment};
+use procfs::process::{MMapPath, MemoryMap};
+
+type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
+
+/// A part of a mapped file. Nothing is copied: a compiler's library can be hundreds of megabytes.
+#[derive(Clone, Default)]
+struct Section(Option<Rc<Mmap>>, Range<usize>);
+
+impl Deref for Section {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0
+            .as_ref()
+            .and_then(|file| file.get(self.1.clone()))
+            .unwrap_or_default()
+    }
+}
+
+/// One ELF file. Its addresses are the file's own, so that it serves every process that maps it.
+pub struct Library {
+    pub name: String,
+    file: Rc<Mmap>,
+    /// The range of file offsets of each loaded segment, and its address.
+    segments: Vec<(Range<u64>, u64)>,
+    unwinder: UnwinderX86_64<Section>,
+    cache: CacheX86_64,
+    names: HashMap<u64, Option<String>>,
+}
+
+/// The files opened so far.
+#[derive(Default)]
+pub struct Libraries(HashMap<(PathBuf, u64), Option<Library>>);
+
+impl Libraries {
+    pub fn of(&mut self, tid: Pid, map: &MemoryMap) -> Option<&mut Library> {
+        let MMapPath::Path(path) = &map.pathname else {
+            return None;
+        };
+        let open = || {
+            let name = path.file_name()?.to_string_lossy();
+            // A program that a build has replaced can still be read through its process.
+            let exe = PathBuf::from(format!("/proc/{tid}/exe"));
+            let file = if exe.read_link().is_ok_and(|exe| exe == *path) {
+                &exe
+            } else {
+                path
+            };
+            Library::open(name.trim_end_matches(" (deleted)"), file)
+        };
+        self.0
+            .entry((path.clone(), map.inode))
+            .or_insert_with(open)
+            .as_mut()
+    }
+}
+
+impl Library {
+    fn open(name: &str, path: &Path) -> Option<Library> {
+        // Opening a device that a driver has mapped could have effects.
+        let file = Rc::new(crate::os::map_file(
+            Some(path).filter(|path| path.is_file())?,
+        )?);
+        let elf = Elf::parse(&**file).ok()?;
+        let addresses = |name| {
+            let section = elf.section_by_name(name)?;
+            Some(section.address()..section.address().checked_add(section.size())?)
+        };
+        let bytes = |name| {
+            let (start, size) = elf.section_by_name(name)?.file_range()?;
+            Some(Section(
+                Some(file.clone()),
+                start as usize..start.checked_add(size)? as usize,
+            ))
+        };
+        let sections = ExplicitModuleSectionInfo {
+            text_svma: addresses(".text"),
+            got_svma: addresses(".got"),
+            eh_frame_svma: addresses(".eh_frame"),
+            eh_frame: bytes(".eh_frame"),
+            eh_frame_hdr_svma: addresses(".eh_frame_hdr"),
+            eh_frame_hdr: bytes(".eh_frame_hdr"),
+            ..Default::default()
+        };
+        let mut unwinder = UnwinderX86_64::new();
+        unwinder.add_module(Module::new(
+            name.to_owned(),
+            0..u64::from(u32::MAX),
+            0,
+            sections,
+        ));
+        let segments = elf.segments().map(|segment| {
+            let (start, size) = segment.file_range();
+            (start..start.saturating_add(size), segment.address())
+        });
+        Some(Library {
+            name: name.to_owned(),
+            segments: segments.collect(),
+            file: file.clone(),
+            unwinder,
+            cache: CacheX86_64::new(),
+            names: HashMap::new(),
+        })
+    }
+
+    /// The file's own address for one in a mapping of it.
+    pub fn address_of(&self, map: &MemoryMap, mapped: u64) -> Option<u64> {
+        let offset = mapped - map.address.0 + map.offset;
+        let (range, address) = self
+            .segments
+            .iter()
+            .find(|(range, _)| range.contains(&offset))?;
+        Some(offset - range.start + address)
+    }
+
+    /// Where a mapping holds the function of this name, if it does.
+    pub fn function(&self, map: &MemoryMap, name: &str) -> Option<u64> {
+        let mut found = None;
+        self.each_function(|range, symbol| {
+            if symbol() == name.as_bytes() {
+                found = Some(range.start);
+            }
+        });
+        let found = found?;
+        let offset = self.segments.iter().find_map(|(range, address)| {
+            Some(found.checked_sub(*address)? + range.start).filter(|at| range.contains(at))
+        })?;
+        Some(offset.checked_sub(map.offset)? + map.address.0).filter(|&at| at < map.address.1)
+    }
+
+    /// Moves `regs` to the caller of the code at `address`, and returns where it goes on.
+    pub fn caller(
+        &mut self,
+        address: FrameAddress,
+        regs: &mut UnwindRegsX86_64,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        let mut read = |at| read(at).ok_or(());
+        self.unwinder
+            .unwind_frame(address, regs, &mut self.cache, &mut read)
+            .ok()?
+    }
+
+    /// Looks up the names of many addresses in one pass over the symbols, for [`Self::name_at`].
+    pub fn learn_names(&mut self, addresses: impl Iterator<Item = u64>) {
+        let mut wanted: Vec<u64> = addresses
+            .filter(|at| !self.names.contains_key(at))
+            .collect();
+        if wanted.is_empty() {
+            return;
+        }
+        wanted.sort_unstable();
+        wanted.dedup();
+        let mut best: Vec<Option<Vec<u8>>> = vec![None; wanted.len()];
+        // Of a function's aliases, the public one has the fewest underscores in front.
+        let privacy = |name: &[u8]| name.iter().take_while(|&&c| c == b'_').count();
+        self.each_function(|range, name| {
+            let first = wanted.partition_point(|&at| at < range.start);
+            let covered = wanted[first..]
+                .iter()
+                .take_while(|&&at| at < range.end)
+                .count();
+            for slot in &mut best[first..first + covered] {
+                if slot
+                    .as_ref()
+                    .is_none_or(|old| privacy(name()) < privacy(old))
+                {
+                    *slot = Some(name().to_vec());
+                }
+            }
+        });
+        let names = best
+            .into_iter()
+            .map(|name| Some(demangle(&String::from_utf8_lossy(&name?))));
+        self.names.extend(wanted.into_iter().zip(names));
+    }
+
+    pub fn name_at(&self, address: u64) -> Option<String> {
+        self.names.get(&address)?.clone()
+    }
+
+    /// Visits each function's extent. The name is read only on request, as that touches new pages.
+    fn each_function<'a>(&'a self, mut visit: impl FnMut(Range<u64>, &dyn Fn() -> &'a [u8])) {
+        let Ok(elf) = Elf::parse(&**self.file) else {
+            return;
+        };
+        let endian = object::LittleEndian;
+        for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
+            for symbol in table.symbols() {
+                let (start, size) = (symbol.st_value(endian), symbol.st_size(endian));
+                if symbol.st_type() == object::elf::STT_FUNC && size > 0 {
+                    let name = || symbol.name(endian, table.strings()).unwrap_or_default();
+                    visit(start..start.saturating_add(size), &name);
+                }
+            }
+        }
+    }
+}
+
+fn demangle(symbol: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        return format!("{rust:#}");
+    }
+    // The suffixes are a symbol's version, and a compiler's `.cold` or `.isra.0`.
+    let symbol = symbol.split(['@', '.']).next().unwrap_or(symbol);
+    let options = cpp_demangle::DemangleOptions::new()
+        .no_params()
+        .no_return_type();
+    let cpp = cpp_demangle::Symbol::new(symbol)
+        .ok()
+        .filter(|_| symbol.starts_with("_Z"));
+    let name = cpp.and_then(|cpp| cpp.demangle_with_options(&options).ok());
+    crate::text::shorten(name.as_deref().unwrap_or(symbol), 1000)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_are_demangled_without_noise() {
+        for (symbol, name) in [
+            (
+                "_ZN4mlir11MLIRContextD2Ev.cold",
+                "mlir::MLIRContext::~MLIRContext",
+            ),
+            (
+                "_ZN10rayon_core5latch4wait17h0123456789abcdefE",
+                "rayon_core::latch::wait",
+            ),
+            ("pthread_cond_destroy@@GLIBC_2.3.2", "pthread_cond_destroy"),
+            ("f", "f"),
+        ] {
+            assert_eq!(super::demangle(symbol), name);
+        }
+    }
+}

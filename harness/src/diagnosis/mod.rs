@@ -1,0 +1,150 @@
+//! Reading a process from outside: how it waits, its stacks, and what is said of it.
+
+mod library;
+pub mod python;
+pub mod stack;
+pub mod waits;
+pub mod wakers;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::verdict::Verdict;
+
+pub use library::Libraries;
+
+/// A step of a case, as reports name it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// None for what every case does unasked: `load` at the start and `exit` at the end.
+    pub number: Option<usize>,
+    pub process: String,
+    pub text: String,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.number {
+            Some(number) => write!(f, "step {number}, `{}`", self.text),
+            None => write!(f, "`{}`", self.text),
+        }
+    }
+}
+
+/// A fault, and what was observed of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub process: String,
+    pub place: Option<Place>,
+    pub detail: String,
+    /// The end of what the process wrote.
+    pub output: String,
+    /// The thread at fault comes first.
+    pub stacks: Vec<Stack>,
+    pub lost_threads: Vec<LostThread>,
+    /// The lost thread that holds the lock that the process waits for.
+    pub lock_owner: Option<LostThread>,
+}
+
+impl Finding {
+    pub fn new(verdict: Verdict, process: &str, detail: String) -> Finding {
+        Finding {
+            verdict,
+            process: process.to_owned(),
+            place: None,
+            detail,
+            output: String::new(),
+            stacks: Vec::new(),
+            lost_threads: Vec::new(),
+            lock_owner: None,
+        }
+    }
+}
+
+/// One thread's frames, innermost first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stack {
+    pub pid: i32,
+    pub tid: i32,
+    pub thread: String,
+    /// How it waits.
+    pub state: String,
+    pub native: Vec<Frame>,
+    pub python: Vec<PythonFrame>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    /// None where the library has no symbol that covers the address.
+    pub function: Option<String>,
+    /// None for code that no file holds, such as a JIT's.
+    pub library: Option<String>,
+    /// As `addr2line` takes it for that library; else the address in the process.
+    pub address: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PythonFrame {
+    pub function: String,
+    pub file: String,
+    pub line: Option<u32>,
+}
+
+/// A thread that was alive at a fork, and so is missing from the child.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LostThread {
+    pub tid: i32,
+    pub name: String,
+    /// The frame that started it, past the C, C++ and Rust runtimes.
+    pub started_by: Option<Frame>,
+    pub started_in: Option<Place>,
+}
+
+/// Something that a fork left unsafe, whether or not the case then failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Hazard {
+    Threads {
+        process: String,
+        threads: Vec<LostThread>,
+    },
+    GpuDriver {
+        process: String,
+        device: String,
+        initialised_in: Option<Place>,
+    },
+}
+
+impl Frame {
+    /// Whether the frame is in the C, C++ or Rust runtime, which is on every stack.
+    pub fn is_runtime(&self) -> bool {
+        const LIBRARIES: [&str; 7] = [
+            "libc.",
+            "libc-",
+            "libpthread",
+            "libstdc++",
+            "libc++",
+            "libgcc",
+            "ld-",
+        ];
+        const FUNCTIONS: [&str; 7] = [
+            "std::",
+            "core::",
+            "alloc::",
+            "__rust",
+            "__gthread",
+            "__pthread",
+            "pthread_",
+        ];
+        let library = self.library.as_deref().unwrap_or_default();
+        let function = self
+            .function
+            .as_deref()
+            .unwrap_or_default()
+            .trim_start_matches('<');
+        LIBRARIES.iter().any(|prefix| library.starts_with(prefix))
+            || FUNCTIONS.iter().any(|prefix| function.starts_with(prefix))
+    }
+}

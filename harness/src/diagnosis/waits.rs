@@ -1,0 +1,273 @@
+//! How each thread of a process waits, from the system call that it is in.
+
+use std::time::Duration;
+
+use nix::libc;
+use nix::unistd::Pid;
+
+use crate::os::proc;
+use crate::text;
+
+/// The most descriptors that are followed for one `poll` or `select`.
+const FILE_LIMIT: u64 = 4096;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    Running,
+    /// By job control or a tracer.
+    Stopped,
+    /// With no time limit. `private` is the caller's flag; without it the mapping decides.
+    Futex {
+        address: u64,
+        private: bool,
+    },
+    /// For this child to end, or for any, with no time limit.
+    Child(Option<Pid>),
+    /// On these descriptors, with no time limit.
+    Files(Vec<i32>),
+    /// With a time limit, on what the words say.
+    Timed(&'static str),
+    /// On what the words say, which something that we cannot see may end.
+    Other(&'static str),
+}
+
+/// One look at one thread. Two are equal only if it has not run in between.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Thread {
+    pub tid: Pid,
+    pub name: String,
+    pub wait: Wait,
+    /// How often it has gone to sleep.
+    pub sleeps: u64,
+    preemptions: u64,
+}
+
+/// The living threads of a process, the main one first.
+pub fn sample(pid: Pid) -> Vec<Thread> {
+    proc::threads(pid)
+        .into_iter()
+        .filter_map(Thread::sample)
+        .collect()
+}
+
+impl Thread {
+    /// `None` for a thread that has ended.
+    pub fn sample(tid: Pid) -> Option<Thread> {
+        // The call before the counters: a thread that wakes in between then shows as changed.
+        let call = wait_of(tid);
+        let Some(status) = proc::status(tid) else {
+            let name = proc::living_name(tid)?;
+            return Some(Thread {
+                tid,
+                name,
+                wait: UNREADABLE,
+                sleeps: 0,
+                preemptions: 0,
+            });
+        };
+        let counters = status
+            .voluntary_ctxt_switches
+            .zip(status.nonvoluntary_ctxt_switches);
+        let wait = match status.state.chars().next() {
+            Some('Z' | 'X') => return None,
+            Some('R') => Wait::Running,
+            Some('T' | 't') => Wait::Stopped,
+            Some('S') if counters.is_some() => call,
+            Some('D') => Wait::Other("a disk, a driver or a vfork"),
+            _ => UNREADABLE,
+        };
+        let (sleeps, preemptions) = counters.unwrap_or_default();
+        Some(Thread {
+            tid,
+            name: status.name,
+            wait,
+            sleeps,
+            preemptions,
+        })
+    }
+
+    /// How it waits at this moment, as the rest of a sentence about it.
+    pub fn describe(&self) -> String {
+        match &self.wait {
+            Wait::Running => "is running".to_owned(),
+            Wait::Stopped => "is stopped by a signal".to_owned(),
+            Wait::Futex { address, private } => {
+                match *private || super::wakers::is_private(self.tid, *address) {
+                    true => "waits on a lock or condition, with no time limit".to_owned(),
+                    false => "waits on a lock or semaphore in shared memory".to_owned(),
+                }
+            }
+            Wait::Child(_) => "waits for a child process to end".to_owned(),
+            Wait::Files(descriptors) => format!("waits on {}", files(self.tid, descriptors)),
+            Wait::Timed(what) => format!("is in a timed wait ({what})"),
+            Wait::Other(what) => format!("waits on {what}"),
+        }
+    }
+
+    /// How it has waited since an earlier look, `gap` ago.
+    fn describe_since(&self, earlier: Option<&Thread>, gap: Duration) -> String {
+        let wakes = earlier.map_or(0, |earlier| self.sleeps.saturating_sub(earlier.sleeps));
+        let rate = wakes as f64 / gap.as_secs_f64();
+        // A thread that polls may be caught awake, but hardly twice.
+        let awake = |thread: &Thread| thread.wait == Wait::Running;
+        let shown = earlier.filter(|_| awake(self) && wakes > 0).unwrap_or(self);
+        match (&shown.wait, wakes) {
+            (Wait::Running, _) => "is spinning, or still computing".to_owned(),
+            (_, 0) => shown.describe(),
+            (Wait::Timed(what), _) => {
+                format!("is in timed waits ({what}), waking about {rate:.0} times a second")
+            }
+            _ => format!(
+                "{}, and wakes about {rate:.0} times a second",
+                shown.describe()
+            ),
+        }
+    }
+}
+
+/// How a process has waited between two samples: its main thread, then the others that stir.
+pub fn describe(earlier: &[Thread], now: &[Thread], gap: Duration) -> String {
+    let describe = |thread: &Thread| {
+        thread.describe_since(earlier.iter().find(|other| other.tid == thread.tid), gap)
+    };
+    let Some((main, others)) = now.split_first() else {
+        return "it is ending".to_owned();
+    };
+    let mut said = format!("it {}", describe(main));
+    let mut stirring: Vec<&Thread> = (others.iter())
+        .filter(|thread| !matches!(thread.wait, Wait::Futex { .. }) || !earlier.contains(thread))
+        .collect();
+    stirring.sort_by_key(|thread| thread.wait != Wait::Running);
+    for thread in stirring.iter().take(2) {
+        said += &format!("; its thread {} {}", thread.name, describe(thread));
+    }
+    said
+}
+
+fn files(tid: Pid, descriptors: &[i32]) -> String {
+    let kind = |&descriptor| match proc::target(tid, descriptor) {
+        Some(target) if target.starts_with("pipe:") => "a pipe".to_owned(),
+        Some(target) if target.starts_with("socket:") => "a socket".to_owned(),
+        Some(target) => text::shorten(&target, 100),
+        None => "a closed descriptor".to_owned(),
+    };
+    let mut kinds: Vec<String> = descriptors.iter().take(16).map(kind).collect();
+    kinds.sort();
+    kinds.dedup();
+    if kinds.is_empty() {
+        "a signal".to_owned()
+    } else {
+        text::list(kinds, "or")
+    }
+}
+
+const UNREADABLE: Wait = Wait::Other("something that /proc does not show here");
+
+/// The wait that a thread is in now. Only [`Thread::sample`] tells whether it is asleep there.
+pub fn wait_of(tid: Pid) -> Wait {
+    let Some(line) = proc::read(tid, "syscall") else {
+        return UNREADABLE;
+    };
+    let mut words = line.split_whitespace();
+    let Some(number) = words.next().and_then(|word| word.parse().ok()) else {
+        return Wait::Running;
+    };
+    let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
+    let arguments: Vec<u64> = words.take(6).filter_map(hex).collect();
+    arguments
+        .try_into()
+        .map_or(UNREADABLE, |arguments| classify(tid, number, arguments))
+}
+
+fn classify(tid: Pid, number: i64, arguments: [u64; 6]) -> Wait {
+    let [first, second, third, fourth, fifth, _] = arguments;
+    let files = |untimed: bool, list: &dyn Fn() -> Option<Vec<i32>>| match untimed {
+        true => list().map_or(UNREADABLE, Wait::Files),
+        false => Wait::Timed("polling"),
+    };
+    match number {
+        libc::SYS_futex if fourth != 0 => Wait::Timed("on a lock or condition"),
+        libc::SYS_futex => Wait::Futex {
+            address: first,
+            private: second & libc::FUTEX_PRIVATE_FLAG as u64 != 0,
+        },
+        libc::SYS_nanosleep | libc::SYS_clock_nanosleep => Wait::Timed("sleeping"),
+        libc::SYS_wait4 => Wait::Child((first as i32 > 0).then(|| Pid::from_raw(first as i32))),
+        libc::SYS_waitid => {
+            Wait::Child((first as u32 == libc::P_PID).then(|| Pid::from_raw(second as i32)))
+        }
+        libc::SYS_read
+        | libc::SYS_readv
+        | libc::SYS_recvfrom
+        | libc::SYS_recvmsg
+        | libc::SYS_write
+        | libc::SYS_writev
+        | libc::SYS_sendto
+        | libc::SYS_sendmsg => Wait::Files(vec![first as i32]),
+        libc::SYS_poll => files((third as i32) < 0, &|| polled(tid, first, second)),
+        libc::SYS_ppoll => files(third == 0, &|| polled(tid, first, second)),
+        libc::SYS_select | libc::SYS_pselect6 if first == 0 && fifth != 0 => {
+            Wait::Timed("sleeping")
+        }
+        libc::SYS_select | libc::SYS_pselect6 => files(fifth == 0, &|| {
+            selected(tid, first, [second, third, fourth])
+        }),
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
+            files((fourth as i32) < 0, &|| epolled(tid, first))
+        }
+        libc::SYS_epoll_pwait2 => files(fourth == 0, &|| epolled(tid, first)),
+        // A signal hides the call's number but leaves its arguments. Of the calls that resume
+        // this way, only `poll` can be untimed.
+        libc::SYS_restart_syscall => match proc::read(tid, "wchan") {
+            Some(function) if function.contains("poll") => classify(tid, libc::SYS_poll, arguments),
+            _ => Wait::Timed("resumed after a signal"),
+        },
+        libc::SYS_pause | libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => {
+            Wait::Other("a signal")
+        }
+        libc::SYS_flock | libc::SYS_fcntl => Wait::Other("a file lock"),
+        libc::SYS_accept | libc::SYS_accept4 | libc::SYS_connect => Wait::Other("a socket's peer"),
+        libc::SYS_open | libc::SYS_openat => Wait::Other("the other end of a named pipe"),
+        libc::SYS_semop | libc::SYS_semtimedop => Wait::Other("a System V semaphore"),
+        libc::SYS_ioctl => Wait::Other("a device"),
+        _ => Wait::Other("a system call that forkcheck does not know"),
+    }
+}
+
+fn exactly(tid: Pid, address: u64, length: u64) -> Option<Vec<u8>> {
+    Some(proc::memory(tid, address, length as usize)).filter(|bytes| bytes.len() as u64 == length)
+}
+
+fn polled(tid: Pid, address: u64, count: u64) -> Option<Vec<i32>> {
+    let bytes = exactly(
+        tid,
+        address,
+        8 * Some(count).filter(|&count| count <= FILE_LIMIT)?,
+    )?;
+    let descriptors = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .step_by(2)
+        .copied()
+        .map(i32::from_ne_bytes);
+    Some(descriptors.filter(|&descriptor| descriptor >= 0).collect())
+}
+
+fn selected(tid: Pid, count: u64, sets: [u64; 3]) -> Option<Vec<i32>> {
+    let count = Some(count).filter(|&count| count <= FILE_LIMIT)?;
+    let mut descriptors = Vec::new();
+    for set in sets.into_iter().filter(|&set| set != 0) {
+        let bits = exactly(tid, set, count.div_ceil(8))?;
+        descriptors.extend((0..count as i32).filter(|&n| bits[n as usize / 8] >> (n % 8) & 1 == 1));
+    }
+    Some(descriptors)
+}
+
+fn epolled(tid: Pid, descriptor: u64) -> Option<Vec<i32>> {
+    let info = proc::read(tid, &format!("fdinfo/{descriptor}"))?;
+    let entries = info.lines().filter_map(|line| line.strip_prefix("tfd:"));
+    entries
+        .map(|entry| entry.split_whitespace().next()?.parse().ok())
+        .collect()
+}

@@ -1,0 +1,125 @@
+//! Who could end a wait: only the process itself, only our tree of processes, or anyone.
+
+use std::os::unix::fs::DirEntryExt;
+
+use nix::libc;
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::{Pid, getpid};
+use procfs::process::{MMPermissions, MMapPath};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags};
+
+use super::waits::{Thread, Wait};
+use crate::os::proc;
+use crate::os::puppet::Puppet;
+
+/// Whether no other process can name the futex at this address.
+///
+/// Robust mutexes and `pthread_join` do not set the private flag, so the mapping has to say.
+pub fn is_private(tid: Pid, address: u64) -> bool {
+    let maps = proc::maps(tid);
+    let own = MMPermissions::PRIVATE | MMPermissions::WRITE;
+    proc::mapping_at(&maps, address).is_some_and(|map| map.perms.contains(own))
+}
+
+/// Whether only another thread of its own process can end this thread's wait.
+pub fn only_itself(thread: &Thread) -> bool {
+    match thread.wait {
+        Wait::Futex { address, private } => private || is_private(thread.tid, address),
+        _ => false,
+    }
+}
+
+/// Whether only a process of `tree`, all of which descend from us, can end this thread's wait.
+pub fn only_tree(pid: Pid, thread: &Thread, tree: &[Pid]) -> bool {
+    match &thread.wait {
+        Wait::Futex { address, .. } => only_itself(thread) || is_nameless(thread.tid, *address),
+        Wait::Child(_) => true,
+        Wait::Files(all) => !all.is_empty() && all.iter().all(|&fd| is_inside(pid, fd, tree)),
+        _ => false,
+    }
+}
+
+/// Whether shared memory has no name by which an outsider could have opened it.
+fn is_nameless(tid: Pid, address: u64) -> bool {
+    let maps = proc::maps(tid);
+    let Some(map) = proc::mapping_at(&maps, address) else {
+        return false;
+    };
+    // `sem_open` maps a temporary file and links it to the real name, so even a semaphore that
+    // has a name shows as deleted.
+    let mut named = std::fs::read_dir("/dev/shm")
+        .into_iter()
+        .flatten()
+        .flatten();
+    matches!(&map.pathname, MMapPath::Path(path) if path.to_string_lossy().ends_with(" (deleted)"))
+        && !named.any(|entry| entry.ino() == map.inode)
+}
+
+/// Whether a descriptor is a pipe or a socket pair that was made within the tree.
+fn is_inside(pid: Pid, descriptor: i32, tree: &[Pid]) -> bool {
+    let Some(target) = proc::target(pid, descriptor) else {
+        return false;
+    };
+    // What came from outside came through us, and we keep it open.
+    let ours = || proc::targets(getpid()).any(|own| own == target);
+    if target.starts_with("pipe:") {
+        return !ours();
+    }
+    let peer = || {
+        let process = rustix::process::Pid::from_raw(pid.as_raw())?;
+        let pidfd = rustix::process::pidfd_open(process, PidfdFlags::empty()).ok()?;
+        let socket =
+            rustix::process::pidfd_getfd(pidfd, descriptor, PidfdGetfdFlags::empty()).ok()?;
+        let limits = [
+            getsockopt(&socket, sockopt::ReceiveTimeout).ok()?,
+            getsockopt(&socket, sockopt::SendTimeout).ok()?,
+        ];
+        let untimed = limits
+            .iter()
+            .all(|limit| limit.tv_sec() == 0 && limit.tv_usec() == 0);
+        let connected = !getsockopt(&socket, sockopt::AcceptConn).ok()?;
+        let peer = getsockopt(&socket, sockopt::PeerCredentials).ok()?.pid();
+        (untimed && connected).then_some(Pid::from_raw(peer))
+    };
+    target.starts_with("socket:") && peer().is_some_and(|peer| tree.contains(&peer))
+}
+
+/// The bit of a signal in the masks of `/proc`.
+pub fn bit(signal: i32) -> u64 {
+    1 << (signal - 1)
+}
+
+/// Whether the kernel may yet signal a process unasked, for a reason other than `alarm`.
+pub fn has_timer(pid: Pid) -> bool {
+    let caught = proc::status(pid).map_or(u64::MAX, |status| status.sigcgt);
+    let armed = match std::fs::read(format!("/proc/{pid}/timers")) {
+        Ok(timers) => !timers.is_empty(),
+        // Not every kernel lists timers. They mostly use SIGALRM or a real-time signal.
+        Err(_) => caught & bit(libc::SIGALRM) != 0 || caught >> (libc::SIGRTMIN() - 1) != 0,
+    };
+    armed || caught & bit(libc::SIGIO) != 0
+}
+
+/// Whether a process handles SIGALRM, which is all that `/proc` shows of `alarm`.
+pub fn handles_alarm(pid: Pid) -> bool {
+    proc::status(pid).is_none_or(|status| status.sigcgt & bit(libc::SIGALRM) != 0)
+}
+
+/// Asks a paused thread whether an alarm is set. `None` if it cannot be asked.
+///
+/// The timers that count processor time need no asking: a sleeping process uses none.
+pub fn alarm_is_set(tid: Pid) -> Option<bool> {
+    let puppet = Puppet::new(tid)?;
+    let answer = puppet.spare_stack();
+    puppet.syscall(
+        libc::SYS_getitimer,
+        [libc::ITIMER_REAL as u64, answer, 0, 0, 0, 0],
+    )?;
+    let timer = proc::memory(tid, answer, size_of::<libc::itimerval>());
+    Some(timer.is_empty() || timer.iter().any(|&byte| byte != 0))
+}
+
+/// Whether a signal waits to be delivered to a thread.
+pub fn signal_is_pending(tid: Pid) -> bool {
+    proc::status(tid).is_none_or(|status| (status.sigpnd | status.shdpnd) & !status.sigblk != 0)
+}

@@ -1,0 +1,189 @@
+//! Reading what users wrote, and pointing at the place where it is wrong.
+
+use std::fmt;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use serde::de::DeserializeOwned;
+
+use crate::text;
+
+/// The most bytes in a case file, a kernel file or `forkcheck.toml`.
+const FILE_LIMIT: u64 = 1 << 20;
+
+/// Bad input or bad usage, found before anything runs.
+#[derive(Debug)]
+pub struct Mistake {
+    title: String,
+    place: Option<Box<(Source, Range<usize>)>>,
+    help: Option<String>,
+}
+
+impl Mistake {
+    pub fn new(title: impl Into<String>) -> Self {
+        let title = title.into();
+        Mistake {
+            title,
+            place: None,
+            help: None,
+        }
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    /// Points at a part of a source, unless the mistake already has a place of its own.
+    pub fn at(mut self, source: &Source, span: Range<usize>) -> Self {
+        self.place
+            .get_or_insert_with(|| Box::new((source.clone(), span)));
+        self
+    }
+
+    pub fn render(&self, renderer: &Renderer) -> String {
+        let clean = |line: &str| text::printable(&text::shorten(line, 500));
+        let snippet = self.place.as_deref().map(|(source, span)| {
+            let start = source.text.floor_char_boundary(span.start);
+            let end = source.text.ceil_char_boundary(span.end).max(start);
+            Snippet::source(&source.text)
+                .path(clean(&source.name))
+                .annotation(AnnotationKind::Primary.span(start..end))
+        });
+        let help = self
+            .help
+            .as_deref()
+            .map(|help| Level::HELP.message(clean(help)));
+        let title = Level::ERROR.primary_title(clean(&self.title));
+        renderer.render(&[title.elements(snippet).elements(help)])
+    }
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(&Renderer::plain()))
+    }
+}
+
+/// Text that a user wrote, and what to call it in a message.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
+        Source {
+            name: name.into(),
+            text: text.into(),
+        }
+    }
+
+    /// Reads a text file as editors save it: UTF-8 or UTF-16, with any line ends, or Windows-1252.
+    pub fn read(path: &Path) -> Result<Self, Mistake> {
+        let name = path.display().to_string();
+        let unreadable = |error| Mistake::new(format!("cannot read {name}: {error}"));
+        if path.is_dir() {
+            return Err(Mistake::new(format!("{name} is a folder, not a file")));
+        }
+        // Opening a named pipe would wait for a writer for ever.
+        if !path.metadata().map_err(unreadable)?.is_file() {
+            return Err(Mistake::new(format!("{name} is not a regular file")));
+        }
+        let mut bytes = Vec::new();
+        let file = std::fs::File::open(path).map_err(unreadable)?;
+        file.take(FILE_LIMIT + 1)
+            .read_to_end(&mut bytes)
+            .map_err(unreadable)?;
+        if bytes.len() as u64 > FILE_LIMIT {
+            return Err(Mistake::new(format!(
+                "{name} is larger than the limit of 1 MiB"
+            )));
+        }
+        let fallback = match std::str::from_utf8(&bytes) {
+            Ok(_) => encoding_rs::UTF_8,
+            Err(_) => encoding_rs::WINDOWS_1252,
+        };
+        // A byte-order mark overrides the fallback, and is dropped.
+        let (text, _, damaged) = fallback.decode(&bytes);
+        if damaged || text.contains('\0') {
+            return Err(Mistake::new(format!("{name} is not text")).help("save it as UTF-8"));
+        }
+        Ok(Source::new(
+            name,
+            text.replace("\r\n", "\n").replace('\r', "\n"),
+        ))
+    }
+
+    /// Parses the text as TOML.
+    pub fn toml<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
+        toml::from_str(&self.text).map_err(|error| {
+            let span = error.span().unwrap_or(0..0);
+            self.explain(error.message(), span.start).at(self, span)
+        })
+    }
+
+    fn explain(&self, message: &str, offset: usize) -> Mistake {
+        // Serde's form is "unknown field `x`, expected one of `a`, `b`".
+        if let Some(rest) = message.strip_prefix("unknown field ") {
+            let mut names = rest.split('`').skip(1).step_by(2);
+            let key = names.next().unwrap_or_default();
+            return Mistake::new(format!("unknown key `{key}`")).help(text::suggest(key, names));
+        }
+        let mistake = Mistake::new(message.trim());
+        let before = &self.text[..self.text.floor_char_boundary(offset)];
+        let line = self.text[before.rfind('\n').map_or(0, |at| at + 1)..]
+            .lines()
+            .next();
+        match line.unwrap_or_default() {
+            line if line.contains(['“', '”', '‘', '’']) => {
+                mistake.help("TOML needs straight quotes, and this line has curly ones")
+            }
+            line if line.contains('\u{a0}') => {
+                mistake.help("this line has a no-break space; type a plain one")
+            }
+            _ => mistake,
+        }
+    }
+
+    /// Where `part` of a TOML string stands, or the whole string where escapes hide that.
+    pub fn narrow(&self, string: Range<usize>, value: &str, part: Range<usize>) -> Range<usize> {
+        let written = self.text.get(string.clone()).unwrap_or_default();
+        match written.find(value) {
+            Some(at) => string.start + at + part.start..string.start + at + part.end,
+            None => string,
+        }
+    }
+}
+
+/// Where `part`, a slice of `whole`, stands in it.
+pub fn span_of(whole: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr() as usize - whole.as_ptr() as usize;
+    start..start + part.len()
+}
+
+/// A typed path made absolute against `base`. Links stay, as a virtual environment needs them to.
+pub fn resolve(base: &Path, typed: &str) -> PathBuf {
+    let path = match (typed.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => base.join(typed),
+    };
+    std::path::absolute(&path).unwrap_or(path)
+}
+
+/// The error for a file that is not there, with the name of a similar one beside it.
+pub fn missing_file(what: &str, typed: &str, path: &Path) -> Mistake {
+    let mistake = Mistake::new(format!("there is no {what} `{typed}`"));
+    let entries = path.parent().and_then(|folder| folder.read_dir().ok());
+    let names: Vec<String> = (entries.into_iter().flatten().flatten().take(10_000))
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    match text::nearest(&name, &names).filter(|near| *near != name) {
+        Some(near) => mistake.help(format!("did you mean `{near}`?")),
+        None => mistake.help(format!("looked for {}", path.display())),
+    }
+}

@@ -1,0 +1,141 @@
+//! The keeper's side of one agent: its channel, its output and what it is doing.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, Read};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+
+use crate::diagnosis::Place;
+use crate::diagnosis::waits::Thread;
+use crate::os::{self, Status, proc};
+use crate::protocol::{Channel, Reply};
+
+const TAIL_BYTES: usize = 4096;
+
+/// A pipe that a process writes to, of which only the end is kept.
+pub struct Output {
+    pub pipe: Option<PipeReader>,
+    tail: VecDeque<u8>,
+}
+
+impl Output {
+    /// Also returns the end to write to.
+    pub fn new() -> io::Result<(Output, OwnedFd)> {
+        let (pipe, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        Ok((
+            Output {
+                pipe: Some(pipe),
+                tail: VecDeque::new(),
+            },
+            writer.into(),
+        ))
+    }
+
+    /// Reads at most a pipe's worth, so that endless output cannot hold the keeper up.
+    pub fn read(&mut self) -> Vec<u8> {
+        let mut chunk = Vec::new();
+        let Some(pipe) = &self.pipe else {
+            return chunk;
+        };
+        if matches!(pipe.take(1 << 16).read_to_end(&mut chunk), Ok(length) if length < 1 << 16) {
+            self.pipe = None;
+        }
+        self.tail
+            .extend(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
+        self.tail
+            .drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+        chunk
+    }
+
+    pub fn tail(&mut self) -> String {
+        self.read();
+        String::from_utf8_lossy(self.tail.make_contiguous()).into_owned()
+    }
+}
+
+/// What an agent has been asked, and has not done yet.
+pub struct Task {
+    pub place: Place,
+    pub began: Instant,
+    pub limit: Duration,
+    /// Its threads shortly before the deadline, to tell how it waits.
+    pub earlier: Option<(Instant, Vec<Thread>)>,
+}
+
+pub struct Member {
+    pub name: String,
+    /// Known once the process that started it has said so.
+    pub pid: Option<Pid>,
+    pub channel: Channel,
+    pub output: Output,
+    pub reply: Option<Reply>,
+    /// What was wrong with what it sent, if anything was.
+    pub garbled: Option<String>,
+    pub closed_at: Option<Instant>,
+    pub task: Option<Task>,
+    /// How it is to end, once it has agreed to or has been killed.
+    pub fate: Option<Status>,
+    pub ended: Option<(Status, Instant)>,
+    /// Without tracing, this keeps its status even if the subject reaps it.
+    pub pidfd: Option<OwnedFd>,
+    /// The step after which it was first seen to hold a GPU's device, and that device.
+    pub driver: Option<(Option<Place>, String)>,
+}
+
+impl Member {
+    /// Also returns the agent's ends of its channel and of its output.
+    pub fn new(name: &str) -> io::Result<(Member, [OwnedFd; 2])> {
+        let ((channel, socket), (output, writer)) = (Channel::pair()?, Output::new()?);
+        let member = Member {
+            name: name.to_owned(),
+            pid: None,
+            channel,
+            output,
+            reply: None,
+            garbled: None,
+            closed_at: None,
+            task: None,
+            fate: None,
+            ended: None,
+            pidfd: None,
+            driver: None,
+        };
+        Ok((member, [socket, writer]))
+    }
+
+    /// Its id, unless it has ended.
+    pub fn living(&self) -> Option<Pid> {
+        self.pid.filter(|_| self.ended.is_none())
+    }
+
+    /// Sends what is queued, and takes in a reply if one has come.
+    pub fn listen(&mut self) {
+        let mut hear = || {
+            self.channel.flush()?;
+            while let Some(reply) = self.channel.receive()? {
+                if self.reply.replace(reply).is_some() {
+                    return Err(io::Error::other("a reply that no one asked for"));
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = hear() {
+            self.garbled = Some(error.to_string());
+        }
+        if self.channel.is_closed() {
+            self.closed_at.get_or_insert_with(Instant::now);
+        }
+    }
+
+    /// How it ended, where no tracer is told: agents never reap, so its zombie says.
+    pub fn status_by_looking(&self, pid: Pid) -> Option<Status> {
+        match proc::stat(pid) {
+            Some(stat) if proc::is_zombie(&stat) => stat.exit_code.map(Status::from_wait),
+            Some(_) => None,
+            None => os::status_of_reaped(self.pidfd.as_ref()?),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The keeper: the process that owns a tree of processes, judges it, and leaves nothing of it.
+//!
+//! It has one thread and never loads a subject. It serves one job at a time, and each job ends with
+//! every descendant reaped and the scratch folder empty, so one keeper can serve many in turn.
+
+mod client;
+mod evidence;
+mod install;
+mod lifeline;
+mod member;
+mod play;
+mod proof;
+mod scratch;
+mod stage;
+mod tree;
+mod watch;
+
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagnosis::{Finding, Libraries};
+use lifeline::Lifeline;
+use scratch::Scratch;
+
+pub use client::{Interrupt, Keeper};
+pub use install::Install;
+pub use play::{Limits, Outcome, Play};
+pub use watch::{Watch, Watched};
+
+/// From the runner.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Play(Box<Play>),
+    Install(Install),
+    /// Comes with two descriptors: the command's standard input and output.
+    Watch(Watch),
+    /// Passes a signal on to the watched command.
+    Signal(i32),
+}
+
+/// To the runner. `Line` and `Warning` may come before the one that ends a job.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Line(String),
+    Warning(Box<Finding>),
+    Played(Box<Outcome>),
+    Installed,
+    Watched(Box<Watched>),
+    /// The job could not be done, for a reason that says nothing of the subject's fork safety.
+    Failed(String),
+}
+
+/// Why a job ends early.
+#[derive(Debug)]
+enum Halt {
+    Finding(Box<Finding>),
+    /// The runner is gone, or wants no more.
+    Abandoned,
+    Failed(String),
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Halt::Failed(error.to_string())
+    }
+}
+
+impl From<Finding> for Halt {
+    fn from(finding: Finding) -> Self {
+        Halt::Finding(Box::new(finding))
+    }
+}
+
+/// Serves the runner on standard input until it hangs up. `folder` does not exist yet.
+pub fn serve(folder: PathBuf) -> io::Result<()> {
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let mut lifeline = Lifeline::new()?;
+    let mut scratch = Scratch::new(folder);
+    let mut libraries = Libraries::default();
+    while let Ok(order) = lifeline.next_order() {
+        // Out of the runner's session, a signal to its whole group leaves us to clean up.
+        if !matches!(order, Order::Watch(_)) {
+            let _ = nix::unistd::setsid();
+        }
+        let answer = match order {
+            Order::Play(play) => play::play(&play, &mut lifeline, &mut scratch, &mut libraries),
+            Order::Install(install) => install::install(&install, &mut lifeline),
+            Order::Watch(watch) => watch::watch(&watch, &mut lifeline, &mut libraries),
+            Order::Signal(_) => continue,
+        };
+        lifeline.send(&match answer {
+            Ok(answer) => answer,
+            Err(Halt::Abandoned) => break,
+            Err(Halt::Failed(why)) => Answer::Failed(why),
+            Err(Halt::Finding(finding)) => Answer::Failed(finding.detail),
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! Tells whether a kernel compiler survives `fork` and `spawn`, and when it does not, why.
+//!
+//! A parent compiles a small kernel; a child frees what it inherited and compiles again; forkcheck
+//! judges how every process ends. [`Suite`] runs such cases as tests, on the built-in compilers, on
+//! a Python adapter, or on your own implementation of [`Subject`].
+//!
+//! The default features are `wasmtime`, `cuda` (NVRTC) and `cli` (the `forkcheck` program). A
+//! compiler's own test suite needs none of them.
+
+// Without the program, parts of the keeper and the reports have no caller.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
+compile_error!("forkcheck needs x86-64 Linux with glibc: it reads /proc and registers directly");
+
+mod agent;
+mod case;
+#[cfg(feature = "cli")]
+mod cli;
+mod config;
+mod diagnosis;
+mod helper;
+mod input;
+mod keeper;
+mod kernel;
+mod os;
+mod protocol;
+mod report;
+mod result;
+mod runner;
+mod subject;
+mod suite;
+mod text;
+mod verdict;
+
+pub use kernel::Kernel;
+/// A result of [`Subject::run`]. Numbers, strings and vectors of them convert with `into`.
+pub use serde_json::Value;
+pub use subject::{Failure, Options, Subject};
+pub use suite::Suite;
+pub use verdict::{Start, Verdict};
+
+/// The `forkcheck` program.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}
+
+/// The same inputs on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(2026);
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

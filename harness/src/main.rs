@@ -1,0 +1,5 @@
+//! The `forkcheck` program.
+
+fn main() -> std::process::ExitCode {
+    forkcheck::main()
+}

@@ -1,0 +1,121 @@
+//! The system calls that need `unsafe`, or that nix cannot make with a real-time signal.
+#![allow(unsafe_code)]
+
+pub mod proc;
+pub mod ptrace;
+pub mod puppet;
+
+use std::fmt;
+use std::os::fd::{AsFd, AsRawFd};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::signal::Signal;
+use nix::unistd::{ForkResult, Pid};
+use serde::{Deserialize, Serialize};
+
+/// Forks. The parent gets the child's id.
+pub fn fork() -> nix::Result<Option<Pid>> {
+    // SAFETY: the keeper has one thread. An agent has one of its own; what the subject's threads
+    // leave behind in the child is the very thing under test, in a process that the keeper bounds.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+/// `_exit`: leaves with no exit handlers and no destructors.
+pub fn exit_now(code: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(code) }
+}
+
+/// Maps a library for reading.
+pub fn map_file(path: &std::path::Path) -> Option<memmap2::Mmap> {
+    let file = std::fs::File::open(path).ok()?;
+    // SAFETY: the file is mapped as code by a running process, which a change in place would
+    // break as well. Installers and linkers replace such files by rename.
+    unsafe { memmap2::Mmap::map(&file) }.ok()
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Status {
+    Exited(i32),
+    Killed(i32),
+}
+
+impl Status {
+    pub fn from_wait(status: i32) -> Status {
+        match libc::WIFSIGNALED(status) {
+            true => Status::Killed(libc::WTERMSIG(status)),
+            false => Status::Exited(libc::WEXITSTATUS(status)),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Status::Exited(code) => write!(f, "exited with status {code}"),
+            Status::Killed(signal) => match Signal::try_from(signal) {
+                Ok(signal) => write!(f, "was ended by {signal}"),
+                Err(_) => write!(f, "was ended by SIGRTMIN{:+}", signal - libc::SIGRTMIN()),
+            },
+        }
+    }
+}
+
+/// What a child or a tracee has to report.
+pub enum News {
+    Ended(Pid, Status),
+    Stopped(Pid, ptrace::Stop),
+    Nothing,
+    /// There is no child and no tracee left.
+    NoOne,
+}
+
+/// Takes one report, and never blocks.
+pub fn news() -> News {
+    let mut status = 0;
+    // SAFETY: `status` is a live integer.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) };
+    match Errno::result(pid).map(Pid::from_raw) {
+        Err(Errno::ECHILD) => News::NoOne,
+        Ok(pid) if pid.as_raw() > 0 && libc::WIFSTOPPED(status) => {
+            News::Stopped(pid, ptrace::Stop::from_code(status >> 8))
+        }
+        Ok(pid) if pid.as_raw() > 0 => News::Ended(pid, Status::from_wait(status)),
+        _ => News::Nothing,
+    }
+}
+
+/// How a process ended that someone else has reaped. Linux keeps that from 6.15 on.
+pub fn status_of_reaped(pidfd: impl AsFd) -> Option<Status> {
+    const PIDFD_GET_INFO: u32 = 0xc040_ff0b;
+    const PIDFD_INFO_EXIT: u32 = 1 << 3;
+    // `struct pidfd_info`, as 32-bit words: the mask comes first and the status last.
+    let mut info = [0u32; 16];
+    info[0] = PIDFD_INFO_EXIT;
+    // SAFETY: the request carries the size, 64 bytes, and the kernel writes no more than that.
+    let done = unsafe { libc::ioctl(pidfd.as_fd().as_raw_fd(), PIDFD_GET_INFO as _, &mut info) };
+    (done == 0 && info[0] & PIDFD_INFO_EXIT != 0).then(|| Status::from_wait(info[15] as i32))
+}
+
+/// The C library and its version, such as `glibc 2.36`.
+pub fn libc_version() -> Option<String> {
+    let mut buffer = [0u8; 64];
+    // SAFETY: `confstr` writes at most the length given.
+    unsafe {
+        libc::confstr(
+            libc::_CS_GNU_LIBC_VERSION,
+            buffer.as_mut_ptr().cast(),
+            buffer.len(),
+        )
+    };
+    let version = std::ffi::CStr::from_bytes_until_nul(&buffer)
+        .ok()?
+        .to_str()
+        .ok()?;
+    (!version.is_empty()).then(|| version.to_owned())
+}

@@ -1,0 +1,139 @@
+//! What `/proc` says of a process. Any process may end at any time, so absence is never an error.
+
+use std::io::IoSliceMut;
+use std::path::PathBuf;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use procfs::FromRead;
+use procfs::process::{MemoryMap, MemoryMaps, Stat, Status};
+
+const PAGE: u64 = 4096;
+/// In `Stat::flags`: the thread is on its way out.
+const PF_EXITING: u32 = 4;
+
+/// A file of one thread. The folder of a thread's id answers for its process too.
+pub fn read(tid: Pid, file: &str) -> Option<String> {
+    // Lossy, as a thread's name may be cut in the middle of a character.
+    let bytes = std::fs::read(format!("/proc/{tid}/task/{tid}/{file}")).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn stat(tid: Pid) -> Option<Stat> {
+    Stat::from_read(read(tid, "stat")?.as_bytes()).ok()
+}
+
+pub fn status(tid: Pid) -> Option<Status> {
+    Status::from_read(read(tid, "status")?.as_bytes()).ok()
+}
+
+pub fn maps(tid: Pid) -> Vec<MemoryMap> {
+    let maps = read(tid, "maps").and_then(|text| MemoryMaps::from_read(text.as_bytes()).ok());
+    maps.map_or_else(Vec::new, |maps| maps.0)
+}
+
+pub fn mapping_at(maps: &[MemoryMap], address: u64) -> Option<&MemoryMap> {
+    let index = maps.partition_point(|map| map.address.1 <= address);
+    maps.get(index).filter(|map| map.address.0 <= address)
+}
+
+fn numbered(folder: String) -> impl Iterator<Item = i32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Its threads, the main one first.
+pub fn threads(pid: Pid) -> Vec<Pid> {
+    numbered(format!("/proc/{pid}/task"))
+        .map(Pid::from_raw)
+        .collect()
+}
+
+/// The name of a thread that is not ending.
+pub fn living_name(tid: Pid) -> Option<String> {
+    stat(tid)
+        .filter(|stat| stat.flags & PF_EXITING == 0)
+        .map(|stat| stat.comm)
+}
+
+/// Whether a process has ended and only waits to be reaped. Its main thread may end earlier.
+pub fn is_zombie(stat: &Stat) -> bool {
+    matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
+}
+
+pub fn is_alive(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| !is_zombie(&stat))
+}
+
+/// Its children, zombies included.
+pub fn children(pid: Pid) -> Vec<Pid> {
+    static LISTED: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| read(nix::unistd::gettid(), "children").is_some());
+    if !*LISTED {
+        let all = numbered("/proc".to_owned()).map(Pid::from_raw);
+        return all
+            .filter(|&other| stat(other).is_some_and(|s| s.ppid == pid.as_raw()))
+            .collect();
+    }
+    let lists: String = threads(pid)
+        .into_iter()
+        .filter_map(|tid| read(tid, "children"))
+        .collect();
+    lists
+        .split_whitespace()
+        .filter_map(|word| word.parse().ok())
+        .map(Pid::from_raw)
+        .collect()
+}
+
+/// Its living descendants, each after its parent.
+pub fn descendants(pid: Pid) -> Vec<Pid> {
+    let mut found = children(pid);
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(children(parent));
+        next += 1;
+    }
+    found.retain(|&pid| is_alive(pid));
+    found
+}
+
+pub fn command_line(pid: Pid) -> String {
+    let line = read(pid, "cmdline")
+        .filter(|line| !line.is_empty())
+        .or_else(|| read(pid, "comm"));
+    let words: Vec<&str> = line.as_deref().unwrap_or("?").split(['\0', '\n']).collect();
+    crate::text::shorten(words.join(" ").trim(), 200)
+}
+
+/// What a descriptor is open on, such as `pipe:[123]`.
+pub fn target(pid: Pid, descriptor: i32) -> Option<String> {
+    let link: PathBuf = std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
+    Some(link.to_string_lossy().into_owned())
+}
+
+/// What each of its descriptors is open on.
+pub fn targets(pid: Pid) -> impl Iterator<Item = String> {
+    numbered(format!("/proc/{pid}/fd")).filter_map(move |descriptor| target(pid, descriptor))
+}
+
+/// Up to `length` bytes of its memory, ending early at the first page that is not mapped.
+pub fn memory(tid: Pid, address: u64, length: usize) -> Vec<u8> {
+    let end = address.saturating_add(length as u64);
+    // A read may stop short only between pieces, so each page is a piece.
+    let starts = std::iter::successors(Some(address), |at| (at | (PAGE - 1)).checked_add(1));
+    let pieces: Vec<RemoteIoVec> = (starts.take_while(|&at| at < end))
+        .map(|at| RemoteIoVec {
+            base: at as usize,
+            len: (end - at).min(PAGE - at % PAGE) as usize,
+        })
+        .collect();
+    let mut bytes = vec![0; length];
+    let read = process_vm_readv(tid, &mut [IoSliceMut::new(&mut bytes)], &pieces);
+    bytes.truncate(read.unwrap_or(0));
+    bytes
+}
+
+pub fn word(tid: Pid, address: u64) -> Option<u64> {
+    Some(u64::from_ne_bytes(memory(tid, address, 8).try_into().ok()?))
+}

@@ -1,0 +1,323 @@
+//! One finding as text: what happened, the evidence, and what to do.
+
+use anstyle::{AnsiColor, Effects};
+
+use super::{Record, advice, frames};
+use crate::diagnosis::{Finding, Frame, Hazard, LostThread, Stack};
+use crate::text::{self, printable};
+use crate::verdict::Verdict;
+
+const OUTPUT_LINES: usize = 8;
+const DETAIL_LINES: usize = 12;
+const WIDTH: usize = 200;
+
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub colour: bool,
+    /// Every frame of every thread.
+    pub verbose: bool,
+}
+
+impl Style {
+    pub fn paint(self, style: anstyle::Style, text: impl std::fmt::Display) -> String {
+        let style = if self.colour {
+            style
+        } else {
+            anstyle::Style::new()
+        };
+        format!("{style}{text}{style:#}")
+    }
+
+    pub fn verdict(self, verdict: Verdict, text: impl std::fmt::Display) -> String {
+        let style = match verdict {
+            Verdict::Pass => AnsiColor::Green.on_default(),
+            Verdict::Skipped => AnsiColor::Yellow.on_default(),
+            Verdict::Broken => AnsiColor::Magenta.on_default().bold(),
+            _ => AnsiColor::Red.on_default().bold(),
+        };
+        self.paint(style, text)
+    }
+
+    pub fn warning(self, text: &str) -> String {
+        self.paint(AnsiColor::Yellow.on_default().bold(), text)
+    }
+
+    /// A record that did not pass. `row` has the same case's other starts; `also` its twins.
+    pub fn finding(self, record: &Record, row: &[Record], also: &[&Record]) -> String {
+        let mut heading = format!("{}  {}", record.subject, record.title());
+        if record.runs > 1 {
+            heading += &format!("  {} of {} runs", record.failures, record.runs);
+        } else if record.runs == 1 {
+            heading += &format!("  {}", text::duration(record.time));
+        }
+        let mut lines = self.evidence(record);
+        if record.verdict == Verdict::Broken {
+            lines.push(
+                "the set-up is at fault, and nothing is claimed about fork safety".to_owned(),
+            );
+        } else {
+            lines.extend(advice::comparison(record, row));
+        }
+        lines.extend(advice::remedy(record, row).map(|remedy| format!("remedy: {remedy}")));
+        if !also.is_empty() {
+            lines.push(format!(
+                "also in: {}",
+                abridged(also.iter().map(|twin| twin.title()), 6)
+            ));
+        }
+        lines.extend(
+            record
+                .replay
+                .iter()
+                .map(|replay| format!("replay: {replay}")),
+        );
+        let heading = self.paint(Effects::BOLD.into(), printable(&heading));
+        format!(
+            "{}  {heading}\n{}",
+            self.verdict(record.verdict, record.verdict),
+            indented(&lines)
+        )
+    }
+
+    fn evidence(self, record: &Record) -> Vec<String> {
+        let mut lines: Vec<String> = Vec::new();
+        let finding = record.finding.as_ref();
+        lines.extend(
+            finding
+                .filter(|_| record.verdict.is_finding())
+                .map(headline),
+        );
+        let detail = record.detail.lines().filter(|line| !line.trim().is_empty());
+        let detail = detail.take(if self.verbose {
+            usize::MAX
+        } else {
+            DETAIL_LINES
+        });
+        lines.extend(detail.map(|line| text::shorten(line, 3 * WIDTH)));
+        let Some(finding) = finding else {
+            return lines;
+        };
+        lines.extend(self.stacks(finding));
+        if let Some(owner) = &finding.lock_owner {
+            lines.push(format!(
+                "the lock is held by {} (thread {}), which the fork lost",
+                owner.name, owner.tid
+            ));
+        }
+        lines.extend(groups(&finding.lost_threads).map(|group| format!("the fork lost {group}")));
+        let output: Vec<&str> = finding
+            .output
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .collect();
+        let hidden = if self.verbose {
+            0
+        } else {
+            output.len().saturating_sub(OUTPUT_LINES)
+        };
+        if !output.is_empty() {
+            lines.push("the end of its output:".to_owned());
+            let show = |line: &&str| format!("  | {}", text::shorten(&printable(line), WIDTH));
+            lines.extend(output[hidden..].iter().map(show));
+        }
+        lines
+    }
+
+    fn stacks(self, finding: &Finding) -> Vec<String> {
+        let all = &finding.stacks;
+        let shown = if self.verbose {
+            all.iter().collect()
+        } else {
+            frames::threads(all)
+        };
+        let mut lines = Vec::new();
+        for (index, stack) in shown.iter().enumerate() {
+            if index > 0 || stack.tid != stack.pid {
+                let whose = if stack.tid == stack.pid {
+                    "process"
+                } else {
+                    "thread"
+                };
+                lines.push(format!(
+                    "{whose} {} ({}) {}",
+                    stack.tid, stack.thread, stack.state
+                ));
+            }
+            lines.extend(self.frames(stack, finding.verdict == Verdict::Crash));
+        }
+        if shown.len() < all.len() {
+            lines.push(format!(
+                "(-v shows {})",
+                text::count(all.len() - shown.len(), "more thread")
+            ));
+        }
+        lines
+    }
+
+    fn frames(self, stack: &Stack, crashed: bool) -> Vec<String> {
+        let (native, python) = match self.verbose {
+            true => (stack.native.iter().collect(), stack.python.iter().collect()),
+            false => (frames::native(stack, crashed), frames::python(stack)),
+        };
+        let native = native.into_iter().map(|frame| {
+            let name = if self.verbose {
+                function(frame)
+            } else {
+                text::shorten(&brief(frame), 72)
+            };
+            (name, frame.library.clone().unwrap_or_default())
+        });
+        let python = python.into_iter().map(|frame| {
+            let file = frame
+                .file
+                .rsplit_once("-packages/")
+                .filter(|_| !self.verbose);
+            let line = frame
+                .line
+                .map_or_else(String::new, |line| format!(":{line}"));
+            (
+                frame.function.clone(),
+                format!("{}{line}", file.map_or(&*frame.file, |(_, file)| file)),
+            )
+        });
+        let rows: Vec<(String, String)> = native.chain(python).collect();
+        let width = rows
+            .iter()
+            .map(|(name, _)| name.chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(75);
+        rows.iter()
+            .map(|(name, place)| format!("  {name:width$}  {place}").trim_end().to_owned())
+            .collect()
+    }
+
+    /// The one line on what is missing without ptrace.
+    pub fn untraced(self, records: &[Record]) -> Option<String> {
+        let why = records.iter().find_map(|record| record.untraced.as_ref())?;
+        let missing = "no stacks, and no word of which library started a thread";
+        Some(format!("{}: {missing}: {why}\n", self.warning("note")))
+    }
+
+    /// A hazard, and the cases that passed in spite of it.
+    pub fn hazard(self, hazard: &Hazard, records: &[&Record]) -> String {
+        let mut lines: Vec<String> = match hazard {
+            Hazard::Threads { process, threads } => groups(threads)
+                .map(|group| format!("{process} forked with {group}"))
+                .collect(),
+            Hazard::GpuDriver {
+                process,
+                device,
+                initialised_in,
+            } => {
+                let step = initialised_in
+                    .as_ref()
+                    .map_or_else(String::new, |place| format!(" in {place}"));
+                vec![format!(
+                    "{process} forked after it had initialised the GPU driver{step} ({device} is open)"
+                )]
+            }
+        };
+        let cases = abridged(records.iter().map(|record| record.case.clone()), 6);
+        lines.push(format!("passed all the same under fork: {cases}"));
+        let subject = records.first().map_or("", |record| &record.subject);
+        let subject = self.paint(Effects::BOLD.into(), printable(subject));
+        format!(
+            "{}  {subject}\n{}",
+            self.warning("hazard"),
+            indented(&lines)
+        )
+    }
+}
+
+/// Every line passes through here, so nothing that a subject wrote can steer the terminal.
+fn indented(lines: &[String]) -> String {
+    lines
+        .iter()
+        .map(|line| format!("  {}\n", printable(line)))
+        .collect()
+}
+
+fn headline(finding: &Finding) -> String {
+    let what = match finding.verdict {
+        Verdict::Deadlock => "stopped for good",
+        Verdict::Timeout => "ran out of time",
+        Verdict::Crash => "crashed",
+        Verdict::WrongResult => "got a wrong result",
+        Verdict::Leak if finding.place.is_some() => "left behind what it started",
+        Verdict::Leak => "was left behind",
+        _ => "failed",
+    };
+    let process = &finding.process;
+    match &finding.place {
+        Some(place) if place.process == *process => format!("{process} {what} in {place}"),
+        Some(place) => format!("{process} {what} during {}'s {place}", place.process),
+        None => format!("{process} {what}"),
+    }
+}
+
+fn function(frame: &Frame) -> String {
+    frame
+        .function
+        .clone()
+        .unwrap_or_else(|| format!("{:#x}", frame.address))
+}
+
+/// A function's name without its template arguments. Rust's leading `<T as Trait>` stays.
+fn brief(frame: &Frame) -> String {
+    let (name, mut depth, mut brief) = (function(frame), 0, String::new());
+    for c in name.chars() {
+        match c {
+            '<' if depth > 0 || !brief.is_empty() && !brief.contains("operator") => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            c if depth == 0 => brief.push(c),
+            _ => {}
+        }
+    }
+    brief
+}
+
+fn abridged(items: impl Iterator<Item = String>, limit: usize) -> String {
+    let items: Vec<String> = items.collect();
+    match items.len().saturating_sub(limit) {
+        0 => items.join(", "),
+        more => format!("{} and {more} more", items[..limit].join(", ")),
+    }
+}
+
+/// Describes threads, those that the same code started in the same step together.
+fn groups(threads: &[LostThread]) -> impl Iterator<Item = String> {
+    let mut groups: Vec<Vec<&LostThread>> = Vec::new();
+    for thread in threads {
+        let origin = |t: &LostThread| (t.started_by.clone(), t.started_in.clone());
+        match groups
+            .iter_mut()
+            .find(|group| origin(group[0]) == origin(thread))
+        {
+            Some(group) => group.push(thread),
+            None => groups.push(vec![thread]),
+        }
+    }
+    groups.into_iter().map(|group| {
+        let mut names: Vec<String> = group.iter().map(|thread| thread.name.clone()).collect();
+        names.dedup();
+        let names = abridged(names.into_iter(), 4);
+        let by = group[0].started_by.as_ref().map(|frame| {
+            let library = frame.library.as_deref().unwrap_or_default();
+            match frame.function {
+                Some(_) => format!(" by {library} ({})", text::shorten(&brief(frame), 100)),
+                None => format!(" by {library}"),
+            }
+        });
+        let step = group[0]
+            .started_in
+            .as_ref()
+            .map(|place| format!(" in {place}"));
+        let origin: String = by.into_iter().chain(step).collect();
+        let started = if origin.is_empty() { "" } else { ", started" };
+        format!(
+            "{}: {names}{started}{origin}",
+            text::count(group.len(), "thread")
+        )
+    })
+}

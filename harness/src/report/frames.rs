@@ -1,0 +1,131 @@
+//! Picks the frames and the threads that tell something.
+
+use crate::diagnosis::stack::{SIGNAL_FRAME, is_python};
+use crate::diagnosis::{Frame, PythonFrame, Stack};
+
+const NATIVE_SHOWN: usize = 8;
+const PYTHON_SHOWN: usize = 4;
+const THREADS_SHOWN: usize = 3;
+/// The most frames in a row from one crate or namespace, so that its caller gets a line too.
+const RUN_SHOWN: usize = 3;
+
+/// Whether a frame is in a runtime or an interpreter, as opposed to the compiler under test.
+pub fn is_glue(frame: &Frame) -> bool {
+    let library = frame.library.as_deref().unwrap_or_default();
+    frame.is_runtime()
+        || is_python(library)
+        || library.starts_with("libffi")
+        || library.starts_with("_ctypes")
+}
+
+fn namespace(frame: &Frame) -> (Option<&str>, Option<&str>) {
+    let function = frame
+        .function
+        .as_deref()
+        .map(|name| name.trim_start_matches('<'));
+    (
+        frame.library.as_deref(),
+        function.map(|name| name.split("::").next().unwrap_or(name)),
+    )
+}
+
+pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
+    let named = |frame: &Frame, prefix: &str| {
+        frame
+            .function
+            .as_deref()
+            .is_some_and(|f| f.starts_with(prefix))
+    };
+    // Above the fault there is only the handler that raised its signal again.
+    let handler = stack
+        .native
+        .iter()
+        .rposition(|frame| crashed && named(frame, SIGNAL_FRAME));
+    let frames = &stack.native[handler.map_or(0, |at| at + 1)..];
+    let agent = frames
+        .iter()
+        .position(|frame| named(frame, "forkcheck::agent"));
+    let frames = &frames[..agent.unwrap_or(frames.len())];
+    // Of the runtime's frames at the top, the one that was called says what was asked of it.
+    let top = &frames[..frames
+        .iter()
+        .position(|frame| !frame.is_runtime())
+        .unwrap_or(frames.len())];
+    let in_c = |frame: &&Frame| {
+        frame
+            .function
+            .as_deref()
+            .is_some_and(|name| !name.contains("::"))
+    };
+    let entry = top.iter().rfind(in_c).or(top.first());
+    // The first frame below them is where it happened, even in the interpreter.
+    let rest = frames[top.len()..]
+        .iter()
+        .enumerate()
+        .filter(|(at, frame)| *at == 0 || !is_glue(frame));
+    let mut rest: Vec<&Frame> = rest.map(|(_, frame)| frame).collect();
+    rest.dedup_by(|a, b| a.function.is_some() && a.function == b.function);
+    let runs = rest.chunk_by(|a, b| namespace(a) == namespace(b));
+    entry
+        .into_iter()
+        .chain(runs.flat_map(|run| run.iter().copied().take(RUN_SHOWN)))
+        .take(NATIVE_SHOWN)
+        .collect()
+}
+
+pub fn python(stack: &Stack) -> Vec<&PythonFrame> {
+    let ours = |frame: &&PythonFrame| frame.file.ends_with("/forkcheck_agent.py");
+    let frames: Vec<&PythonFrame> = stack.python.iter().filter(|frame| !ours(frame)).collect();
+    let installed = |frame: &PythonFrame| {
+        [
+            "/lib/python",
+            "/lib64/python",
+            "-packages/",
+            "<frozen ",
+            "/forkcheck_",
+        ]
+        .iter()
+        .any(|part| frame.file.contains(part))
+    };
+    // The user's own innermost frame is worth a line however deep it lies.
+    let own = frames.iter().position(|frame| !installed(frame));
+    let shown = frames
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| *at < PYTHON_SHOWN || Some(*at) == own);
+    let shown: Vec<&PythonFrame> = shown.map(|(_, frame)| *frame).collect();
+    if shown.is_empty() {
+        stack.python.iter().take(1).collect()
+    } else {
+        shown
+    }
+}
+
+/// The thread at fault, then other processes' main threads, then threads that wait in other ways.
+pub fn threads(stacks: &[Stack]) -> Vec<&Stack> {
+    let Some((first, others)) = stacks.split_first() else {
+        return Vec::new();
+    };
+    let mut others: Vec<&Stack> = others
+        .iter()
+        .filter(|s| s.pid == first.pid || s.pid == s.tid)
+        .collect();
+    others.sort_by_key(|stack| {
+        (
+            stack.pid != stack.tid,
+            !stack.state.contains("running"),
+            stack.state == first.state,
+        )
+    });
+    let mut shown = vec![first];
+    for stack in others {
+        if shown.len() < THREADS_SHOWN
+            && !shown
+                .iter()
+                .any(|seen| seen.native == stack.native && seen.python == stack.python)
+        {
+            shown.push(stack);
+        }
+    }
+    shown
+}

@@ -1,0 +1,113 @@
+//! The control: the same kernels in one clean process. It gives the right results and usual times.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use super::{Setback, Settings, Slot};
+use crate::case::Script;
+use crate::keeper::{Limits, Outcome, Play};
+use crate::kernel::KernelId;
+use crate::subject::Launch;
+use crate::verdict::Start;
+
+/// A step may take this many times as long as in the control...
+const SLACK: u32 = 20;
+/// ...and never less than this.
+const FLOOR: Duration = Duration::from_secs(10);
+/// The control has nothing to be measured against.
+const OWN_LIMIT: Duration = Duration::from_secs(300);
+
+/// Shared by the cases that compile and run the same kernels. It runs when first needed.
+pub struct Control {
+    script: Script,
+    has_references: bool,
+    first: OnceLock<Result<Outcome, Setback>>,
+    second: OnceLock<Result<Outcome, Setback>>,
+}
+
+impl Control {
+    /// `has_references` says that the subject runs the built-in kernels as they are specified.
+    pub fn new(script: Script, has_references: bool) -> Control {
+        Control {
+            script,
+            has_references,
+            first: OnceLock::new(),
+            second: OnceLock::new(),
+        }
+    }
+
+    pub fn outcome(&self, launch: &Launch, slot: &mut Slot) -> Result<&Outcome, Setback> {
+        let first = self
+            .first
+            .get_or_init(|| self.play(launch, slot, self.references(), "the control"));
+        first.as_ref().map_err(Setback::clone)
+    }
+
+    /// Checks that a second clean process gets the same results, before a fork is blamed for others.
+    pub fn confirm(&self, launch: &Launch, slot: &mut Slot) -> Result<(), Setback> {
+        let expected = self.outcome(launch, slot)?.results.clone();
+        let what = "results differ between clean processes: a second control";
+        let second = self
+            .second
+            .get_or_init(|| self.play(launch, slot, expected, what));
+        second.as_ref().map(drop).map_err(Setback::clone)
+    }
+
+    fn references(&self) -> Vec<(KernelId, Option<String>)> {
+        let reference = |id: &KernelId| {
+            let floats = self.script.kernels[&id.name]
+                .builtin()?
+                .reference(id.variant);
+            Some((id.clone(), Some(serde_json::json!(floats).to_string())))
+        };
+        self.script
+            .runs()
+            .filter(|_| self.has_references)
+            .filter_map(reference)
+            .collect()
+    }
+
+    fn play(
+        &self,
+        launch: &Launch,
+        slot: &mut Slot,
+        expected: Vec<(KernelId, Option<String>)>,
+        what: &str,
+    ) -> Result<Outcome, Setback> {
+        let limit = slot.settings.timeout.unwrap_or(OWN_LIMIT);
+        let mut outcome = slot.play(Play {
+            launch: launch.clone(),
+            script: self.script.clone(),
+            start: Start::Spawn,
+            limits: Limits::default().map(|_| limit),
+            expected,
+            is_control: true,
+            trace: slot.settings.trace,
+        })?;
+        let Some(mut finding) = outcome.finding.take() else {
+            return Ok(outcome);
+        };
+        finding.process = "control".to_owned();
+        // The control's steps are not numbered as the case's are.
+        finding
+            .place
+            .iter_mut()
+            .for_each(|place| place.number = None);
+        let step = finding
+            .place
+            .as_ref()
+            .map_or_else(String::new, |place| format!(" in {place}"));
+        let why = format!(
+            "{what} failed{step} ({}): {}",
+            finding.verdict, finding.detail
+        );
+        Err(Setback::Broken(why, Some(Box::new(finding))))
+    }
+}
+
+/// The deadlines of a case. Any compile may be a process's first, so each gets the slowest's.
+pub fn limits(control: &Outcome, settings: &Settings) -> Limits {
+    control
+        .times
+        .map(|usual| settings.timeout.unwrap_or((usual * SLACK).max(FLOOR)))
+}

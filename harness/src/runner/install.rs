@@ -1,0 +1,99 @@
+//! Installs a release on first use: whole or not at all, and once however many runs race.
+
+use std::fs::{self, File, TryLockError};
+use std::time::{Duration, Instant};
+
+use super::{Progress, Setback, Slot};
+use crate::keeper::{Install, Order};
+use crate::subject::Release;
+use crate::text;
+
+pub fn install(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Result<(), Setback> {
+    attempt(release, slot, progress).map_err(|setback| match setback {
+        Setback::Broken(why, _) => {
+            Setback::Broken(format!("cannot install {}: {why}", release.name), None)
+        }
+        interrupted => interrupted,
+    })
+}
+
+fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Result<(), Setback> {
+    let name = release
+        .folder
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let releases = release.folder.parent().unwrap_or(&release.folder);
+    let lock = fs::create_dir_all(releases)
+        .and_then(|()| File::create(releases.join(format!(".{name}.lock"))))
+        .map_err(|error| {
+            let why = format!(
+                "{}: {error}; FORKCHECK_HOME names another folder",
+                releases.display()
+            );
+            Setback::Broken(why, None)
+        })?;
+    await_lock(&lock, release, slot, progress)?;
+    if release.is_installed() {
+        return Ok(());
+    }
+    // Under the lock, these can only be what a power cut or a killed keeper left.
+    let prefix = format!(".{name}.staging-");
+    for entry in releases.read_dir()?.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(&prefix) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    let staging = releases.join(format!("{prefix}{}", std::process::id()));
+    let (built, destination) = (staging.join("environment"), release.folder.clone());
+    let commands = release
+        .commands(&built)
+        .map_err(|why| Setback::Broken(why, None))?;
+    progress.note(&format!(
+        "installing {} into {}",
+        release.name,
+        destination.display()
+    ));
+    let (order, began) = (
+        Order::Install(Install {
+            staging,
+            built,
+            destination,
+            commands,
+        }),
+        Instant::now(),
+    );
+    slot.work(&order, |line| progress.detail(line))?;
+    progress.note(&format!(
+        "installed {} in {}",
+        release.name,
+        text::duration(began.elapsed())
+    ));
+    Ok(())
+}
+
+/// Polls, as a blocking lock could not be interrupted.
+fn await_lock(
+    lock: &File,
+    release: &Release,
+    slot: &Slot,
+    progress: &dyn Progress,
+) -> Result<(), Setback> {
+    let mut told = false;
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Err(TryLockError::WouldBlock) if slot.interrupt.is_raised() => {
+                return Err(Setback::Interrupted);
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
+        }
+        if !std::mem::replace(&mut told, true) {
+            progress.note(&format!(
+                "waiting for another run that is installing {}",
+                release.name
+            ));
+        }
+    }
+}

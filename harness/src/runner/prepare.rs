@@ -1,0 +1,81 @@
+//! A subject as the runner holds it: found or installed once, with the controls of its cases.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use sha2::{Digest, Sha256};
+
+use super::control::Control;
+use super::{Progress, Required, Setback, Slot, install};
+use crate::case::Script;
+use crate::protocol::Identity;
+use crate::subject::{Kind, Launch, Presence, Spec, locate};
+
+pub enum Readiness {
+    Ready(Launch),
+    Absent(String),
+    Failed(Setback),
+}
+
+pub struct Prepared {
+    pub spec: Spec,
+    /// What its first control loaded.
+    pub identity: OnceLock<Identity>,
+    required: bool,
+    readiness: OnceLock<Readiness>,
+    controls: Mutex<HashMap<Vec<u8>, Arc<Control>>>,
+}
+
+impl Prepared {
+    pub fn new(spec: Spec, required: &Required) -> Prepared {
+        let required = required.covers(&spec);
+        let (identity, readiness, controls) = Default::default();
+        Prepared {
+            spec,
+            identity,
+            required,
+            readiness,
+            controls,
+        }
+    }
+
+    /// Whether its tests should run, as far as that can be told at once and with no network.
+    pub fn is_wanted(&self) -> bool {
+        self.required || matches!(locate(&self.spec), Presence::Found(_))
+    }
+
+    /// Finds the subject, and installs it if it names a release that is not here yet.
+    pub fn prepare(&self, slot: &mut Slot, progress: &dyn Progress) -> &Readiness {
+        self.readiness.get_or_init(|| {
+            if let Presence::NotInstalled(release) = locate(&self.spec)
+                && let Err(setback) = install::install(&release, slot, progress)
+            {
+                return Readiness::Failed(setback);
+            }
+            let broken = |why| Readiness::Failed(Setback::Broken(why, None));
+            match locate(&self.spec) {
+                Presence::Found(launch) => Readiness::Ready(launch),
+                Presence::Absent(why) if self.required => broken(format!("required, but {why}")),
+                Presence::Absent(why) => Readiness::Absent(why),
+                Presence::NotInstalled(release) => broken(format!(
+                    "{} has no working Python",
+                    release.folder.display()
+                )),
+            }
+        })
+    }
+
+    pub(super) fn readiness(&self) -> &Readiness {
+        self.readiness
+            .get()
+            .expect("a subject is prepared before its cases run")
+    }
+
+    pub(super) fn control_for(&self, script: &Script) -> Arc<Control> {
+        let script = script.control();
+        let key = Sha256::digest(format!("{script:?}")).to_vec();
+        let mut controls = self.controls.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Arc::new(Control::new(script, self.spec.kind == Kind::Wasmtime));
+        controls.entry(key).or_insert_with(new).clone()
+    }
+}

@@ -1,0 +1,61 @@
+//! The subjects whose absence is a failure.
+
+use crate::input::Mistake;
+use crate::subject::{BUILTIN, Spec};
+use crate::text;
+
+const VARIABLE: &str = "FORKCHECK_REQUIRE";
+const EVERY: [&str; 4] = ["all", "1", "true", "yes"];
+const NONE: [&str; 4] = ["", "0", "false", "no"];
+
+#[derive(Default)]
+pub struct Required(Vec<String>);
+
+fn names(list: &str) -> impl Iterator<Item = String> {
+    // What has an `=` is an option of the subject before it.
+    let words = list.split([',', ' ']).filter(|word| !word.contains('='));
+    words
+        .map(str::to_lowercase)
+        .filter(|word| !NONE.contains(&word.as_str()))
+}
+
+fn matches(name: &str, spec: &Spec) -> bool {
+    let full = spec
+        .version
+        .as_ref()
+        .map(|version| format!("{}@{version}", spec.name));
+    EVERY.contains(&name) || spec.name.eq_ignore_ascii_case(name) || full.as_deref() == Some(name)
+}
+
+impl Required {
+    /// Joins `--require` and the variable. A slip in either would quietly require nothing.
+    pub fn new(flags: &[String], specs: &[Spec]) -> Result<Required, Mistake> {
+        let variable = std::env::var(VARIABLE).unwrap_or_default();
+        let own = || specs.iter().map(|spec| spec.name.as_str());
+        let unmatched = |name: &String| !specs.iter().any(|spec| matches(name, spec));
+        if let Some(name) = flags.iter().flat_map(|list| names(list)).find(unmatched) {
+            let mistake = Mistake::new(format!(
+                "--require names `{name}`, which is not a subject of this run"
+            ));
+            return Err(mistake.help(text::suggest(&name, own().chain(["all"]))));
+        }
+        // One variable serves many runs, so it may name a built-in subject that this run lacks.
+        let builtin = || BUILTIN.iter().map(|(name, ..)| *name);
+        let unknown = |name: &String| !builtin().any(|known| name.split('@').next() == Some(known));
+        if let Some(name) = names(&variable).filter(unmatched).find(unknown) {
+            let mistake = Mistake::new(format!("{VARIABLE} names the unknown subject `{name}`"));
+            return Err(mistake.help(text::suggest(&name, builtin().chain(["all"]))));
+        }
+        Ok(Required(
+            flags
+                .iter()
+                .chain([&variable])
+                .flat_map(|list| names(list))
+                .collect(),
+        ))
+    }
+
+    pub fn covers(&self, spec: &Spec) -> bool {
+        self.0.iter().any(|name| matches(name, spec))
+    }
+}

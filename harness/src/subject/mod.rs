@@ -1,0 +1,147 @@
+//! Subjects: the compilers under test, how they are named, found and started.
+
+mod launch;
+mod locate;
+#[cfg(feature = "cuda")]
+mod nvrtc;
+mod python;
+mod release;
+mod spec;
+#[cfg(feature = "wasmtime")]
+mod wasmtime;
+
+use std::any::Any;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::kernel::Kernel;
+
+pub use launch::Launch;
+pub use locate::{Presence, locate};
+#[cfg(feature = "cli")]
+pub use python::Interpreter;
+pub use release::Release;
+#[cfg(feature = "cli")]
+pub use release::{home, installed};
+pub use spec::{BUILTIN, Kind, Spec};
+
+/// Why a subject could not do what it was asked. Any error converts to it with `?`.
+pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// A compiler written in Rust, or reached from it. [`Suite`](crate::Suite) has an example.
+///
+/// Its methods run in processes that forkcheck starts, never in the test runner, so they may
+/// crash, hang and start threads. A panic is reported as an `error`.
+pub trait Subject: Sized + Send + Sync + 'static {
+    /// What a compile gives. A forked child inherits its parent's.
+    type Artifact: 'static;
+
+    /// Loads the compiler. A `release` step drops it, and the next compile loads it again.
+    fn new(options: &Options) -> Result<Self, Failure>;
+
+    /// Compiles a kernel.
+    fn compile(&self, kernel: &Kernel) -> Result<Self::Artifact, Failure>;
+
+    /// Runs a compiled kernel. The result must equal the one that a clean process gets.
+    ///
+    /// With `None`, the default, the report says that results were not checked.
+    fn run(&self, _artifact: &Self::Artifact) -> Result<Option<serde_json::Value>, Failure> {
+        Ok(None)
+    }
+
+    /// The compiler's own version string, for the report.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
+    /// The library that was loaded, for the report. The default means this program.
+    fn library(&self) -> Option<PathBuf> {
+        None
+    }
+}
+
+/// The `key=value` pairs after a subject's name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options(pub(crate) Vec<(String, String)>);
+
+impl Options {
+    /// The last value given for a key.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter()
+            .filter(|(name, _)| *name == key)
+            .map(|(_, value)| value)
+            .last()
+    }
+
+    /// Every pair, in the order given. A key may repeat.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// A fresh folder for the compiler's disk cache, which `delete-cache` steps empty.
+    pub fn cache_dir(&self) -> PathBuf {
+        std::env::var_os(launch::CACHE_VARIABLE)
+            .unwrap_or_default()
+            .into()
+    }
+}
+
+/// A [`Subject`] with its types erased, as the Rust agent holds it.
+pub trait Loaded {
+    fn compile(&self, kernel: &Kernel) -> Result<Box<dyn Any>, Failure>;
+    fn run(&self, artifact: &dyn Any) -> Result<Option<serde_json::Value>, Failure>;
+    fn identity(&self) -> (Option<String>, Option<PathBuf>);
+}
+
+impl<S: Subject> Loaded for S {
+    fn compile(&self, kernel: &Kernel) -> Result<Box<dyn Any>, Failure> {
+        Ok(Box::new(Subject::compile(self, kernel)?))
+    }
+
+    fn run(&self, artifact: &dyn Any) -> Result<Option<serde_json::Value>, Failure> {
+        Subject::run(
+            self,
+            artifact
+                .downcast_ref()
+                .ok_or("another subject's artifact")?,
+        )
+    }
+
+    fn identity(&self) -> (Option<String>, Option<PathBuf>) {
+        (self.version(), self.library())
+    }
+}
+
+type Loader = fn(&Options) -> Result<Box<dyn Loaded>, Failure>;
+
+fn load<S: Subject>(options: &Options) -> Result<Box<dyn Loaded>, Failure> {
+    Ok(Box::new(S::new(options)?))
+}
+
+/// The Rust subjects that a program adds to the built-in ones.
+#[derive(Debug, Default)]
+pub struct Registry(Vec<(String, Loader)>);
+
+impl Registry {
+    pub fn add<S: Subject>(&mut self, name: &str) {
+        self.0.push((name.to_owned(), load::<S>));
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| name.as_str())
+    }
+
+    pub fn load(&self, name: &str, options: &Options) -> Result<Box<dyn Loaded>, Failure> {
+        match (self.0.iter().find(|(known, _)| known == name), name) {
+            (Some((_, load)), _) => load(options),
+            #[cfg(feature = "wasmtime")]
+            (None, "wasmtime") => load::<wasmtime::Wasmtime>(options),
+            #[cfg(feature = "cuda")]
+            (None, "nvrtc") => load::<nvrtc::Nvrtc>(options),
+            (None, _) => Err(format!("this process did not register `{name}`").into()),
+        }
+    }
+}

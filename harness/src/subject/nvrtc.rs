@@ -1,0 +1,171 @@
+//! NVRTC as a subject, through cudarc. It compiles to CUBIN, and needs no GPU.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::path::{Path, PathBuf};
+
+use cudarc::nvrtc::{result, sys};
+use forkcheck_kernels::{CUDA_HEADER, VARIANT};
+use procfs::process::MMapPath;
+
+use super::{Failure, Options, Subject};
+use crate::kernel::Kernel;
+
+pub struct Nvrtc {
+    library: PathBuf,
+    flags: Vec<String>,
+}
+
+impl Subject for Nvrtc {
+    type Artifact = Vec<u8>;
+
+    fn new(options: &Options) -> Result<Self, Failure> {
+        let library = Path::new(options.get("library").ok_or("no library")?).canonicalize()?;
+        load(&library)?;
+        let flags = options.iter().filter(|(key, _)| *key == "flag");
+        let mut flags: Vec<String> = flags.map(|(_, flag)| flag.to_owned()).collect();
+        let names_arch =
+            |flag: &String| flag.starts_with("-arch") || flag.starts_with("--gpu-arch");
+        if !flags.iter().any(names_arch) {
+            flags.push(format!(
+                "--gpu-architecture={}",
+                options.get("arch").unwrap_or("sm_90")
+            ));
+        }
+        Ok(Nvrtc { library, flags })
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Vec<u8>, Failure> {
+        let mut flags = self.flags.clone();
+        let program =
+            match (kernel.builtin(), kernel.path().zip(kernel.source())) {
+                (Some(builtin), _) => {
+                    // In the text, not in a flag: variants must be able to share a precompiled header.
+                    let source = builtin.cuda.replace(VARIANT, &kernel.variant.to_string());
+                    Program::new(&format!("{}.cu", builtin.name), &source, &[CUDA_HEADER])?
+                }
+                (None, Some((path, source))) => {
+                    flags.push(format!(
+                        "--include-path={}",
+                        path.parent().unwrap_or(path).display()
+                    ));
+                    flags.push(format!("-D{VARIANT}={}", kernel.variant));
+                    flags.extend(kernel.constants.iter().map(
+                        |(name, value)| match value.as_str() {
+                            Some(text) => format!("-D{name}={text}"),
+                            None => format!("-D{name}={value}"),
+                        },
+                    ));
+                    // The bare name: NVRTC may put a precompiled header beside the path that it is given.
+                    Program::new(
+                        &path.file_name().unwrap_or_default().to_string_lossy(),
+                        source,
+                        &[],
+                    )?
+                }
+                (None, None) => return Err("the kernel has no source".into()),
+            };
+        program.compile(&flags)?;
+        program.cubin()
+    }
+
+    fn version(&self) -> Option<String> {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: both pointers are to live integers.
+        unsafe { sys::nvrtcVersion(&mut major, &mut minor) }
+            .result()
+            .ok()?;
+        Some(format!("NVRTC {major}.{minor}"))
+    }
+
+    fn library(&self) -> Option<PathBuf> {
+        Some(self.library.clone())
+    }
+}
+
+/// Loads the library, and checks that cudarc did not quietly take another in its place.
+fn load(library: &Path) -> Result<(), Failure> {
+    let unusable = || format!("{} cannot be loaded as NVRTC", library.display());
+    // SAFETY: this runs the initialisers of the library that the user asked us to test.
+    let handle = std::panic::catch_unwind(|| unsafe { sys::culib() }).map_err(|_| unusable())?;
+    // SAFETY: the symbol is used only as an address.
+    let symbol = unsafe { handle.get::<*const u8>(b"nvrtcGetCUBIN") }.map_err(|_| unusable())?;
+    let maps = crate::os::proc::maps(nix::unistd::getpid());
+    match crate::os::proc::mapping_at(&maps, *symbol as u64).map(|map| &map.pathname) {
+        Some(MMapPath::Path(loaded)) if loaded != library => Err(format!(
+            "{}; {} was loaded in its place",
+            unusable(),
+            loaded.display()
+        )
+        .into()),
+        _ => Ok(()),
+    }
+}
+
+struct Program(sys::nvrtcProgram);
+
+impl Program {
+    fn new(name: &str, source: &str, headers: &[(&str, &str)]) -> Result<Program, Failure> {
+        let (name, source) = (CString::new(name)?, CString::new(source)?);
+        let owned = headers
+            .iter()
+            .map(|&(name, text)| Ok((CString::new(name)?, CString::new(text)?)));
+        let owned = owned.collect::<Result<Vec<_>, Failure>>()?;
+        let (names, texts): (Vec<_>, Vec<_>) = owned
+            .iter()
+            .map(|(name, text)| (name.as_ptr(), text.as_ptr()))
+            .unzip();
+        let mut program = std::ptr::null_mut();
+        // SAFETY: every string ends in NUL and outlives the call, which copies them, and both
+        // lists have the length given.
+        let status = unsafe {
+            let count = names.len() as i32;
+            let (source, name) = (source.as_ptr(), name.as_ptr());
+            sys::nvrtcCreateProgram(
+                &mut program,
+                source,
+                name,
+                count,
+                texts.as_ptr(),
+                names.as_ptr(),
+            )
+        };
+        status.result()?;
+        Ok(Program(program))
+    }
+
+    fn compile(&self, flags: &[String]) -> Result<(), Failure> {
+        // SAFETY: the program lives until `drop`.
+        let Err(error) = (unsafe { result::compile_program(self.0, flags) }) else {
+            return Ok(());
+        };
+        // SAFETY: as above.
+        let log = unsafe { result::get_program_log(self.0) }.unwrap_or_default();
+        let log: Vec<u8> = log
+            .iter()
+            .map(|&c| c as u8)
+            .take_while(|&c| c != 0)
+            .collect();
+        Err(format!("{:?}: {}", error.0, String::from_utf8_lossy(&log).trim()).into())
+    }
+
+    fn cubin(&self) -> Result<Vec<u8>, Failure> {
+        let mut size = 0;
+        // SAFETY: the program lives until `drop`, and `size` is a live integer.
+        unsafe { sys::nvrtcGetCUBINSize(self.0, &mut size) }.result()?;
+        if size == 0 {
+            return Err("NVRTC made no CUBIN; it needs a real architecture, such as sm_90".into());
+        }
+        let mut cubin = vec![0u8; size];
+        // SAFETY: the buffer has the size that NVRTC asked for.
+        unsafe { sys::nvrtcGetCUBIN(self.0, cubin.as_mut_ptr().cast()) }.result()?;
+        Ok(cubin)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the program was made by `new`, and is not used again.
+        let _ = unsafe { result::destroy_program(self.0) };
+    }
+}

@@ -1,0 +1,331 @@
+//! Parses and checks `NAME[@VERSION][,key=value]...`.
+
+use std::path::{Path, PathBuf};
+
+use super::{Options, Registry};
+use crate::input::{self, Mistake, Source};
+use crate::kernel::Kernel;
+use crate::text;
+
+/// The built-in subjects: name, kind and what it is.
+pub const BUILTIN: [(&str, Kind, &str); 3] = [
+    (
+        "wasmtime",
+        Kind::Wasmtime,
+        "Wasmtime, embedded, with its disk cache",
+    ),
+    ("nvrtc", Kind::Nvrtc, "NVIDIA's run-time CUDA C++ compiler"),
+    (
+        "triton",
+        Kind::Triton,
+        "Triton 3.0.0 or later, for the cuda and hip targets",
+    ),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Wasmtime,
+    Nvrtc,
+    Triton,
+    Adapter(PathBuf),
+    Registered,
+}
+
+impl Kind {
+    /// The options that it takes. A user's own subject takes any.
+    pub fn keys(&self) -> Option<&'static [&'static str]> {
+        match self {
+            Kind::Wasmtime => Some(&["parallel"]),
+            Kind::Nvrtc => Some(&["library", "flag", "arch", "python"]),
+            Kind::Triton => Some(&["python", "target"]),
+            Kind::Adapter(_) | Kind::Registered => None,
+        }
+    }
+
+    /// Whether a user's kernel file is in this subject's language.
+    pub fn reads(&self, kernel: &Kernel) -> bool {
+        let endings: &[&str] = match self {
+            Kind::Wasmtime => &["wat"],
+            Kind::Nvrtc => &["cu", "cuh", "cpp", "cc", "cxx"],
+            Kind::Triton => &["py"],
+            Kind::Adapter(_) | Kind::Registered => return true,
+        };
+        kernel.path().is_none_or(|path| {
+            let ending = path.extension().unwrap_or_default();
+            endings
+                .iter()
+                .any(|known| ending.eq_ignore_ascii_case(known))
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    /// As the user wrote it, which is how reports name it.
+    pub label: String,
+    pub name: String,
+    pub kind: Kind,
+    pub version: Option<String>,
+    /// The interpreter that `python=` names.
+    pub python: Option<PathBuf>,
+    pub options: Options,
+}
+
+/// A mistake, and the part of the text that holds it.
+type Flaw<'a> = (Mistake, &'a str);
+
+impl Spec {
+    /// Parses a subject that stands alone, as on a command line.
+    pub fn parse(text: &str, registry: &Registry) -> Result<Spec, Mistake> {
+        Spec::parse_within(text, registry).map_err(|(mistake, part)| {
+            mistake.at(&Source::new("subject", text), input::span_of(text, part))
+        })
+    }
+
+    /// Parses a subject, and leaves it to the caller to place a mistake in its file.
+    pub fn parse_within<'a>(text: &'a str, registry: &Registry) -> Result<Spec, Flaw<'a>> {
+        let (head, pairs) = split(text.trim());
+        let mut spec = Spec::named(head, registry)?;
+        spec.label = text.trim().to_owned();
+        for pair in pairs {
+            spec.add_option(pair)?;
+        }
+        if spec.version.is_some() && spec.options.get("library").is_some() {
+            let mistake = Mistake::new("a version and `library=` each choose the library");
+            return Err((mistake.help("give only one of them"), text));
+        }
+        Ok(spec)
+    }
+
+    fn named<'a>(head: &'a str, registry: &Registry) -> Result<Spec, Flaw<'a>> {
+        let spec = |name: &str, kind, version: Option<&str>| Spec {
+            label: String::new(),
+            name: name.to_owned(),
+            kind,
+            version: version.map(str::to_owned),
+            python: None,
+            options: Options::default(),
+        };
+        if registry.names().any(|name| name == head) {
+            return Ok(spec(head, Kind::Registered, None));
+        }
+        if is_adapter(head) || head.contains('/') {
+            let path = input::resolve(Path::new(""), head);
+            if !path.is_file() {
+                return Err((input::missing_file("adapter file", head, &path), head));
+            }
+            return Ok(spec(head, Kind::Adapter(path), None));
+        }
+        let (name, version) = match head.split_once('@') {
+            Some((name, version)) => (name.trim(), Some(version.trim())),
+            None => (head, None),
+        };
+        let builtin = BUILTIN
+            .into_iter()
+            .find(|(known, ..)| known.eq_ignore_ascii_case(name));
+        let Some((name, kind, _)) = builtin else {
+            let names = BUILTIN
+                .iter()
+                .map(|(name, ..)| *name)
+                .chain(registry.names());
+            let help = match name.split_once("==") {
+                Some((name, version)) => format!("did you mean `{name}@{version}`?"),
+                None => text::suggest(name, names),
+            };
+            return Err((
+                Mistake::new(format!("unknown subject `{name}`")).help(help),
+                head,
+            ));
+        };
+        if let Some(version) = version {
+            check_version(&kind, version).map_err(|mistake| (mistake, version))?;
+        }
+        Ok(spec(name, kind, version))
+    }
+
+    fn add_option<'a>(&mut self, pair: &'a str) -> Result<(), Flaw<'a>> {
+        let halves = pair
+            .split_once('=')
+            .map(|(key, value)| (key.trim(), value.trim()));
+        let Some((key, written)) = halves.filter(|(key, _)| !key.is_empty()) else {
+            let mistake = Mistake::new(format!("the option `{pair}` is not `key=value`"));
+            return Err((
+                mistake.help("for a comma inside a value, write `\\,`"),
+                pair,
+            ));
+        };
+        let name = match self.kind.keys() {
+            None => key,
+            Some(keys) => keys
+                .iter()
+                .find(|k| k.eq_ignore_ascii_case(key))
+                .ok_or_else(|| {
+                    let mistake = Mistake::new(format!("{} has no option `{key}`", self.name));
+                    (mistake.help(text::suggest(key, keys)), key)
+                })?,
+        };
+        let repeats = matches!(
+            (&self.kind, name),
+            (Kind::Nvrtc, "flag") | (Kind::Registered, _)
+        );
+        let given = self.options.get(name).is_some() || name == "python" && self.python.is_some();
+        if given && !repeats {
+            return Err((
+                Mistake::new(format!("the option `{name}` is given twice")),
+                key,
+            ));
+        }
+        let value = written.replace("\\,", ",");
+        if name == "python" && self.kind != Kind::Registered {
+            self.python = Some(interpreter(&value).map_err(|mistake| (mistake, written))?);
+        } else {
+            let value = check_value(&self.kind, name, value).map_err(|m| (m, written))?;
+            self.options.0.push((name.to_owned(), value));
+        }
+        Ok(())
+    }
+}
+
+fn is_adapter(text: &str) -> bool {
+    text.to_lowercase().ends_with(".py")
+}
+
+/// Splits at commas, but not at `\,` nor inside the path of an adapter that exists.
+fn split(text: &str) -> (&str, Vec<&str>) {
+    let commas = text.match_indices(',').map(|(at, _)| at);
+    let mut ends: Vec<usize> = commas.filter(|&at| !text[..at].ends_with('\\')).collect();
+    ends.push(text.len());
+    let is_file = |&end: &usize| is_adapter(&text[..end]) && Path::new(&text[..end]).is_file();
+    let ends = &ends[ends.iter().position(is_file).unwrap_or(0)..];
+    let pairs = ends
+        .windows(2)
+        .map(|pair| text[pair[0] + 1..pair[1]].trim());
+    (
+        text[..ends[0]].trim(),
+        pairs.filter(|pair| !pair.is_empty()).collect(),
+    )
+}
+
+fn check_version(kind: &Kind, version: &str) -> Result<(), Mistake> {
+    let major = version
+        .split('.')
+        .next()
+        .and_then(|major| major.parse::<u32>().ok());
+    let plain = version
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || ".+".contains(c));
+    match (kind, major.filter(|_| plain && version.len() <= 40)) {
+        (Kind::Wasmtime, _) => Err(Mistake::new(
+            "wasmtime is embedded, and has only one version",
+        )),
+        (_, None) => Err(Mistake::new(format!("`{version}` is not a version"))
+            .help("write a release's number, as in `triton@3.1.0` or `nvrtc@12.9.86`")),
+        (Kind::Triton, Some(..3)) => Err(Mistake::new("forkcheck needs Triton 3.0.0 or later")),
+        (Kind::Nvrtc, Some(..11)) => Err(Mistake::new("NVRTC's wheels begin with release 11")),
+        _ => Ok(()),
+    }
+}
+
+fn interpreter(typed: &str) -> Result<PathBuf, Mistake> {
+    let path = input::resolve(Path::new(""), typed);
+    let found = match typed.contains('/') {
+        _ if path.join("bin/python").is_file() => which::which(path.join("bin/python")),
+        true => which::which(&path),
+        false => which::which(typed),
+    };
+    found.map_err(|_| input::missing_file("Python interpreter", typed, &path))
+}
+
+fn check_value(kind: &Kind, key: &str, value: String) -> Result<String, Mistake> {
+    let lowered = value.to_lowercase();
+    let follows = |prefix: &str, allowed: fn(&u8) -> bool| {
+        let rest = lowered.strip_prefix(prefix);
+        rest.is_some_and(|rest| !rest.is_empty() && rest.as_bytes().iter().all(allowed))
+    };
+    let (valid, help) = match (kind, key) {
+        (Kind::Wasmtime, "parallel") => (
+            lowered == "true" || lowered == "false",
+            text::suggest(&value, ["true", "false"]),
+        ),
+        (Kind::Triton, "target") => (
+            follows("cuda:", u8::is_ascii_digit) || follows("hip:gfx", u8::is_ascii_hexdigit),
+            "write a target such as `cuda:90` or `hip:gfx942`".to_owned(),
+        ),
+        (Kind::Nvrtc, "arch") => (
+            follows("sm_", u8::is_ascii_alphanumeric),
+            "write one such as `sm_90`".to_owned(),
+        ),
+        (Kind::Nvrtc, "library") => {
+            let path = input::resolve(Path::new(""), &value);
+            return match super::locate::nvrtc_at(&path) {
+                Some(library) => Ok(library.to_string_lossy().into_owned()),
+                None => Err(input::missing_file("NVRTC library at", &value, &path)),
+            };
+        }
+        _ => return Ok(value),
+    };
+    if !valid {
+        return Err(Mistake::new(format!("`{value}` is not a value for `{key}`")).help(help));
+    }
+    Ok(lowered)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Spec, Mistake> {
+        Spec::parse(text, &Registry::default())
+    }
+
+    #[test]
+    fn flags_repeat_and_may_hold_commas_and_equals_signs() {
+        let spec = parse(" NVRTC @ 12.9.86 , flag=--pch, flag=-DA=1\\,2,").unwrap();
+        assert_eq!(
+            (spec.name.as_str(), spec.version.as_deref()),
+            ("nvrtc", Some("12.9.86"))
+        );
+        let options: Vec<_> = spec.options.iter().collect();
+        assert_eq!(options, [("flag", "--pch"), ("flag", "-DA=1,2")]);
+    }
+
+    #[test]
+    fn mistakes_name_their_cause() {
+        for (text, cause) in [
+            ("tritno", "did you mean `triton`?"),
+            ("triton==3.1.0", "did you mean `triton@3.1.0`?"),
+            ("wasmtime,paralel=false", "did you mean `parallel`?"),
+            ("wasmtime,parallel=flase", "did you mean `false`?"),
+            ("wasmtime,parallel", "is not `key=value`"),
+            ("wasmtime@48", "embedded"),
+            ("triton@../../x", "adapter"),
+            ("triton@--index-url", "not a version"),
+            ("triton@2.3.1", "3.0.0 or later"),
+            ("triton,target=metal", "such as `cuda:90`"),
+            ("triton,target=cuda:80,target=cuda:90", "given twice"),
+            ("triton,python=/nonexistent", "no Python interpreter"),
+            ("nvrtc,library=/nonexistent", "no NVRTC library"),
+            ("nonexistent.py", "no adapter file"),
+        ] {
+            let message = parse(text).unwrap_err().to_string();
+            assert!(
+                message.contains(cause) && message.contains('^'),
+                "{text} gave {message}"
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_text_parses_or_renders_a_mistake(text in "(nvrtc|flag|[@,=\\\\ é.1]|\\PC){0,12}") {
+            match parse(&text) {
+                Ok(spec) => prop_assert_eq!(spec.label, text.trim()),
+                Err(mistake) => prop_assert!(mistake.to_string().starts_with("error")),
+            }
+        }
+    }
+}

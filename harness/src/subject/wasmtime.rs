@@ -1,0 +1,151 @@
+//! Wasmtime as a subject.
+
+use std::hash::{Hash, Hasher};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use forkcheck_kernels::Builtin;
+use serde_json::{Value, json};
+use wasmtime::{Cache, CacheConfig, Config, Engine, Instance, Module, Store, Val};
+
+use super::{Failure, Options, Subject};
+use crate::kernel::Kernel;
+
+pub struct Wasmtime {
+    parallel: bool,
+    cache: PathBuf,
+    /// Made by the first compile, as its cache starts a thread that loading alone must not.
+    engine: OnceLock<Engine>,
+}
+
+impl Wasmtime {
+    fn engine(&self) -> wasmtime::Result<&Engine> {
+        if let Some(engine) = self.engine.get() {
+            return Ok(engine);
+        }
+        let mut cache = CacheConfig::new();
+        cache.with_directory(&self.cache);
+        let mut config = Config::new();
+        config
+            .parallel_compilation(self.parallel)
+            .cache(Some(Cache::new(cache)?));
+        let engine = Engine::new(&config)?;
+        Ok(self.engine.get_or_init(|| engine))
+    }
+}
+
+impl Subject for Wasmtime {
+    type Artifact = (Module, Kernel);
+
+    fn new(options: &Options) -> Result<Self, Failure> {
+        Ok(Wasmtime {
+            parallel: options.get("parallel") != Some("false"),
+            cache: options.cache_dir().join("wasmtime"),
+            engine: OnceLock::new(),
+        })
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Self::Artifact, Failure> {
+        let source = kernel
+            .source()
+            .or(kernel.builtin().map(|builtin| builtin.wat));
+        let source = source.ok_or("the kernel has no source")?;
+        let source = source.replace(forkcheck_kernels::VARIANT, &kernel.variant.to_string());
+        Ok((Module::new(self.engine()?, source)?, kernel.clone()))
+    }
+
+    fn run(&self, (module, kernel): &Self::Artifact) -> Result<Option<Value>, Failure> {
+        let mut store = Store::new(module.engine(), ());
+        let instance = Instance::new(&mut store, module, &[])?;
+        Ok(Some(match kernel.builtin() {
+            Some(builtin) => run_builtin(&mut store, instance, builtin, kernel.variant)?,
+            None => run_file(&mut store, instance, kernel)?,
+        }))
+    }
+
+    fn version(&self) -> Option<String> {
+        // Wasmtime gives its version only to a hasher, as the key of the modules that it saves.
+        let mut version = Transcript(String::new());
+        wasmtime::ModuleVersionStrategy::WasmtimeVersion.hash(&mut version);
+        Some(format!("Wasmtime {}", version.0))
+    }
+}
+
+/// A hasher that keeps the text that it is given.
+struct Transcript(String);
+
+impl Hasher for Transcript {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend(
+            bytes
+                .iter()
+                .filter(|byte| byte.is_ascii_graphic())
+                .map(|&b| char::from(b)),
+        );
+    }
+
+    fn finish(&self) -> u64 {
+        0
+    }
+}
+
+fn run_builtin(
+    store: &mut Store<()>,
+    instance: Instance,
+    builtin: &Builtin,
+    variant: u32,
+) -> Result<Value, Failure> {
+    let memory = instance
+        .get_memory(&mut *store, "memory")
+        .ok_or("no exported memory")?;
+    let mut buffers = builtin.inputs(variant);
+    if builtin.output > 0 {
+        // Poisoned, so that a kernel that writes nothing cannot pass.
+        buffers.push(vec![f32::NAN; builtin.output]);
+    }
+    let (mut pointers, mut end) = (Vec::new(), 0);
+    for buffer in buffers {
+        let bytes: Vec<u8> = buffer
+            .iter()
+            .flat_map(|float| float.to_le_bytes())
+            .collect();
+        memory.write(&mut *store, end, &bytes)?;
+        pointers.push(Val::I32(end as i32));
+        end += bytes.len();
+    }
+    let function = instance
+        .get_func(&mut *store, builtin.name)
+        .ok_or("no exported kernel")?;
+    function.call(&mut *store, &pointers, &mut [])?;
+    let (output, _) = memory.data(&*store)[end - 4 * builtin.output..end].as_chunks();
+    Ok(json!(Vec::from_iter(
+        output.iter().copied().map(f32::from_le_bytes)
+    )))
+}
+
+/// Calls a user's kernel with zeros. Its result is what it returns and what it leaves in memory.
+fn run_file(store: &mut Store<()>, instance: Instance, kernel: &Kernel) -> Result<Value, Failure> {
+    use sha2::{Digest, Sha256};
+    let name = kernel.entry.as_deref().unwrap_or(&kernel.name);
+    let all: Vec<_> = instance
+        .exports(&mut *store)
+        .filter_map(|e| e.into_func())
+        .collect();
+    let only = all
+        .first()
+        .copied()
+        .filter(|_| all.len() == 1 && kernel.entry.is_none());
+    let function = (instance.get_func(&mut *store, name).or(only))
+        .ok_or_else(|| format!("the module exports no function `{name}`; set `entry`"))?;
+    let signature = function.ty(&*store);
+    let zeros: Option<Vec<Val>> = signature.params().map(|ty| ty.default_value()).collect();
+    let mut results = vec![Val::I32(0); signature.results().len()];
+    function.call(
+        &mut *store,
+        &zeros.ok_or("a parameter has no zero value")?,
+        &mut results,
+    )?;
+    let memory = instance.get_memory(&mut *store, "memory");
+    let memory = memory.map(|memory| format!("{:x}", Sha256::digest(memory.data(&*store))));
+    Ok(json!({ "returned": format!("{results:?}"), "memory": memory }))
+}

@@ -1,0 +1,114 @@
+//! Small pieces of wording that messages and reports share.
+
+use std::time::Duration;
+
+/// Spells out the characters that a terminal would obey or that reorder a line.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match c {
+            '\t' => shown.push_str("    "),
+            c if c.is_control() || reorders => shown.extend(c.escape_default()),
+            c => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// Cuts text to at most `limit` characters and marks the cut.
+pub fn shorten(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// The choice that `word` is most likely a slip for.
+pub fn nearest<S: AsRef<str>>(word: &str, choices: &[S]) -> Option<String> {
+    let word = shorten(word, 100).to_lowercase();
+    let distance = |choice: &S| strsim::damerau_levenshtein(&word, &choice.as_ref().to_lowercase());
+    let best = choices.iter().min_by_key(|choice| distance(choice))?;
+    let close = distance(best) <= (word.len() / 3).max(1);
+    let begun = || (choices.iter()).find(|c| word.len() > 2 && c.as_ref().starts_with(&word));
+    let found = close.then_some(best).or_else(begun)?;
+    Some(found.as_ref().to_owned())
+}
+
+/// A "did you mean" where one choice is close, else the list of choices.
+pub fn suggest<S: AsRef<str>>(word: &str, choices: impl IntoIterator<Item = S>) -> String {
+    let choices: Vec<S> = choices.into_iter().collect();
+    match nearest(word, &choices) {
+        Some(choice) => format!("did you mean `{choice}`?"),
+        None => {
+            let quoted = choices
+                .iter()
+                .map(|choice| format!("`{}`", choice.as_ref()));
+            format!("expected {}", list(quoted, "or"))
+        }
+    }
+}
+
+/// `a, b and c`.
+pub fn list<S: ToString>(items: impl IntoIterator<Item = S>, last_joint: &str) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => {
+            format!("{} {last_joint} {last}", rest.join(", "))
+        }
+        _ => items.concat(),
+    }
+}
+
+/// `1 thread`, `2 threads`.
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{number} {noun}{ending}")
+}
+
+/// `35 ms`, `1.3 s`.
+pub fn duration(time: Duration) -> String {
+    match time.as_millis() {
+        millis @ ..1000 => format!("{millis} ms"),
+        _ => format!("{:.1} s", time.as_secs_f64()),
+    }
+}
+
+/// One word of a shell command, quoted only where the shell needs it.
+pub fn shell_word(word: &str) -> String {
+    let safe = |c: char| c.is_alphanumeric() || "_-./@,=:+%".contains(c);
+    if !word.is_empty() && word.chars().all(safe) {
+        return word.to_owned();
+    }
+    shlex::try_quote(word).map_or_else(|_| printable(word), Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_codes_become_text() {
+        assert_eq!(printable("é\x1b[2J\r\u{202e}"), "é\\u{1b}[2J\\r\\u{202e}");
+    }
+
+    #[test]
+    fn a_slip_gets_a_guess_and_nonsense_gets_the_list() {
+        assert_eq!(suggest("frok", ["fork", "spawn"]), "did you mean `fork`?");
+        assert_eq!(
+            suggest("xyz", ["fork", "spawn"]),
+            "expected `fork` or `spawn`"
+        );
+    }
+
+    #[test]
+    fn shell_words_survive_a_shell() {
+        for word in ["a b", "it's", "$(x)", "triton@3.1.0,target=hip:gfx942", ""] {
+            assert_eq!(shlex::split(&shell_word(word)).unwrap(), [word]);
+        }
+    }
+}

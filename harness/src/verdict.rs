@@ -1,0 +1,91 @@
+//! The two words that every result carries: how the child started, and how the case ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How a child comes to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Start {
+    /// A copy of its parent, with the parent's memory and only one of its threads.
+    Fork,
+    /// A new program.
+    Spawn,
+    /// A copy of a clean process that was started before any compile.
+    Forkserver,
+}
+
+impl Start {
+    pub(crate) const ALL: [Start; 3] = [Start::Fork, Start::Spawn, Start::Forkserver];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Start::Fork => "fork",
+            Start::Spawn => "spawn",
+            Start::Forkserver => "forkserver",
+        }
+    }
+
+    /// Reads a start's name in any letter case. The error is a hint for the user.
+    pub(crate) fn parse(text: &str) -> Result<Start, String> {
+        let text = text.trim().to_lowercase();
+        let found = Start::ALL.into_iter().find(|start| start.name() == text);
+        found.ok_or_else(|| crate::text::suggest(&text, Start::ALL.map(Start::name)))
+    }
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// How one case ended, for one subject and one start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Every step reported success, and every process ended as told.
+    Pass,
+    /// A process was proved unable to wake without an outside signal.
+    Deadlock,
+    /// A step passed its deadline.
+    Timeout,
+    /// A process was ended by a signal.
+    Crash,
+    /// A step failed, or a process left early, even with status 0.
+    Error,
+    /// A result differs from the reference.
+    WrongResult,
+    /// A process that the subject started outlived its owner by 2 s.
+    Leak,
+    /// Something that the case needs is absent. This is not a pass.
+    Skipped,
+    /// The control failed, so nothing is claimed about fork safety.
+    Broken,
+}
+
+impl Verdict {
+    /// Whether this is a fault of the subject, as opposed to a pass or a case that did not run.
+    pub(crate) fn is_finding(self) -> bool {
+        !matches!(self, Verdict::Pass | Verdict::Skipped | Verdict::Broken)
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Verdict::Pass => "pass",
+            Verdict::Deadlock => "deadlock",
+            Verdict::Timeout => "timeout",
+            Verdict::Crash => "crash",
+            Verdict::Error => "error",
+            Verdict::WrongResult => "wrong-result",
+            Verdict::Leak => "leak",
+            Verdict::Skipped => "skipped",
+            Verdict::Broken => "broken",
+        })
+    }
+}
