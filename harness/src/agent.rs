@@ -4,9 +4,10 @@
 
 use std::any::Any;
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{self, Pid};
 
 use crate::kernel::KernelId;
@@ -41,6 +42,11 @@ pub fn serve(registry: &Registry) -> std::io::Result<()> {
     };
     agent.reply(&Reply::Ready)?;
     loop {
+        // A blocked read would also be woken, for nothing, each time the keeper reads a reply.
+        let _ = poll(
+            &mut [PollFd::new(agent.channel.as_fd(), PollFlags::POLLIN)],
+            PollTimeout::NONE,
+        );
         match agent.channel.receive()? {
             None => os::exit_now(0),
             Some(Request::Exit { now }) => {

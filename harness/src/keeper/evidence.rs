@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 
 use super::tree::{Lost, Tree};
 use crate::diagnosis::python::Printer;
-use crate::diagnosis::stack::Space;
+use crate::diagnosis::stack::{SIGNAL_FRAME, Space};
 use crate::diagnosis::waits::{self, Wait};
 use crate::diagnosis::{Finding, Frame, LostThread, Stack, wakers};
 use crate::os::ptrace::{self, Origin, Stop};
@@ -179,12 +179,6 @@ impl Tree<'_> {
         if !(process.is_agent || FAULTS.contains(&signal) || suicide) {
             return stop;
         }
-        let cause = match origin {
-            Origin::Process(sender) if sender == pid => ", which it raised itself".to_owned(),
-            Origin::Process(sender) => format!(", sent by `{}`", proc::command_line(sender)),
-            Origin::Fault(address) => format!(", on a bad access to {address:#x}"),
-            Origin::Kernel => String::new(),
-        };
         let (command, lost) = (proc::command_line(tid), self.lost_threads(pid, tid));
         let mut held = [Held {
             tid,
@@ -193,6 +187,17 @@ impl Tree<'_> {
             stop,
         }];
         let stacks = self.stacks_of(pid, &mut held, true);
+        let mut frames = stacks.iter().flat_map(|stack| &stack.native);
+        let in_handler = frames.any(|frame| frame.function.as_deref() == Some(SIGNAL_FRAME));
+        let cause = match origin {
+            Origin::Process(_) if suicide && in_handler => {
+                ", from its handler of a signal".to_owned()
+            }
+            Origin::Process(sender) if sender == pid => ", which it raised itself".to_owned(),
+            Origin::Process(sender) => format!(", sent by `{}`", proc::command_line(sender)),
+            Origin::Fault(address) => format!(", on a bad access to {address:#x}"),
+            Origin::Kernel => String::new(),
+        };
         self.processes.entry(pid).or_default().crash = Some(Crash {
             command,
             cause,

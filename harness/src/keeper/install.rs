@@ -57,6 +57,7 @@ fn run(mut command: Command, lifeline: &mut Lifeline) -> Result<(), Halt> {
     let child = child.map_err(|error| Halt::Failed(format!("cannot start {program}: {error}")))?;
     let pid = Pid::from_raw(child.id() as i32);
     tree.plant(pid);
+    let mut unsent = Vec::new();
     loop {
         let pipe = output
             .pipe
@@ -64,7 +65,12 @@ fn run(mut command: Command, lifeline: &mut Lifeline) -> Result<(), Halt> {
             .map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN));
         lifeline.wait(&Vec::from_iter(pipe), Duration::from_secs(1))?;
         tree.pump();
-        for line in String::from_utf8_lossy(&output.read()).lines() {
+        unsent.extend(output.read());
+        let whole = unsent
+            .iter()
+            .rposition(|&byte| byte == b'\n')
+            .map_or(0, |at| at + 1);
+        for line in String::from_utf8_lossy(unsent.drain(..whole).as_slice()).lines() {
             lifeline.send(&Answer::Line(line.to_owned()))?;
         }
         match tree.processes[&pid].status {

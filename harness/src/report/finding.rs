@@ -263,10 +263,18 @@ fn function(frame: &Frame) -> String {
         .unwrap_or_else(|| format!("{:#x}", frame.address))
 }
 
-/// A function's name without its template arguments. Rust's leading `<T as Trait>` stays.
+/// A function's name without its template arguments, and `<Type as Trait>::f` as `Type::f`.
 fn brief(frame: &Frame) -> String {
-    let (name, mut depth, mut brief) = (function(frame), 0, String::new());
-    for c in name.chars() {
+    let name = function(frame);
+    let method = name.strip_prefix('<').and_then(|rest| {
+        Some(format!(
+            "{}::{}",
+            rest.split_once(" as ")?.0,
+            rest.rsplit_once(">::")?.1
+        ))
+    });
+    let (mut depth, mut brief) = (0, String::new());
+    for c in method.unwrap_or(name).chars() {
         match c {
             '<' if depth > 0 || !brief.is_empty() && !brief.contains("operator") => depth += 1,
             '>' if depth > 0 => depth -= 1,

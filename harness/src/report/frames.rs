@@ -58,12 +58,15 @@ pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
             .is_some_and(|name| !name.contains("::"))
     };
     let entry = top.iter().rfind(in_c).or(top.first());
-    // The first frame below them is where it happened, even in the interpreter.
-    let rest = frames[top.len()..]
-        .iter()
-        .enumerate()
-        .filter(|(at, frame)| *at == 0 || !is_glue(frame));
-    let mut rest: Vec<&Frame> = rest.map(|(_, frame)| frame).collect();
+    // The first frame below them is where it happened, even in the interpreter. From the next one
+    // there, Python's own frames tell more.
+    let rest = frames[top.len()..].iter().enumerate();
+    let interpreted =
+        |frame: &Frame| !stack.python.is_empty() && frame.library.as_deref().is_some_and(is_python);
+    let mut rest: Vec<&Frame> = (rest.take_while(|(at, frame)| *at == 0 || !interpreted(frame)))
+        .filter(|(at, frame)| *at == 0 || !is_glue(frame))
+        .map(|(_, frame)| frame)
+        .collect();
     rest.dedup_by(|a, b| a.function.is_some() && a.function == b.function);
     let runs = rest.chunk_by(|a, b| namespace(a) == namespace(b));
     entry
@@ -93,12 +96,7 @@ pub fn python(stack: &Stack) -> Vec<&PythonFrame> {
         .iter()
         .enumerate()
         .filter(|(at, _)| *at < PYTHON_SHOWN || Some(*at) == own);
-    let shown: Vec<&PythonFrame> = shown.map(|(_, frame)| *frame).collect();
-    if shown.is_empty() {
-        stack.python.iter().take(1).collect()
-    } else {
-        shown
-    }
+    shown.map(|(_, frame)| *frame).collect()
 }
 
 /// The thread at fault, then other processes' main threads, then threads that wait in other ways.

@@ -1,0 +1,46 @@
+//! The real program, run in throw-away projects. A test whose needs are absent is ignored.
+
+mod cleanup;
+mod diagnosis;
+mod input;
+mod install;
+mod needs;
+mod project;
+mod real;
+mod verdicts;
+mod watch;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// Lists a module's tests, each with what it needs.
+#[macro_export]
+macro_rules! tests {
+    ($($name:ident $(: $($need:literal),+)?;)*) => {
+        pub const TESTS: &[$crate::Test] = &[$((stringify!($name), &[$($($need),+)?], $name)),*];
+    };
+}
+
+type Test = (&'static str, &'static [&'static str], fn());
+
+fn main() -> std::process::ExitCode {
+    let modules = [
+        ("verdicts", verdicts::TESTS),
+        ("diagnosis", diagnosis::TESTS),
+        ("cleanup", cleanup::TESTS),
+        ("input", input::TESTS),
+        ("watch", watch::TESTS),
+        ("real", real::TESTS),
+        ("install", install::TESTS),
+    ];
+    let trials = modules.into_iter().flat_map(|(module, tests)| {
+        tests.iter().map(move |&(name, needs, test)| {
+            let run = move || {
+                test();
+                Ok(())
+            };
+            Trial::test(format!("{module}::{name}"), run)
+                .with_ignored_flag(!needs.iter().all(|need| needs::is_met(need)))
+        })
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+}

@@ -1,0 +1,24 @@
+//! What a test may need. `FORKCHECK_REQUIRE=all`, as `ci/test` sets it, turns absence into failure.
+
+use std::path::PathBuf;
+
+pub fn releases() -> PathBuf {
+    let set = |name| std::env::var_os(name).map(PathBuf::from);
+    let cache =
+        set("XDG_CACHE_HOME").unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
+    set("FORKCHECK_HOME")
+        .unwrap_or(cache.join("forkcheck"))
+        .join("releases")
+}
+
+pub fn is_met(need: &str) -> bool {
+    let required = std::env::var("FORKCHECK_REQUIRE").is_ok_and(|names| names == "all");
+    match need {
+        // Too long for every run: `ci/soak` asks for these by name.
+        "time" => false,
+        _ if required => true,
+        "network" => false,
+        release if release.contains('@') => releases().join(release).exists(),
+        program => which::which(program).is_ok(),
+    }
+}
