@@ -197,7 +197,11 @@ fn wait_beside_busy_loops(ways: usize, rounds: usize, flags: &str) {
     let done = AtomicBool::new(false);
     let ran = std::thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| while !done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let ran = scope.spawn(|| project.run(&line)).join();
         done.store(true, Ordering::Relaxed);

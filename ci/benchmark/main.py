@@ -1,0 +1,17 @@
+"""Runs the benchmark's sections, and fails if one misses its target."""
+
+import sys
+
+import measure
+from diagnosis import latency, watching
+from overhead import overhead, scaling
+
+SECTIONS = {section.__name__: section for section in (overhead, scaling, latency, watching)}
+
+chosen = sys.argv[1:] or list(SECTIONS)
+if not set(chosen) <= set(SECTIONS):
+    sys.exit(f"the sections are: {', '.join(SECTIONS)}")
+for name in chosen:
+    print(name, flush=True)
+    SECTIONS[name]()
+sys.exit(f"missed: {'; '.join(measure.missed)}" if measure.missed else 0)
