@@ -21,11 +21,7 @@ fn fold(variant: u32) -> f32 {
 
 fn start_worker() -> mpsc::Sender<Job> {
     let (jobs, queue) = mpsc::channel::<Job>();
-    std::thread::spawn(move || {
-        queue
-            .iter()
-            .try_for_each(|(variant, to)| to.send(fold(variant)))
-    });
+    std::thread::spawn(move || queue.iter().try_for_each(|(variant, to)| to.send(fold(variant))));
     jobs
 }
 
@@ -33,10 +29,7 @@ impl Subject for Toy {
     type Artifact = f32;
 
     fn new(options: &Options) -> Result<Self, Failure> {
-        Ok(Toy {
-            threaded: options.get("worker") == Some("true"),
-            worker: OnceLock::new(),
-        })
+        Ok(Toy { threaded: options.get("worker") == Some("true"), worker: OnceLock::new() })
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<f32, Failure> {
@@ -44,9 +37,7 @@ impl Subject for Toy {
             return Ok(fold(kernel.variant()));
         }
         let (to, answer) = mpsc::channel();
-        self.worker
-            .get_or_init(start_worker)
-            .send((kernel.variant(), to))?;
+        self.worker.get_or_init(start_worker).send((kernel.variant(), to))?;
         Ok(answer.recv()?)
     }
 
@@ -56,16 +47,9 @@ impl Subject for Toy {
 }
 
 fn main() -> ExitCode {
-    let suite = Suite::new()
-        .register::<Toy>("toy")
-        .subject("toy")
-        .subject("toy,worker=true");
-    let lost_worker = [
-        "compile-after-parent",
-        "child-exits-normally",
-        "grandchild",
-        "many-compiles",
-    ];
+    let suite = Suite::new().register::<Toy>("toy").subject("toy").subject("toy,worker=true");
+    let lost_worker =
+        ["compile-after-parent", "child-exits-normally", "grandchild", "many-compiles"];
     let known =
         |suite: Suite, case| suite.expect("toy,worker=true", case, Start::Fork, Verdict::Deadlock);
     lost_worker.into_iter().fold(suite, known).main()

@@ -43,10 +43,8 @@ pub fn serve(registry: &Registry) -> std::io::Result<()> {
     agent.reply(&Reply::Ready)?;
     loop {
         // A blocked read would also be woken, for nothing, each time the keeper reads a reply.
-        let _ = poll(
-            &mut [PollFd::new(agent.channel.as_fd(), PollFlags::POLLIN)],
-            PollTimeout::NONE,
-        );
+        let _ =
+            poll(&mut [PollFd::new(agent.channel.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
         match agent.channel.receive()? {
             None => os::exit_now(0),
             Some(Request::Exit { now }) => {
@@ -59,9 +57,7 @@ pub fn serve(registry: &Registry) -> std::io::Result<()> {
                     Ok(Err(error)) => failed(&with_causes(&*error)),
                     Err(panic) => failed(&format!("panicked: {}", panic_message(&*panic))),
                 };
-                agent
-                    .reply(&reply)
-                    .or_else(|error| agent.reply(&failed(&error.to_string())))?;
+                agent.reply(&reply).or_else(|error| agent.reply(&failed(&error.to_string())))?;
             }
         }
     }
@@ -91,18 +87,11 @@ impl Agent<'_> {
                 let (version, library) = self.subject()?.identity();
                 let path = library.or_else(|| std::env::current_exe().ok());
                 let path = path.map(|path| path.to_string_lossy().into_owned());
-                return Ok(Reply::Loaded(Identity {
-                    version,
-                    path,
-                    python: None,
-                }));
+                return Ok(Reply::Loaded(Identity { version, path, python: None }));
             }
             Request::Compile { kernel } => {
                 let artifact = self.subject()?.compile(&kernel)?;
-                let id = KernelId {
-                    name: kernel.name,
-                    variant: kernel.variant,
-                };
+                let id = KernelId { name: kernel.name, variant: kernel.variant };
                 self.artifacts.push((id, artifact));
             }
             Request::Run(id) => {
@@ -118,11 +107,7 @@ impl Agent<'_> {
             Request::Start { fork } => {
                 let descriptors = self.channel.take_descriptors().try_into();
                 let [channel, output] = descriptors.map_err(|_| "too many open files")?;
-                return if fork {
-                    self.fork(channel, output)
-                } else {
-                    spawn(channel, output)
-                };
+                return if fork { self.fork(channel, output) } else { spawn(channel, output) };
             }
             Request::CollectorOn | Request::Exit { .. } => {}
         }
@@ -133,9 +118,7 @@ impl Agent<'_> {
         // Or both processes would print what is buffered.
         let _ = std::io::stdout().flush();
         if let Some(child) = os::fork()? {
-            return Ok(Reply::Started {
-                pid: child.as_raw(),
-            });
+            return Ok(Reply::Started { pid: child.as_raw() });
         }
         self.channel = Channel::moved_up(&channel)?;
         self.pid = unistd::getpid();
@@ -148,33 +131,20 @@ impl Agent<'_> {
 fn spawn(channel: OwnedFd, output: OwnedFd) -> Result<Reply, Failure> {
     let mut command = protocol::this_program(protocol::AGENT_FLAG);
     // The keeper reads how it ends, and reaps it.
-    let child = command
-        .stdin(channel)
-        .stdout(output.try_clone()?)
-        .stderr(output)
-        .spawn()?;
-    Ok(Reply::Started {
-        pid: child.id() as i32,
-    })
+    let child = command.stdin(channel).stdout(output.try_clone()?).stderr(output).spawn()?;
+    Ok(Reply::Started { pid: child.id() as i32 })
 }
 
 fn failed(message: &str) -> Reply {
-    Reply::Failed {
-        message: text::shorten(message, ERROR_LIMIT),
-    }
+    Reply::Failed { message: text::shorten(message, ERROR_LIMIT) }
 }
 
 fn with_causes(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
-    chain
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ")
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
-    owned
-        .or(panic.downcast_ref::<&str>().copied())
-        .unwrap_or("no message")
+    owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

@@ -36,10 +36,7 @@ fn listed(source: &Source, registry: &Registry) -> Result<Vec<Spec>, Mistake> {
     let parse = |written: &Spanned<String>| {
         let text = written.get_ref();
         Spec::parse_within(text, registry).map_err(|(mistake, part)| {
-            mistake.at(
-                source,
-                source.narrow(written.span(), text, input::span_of(text, part)),
-            )
+            mistake.at(source, source.narrow(written.span(), text, input::span_of(text, part)))
         })
     };
     source.toml::<File>()?.subjects.iter().map(parse).collect()

@@ -24,11 +24,7 @@ pub struct Mistake {
 impl Mistake {
     pub fn new(title: impl Into<String>) -> Self {
         let title = title.into();
-        Mistake {
-            title,
-            place: None,
-            help: None,
-        }
+        Mistake { title, place: None, help: None }
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {
@@ -38,8 +34,7 @@ impl Mistake {
 
     /// Points at a part of a source, unless the mistake already has a place of its own.
     pub fn at(mut self, source: &Source, span: Range<usize>) -> Self {
-        self.place
-            .get_or_insert_with(|| Box::new((source.clone(), span)));
+        self.place.get_or_insert_with(|| Box::new((source.clone(), span)));
         self
     }
 
@@ -52,10 +47,7 @@ impl Mistake {
                 .path(clean(&source.name))
                 .annotation(AnnotationKind::Primary.span(start..end))
         });
-        let help = self
-            .help
-            .as_deref()
-            .map(|help| Level::HELP.message(clean(help)));
+        let help = self.help.as_deref().map(|help| Level::HELP.message(clean(help)));
         let title = Level::ERROR.primary_title(clean(&self.title));
         renderer.render(&[title.elements(snippet).elements(help)])
     }
@@ -76,10 +68,7 @@ pub struct Source {
 
 impl Source {
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
-        Source {
-            name: name.into(),
-            text: text.into(),
-        }
+        Source { name: name.into(), text: text.into() }
     }
 
     /// Reads a text file as editors save it: UTF-8 or UTF-16, with any line ends, or Windows-1252.
@@ -95,13 +84,9 @@ impl Source {
         }
         let mut bytes = Vec::new();
         let file = std::fs::File::open(path).map_err(unreadable)?;
-        file.take(FILE_LIMIT + 1)
-            .read_to_end(&mut bytes)
-            .map_err(unreadable)?;
+        file.take(FILE_LIMIT + 1).read_to_end(&mut bytes).map_err(unreadable)?;
         if bytes.len() as u64 > FILE_LIMIT {
-            return Err(Mistake::new(format!(
-                "{name} is larger than the limit of 1 MiB"
-            )));
+            return Err(Mistake::new(format!("{name} is larger than the limit of 1 MiB")));
         }
         let fallback = match std::str::from_utf8(&bytes) {
             Ok(_) => encoding_rs::UTF_8,
@@ -112,10 +97,7 @@ impl Source {
         if damaged || text.contains('\0') {
             return Err(Mistake::new(format!("{name} is not text")).help("save it as UTF-8"));
         }
-        Ok(Source::new(
-            name,
-            text.replace("\r\n", "\n").replace('\r', "\n"),
-        ))
+        Ok(Source::new(name, text.replace("\r\n", "\n").replace('\r', "\n")))
     }
 
     /// Parses the text as TOML.
@@ -135,9 +117,7 @@ impl Source {
         }
         let mistake = Mistake::new(message.trim());
         let before = &self.text[..self.text.floor_char_boundary(offset)];
-        let line = self.text[before.rfind('\n').map_or(0, |at| at + 1)..]
-            .lines()
-            .next();
+        let line = self.text[before.rfind('\n').map_or(0, |at| at + 1)..].lines().next();
         match line.unwrap_or_default() {
             line if line.contains(['“', '”', '‘', '’']) => {
                 mistake.help("TOML needs straight quotes, and this line has curly ones")

@@ -51,9 +51,5 @@ pub fn main() -> std::process::ExitCode {
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(2026);
-    proptest::test_runner::Config {
-        rng_seed,
-        failure_persistence: None,
-        ..Default::default()
-    }
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -90,15 +90,13 @@ impl Suite {
 
     /// Adds every built-in case, for a suite that has cases of its own as well.
     pub fn builtin_cases(mut self) -> Suite {
-        self.cases
-            .extend(forkcheck_cases::ALL.iter().map(|(name, _)| name.into()));
+        self.cases.extend(forkcheck_cases::ALL.iter().map(|(name, _)| name.into()));
         self
     }
 
     /// Asserts a known fault. The test then fails on any other verdict, and on a pass.
     pub fn expect(mut self, subject: &str, case: &str, start: Start, verdict: Verdict) -> Suite {
-        self.expected
-            .push((test_name(subject, case, start), verdict));
+        self.expected.push((test_name(subject, case, start), verdict));
         self
     }
 
@@ -133,19 +131,10 @@ impl Suite {
 
     fn specs(&self) -> Result<Vec<Spec>, Mistake> {
         let named = |name: &&str| {
-            self.subjects
-                .iter()
-                .any(|s| s.split(',').next().map(str::trim) == Some(name))
+            self.subjects.iter().any(|s| s.split(',').next().map(str::trim) == Some(name))
         };
-        let bare = self
-            .registry
-            .names()
-            .filter(|name| !named(name))
-            .map(str::to_owned);
-        config::subjects(
-            &Vec::from_iter(bare.chain(self.subjects.clone())),
-            &self.registry,
-        )
+        let bare = self.registry.names().filter(|name| !named(name)).map(str::to_owned);
+        config::subjects(&Vec::from_iter(bare.chain(self.subjects.clone())), &self.registry)
     }
 
     fn trials(&self) -> Result<Vec<Trial>, Mistake> {
@@ -153,20 +142,13 @@ impl Suite {
         let specs = self.specs()?;
         let required = Required::new(&[], &specs)?;
         let mut trials = Vec::new();
-        for subject in specs
-            .into_iter()
-            .map(|spec| Arc::new(Prepared::new(spec, &required)))
-        {
+        for subject in specs.into_iter().map(|spec| Arc::new(Prepared::new(spec, &required))) {
             // Decided while listing, because nextest shows a later skip as a pass.
             let wanted = subject.is_wanted();
-            for (case, &start) in cases
-                .iter()
-                .flat_map(|c| c.starts.iter().map(move |s| (c, s)))
-            {
+            for (case, &start) in cases.iter().flat_map(|c| c.starts.iter().map(move |s| (c, s))) {
                 let ignored = !wanted || Unit::new(&subject, case, start).mismatch().is_some();
                 trials.push(
-                    self.trial(subject.clone(), case.clone(), start)
-                        .with_ignored_flag(ignored),
+                    self.trial(subject.clone(), case.clone(), start).with_ignored_flag(ignored),
                 );
             }
         }
@@ -194,27 +176,15 @@ impl Suite {
             let interrupt = Interrupt::default();
             let slot = &mut Slot::new(&settings, &interrupt);
             subject.prepare(slot, &Notes);
-            let record = Unit::new(&subject, &case, start)
-                .run(slot)
-                .ok_or("interrupted")?;
-            judge(
-                &Record {
-                    replay: Some(replay),
-                    ..record
-                },
-                expected,
-                deny_hazards,
-            )
+            let record = Unit::new(&subject, &case, start).run(slot).ok_or("interrupted")?;
+            judge(&Record { replay: Some(replay), ..record }, expected, deny_hazards)
         })
     }
 }
 
 fn judge(record: &Record, expected: Verdict, deny_hazards: bool) -> Result<(), Failed> {
     let style = Style::default();
-    let hazards = record
-        .hazards
-        .iter()
-        .map(|hazard| style.hazard(hazard, &[record]));
+    let hazards = record.hazards.iter().map(|hazard| style.hazard(hazard, &[record]));
     let complaint = match record.verdict {
         Verdict::Pass if expected != Verdict::Pass => {
             format!(
@@ -224,9 +194,7 @@ fn judge(record: &Record, expected: Verdict, deny_hazards: bool) -> Result<(), F
         Verdict::Pass if deny_hazards && !record.hazards.is_empty() => hazards.collect(),
         verdict if verdict == expected => return Ok(()),
         verdict => {
-            let untraced = style
-                .untraced(std::slice::from_ref(record))
-                .unwrap_or_default();
+            let untraced = style.untraced(std::slice::from_ref(record)).unwrap_or_default();
             format!(
                 "expected {expected}, got {verdict}\n{}{untraced}",
                 style.finding(record, &[], &[])

@@ -41,9 +41,7 @@ pub fn suggest<S: AsRef<str>>(word: &str, choices: impl IntoIterator<Item = S>) 
     match nearest(word, &choices) {
         Some(choice) => format!("did you mean `{choice}`?"),
         None => {
-            let quoted = choices
-                .iter()
-                .map(|choice| format!("`{}`", choice.as_ref()));
+            let quoted = choices.iter().map(|choice| format!("`{}`", choice.as_ref()));
             format!("expected {}", list(quoted, "or"))
         }
     }
@@ -99,10 +97,7 @@ mod tests {
     #[test]
     fn a_slip_gets_a_guess_and_nonsense_gets_the_list() {
         assert_eq!(suggest("frok", ["fork", "spawn"]), "did you mean `fork`?");
-        assert_eq!(
-            suggest("xyz", ["fork", "spawn"]),
-            "expected `fork` or `spawn`"
-        );
+        assert_eq!(suggest("xyz", ["fork", "spawn"]), "expected `fork` or `spawn`");
     }
 
     #[test]

@@ -17,12 +17,7 @@ fn main() -> ExitCode {
         .subject("triton@3.2.0")
         .subject("examples/adapter.py")
         // The child's exit handler removes the parent's folder of precompiled headers.
-        .expect(
-            NEW_NVRTC,
-            "child-exits-normally",
-            Start::Fork,
-            Verdict::Error,
-        );
+        .expect(NEW_NVRTC, "child-exits-normally", Start::Fork, Verdict::Error);
     let deadlocks = [
         // The child waits for rayon's pool, which the fork lost.
         ("wasmtime", "release-inherited"),

@@ -15,19 +15,16 @@ impl Subject for Planted {
     type Artifact = bool;
 
     fn new(options: &Options) -> Result<Self, Failure> {
-        Ok(Planted(
-            std::process::id(),
-            options.get("fault").unwrap_or_default().to_owned(),
-        ))
+        Ok(Planted(std::process::id(), options.get("fault").unwrap_or_default().to_owned()))
     }
 
     fn compile(&self, _: &Kernel) -> Result<bool, Failure> {
         let forked = self.0 != std::process::id();
         match self.1.as_str() {
             "panic" if forked => panic!("planted"),
-            "thread" => drop(std::thread::spawn(|| {
-                std::thread::sleep(std::time::Duration::from_secs(120))
-            })),
+            "thread" => {
+                drop(std::thread::spawn(|| std::thread::sleep(std::time::Duration::from_secs(120))))
+            }
             _ => {}
         }
         Ok(forked && self.1 == "wrong")
@@ -41,9 +38,7 @@ impl Subject for Planted {
 fn suite(scene: &str) -> Suite {
     let suite = Suite::new().register::<Planted>("p").case(CASE);
     let known = |suite: Suite, subject, verdict| {
-        suite
-            .subject(subject)
-            .expect(subject, CASE, Start::Fork, verdict)
+        suite.subject(subject).expect(subject, CASE, Start::Fork, verdict)
     };
     match scene {
         "a_finding_fails" => suite.subject("p,fault=wrong"),
@@ -63,12 +58,7 @@ fn main() -> ExitCode {
         return suite(&scene).main();
     }
     let scenes = [
-        (
-            "a_finding_fails",
-            "",
-            101,
-            "expected pass, got wrong-result",
-        ),
+        ("a_finding_fails", "", 101, "expected pass, got wrong-result"),
         ("a_known_finding_passes", "", 0, "3 passed"),
         ("another_verdict_fails", "", 101, "panicked: planted"),
         ("an_unexpected_pass_fails", "", 101, "but the case passed"),
@@ -78,32 +68,14 @@ fn main() -> ExitCode {
             2,
             "did you mean `p::compile-after-parent::fork`?",
         ),
-        (
-            "denied_hazards_fail",
-            "",
-            101,
-            "parent forked with 1 thread",
-        ),
-        (
-            "an_absent_compiler_is_ignored",
-            "",
-            0,
-            "3 passed; 0 failed; 3 ignored",
-        ),
-        (
-            "a_required_compiler_fails",
-            "triton",
-            101,
-            "3 passed; 3 failed",
-        ),
+        ("denied_hazards_fail", "", 101, "parent forked with 1 thread"),
+        ("an_absent_compiler_is_ignored", "", 0, "3 passed; 0 failed; 3 ignored"),
+        ("a_required_compiler_fails", "triton", 101, "3 passed; 3 failed"),
     ];
     let trials = scenes.map(|(scene, required, code, text)| {
         Trial::test(scene, move || {
             let mut command = Command::new(std::env::current_exe()?);
-            let ran = command
-                .env(SCENE, scene)
-                .env("FORKCHECK_REQUIRE", required)
-                .output()?;
+            let ran = command.env(SCENE, scene).env("FORKCHECK_REQUIRE", required).output()?;
             let said = String::from_utf8([ran.stdout, ran.stderr].concat())?;
             assert!(
                 ran.status.code() == Some(code) && said.contains(text),

@@ -9,10 +9,8 @@ pub const VARIANT: &str = "FORKCHECK_VARIANT";
 pub const CUDA_HEADER: (&str, &str) = ("forkcheck.cuh", include_str!("../cuda/forkcheck.cuh"));
 
 /// The name and text of the Python module that holds the Triton kernels.
-pub const TRITON_MODULE: (&str, &str) = (
-    "forkcheck_kernels.py",
-    include_str!("../triton/forkcheck_kernels.py"),
-);
+pub const TRITON_MODULE: (&str, &str) =
+    ("forkcheck_kernels.py", include_str!("../triton/forkcheck_kernels.py"));
 
 const SIDE: usize = 16;
 
@@ -87,9 +85,7 @@ impl Builtin {
     /// The right output for [`Self::inputs`].
     pub fn reference(&self, variant: u32) -> Vec<f32> {
         let inputs = self.inputs(variant);
-        (0..self.output)
-            .map(|i| (self.formula)(&inputs, variant as f32, i))
-            .collect()
+        (0..self.output).map(|i| (self.formula)(&inputs, variant as f32, i)).collect()
     }
 }
 

@@ -24,26 +24,14 @@ pub struct Cast {
 
 impl Cast {
     pub fn new() -> Self {
-        let parent = Process {
-            name: PARENT.to_owned(),
-            ended_in: None,
-            holds: Vec::new(),
-        };
-        Cast {
-            processes: vec![parent],
-            steps: Vec::new(),
-            needs_fork: None,
-        }
+        let parent = Process { name: PARENT.to_owned(), ended_in: None, holds: Vec::new() };
+        Cast { processes: vec![parent], steps: Vec::new(), needs_fork: None }
     }
 
     /// The index of a process that is alive at this point.
     pub fn living(&self, name: &str) -> Result<usize, Mistake> {
         let name = name.to_lowercase();
-        let Some(index) = self
-            .processes
-            .iter()
-            .position(|process| process.name == name)
-        else {
+        let Some(index) = self.processes.iter().position(|process| process.name == name) else {
             let names: Vec<_> = self.processes.iter().map(|process| &process.name).collect();
             let help = match text::nearest(&name, &names) {
                 Some(near) => format!("did you mean `{near}`?"),
@@ -52,9 +40,7 @@ impl Cast {
             return Err(Mistake::new(format!("the process `{name}` was never started")).help(help));
         };
         match self.processes[index].ended_in {
-            Some(step) => Err(Mistake::new(format!(
-                "the process `{name}` ended in step {step}"
-            ))),
+            Some(step) => Err(Mistake::new(format!("the process `{name}` ended in step {step}"))),
             None => Ok(index),
         }
     }
@@ -62,8 +48,7 @@ impl Cast {
     /// The variant of a kernel that a process compiled or inherited last.
     pub fn latest(&self, process: usize, kernel: &str) -> u32 {
         let mut held = self.processes[process].holds.iter().rev();
-        held.find(|(id, _)| id.name == kernel)
-            .map_or(0, |(id, _)| id.variant)
+        held.find(|(id, _)| id.name == kernel).map_or(0, |(id, _)| id.variant)
     }
 
     pub fn add(&mut self, number: usize, index: usize, action: Action) -> Result<(), Mistake> {
@@ -92,11 +77,7 @@ impl Cast {
             Action::Start(child) => self.start(index, child)?,
             Action::CollectorOn | Action::DeleteCache => {}
         }
-        self.steps.push(Step {
-            number,
-            process: name,
-            action,
-        });
+        self.steps.push(Step { number, process: name, action });
         Ok(())
     }
 
@@ -111,11 +92,7 @@ impl Cast {
         }
         let inherited = self.processes[parent].holds.iter();
         let holds = inherited.map(|(id, _)| (id.clone(), true)).collect();
-        self.processes.push(Process {
-            name: name.to_owned(),
-            ended_in: None,
-            holds,
-        });
+        self.processes.push(Process { name: name.to_owned(), ended_in: None, holds });
         Ok(())
     }
 }

@@ -29,10 +29,7 @@ struct CaseFile {
 }
 
 #[derive(Deserialize)]
-#[serde(
-    untagged,
-    expecting = "`start` is a list such as [\"fork\", \"spawn\"]"
-)]
+#[serde(untagged, expecting = "`start` is a list such as [\"fork\", \"spawn\"]")]
 enum Starts {
     One(String),
     Many(Vec<String>),
@@ -53,11 +50,7 @@ struct KernelTable {
 pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake> {
     let file: CaseFile = source.toml()?;
     let starts = starts(file.start.as_ref(), source)?;
-    let mut kernels = Kernels {
-        folder,
-        declared: BTreeMap::new(),
-        used: BTreeMap::new(),
-    };
+    let mut kernels = Kernels { folder, declared: BTreeMap::new(), used: BTreeMap::new() };
     for (name, table) in file.kernels {
         let read = kernels.read(&name, table.file.get_ref().trim());
         let kernel = Kernel {
@@ -75,10 +68,7 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake
     for (index, step) in file.steps.get_ref().iter().enumerate() {
         let line = step.get_ref();
         add_step(&mut cast, &mut kernels, index + 1, line).map_err(|(mistake, part)| {
-            mistake.at(
-                source,
-                source.narrow(step.span(), line, input::span_of(line, part)),
-            )
+            mistake.at(source, source.narrow(step.span(), line, input::span_of(line, part)))
         })?;
     }
     Ok(Case {
@@ -86,10 +76,7 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake
         about: file.about.trim().to_owned(),
         argument: source.name.clone(),
         starts,
-        script: Script {
-            steps: cast.steps,
-            kernels: kernels.used,
-        },
+        script: Script { steps: cast.steps, kernels: kernels.used },
         needs_fork: cast.needs_fork,
     })
 }
@@ -104,16 +91,12 @@ fn starts(written: Option<&Spanned<Starts>>, source: &Source) -> Result<Vec<Star
     };
     if names.is_empty() {
         let mistake = Mistake::new("with no start, this case would never run");
-        return Err(mistake
-            .help("leave `start` out for all three")
-            .at(source, written.span()));
+        return Err(mistake.help("leave `start` out for all three").at(source, written.span()));
     }
     let parse = |name: &String| {
         Start::parse(name).map_err(|help| {
             let span = source.narrow(written.span(), name, 0..name.len());
-            Mistake::new(format!("unknown start `{name}`"))
-                .help(help)
-                .at(source, span)
+            Mistake::new(format!("unknown start `{name}`")).help(help).at(source, span)
         })
     };
     let mut starts = names.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
@@ -142,12 +125,8 @@ fn add_step<'a>(
     let name = kernels.find(operand).map_err(|m| (m, operand))?;
     let latest = cast.latest(index, &name);
     for variant in variants.unwrap_or(latest..=latest) {
-        let id = KernelId {
-            name: name.clone(),
-            variant,
-        };
-        cast.add(number, index, action(id))
-            .map_err(|m| (m, operand))?;
+        let id = KernelId { name: name.clone(), variant };
+        cast.add(number, index, action(id)).map_err(|m| (m, operand))?;
     }
     Ok(())
 }
@@ -163,17 +142,11 @@ impl Kernels<'_> {
     /// Resolves a step's operand to the name of a kernel: declared, built in, or a file's stem.
     fn find(&mut self, operand: &str) -> Result<String, Mistake> {
         let operand = operand.trim_matches(['"', '\'']);
-        let known = self
-            .declared
-            .get(operand)
-            .or_else(|| self.used.get(operand));
+        let known = self.declared.get(operand).or_else(|| self.used.get(operand));
         let kernel = if let Some(kernel) = known {
             kernel.clone()
         } else if let Some(builtin) = forkcheck_kernels::find(&operand.to_lowercase()) {
-            Kernel {
-                name: builtin.name.to_owned(),
-                ..Kernel::default()
-            }
+            Kernel { name: builtin.name.to_owned(), ..Kernel::default() }
         } else if operand.contains(['.', '/']) {
             let stem = Path::new(operand).file_stem().unwrap_or_default();
             self.read(&stem.to_string_lossy(), operand)?
@@ -184,12 +157,7 @@ impl Kernels<'_> {
             return Err(mistake.help(text::suggest(operand, names)));
         };
         let name = kernel.name.clone();
-        if *self
-            .used
-            .entry(name.clone())
-            .or_insert_with(|| kernel.clone())
-            != kernel
-        {
+        if *self.used.entry(name.clone()).or_insert_with(|| kernel.clone()) != kernel {
             let mistake = Mistake::new(format!("two kernels of this case are named `{name}`"));
             return Err(mistake.help("give one another name under `[kernels.NAME]`"));
         }
@@ -212,12 +180,7 @@ impl Kernels<'_> {
             ));
         }
         let (path, source) = (Some(path), Some(source));
-        Ok(Kernel {
-            name: name.to_owned(),
-            path,
-            source,
-            ..Kernel::default()
-        })
+        Ok(Kernel { name: name.to_owned(), path, source, ..Kernel::default() })
     }
 }
 
@@ -228,11 +191,7 @@ mod tests {
     use super::*;
 
     fn case(text: &str) -> Result<Case, Mistake> {
-        parse(
-            "test",
-            &Source::new("test.toml", text),
-            Path::new("/nonexistent"),
-        )
+        parse("test", &Source::new("test.toml", text), Path::new("/nonexistent"))
     }
 
     fn steps(lines: &[&str]) -> Result<Case, Mistake> {
@@ -241,44 +200,27 @@ mod tests {
 
     fn actions(case: &Case) -> Vec<String> {
         let steps = case.script.steps.iter();
-        steps
-            .map(|step| format!("{}: {}", step.process, step.action))
-            .collect()
+        steps.map(|step| format!("{}: {}", step.process, step.action)).collect()
     }
 
     #[test]
     fn spacing_and_letter_case_do_not_matter() {
         let loose = steps(&["  Parent :COMPILE   Sub  Variant 2 ", "parent:\tExit_Now"]).unwrap();
-        assert_eq!(
-            actions(&loose),
-            ["parent: compile sub variant 2", "parent: exit-now"]
-        );
+        assert_eq!(actions(&loose), ["parent: compile sub variant 2", "parent: exit-now"]);
     }
 
     #[test]
     fn a_range_spreads_out_and_run_takes_the_latest_variant() {
         let case = steps(&["parent: compile sub variants 4..5", "parent: run sub"]).unwrap();
-        let expected = [
-            "compile sub variant 4",
-            "compile sub variant 5",
-            "run sub variant 5",
-        ];
-        assert_eq!(
-            actions(&case),
-            expected.map(|action| format!("parent: {action}"))
-        );
+        let expected = ["compile sub variant 4", "compile sub variant 5", "run sub variant 5"];
+        assert_eq!(actions(&case), expected.map(|action| format!("parent: {action}")));
     }
 
     #[test]
     fn running_an_inherited_artifact_needs_fork() {
         let inherited = ["parent: compile sub", "parent: start c", "c: run sub"];
         assert!(steps(&inherited).unwrap().needs_fork.is_some());
-        let own = [
-            "parent: compile sub",
-            "parent: start c",
-            "c: compile sub",
-            "c: run sub",
-        ];
+        let own = ["parent: compile sub", "parent: start c", "c: compile sub", "c: run sub"];
         assert!(steps(&own).unwrap().needs_fork.is_none());
     }
 
@@ -292,19 +234,13 @@ mod tests {
             (&["parent: exit", "parent: release"], "ended in step 1"),
             (&["parent: start parent"], "already a process"),
             (&["parent: run sub"], "holds no compiled `sub`"),
-            (
-                &["parent: compile sub", "parent: release", "parent: run sub"],
-                "holds no",
-            ),
+            (&["parent: compile sub", "parent: release", "parent: run sub"], "holds no"),
             (&["parent: compile dto"], "did you mean `dot`?"),
             (&["parent: compile"], "needs a kernel"),
             (&["parent: exit now"], "did you mean `exit-now`?"),
             (&["parent: release sub"], "takes nothing"),
             (&["parent: compile sub variant -1"], "whole number"),
-            (
-                &["parent: compile sub variants 0..99999"],
-                "limit of 1000 steps",
-            ),
+            (&["parent: compile sub variants 0..99999"], "limit of 1000 steps"),
             (&["parent: compile lost.cu"], "no kernel file"),
             (&["compile sub"], "a process and a colon"),
             (&[], "at least one step"),

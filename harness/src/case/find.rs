@@ -7,12 +7,7 @@ use crate::input::{self, Mistake, Source};
 use crate::text;
 
 /// Files that live beside cases and are not cases.
-const NOT_CASES: [&str; 4] = [
-    "Cargo.toml",
-    "forkcheck.toml",
-    "pyproject.toml",
-    "ruff.toml",
-];
+const NOT_CASES: [&str; 4] = ["Cargo.toml", "forkcheck.toml", "pyproject.toml", "ruff.toml"];
 
 /// Every built-in case.
 fn builtin() -> Vec<Case> {
@@ -51,21 +46,14 @@ pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, Mistake> {
 fn named(path: &Path) -> Result<Vec<Case>, Mistake> {
     let typed = path.to_string_lossy();
     let lowered = typed.trim().to_lowercase();
-    if let Some(found) = forkcheck_cases::ALL
-        .iter()
-        .find(|(name, _)| *name == lowered)
-    {
+    if let Some(found) = forkcheck_cases::ALL.iter().find(|(name, _)| *name == lowered) {
         Ok(vec![embedded(found)])
     } else if path.is_dir() {
         files_in(path)?.iter().map(|file| read(file)).collect()
     } else if path.exists() {
         Ok(vec![read(path)?])
     } else if typed.contains(['/', '.']) {
-        Err(input::missing_file(
-            "case file",
-            &typed,
-            &input::resolve(Path::new(""), &typed),
-        ))
+        Err(input::missing_file("case file", &typed, &input::resolve(Path::new(""), &typed)))
     } else {
         let names = forkcheck_cases::ALL.iter().map(|(name, _)| name);
         Err(Mistake::new(format!("unknown case `{typed}`")).help(text::suggest(&typed, names)))
@@ -74,9 +62,7 @@ fn named(path: &Path) -> Result<Vec<Case>, Mistake> {
 
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Mistake> {
     let shown = folder.display();
-    let entries = folder
-        .read_dir()
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(|error| Mistake::new(format!("cannot read {shown}: {error}")))?;
     let is_case = |name: &str| {
         // Editors and macOS leave hidden twins of a file beside it.
@@ -88,9 +74,7 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Mistake> {
         .map(|entry| entry.path())
         .collect();
     if files.is_empty() {
-        return Err(Mistake::new(format!(
-            "the folder {shown} holds no .toml case file"
-        )));
+        return Err(Mistake::new(format!("the folder {shown} holds no .toml case file")));
     }
     files.sort();
     Ok(files)

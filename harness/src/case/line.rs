@@ -63,16 +63,10 @@ fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, Flaw<
             mistake.help(format!("did you mean `{joined}`?"))
         }
         Some(_) => {
-            return Err((
-                Mistake::new(format!("`{verb}` takes nothing after it")),
-                operand,
-            ));
+            return Err((Mistake::new(format!("`{verb}` takes nothing after it")), operand));
         }
         None => {
-            let all = ["compile", "run", "start"]
-                .map(String::from)
-                .into_iter()
-                .chain(names);
+            let all = ["compile", "run", "start"].map(String::from).into_iter().chain(names);
             let title = match word {
                 "" => "this step has no verb".to_owned(),
                 _ => format!("unknown verb `{word}`"),
@@ -94,10 +88,7 @@ fn process_name(text: &str) -> Result<&str, Flaw<'_>> {
     let allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
     if name.is_empty() || name.len() > 64 || !name.chars().all(allowed) {
         let mistake = Mistake::new("a process's name is one short word");
-        return Err((
-            mistake.help("use up to 64 letters, digits, `-` and `_`"),
-            name,
-        ));
+        return Err((mistake.help("use up to 64 letters, digits, `-` and `_`"), name));
     }
     Ok(name)
 }

@@ -89,17 +89,11 @@ impl Script {
                 });
             }
         }
-        Script {
-            steps,
-            kernels: self.kernels.clone(),
-        }
+        Script { steps, kernels: self.kernels.clone() }
     }
 
     pub fn kernel(&self, id: &KernelId) -> Kernel {
-        Kernel {
-            variant: id.variant,
-            ..self.kernels[&id.name].clone()
-        }
+        Kernel { variant: id.variant, ..self.kernels[&id.name].clone() }
     }
 
     /// The kernels that the script runs.

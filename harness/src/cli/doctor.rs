@@ -18,10 +18,7 @@ pub fn doctor() -> Result<u8, Mistake> {
     let case = &crate::case::find(&["owner-killed"])?[0];
     let (mut compilers, mut records) = (Vec::new(), Vec::new());
     for (name, ..) in BUILTIN {
-        let subject = Prepared::new(
-            Spec::parse(name, &Registry::default())?,
-            &Required::default(),
-        );
+        let subject = Prepared::new(Spec::parse(name, &Registry::default())?, &Required::default());
         subject.prepare(slot, &Meter::new(0));
         let Some(record) = Unit::new(&subject, case, Start::Spawn).run(slot) else {
             return Ok(INTERRUPTED);
@@ -29,10 +26,8 @@ pub fn doctor() -> Result<u8, Mistake> {
         compilers.push((name, compiler(&subject, &record)));
         records.push(record);
     }
-    let (compilers, machine) = (
-        columns(compilers.into_iter()),
-        columns(machine(&records).into_iter()),
-    );
+    let (compilers, machine) =
+        (columns(compilers.into_iter()), columns(machine(&records).into_iter()));
     say(&format!(
         "Compilers\n{compilers}\nInstalling NAME@VERSION\n{}\nMachine\n{machine}",
         installing()
@@ -44,10 +39,7 @@ fn compiler(subject: &Prepared, record: &Record) -> String {
     let identity = subject.identity.get().cloned().unwrap_or_default();
     match record.verdict {
         Verdict::Skipped => format!("missing: {}", record.detail),
-        Verdict::Broken => format!(
-            "broken: {}",
-            record.detail.lines().next().unwrap_or_default()
-        ),
+        Verdict::Broken => format!("broken: {}", record.detail.lines().next().unwrap_or_default()),
         _ => format!(
             "found: {}, in {}",
             identity.version.unwrap_or_default(),
@@ -67,45 +59,23 @@ fn installing() -> String {
     };
     let python = python.map_or_else(
         |why| format!("missing: {why}"),
-        |Interpreter {
-             executable,
-             version: (major, minor, patch),
-             ..
-         }| {
-            format!(
-                "found: Python {major}.{minor}.{patch}, in {}",
-                executable.display()
-            )
+        |Interpreter { executable, version: (major, minor, patch), .. }| {
+            format!("found: Python {major}.{minor}.{patch}, in {}", executable.display())
         },
     );
-    let home = subject::home().map_or_else(
-        |why| format!("missing: {why}"),
-        |home| home.display().to_string(),
-    );
+    let home = subject::home()
+        .map_or_else(|why| format!("missing: {why}"), |home| home.display().to_string());
     let installed = Some(subject::installed().join(", ")).filter(|names| !names.is_empty());
     let installed = installed.unwrap_or_else(|| "none yet".to_owned());
     columns(
-        [
-            ("python", python),
-            ("installer", installer),
-            ("folder", home),
-            ("installed", installed),
-        ]
-        .into_iter(),
+        [("python", python), ("installer", installer), ("folder", home), ("installed", installed)]
+            .into_iter(),
     )
 }
 
 fn machine(records: &[Record]) -> [(&'static str, String); 3] {
-    let Machine {
-        kernel,
-        libc,
-        gpus,
-        driver,
-    } = Machine::here();
-    let tracing = match records
-        .iter()
-        .find(|record| record.runs > 0)
-        .map(|record| &record.untraced)
+    let Machine { kernel, libc, gpus, driver } = Machine::here();
+    let tracing = match records.iter().find(|record| record.runs > 0).map(|record| &record.untraced)
     {
         Some(None) => "works".to_owned(),
         Some(Some(why)) => format!(
@@ -113,15 +83,10 @@ fn machine(records: &[Record]) -> [(&'static str, String); 3] {
         ),
         None => "not tried, as no compiler runs".to_owned(),
     };
-    let gpu: Vec<String> = gpus
-        .into_iter()
-        .chain(driver.map(|driver| format!("driver {driver}")))
-        .collect();
-    let gpu = if gpu.is_empty() {
-        "none, and no case needs one".to_owned()
-    } else {
-        gpu.join(", ")
-    };
+    let gpu: Vec<String> =
+        gpus.into_iter().chain(driver.map(|driver| format!("driver {driver}"))).collect();
+    let gpu =
+        if gpu.is_empty() { "none, and no case needs one".to_owned() } else { gpu.join(", ") };
     let system = Vec::from_iter(kernel.into_iter().chain(libc)).join(", ");
     [("system", system), ("ptrace", tracing), ("gpu", gpu)]
 }

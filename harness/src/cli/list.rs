@@ -26,22 +26,11 @@ pub fn list(arguments: &Arguments) -> Result<u8, Mistake> {
     }
     let cases = cases.iter().map(|case| (case.name.as_str(), about(case)));
     let subjects = BUILTIN.iter().map(|(name, kind, about)| {
-        (
-            *name,
-            format!(
-                "{about}. Options: {}",
-                kind.keys().unwrap_or_default().join(", ")
-            ),
-        )
+        (*name, format!("{about}. Options: {}", kind.keys().unwrap_or_default().join(", ")))
     });
-    let adapter = (
-        "path/to/adapter.py",
-        "Your own compiler. Options: python, and any of its own".to_owned(),
-    );
-    let kernels = text::list(
-        forkcheck_kernels::ALL.iter().map(|kernel| kernel.name),
-        "and",
-    );
+    let adapter =
+        ("path/to/adapter.py", "Your own compiler. Options: python, and any of its own".to_owned());
+    let kernels = text::list(forkcheck_kernels::ALL.iter().map(|kernel| kernel.name), "and");
     let (cases, subjects) = (columns(cases), columns(subjects.chain([adapter])));
     say(&format!(
         "Cases\n{cases}\nSubjects\n{subjects}\nKernels\n  {kernels}, or a file of your own\n"
@@ -62,18 +51,12 @@ fn in_full(case: &Case) -> String {
         .steps
         .iter()
         .map(|step| format!("{:4}  {}: {}", step.number, step.process, step.action));
-    let lines = [format!("{}  {}", case.name, about(case))]
-        .into_iter()
-        .chain(steps);
-    lines
-        .map(|line| format!("{}\n", printable(line.trim_end())))
-        .collect()
+    let lines = [format!("{}  {}", case.name, about(case))].into_iter().chain(steps);
+    lines.map(|line| format!("{}\n", printable(line.trim_end()))).collect()
 }
 
 pub fn columns<'a>(rows: impl Iterator<Item = (&'a str, String)>) -> String {
     let rows: Vec<_> = rows.collect();
     let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
-    rows.iter()
-        .map(|(name, about)| format!("  {name:width$}  {}\n", printable(about)))
-        .collect()
+    rows.iter().map(|(name, about)| format!("  {name:width$}  {}\n", printable(about))).collect()
 }

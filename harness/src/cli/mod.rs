@@ -56,10 +56,7 @@ pub fn main() -> ExitCode {
         Command::Doctor => doctor::doctor(),
     };
     ExitCode::from(status.unwrap_or_else(|mistake| {
-        say_aside(&format!(
-            "{}\n",
-            mistake.render(&annotate_snippets::Renderer::styled())
-        ));
+        say_aside(&format!("{}\n", mistake.render(&annotate_snippets::Renderer::styled())));
         TROUBLE
     }))
 }
@@ -77,11 +74,7 @@ fn say_aside(text: &str) {
 /// `20s`, `500ms`, `2m`, or a number of seconds.
 fn parse_timeout(text: &str) -> Result<Duration, String> {
     const LIMIT: Duration = Duration::from_secs(30 * 24 * 3600);
-    let seconds = text
-        .trim()
-        .parse()
-        .ok()
-        .and_then(|s| Duration::try_from_secs_f64(s).ok());
+    let seconds = text.trim().parse().ok().and_then(|s| Duration::try_from_secs_f64(s).ok());
     // To humantime, `M` is months.
     match seconds.or_else(|| humantime::parse_duration(&text.trim().to_lowercase()).ok()) {
         Some(time) if !time.is_zero() && time <= LIMIT => Ok(time),

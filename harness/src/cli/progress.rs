@@ -34,8 +34,7 @@ impl Meter {
 
 impl Progress for Meter {
     fn note(&self, message: &str) {
-        self.0
-            .suspend(|| say_aside(&format!("{}\n", printable(message))));
+        self.0.suspend(|| say_aside(&format!("{}\n", printable(message))));
     }
 
     fn detail(&self, line: &str) {

@@ -66,50 +66,28 @@ pub fn run(arguments: &Arguments) -> Result<u8, Mistake> {
     let cases = case::find(&arguments.cases)?;
     let specs = config::subjects(&arguments.subjects, &Registry::default())?;
     let required = Required::new(&arguments.require, &specs)?;
-    let subjects: Vec<Prepared> = specs
-        .into_iter()
-        .map(|spec| Prepared::new(spec, &required))
-        .collect();
+    let subjects: Vec<Prepared> =
+        specs.into_iter().map(|spec| Prepared::new(spec, &required)).collect();
     let units = units(&subjects, &cases, &arguments.starts)?;
-    let json = arguments
-        .json
-        .as_deref()
-        .map(Destination::new)
-        .transpose()?;
+    let json = arguments.json.as_deref().map(Destination::new).transpose()?;
 
     let interrupt = Interrupt::on_signals().map_err(no_signals)?;
     let records = observe(arguments, &subjects, &units, &interrupt);
     let interrupted = interrupt.is_raised();
 
-    let loaded: Vec<_> = subjects
-        .iter()
-        .map(|s| (s.spec.label.as_str(), s.identity.get()))
-        .collect();
-    let written = json
-        .as_ref()
-        .map(|json| json.write(&records, &[], &loaded, interrupted));
+    let loaded: Vec<_> =
+        subjects.iter().map(|s| (s.spec.label.as_str(), s.identity.get())).collect();
+    let written = json.as_ref().map(|json| json.write(&records, &[], &loaded, interrupted));
     let (status, why) = match judge(&records, arguments.deny.contains(&Denied::Hazards)) {
         _ if interrupted => (INTERRUPTED, "; interrupted"),
         judged => judged,
     };
-    let style = Style {
-        colour: true,
-        verbose: arguments.verbose,
-    };
-    let counts = if records.is_empty() {
-        "no result".to_owned()
-    } else {
-        summary::counts(&records, style)
-    };
-    let (report, time) = (
-        summary::render(&records, &loaded, style),
-        text::duration(began.elapsed()),
-    );
-    let print = if json.is_some_and(|json| json.is_stdout()) {
-        say_aside
-    } else {
-        say
-    };
+    let style = Style { colour: true, verbose: arguments.verbose };
+    let counts =
+        if records.is_empty() { "no result".to_owned() } else { summary::counts(&records, style) };
+    let (report, time) =
+        (summary::render(&records, &loaded, style), text::duration(began.elapsed()));
+    let print = if json.is_some_and(|json| json.is_stdout()) { say_aside } else { say };
     print(&format!("{report}\n{counts} in {time}{why}\n"));
     written.transpose().map(|_| status)
 }
@@ -120,24 +98,13 @@ fn units<'a>(
     starts: &[Start],
 ) -> Result<Vec<Unit<'a>>, Mistake> {
     let mut units = Vec::new();
-    for (subject, case) in subjects
-        .iter()
-        .flat_map(|s| cases.iter().map(move |case| (s, case)))
-    {
-        let chosen = case
-            .starts
-            .iter()
-            .filter(|start| starts.is_empty() || starts.contains(start));
+    for (subject, case) in subjects.iter().flat_map(|s| cases.iter().map(move |case| (s, case))) {
+        let chosen = case.starts.iter().filter(|start| starts.is_empty() || starts.contains(start));
         units.extend(chosen.map(|&start| Unit::new(subject, case, start)));
     }
     match cases.first().filter(|_| units.is_empty()) {
-        Some(case) => Err(
-            Mistake::new("nothing to run: no case has the start that was asked for").help(format!(
-                "`{}` starts only with {}",
-                case.name,
-                text::list(&case.starts, "and")
-            )),
-        ),
+        Some(case) => Err(Mistake::new("nothing to run: no case has the start that was asked for")
+            .help(format!("`{}` starts only with {}", case.name, text::list(&case.starts, "and")))),
         None => Ok(units),
     }
 }

@@ -62,17 +62,11 @@ impl Teller {
 
     fn finding(&self, finding: Finding) -> Record {
         let record = self.record(finding.verdict, finding.detail.clone());
-        Record {
-            finding: Some(finding),
-            ..record
-        }
+        Record { finding: Some(finding), ..record }
     }
 
     fn tell(&self, record: &Record) {
-        let short = Record {
-            subject: text::shorten(&record.subject, 80),
-            ..record.clone()
-        };
+        let short = Record { subject: text::shorten(&record.subject, 80), ..record.clone() };
         say_aside(&format!("\n{}", self.style.finding(&short, &[], &[])));
     }
 
@@ -83,17 +77,9 @@ impl Teller {
 }
 
 pub fn watch(arguments: Arguments) -> Result<u8, Mistake> {
-    let Arguments {
-        json,
-        timeout,
-        no_trace,
-        verbose,
-        mut command,
-    } = arguments;
-    let words: Vec<String> = command
-        .iter()
-        .map(|word| text::shell_word(&word.to_string_lossy()))
-        .collect();
+    let Arguments { json, timeout, no_trace, verbose, mut command } = arguments;
+    let words: Vec<String> =
+        command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
     let program = command.remove(0);
     if which::which(&program).is_err() {
         return Err(Mistake::new(format!(
@@ -102,15 +88,8 @@ pub fn watch(arguments: Arguments) -> Result<u8, Mistake> {
         )));
     }
     let json = json.as_deref().map(Destination::new).transpose()?;
-    let style = Style {
-        colour: true,
-        verbose,
-    };
-    let teller = Teller {
-        command: words.join(" "),
-        began: Instant::now(),
-        style,
-    };
+    let style = Style { colour: true, verbose };
+    let teller = Teller { command: words.join(" "), began: Instant::now(), style };
     let watch = Watch {
         program,
         arguments: command,
@@ -122,53 +101,27 @@ pub fn watch(arguments: Arguments) -> Result<u8, Mistake> {
 
     let (status, own) = match watched.status {
         Some(Status::Exited(0)) => (0, teller.record(Verdict::Pass, String::new())),
-        Some(ended @ Status::Exited(code)) => (
-            code as u8,
-            teller.record(Verdict::Error, format!("it {ended}")),
-        ),
-        Some(ended @ Status::Killed(signal)) => (
-            128 + signal as u8,
-            teller.record(Verdict::Crash, format!("it {ended}")),
-        ),
-        None => (
-            FINDINGS,
-            teller.record(Verdict::Error, "it was interrupted".to_owned()),
-        ),
+        Some(ended @ Status::Exited(code)) => {
+            (code as u8, teller.record(Verdict::Error, format!("it {ended}")))
+        }
+        Some(ended @ Status::Killed(signal)) => {
+            (128 + signal as u8, teller.record(Verdict::Crash, format!("it {ended}")))
+        }
+        None => (FINDINGS, teller.record(Verdict::Error, "it was interrupted".to_owned())),
     };
-    let own = watched
-        .finding
-        .map_or(own, |finding| teller.finding(finding));
-    let mut records = vec![Record {
-        untraced: watched.untraced,
-        ..own
-    }];
-    records.extend(
-        watched
-            .others
-            .into_iter()
-            .map(|finding| teller.finding(finding)),
-    );
-    let parked: Vec<Record> = watched
-        .parked
-        .into_iter()
-        .map(|finding| teller.finding(finding))
-        .collect();
+    let own = watched.finding.map_or(own, |finding| teller.finding(finding));
+    let mut records = vec![Record { untraced: watched.untraced, ..own }];
+    records.extend(watched.others.into_iter().map(|finding| teller.finding(finding)));
+    let parked: Vec<Record> =
+        watched.parked.into_iter().map(|finding| teller.finding(finding)).collect();
     let written = json.map(|json| json.write(&records, &parked, &[], interrupted));
     // After a success, they were helpers that are parked on purpose.
     for record in parked.iter().filter(|_| status != 0) {
-        teller.warn(
-            record,
-            "this process could not wake, which may be why the command failed",
-        );
+        teller.warn(record, "this process could not wake, which may be why the command failed");
     }
-    records
-        .iter()
-        .filter(|record| record.finding.is_some())
-        .for_each(|record| teller.tell(record));
+    records.iter().filter(|record| record.finding.is_some()).for_each(|record| teller.tell(record));
     style.untraced(&records).inspect(|note| say_aside(note));
-    written
-        .transpose()
-        .map(|_| if interrupted { INTERRUPTED } else { status })
+    written.transpose().map(|_| if interrupted { INTERRUPTED } else { status })
 }
 
 /// Waits for the keeper's account. Also returns whether forkcheck itself was told to stop.
@@ -177,10 +130,8 @@ fn follow(watch: Watch, teller: &Teller) -> io::Result<(Watched, bool)> {
     let handled = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2];
     let mut signals = SignalDelivery::with_pipe(readable, alert, WithRawSiginfo, handled)?;
     let mut keeper = Keeper::start()?;
-    let streams = vec![
-        io::stdin().as_fd().try_clone_to_owned()?,
-        io::stdout().as_fd().try_clone_to_owned()?,
-    ];
+    let streams =
+        vec![io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
     keeper.send(&Order::Watch(watch), streams)?;
     let mut interrupted = false;
     loop {
@@ -197,10 +148,7 @@ fn follow(watch: Watch, teller: &Teller) -> io::Result<(Watched, bool)> {
             Some(other) => unreachable!("a watch was answered with {other:?}"),
             // A key on the terminal has reached the command too, and it is the command's to handle.
             None => {
-                for signal in signals
-                    .pending()
-                    .filter(|signal| signal.si_code != SI_KERNEL)
-                {
+                for signal in signals.pending().filter(|signal| signal.si_code != SI_KERNEL) {
                     interrupted |= ends_run(&signal);
                     keeper.send(&Order::Signal(signal.si_signo), Vec::new())?;
                 }

@@ -23,10 +23,7 @@ impl Deref for Section {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.0
-            .as_ref()
-            .and_then(|file| file.get(self.1.clone()))
-            .unwrap_or_default()
+        self.0.as_ref().and_then(|file| file.get(self.1.clone())).unwrap_or_default()
     }
 }
 
@@ -54,26 +51,17 @@ impl Libraries {
             let name = path.file_name()?.to_string_lossy();
             // A program that a build has replaced can still be read through its process.
             let exe = PathBuf::from(format!("/proc/{tid}/exe"));
-            let file = if exe.read_link().is_ok_and(|exe| exe == *path) {
-                &exe
-            } else {
-                path
-            };
+            let file = if exe.read_link().is_ok_and(|exe| exe == *path) { &exe } else { path };
             Library::open(name.trim_end_matches(" (deleted)"), file)
         };
-        self.0
-            .entry((path.clone(), map.inode))
-            .or_insert_with(open)
-            .as_mut()
+        self.0.entry((path.clone(), map.inode)).or_insert_with(open).as_mut()
     }
 }
 
 impl Library {
     fn open(name: &str, path: &Path) -> Option<Library> {
         // Opening a device that a driver has mapped could have effects.
-        let file = Rc::new(crate::os::map_file(
-            Some(path).filter(|path| path.is_file())?,
-        )?);
+        let file = Rc::new(crate::os::map_file(Some(path).filter(|path| path.is_file())?)?);
         let elf = Elf::parse(&**file).ok()?;
         let addresses = |name| {
             let section = elf.section_by_name(name)?;
@@ -81,10 +69,7 @@ impl Library {
         };
         let bytes = |name| {
             let (start, size) = elf.section_by_name(name)?.file_range()?;
-            Some(Section(
-                Some(file.clone()),
-                start as usize..start.checked_add(size)? as usize,
-            ))
+            Some(Section(Some(file.clone()), start as usize..start.checked_add(size)? as usize))
         };
         let sections = ExplicitModuleSectionInfo {
             text_svma: addresses(".text"),
@@ -96,12 +81,7 @@ impl Library {
             ..Default::default()
         };
         let mut unwinder = UnwinderX86_64::new();
-        unwinder.add_module(Module::new(
-            name.to_owned(),
-            0..u64::from(u32::MAX),
-            0,
-            sections,
-        ));
+        unwinder.add_module(Module::new(name.to_owned(), 0..u64::from(u32::MAX), 0, sections));
         let segments = elf.segments().map(|segment| {
             let (start, size) = segment.file_range();
             (start..start.saturating_add(size), segment.address())
@@ -119,10 +99,7 @@ impl Library {
     /// The file's own address for one in a mapping of it.
     pub fn address_of(&self, map: &MemoryMap, mapped: u64) -> Option<u64> {
         let offset = mapped - map.address.0 + map.offset;
-        let (range, address) = self
-            .segments
-            .iter()
-            .find(|(range, _)| range.contains(&offset))?;
+        let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
         Some(offset - range.start + address)
     }
 
@@ -149,16 +126,12 @@ impl Library {
         read: &impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
         let mut read = |at| read(at).ok_or(());
-        self.unwinder
-            .unwind_frame(address, regs, &mut self.cache, &mut read)
-            .ok()?
+        self.unwinder.unwind_frame(address, regs, &mut self.cache, &mut read).ok()?
     }
 
     /// Looks up the names of many addresses in one pass over the symbols, for [`Self::name_at`].
     pub fn learn_names(&mut self, addresses: impl Iterator<Item = u64>) {
-        let mut wanted: Vec<u64> = addresses
-            .filter(|at| !self.names.contains_key(at))
-            .collect();
+        let mut wanted: Vec<u64> = addresses.filter(|at| !self.names.contains_key(at)).collect();
         if wanted.is_empty() {
             return;
         }
@@ -169,22 +142,14 @@ impl Library {
         let privacy = |name: &[u8]| name.iter().take_while(|&&c| c == b'_').count();
         self.each_function(|range, name| {
             let first = wanted.partition_point(|&at| at < range.start);
-            let covered = wanted[first..]
-                .iter()
-                .take_while(|&&at| at < range.end)
-                .count();
+            let covered = wanted[first..].iter().take_while(|&&at| at < range.end).count();
             for slot in &mut best[first..first + covered] {
-                if slot
-                    .as_ref()
-                    .is_none_or(|old| privacy(name()) < privacy(old))
-                {
+                if slot.as_ref().is_none_or(|old| privacy(name()) < privacy(old)) {
                     *slot = Some(name().to_vec());
                 }
             }
         });
-        let names = best
-            .into_iter()
-            .map(|name| Some(demangle(&String::from_utf8_lossy(&name?))));
+        let names = best.into_iter().map(|name| Some(demangle(&String::from_utf8_lossy(&name?))));
         self.names.extend(wanted.into_iter().zip(names));
     }
 
@@ -216,12 +181,8 @@ fn demangle(symbol: &str) -> String {
     }
     // The suffixes are a symbol's version, and a compiler's `.cold` or `.isra.0`.
     let symbol = symbol.split(['@', '.']).next().unwrap_or(symbol);
-    let options = cpp_demangle::DemangleOptions::new()
-        .no_params()
-        .no_return_type();
-    let cpp = cpp_demangle::Symbol::new(symbol)
-        .ok()
-        .filter(|_| symbol.starts_with("_Z"));
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let cpp = cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
     let name = cpp.and_then(|cpp| cpp.demangle_with_options(&options).ok());
     crate::text::shorten(name.as_deref().unwrap_or(symbol), 1000)
 }
@@ -231,14 +192,8 @@ mod tests {
     #[test]
     fn names_are_demangled_without_noise() {
         for (symbol, name) in [
-            (
-                "_ZN4mlir11MLIRContextD2Ev.cold",
-                "mlir::MLIRContext::~MLIRContext",
-            ),
-            (
-                "_ZN10rayon_core5latch4wait17h0123456789abcdefE",
-                "rayon_core::latch::wait",
-            ),
+            ("_ZN4mlir11MLIRContextD2Ev.cold", "mlir::MLIRContext::~MLIRContext"),
+            ("_ZN10rayon_core5latch4wait17h0123456789abcdefE", "rayon_core::latch::wait"),
             ("pthread_cond_destroy@@GLIBC_2.3.2", "pthread_cond_destroy"),
             ("f", "f"),
         ] {

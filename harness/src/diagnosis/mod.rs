@@ -106,44 +106,19 @@ pub struct LostThread {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Hazard {
-    Threads {
-        process: String,
-        threads: Vec<LostThread>,
-    },
-    GpuDriver {
-        process: String,
-        device: String,
-        initialised_in: Option<Place>,
-    },
+    Threads { process: String, threads: Vec<LostThread> },
+    GpuDriver { process: String, device: String, initialised_in: Option<Place> },
 }
 
 impl Frame {
     /// Whether the frame is in the C, C++ or Rust runtime, which is on every stack.
     pub fn is_runtime(&self) -> bool {
-        const LIBRARIES: [&str; 7] = [
-            "libc.",
-            "libc-",
-            "libpthread",
-            "libstdc++",
-            "libc++",
-            "libgcc",
-            "ld-",
-        ];
-        const FUNCTIONS: [&str; 7] = [
-            "std::",
-            "core::",
-            "alloc::",
-            "__rust",
-            "__gthread",
-            "__pthread",
-            "pthread_",
-        ];
+        const LIBRARIES: [&str; 7] =
+            ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "libgcc", "ld-"];
+        const FUNCTIONS: [&str; 7] =
+            ["std::", "core::", "alloc::", "__rust", "__gthread", "__pthread", "pthread_"];
         let library = self.library.as_deref().unwrap_or_default();
-        let function = self
-            .function
-            .as_deref()
-            .unwrap_or_default()
-            .trim_start_matches('<');
+        let function = self.function.as_deref().unwrap_or_default().trim_start_matches('<');
         LIBRARIES.iter().any(|prefix| library.starts_with(prefix))
             || FUNCTIONS.iter().any(|prefix| function.starts_with(prefix))
     }

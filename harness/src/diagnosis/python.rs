@@ -13,10 +13,7 @@ use super::stack::Space;
 use crate::os::puppet::Puppet;
 
 /// The function behind `faulthandler`, under the names that it has had. It takes no lock.
-const DUMPERS: [&str; 2] = [
-    "_Py_DumpTracebackThreads",
-    "PyUnstable_DumpTracebackThreads",
-];
+const DUMPERS: [&str; 2] = ["_Py_DumpTracebackThreads", "PyUnstable_DumpTracebackThreads"];
 /// The thread's own stack may be what overflowed.
 const STACK_SIZE: u64 = 256 << 10;
 
@@ -36,17 +33,14 @@ impl Printer {
     pub fn find(space: &mut Space, doomed: bool) -> Option<Printer> {
         let dump = DUMPERS.iter().find_map(|name| space.python_function(name));
         let mut fatal = || doomed.then(|| space.python_function("Py_FatalError"))?;
-        dump.map(Printer::Dump)
-            .or_else(|| fatal().map(Printer::Fatal))
+        dump.map(Printer::Dump).or_else(|| fatal().map(Printer::Fatal))
     }
 
     pub fn frames(self, tid: Pid, puppet: &Puppet) -> Option<Frames> {
         let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
         let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
-        let stack = puppet.syscall(
-            libc::SYS_mmap,
-            [0, STACK_SIZE, protection, flags, u64::MAX, 0],
-        )?;
+        let stack =
+            puppet.syscall(libc::SYS_mmap, [0, STACK_SIZE, protection, flags, u64::MAX, 0])?;
         // Fresh memory is zeros, so `stack` is also an empty string.
         let file = puppet.syscall(libc::SYS_memfd_create, [stack, 0, 0, 0, 0, 0])?;
         let (function, arguments) = match self {
@@ -68,9 +62,7 @@ impl Printer {
 fn parse(printed: &str) -> Frames {
     let mut threads: Vec<(u64, Vec<PythonFrame>)> = Vec::new();
     for line in printed.lines() {
-        let heading = line
-            .strip_prefix("Thread 0x")
-            .or(line.strip_prefix("Current thread 0x"));
+        let heading = line.strip_prefix("Thread 0x").or(line.strip_prefix("Current thread 0x"));
         if let Some(id) = heading.and_then(|rest| u64::from_str_radix(rest.get(..16)?, 16).ok()) {
             threads.push((id, Vec::new()));
         } else if let Some((frame, (_, frames))) = parse_frame(line).zip(threads.last_mut()) {
@@ -95,9 +87,7 @@ fn unescape(text: &str) -> String {
     let mut pieces = text.split('\\');
     let mut plain = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let end = [("x", 3), ("u", 5), ("U", 9)]
-            .iter()
-            .find(|(mark, _)| piece.starts_with(mark));
+        let end = [("x", 3), ("u", 5), ("U", 9)].iter().find(|(mark, _)| piece.starts_with(mark));
         let decoded = end.and_then(|&(_, end)| {
             let code = u32::from_str_radix(piece.get(1..end)?, 16).ok()?;
             Some(format!("{}{}", char::from_u32(code)?, &piece[end..]))

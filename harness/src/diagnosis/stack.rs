@@ -26,17 +26,12 @@ impl Snapshot {
 
     pub fn take(tid: Pid) -> Option<Snapshot> {
         let regs = registers(tid)?;
-        Some(Snapshot {
-            regs,
-            bytes: proc::memory(tid, regs.sp(), Snapshot::SIZE),
-        })
+        Some(Snapshot { regs, bytes: proc::memory(tid, regs.sp(), Snapshot::SIZE) })
     }
 
     fn word(&self, address: u64) -> Option<u64> {
         let offset = address.checked_sub(self.regs.sp())? as usize;
-        Some(u64::from_ne_bytes(
-            *self.bytes.get(offset..)?.first_chunk()?,
-        ))
+        Some(u64::from_ne_bytes(*self.bytes.get(offset..)?.first_chunk()?))
     }
 }
 
@@ -57,11 +52,7 @@ pub struct Space<'a> {
 
 impl<'a> Space<'a> {
     pub fn of(tid: Pid, libraries: &'a mut Libraries) -> Self {
-        Space {
-            tid,
-            maps: proc::maps(tid),
-            libraries,
-        }
+        Space { tid, maps: proc::maps(tid), libraries }
     }
 
     /// The stack of a thread that is stopped now.
@@ -74,10 +65,7 @@ impl<'a> Space<'a> {
     pub fn unwind_snapshot(&mut self, snapshot: &Snapshot) -> Trace {
         let mut regs = snapshot.regs;
         // glibc's `clone` leaves a gap in its unwind table just here, and has pushed nothing.
-        match snapshot
-            .word(regs.sp())
-            .filter(|&caller| self.is_code(caller))
-        {
+        match snapshot.word(regs.sp()).filter(|&caller| self.is_code(caller)) {
             Some(caller) => regs = Regs::new(caller, regs.sp() + 8, regs.bp()),
             None => regs.set_ip(regs.ip() - 1),
         }
@@ -107,10 +95,7 @@ impl<'a> Space<'a> {
             }
             let at = regs.ip() - u64::from(!exact);
             trace.push(Some(at));
-            match self
-                .caller(at, exact, &mut regs, read)
-                .filter(|&ip| self.is_code(ip))
-            {
+            match self.caller(at, exact, &mut regs, read).filter(|&ip| self.is_code(ip)) {
                 Some(ip) => regs.set_ip(ip),
                 None => break,
             }
@@ -155,15 +140,12 @@ impl<'a> Space<'a> {
     pub fn name(&mut self, traces: &[Trace]) -> Vec<Vec<Frame>> {
         let all: Vec<u64> = traces.iter().flatten().flatten().copied().collect();
         for map in &self.maps {
-            let mut inside = all
-                .iter()
-                .filter(|at| (map.address.0..map.address.1).contains(at));
+            let mut inside = all.iter().filter(|at| (map.address.0..map.address.1).contains(at));
             if inside.clone().next().is_some()
                 && let Some(library) = self.libraries.of(self.tid, map)
             {
-                let own: Vec<u64> = (&mut inside)
-                    .filter_map(|&at| library.address_of(map, at))
-                    .collect();
+                let own: Vec<u64> =
+                    (&mut inside).filter_map(|&at| library.address_of(map, at)).collect();
                 library.learn_names(own.into_iter());
             }
         }
@@ -173,30 +155,18 @@ impl<'a> Space<'a> {
 
     fn frame(&mut self, at: Option<u64>) -> Frame {
         let Some(at) = at else {
-            return Frame {
-                function: Some(SIGNAL_FRAME.to_owned()),
-                library: None,
-                address: 0,
-            };
+            return Frame { function: Some(SIGNAL_FRAME.to_owned()), library: None, address: 0 };
         };
         if let Some((library, address)) = self.library_at(at) {
             let (function, library) = (library.name_at(address), Some(library.name.clone()));
-            return Frame {
-                function,
-                library,
-                address,
-            };
+            return Frame { function, library, address };
         }
         let library = match proc::mapping_at(&self.maps, at).map(|map| &map.pathname) {
             Some(MMapPath::Vdso) => Some("[vdso]".to_owned()),
             Some(MMapPath::Path(path)) => path.file_name().map(|n| n.to_string_lossy().into()),
             _ => None,
         };
-        Frame {
-            function: None,
-            library,
-            address: at,
-        }
+        Frame { function: None, library, address: at }
     }
 
     /// The address of a function of the Python interpreter, if the process holds one.
@@ -207,16 +177,12 @@ impl<'a> Space<'a> {
             };
             let file = path.file_name()?.to_str()?;
             let wanted = is_python(file) && map.perms.contains(MMPermissions::EXECUTE);
-            self.libraries
-                .of(self.tid, wanted.then_some(map)?)?
-                .function(map, name)
+            self.libraries.of(self.tid, wanted.then_some(map)?)?.function(map, name)
         })
     }
 }
 
 /// Whether a file's name is that of the Python interpreter or its library.
 pub fn is_python(file: &str) -> bool {
-    file.strip_prefix("lib")
-        .unwrap_or(file)
-        .starts_with("python")
+    file.strip_prefix("lib").unwrap_or(file).starts_with("python")
 }

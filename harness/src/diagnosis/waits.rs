@@ -44,10 +44,7 @@ pub struct Thread {
 
 /// The living threads of a process, the main one first.
 pub fn sample(pid: Pid) -> Vec<Thread> {
-    proc::threads(pid)
-        .into_iter()
-        .filter_map(Thread::sample)
-        .collect()
+    proc::threads(pid).into_iter().filter_map(Thread::sample).collect()
 }
 
 impl Thread {
@@ -57,17 +54,9 @@ impl Thread {
         let call = wait_of(tid);
         let Some(status) = proc::status(tid) else {
             let name = proc::living_name(tid)?;
-            return Some(Thread {
-                tid,
-                name,
-                wait: UNREADABLE,
-                sleeps: 0,
-                preemptions: 0,
-            });
+            return Some(Thread { tid, name, wait: UNREADABLE, sleeps: 0, preemptions: 0 });
         };
-        let counters = status
-            .voluntary_ctxt_switches
-            .zip(status.nonvoluntary_ctxt_switches);
+        let counters = status.voluntary_ctxt_switches.zip(status.nonvoluntary_ctxt_switches);
         let wait = match status.state.chars().next() {
             Some('Z' | 'X') => return None,
             Some('R') => Wait::Running,
@@ -77,13 +66,7 @@ impl Thread {
             _ => UNREADABLE,
         };
         let (sleeps, preemptions) = counters.unwrap_or_default();
-        Some(Thread {
-            tid,
-            name: status.name,
-            wait,
-            sleeps,
-            preemptions,
-        })
+        Some(Thread { tid, name: status.name, wait, sleeps, preemptions })
     }
 
     /// How it waits at this moment, as the rest of a sentence about it.
@@ -117,10 +100,7 @@ impl Thread {
             (Wait::Timed(what), _) => {
                 format!("is in timed waits ({what}), waking about {rate:.0} times a second")
             }
-            _ => format!(
-                "{}, and wakes about {rate:.0} times a second",
-                shown.describe()
-            ),
+            _ => format!("{}, and wakes about {rate:.0} times a second", shown.describe()),
         }
     }
 }
@@ -154,11 +134,7 @@ fn files(tid: Pid, descriptors: &[i32]) -> String {
     let mut kinds: Vec<String> = descriptors.iter().take(16).map(kind).collect();
     kinds.sort();
     kinds.dedup();
-    if kinds.is_empty() {
-        "a signal".to_owned()
-    } else {
-        text::list(kinds, "or")
-    }
+    if kinds.is_empty() { "a signal".to_owned() } else { text::list(kinds, "or") }
 }
 
 const UNREADABLE: Wait = Wait::Other("something that /proc does not show here");
@@ -174,9 +150,7 @@ pub fn wait_of(tid: Pid) -> Wait {
     };
     let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
     let arguments: Vec<u64> = words.take(6).filter_map(hex).collect();
-    arguments
-        .try_into()
-        .map_or(UNREADABLE, |arguments| classify(tid, number, arguments))
+    arguments.try_into().map_or(UNREADABLE, |arguments| classify(tid, number, arguments))
 }
 
 fn classify(tid: Pid, number: i64, arguments: [u64; 6]) -> Wait {
@@ -187,10 +161,9 @@ fn classify(tid: Pid, number: i64, arguments: [u64; 6]) -> Wait {
     };
     match number {
         libc::SYS_futex if fourth != 0 => Wait::Timed("on a lock or condition"),
-        libc::SYS_futex => Wait::Futex {
-            address: first,
-            private: second & libc::FUTEX_PRIVATE_FLAG as u64 != 0,
-        },
+        libc::SYS_futex => {
+            Wait::Futex { address: first, private: second & libc::FUTEX_PRIVATE_FLAG as u64 != 0 }
+        }
         libc::SYS_nanosleep | libc::SYS_clock_nanosleep => Wait::Timed("sleeping"),
         libc::SYS_wait4 => Wait::Child((first as i32 > 0).then(|| Pid::from_raw(first as i32))),
         libc::SYS_waitid => {
@@ -209,9 +182,9 @@ fn classify(tid: Pid, number: i64, arguments: [u64; 6]) -> Wait {
         libc::SYS_select | libc::SYS_pselect6 if first == 0 && fifth != 0 => {
             Wait::Timed("sleeping")
         }
-        libc::SYS_select | libc::SYS_pselect6 => files(fifth == 0, &|| {
-            selected(tid, first, [second, third, fourth])
-        }),
+        libc::SYS_select | libc::SYS_pselect6 => {
+            files(fifth == 0, &|| selected(tid, first, [second, third, fourth]))
+        }
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
             files((fourth as i32) < 0, &|| epolled(tid, first))
         }
@@ -239,18 +212,8 @@ fn exactly(tid: Pid, address: u64, length: u64) -> Option<Vec<u8>> {
 }
 
 fn polled(tid: Pid, address: u64, count: u64) -> Option<Vec<i32>> {
-    let bytes = exactly(
-        tid,
-        address,
-        8 * Some(count).filter(|&count| count <= FILE_LIMIT)?,
-    )?;
-    let descriptors = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .step_by(2)
-        .copied()
-        .map(i32::from_ne_bytes);
+    let bytes = exactly(tid, address, 8 * Some(count).filter(|&count| count <= FILE_LIMIT)?)?;
+    let descriptors = bytes.as_chunks().0.iter().step_by(2).copied().map(i32::from_ne_bytes);
     Some(descriptors.filter(|&descriptor| descriptor >= 0).collect())
 }
 
@@ -267,7 +230,5 @@ fn selected(tid: Pid, count: u64, sets: [u64; 3]) -> Option<Vec<i32>> {
 fn epolled(tid: Pid, descriptor: u64) -> Option<Vec<i32>> {
     let info = proc::read(tid, &format!("fdinfo/{descriptor}"))?;
     let entries = info.lines().filter_map(|line| line.strip_prefix("tfd:"));
-    entries
-        .map(|entry| entry.split_whitespace().next()?.parse().ok())
-        .collect()
+    entries.map(|entry| entry.split_whitespace().next()?.parse().ok()).collect()
 }

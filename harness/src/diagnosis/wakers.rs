@@ -47,10 +47,7 @@ fn is_nameless(tid: Pid, address: u64) -> bool {
     };
     // `sem_open` maps a temporary file and links it to the real name, so even a semaphore that
     // has a name shows as deleted.
-    let mut named = std::fs::read_dir("/dev/shm")
-        .into_iter()
-        .flatten()
-        .flatten();
+    let mut named = std::fs::read_dir("/dev/shm").into_iter().flatten().flatten();
     matches!(&map.pathname, MMapPath::Path(path) if path.to_string_lossy().ends_with(" (deleted)"))
         && !named.any(|entry| entry.ino() == map.inode)
 }
@@ -74,9 +71,7 @@ fn is_inside(pid: Pid, descriptor: i32, tree: &[Pid]) -> bool {
             getsockopt(&socket, sockopt::ReceiveTimeout).ok()?,
             getsockopt(&socket, sockopt::SendTimeout).ok()?,
         ];
-        let untimed = limits
-            .iter()
-            .all(|limit| limit.tv_sec() == 0 && limit.tv_usec() == 0);
+        let untimed = limits.iter().all(|limit| limit.tv_sec() == 0 && limit.tv_usec() == 0);
         let connected = !getsockopt(&socket, sockopt::AcceptConn).ok()?;
         let peer = getsockopt(&socket, sockopt::PeerCredentials).ok()?.pid();
         (untimed && connected).then_some(Pid::from_raw(peer))
@@ -111,10 +106,7 @@ pub fn handles_alarm(pid: Pid) -> bool {
 pub fn alarm_is_set(tid: Pid) -> Option<bool> {
     let puppet = Puppet::new(tid)?;
     let answer = puppet.spare_stack();
-    puppet.syscall(
-        libc::SYS_getitimer,
-        [libc::ITIMER_REAL as u64, answer, 0, 0, 0, 0],
-    )?;
+    puppet.syscall(libc::SYS_getitimer, [libc::ITIMER_REAL as u64, answer, 0, 0, 0, 0])?;
     let timer = proc::memory(tid, answer, size_of::<libc::itimerval>());
     Some(timer.is_empty() || timer.iter().any(|&byte| byte != 0))
 }

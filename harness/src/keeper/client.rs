@@ -31,10 +31,7 @@ impl Interrupt {
             signal_hook::flag::register(signal, raised.clone())?;
             signal_hook::low_level::pipe::register(signal, alert.try_clone()?)?;
         }
-        Ok(Interrupt {
-            raised,
-            readable: Some(readable),
-        })
+        Ok(Interrupt { raised, readable: Some(readable) })
     }
 
     pub fn is_raised(&self) -> bool {
@@ -53,23 +50,12 @@ impl Keeper {
     pub fn start() -> io::Result<Keeper> {
         // The keeper makes the folder, so that there is none unless one is alive to remove it.
         let mut builder = tempfile::Builder::new();
-        let builder = builder
-            .prefix("forkcheck-")
-            .rand_bytes(10)
-            .disable_cleanup(true);
+        let builder = builder.prefix("forkcheck-").rand_bytes(10).disable_cleanup(true);
         let folder = std::path::absolute(builder.make(|_| Ok(()))?.path())?;
         let (channel, socket) = Channel::pair()?;
         let mut command = protocol::this_program(protocol::KEEPER_FLAG);
-        let process = command
-            .arg(&folder)
-            .stdin(socket)
-            .stdout(Stdio::null())
-            .spawn()?;
-        Ok(Keeper {
-            process,
-            channel,
-            folder,
-        })
+        let process = command.arg(&folder).stdin(socket).stdout(Stdio::null()).spawn()?;
+        Ok(Keeper { process, channel, folder })
     }
 
     pub fn send(&mut self, order: &Order, descriptors: Vec<OwnedFd>) -> io::Result<()> {
@@ -91,10 +77,7 @@ impl Keeper {
                 Ok(_) | Err(Errno::EINTR) => {}
                 Err(error) => return Err(error.into()),
             }
-            if watched
-                .get(1)
-                .is_some_and(|other| other.any() == Some(true))
-            {
+            if watched.get(1).is_some_and(|other| other.any() == Some(true)) {
                 return Ok(None);
             }
             self.channel.flush()?;

@@ -62,11 +62,8 @@ impl Tree<'_> {
         finding.lost_threads = self.lost_threads(pid, pid);
         if let (Wait::Futex { address, .. }, Some(stack)) = (wait, finding.stacks.first()) {
             let owner = lock_owner(pid, address, &stack.native);
-            finding.lock_owner = finding
-                .lost_threads
-                .iter()
-                .find(|t| Some(t.tid) == owner)
-                .cloned();
+            finding.lock_owner =
+                finding.lost_threads.iter().find(|t| Some(t.tid) == owner).cloned();
         }
     }
 
@@ -128,25 +125,18 @@ impl Tree<'_> {
 
     /// The threads that `pid` lost by forks. `like` is a living process with the same libraries.
     pub fn lost_threads(&mut self, pid: Pid, like: Pid) -> Vec<LostThread> {
-        let lost = self
-            .processes
-            .get(&pid)
-            .map_or(&[][..], |process| &process.lost);
+        let lost = self.processes.get(&pid).map_or(&[][..], |process| &process.lost);
         let unnamed = |lost: &&Lost| lost.thread.started_by.get().is_none();
         let (threads, snapshots): (Vec<_>, Vec<_>) = (lost.iter().filter(unnamed))
             .filter_map(|lost| Some((&lost.thread, lost.thread.creator.as_ref()?)))
             .unzip();
         if !threads.is_empty() {
             let mut space = Space::of(like, self.libraries);
-            let traces: Vec<_> = snapshots
-                .iter()
-                .map(|taken| space.unwind_snapshot(taken))
-                .collect();
+            let traces: Vec<_> =
+                snapshots.iter().map(|taken| space.unwind_snapshot(taken)).collect();
             for (thread, frames) in threads.iter().zip(space.name(&traces)) {
                 let starter = |frame: &Frame| frame.library.is_some() && !frame.is_runtime();
-                thread
-                    .started_by
-                    .get_or_init(|| frames.into_iter().find(starter));
+                thread.started_by.get_or_init(|| frames.into_iter().find(starter));
             }
         }
         let describe = |lost: &Lost| LostThread {
@@ -180,12 +170,7 @@ impl Tree<'_> {
             return stop;
         }
         let (command, lost) = (proc::command_line(tid), self.lost_threads(pid, tid));
-        let mut held = [Held {
-            tid,
-            name: status.name,
-            state: "got the signal".to_owned(),
-            stop,
-        }];
+        let mut held = [Held { tid, name: status.name, state: "got the signal".to_owned(), stop }];
         let stacks = self.stacks_of(pid, &mut held, true);
         let mut frames = stacks.iter().flat_map(|stack| &stack.native);
         let in_handler = frames.any(|frame| frame.function.as_deref() == Some(SIGNAL_FRAME));
@@ -198,29 +183,15 @@ impl Tree<'_> {
             Origin::Fault(address) => format!(", on a bad access to {address:#x}"),
             Origin::Kernel => String::new(),
         };
-        self.processes.entry(pid).or_default().crash = Some(Crash {
-            command,
-            cause,
-            stacks,
-            lost,
-        });
+        self.processes.entry(pid).or_default().crash = Some(Crash { command, cause, stacks, lost });
         held[0].stop
     }
 
     /// The finding for a process that a signal ended.
     pub fn crash(&mut self, pid: Pid, name: &str, status: Status) -> Finding {
         let mut finding = Finding::new(Verdict::Crash, name, format!("it {status}"));
-        match self
-            .processes
-            .get_mut(&pid)
-            .and_then(|process| process.crash.take())
-        {
-            Some(Crash {
-                cause,
-                stacks,
-                lost,
-                ..
-            }) => {
+        match self.processes.get_mut(&pid).and_then(|process| process.crash.take()) {
+            Some(Crash { cause, stacks, lost, .. }) => {
                 finding.detail += &cause;
                 (finding.stacks, finding.lost_threads) = (stacks, lost);
             }
@@ -235,24 +206,15 @@ fn lock_owner(pid: Pid, address: u64, frames: &[Frame]) -> Option<i32> {
     const WAITERS: u32 = 1 << 31;
     const TID_BITS: u32 = (1 << 30) - 1;
     let field = |offset: u64| proc::word(pid, address + offset).map(|word| word as u32);
-    let calls = frames
-        .iter()
-        .take(4)
-        .filter_map(|frame| frame.function.as_deref());
-    let offset = calls
-        .into_iter()
-        .find_map(|call| match call.trim_start_matches('_') {
-            "pthread_mutex_lock" => Some(8),
-            // The writer's id is 24 bytes into the lock, which is aligned to 8, and whose two futexes
-            // are 8 and 12 bytes in.
-            "pthread_rwlock_rdlock" | "pthread_rwlock_wrlock" => Some(16 - address % 8),
-            _ => None,
-        });
+    let calls = frames.iter().take(4).filter_map(|frame| frame.function.as_deref());
+    let offset = calls.into_iter().find_map(|call| match call.trim_start_matches('_') {
+        "pthread_mutex_lock" => Some(8),
+        // The writer's id is 24 bytes into the lock, which is aligned to 8, and whose two futexes
+        // are 8 and 12 bytes in.
+        "pthread_rwlock_rdlock" | "pthread_rwlock_wrlock" => Some(16 - address % 8),
+        _ => None,
+    });
     // Robust and priority-inheriting mutexes keep the owner in the futex itself.
-    let in_futex = field(0)
-        .filter(|word| word & WAITERS != 0)
-        .map(|word| word & TID_BITS);
-    in_futex
-        .or_else(|| field(offset?))
-        .map(|owner| owner as i32)
+    let in_futex = field(0).filter(|word| word & WAITERS != 0).map(|word| word & TID_BITS);
+    in_futex.or_else(|| field(offset?)).map(|owner| owner as i32)
 }

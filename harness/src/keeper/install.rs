@@ -30,16 +30,9 @@ pub struct Install {
 pub fn install(install: &Install, lifeline: &mut Lifeline) -> Result<Answer, Halt> {
     let mut staging = Scratch::new(install.staging.clone());
     let tmp = staging.folder("tmp")?;
-    for (program, arguments) in install
-        .commands
-        .iter()
-        .filter_map(|words| words.split_first())
-    {
+    for (program, arguments) in install.commands.iter().filter_map(|words| words.split_first()) {
         let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env("TMPDIR", &tmp)
-            .env("NO_COLOR", "1");
+        command.args(arguments).env("TMPDIR", &tmp).env("NO_COLOR", "1");
         run(command, lifeline)?;
     }
     // What is there was made from an interpreter that is gone.
@@ -59,17 +52,11 @@ fn run(mut command: Command, lifeline: &mut Lifeline) -> Result<(), Halt> {
     tree.plant(pid);
     let mut unsent = Vec::new();
     loop {
-        let pipe = output
-            .pipe
-            .iter()
-            .map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN));
+        let pipe = output.pipe.iter().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN));
         lifeline.wait(&Vec::from_iter(pipe), Duration::from_secs(1))?;
         tree.pump();
         unsent.extend(output.read());
-        let whole = unsent
-            .iter()
-            .rposition(|&byte| byte == b'\n')
-            .map_or(0, |at| at + 1);
+        let whole = unsent.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
         for line in String::from_utf8_lossy(unsent.drain(..whole).as_slice()).lines() {
             lifeline.send(&Answer::Line(line.to_owned()))?;
         }
@@ -77,10 +64,7 @@ fn run(mut command: Command, lifeline: &mut Lifeline) -> Result<(), Halt> {
             None => {}
             Some(Status::Exited(0)) => return Ok(()),
             Some(status) => {
-                return Err(Halt::Failed(format!(
-                    "{program} {status}\n{}",
-                    output.tail()
-                )));
+                return Err(Halt::Failed(format!("{program} {status}\n{}", output.tail())));
             }
         }
     }

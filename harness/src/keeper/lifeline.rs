@@ -37,12 +37,7 @@ impl Lifeline {
         handled.thread_unblock()?;
         let runner = Channel::from_stdin()?;
         rustix::io::ioctl_fionbio(&runner, true)?;
-        Ok(Lifeline {
-            runner,
-            signals,
-            terminated,
-            order: None,
-        })
+        Ok(Lifeline { runner, signals, terminated, order: None })
     }
 
     /// Sleeps until a child has news, one of `others` is ready, or the time is up.

@@ -25,13 +25,7 @@ impl Output {
     pub fn new() -> io::Result<(Output, OwnedFd)> {
         let (pipe, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        Ok((
-            Output {
-                pipe: Some(pipe),
-                tail: VecDeque::new(),
-            },
-            writer.into(),
-        ))
+        Ok((Output { pipe: Some(pipe), tail: VecDeque::new() }, writer.into()))
     }
 
     /// Reads at most a pipe's worth, so that endless output cannot hold the keeper up.
@@ -43,10 +37,8 @@ impl Output {
         if matches!(pipe.take(1 << 16).read_to_end(&mut chunk), Ok(length) if length < 1 << 16) {
             self.pipe = None;
         }
-        self.tail
-            .extend(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
-        self.tail
-            .drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+        self.tail.extend(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         chunk
     }
 

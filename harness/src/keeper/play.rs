@@ -51,12 +51,7 @@ pub struct Limits {
 impl Limits {
     pub fn map(self, change: impl Fn(Duration) -> Duration) -> Limits {
         let [load, compile, run, exit] = [self.load, self.compile, self.run, self.exit].map(change);
-        Limits {
-            load,
-            compile,
-            run,
-            exit,
-        }
+        Limits { load, compile, run, exit }
     }
 }
 
@@ -81,27 +76,12 @@ pub fn play(
     libraries: &mut Libraries,
 ) -> Result<Answer, Halt> {
     let (cache, tmp) = (scratch.folder("cache")?, scratch.folder("tmp")?);
-    let (command, load) = play
-        .launch
-        .prepare(&cache, &tmp, &scratch.path("support")?)?;
+    let (command, load) = play.launch.prepare(&cache, &tmp, &scratch.path("support")?)?;
     let stage = Stage::new(Tree::new(play.trace, libraries), lifeline, !play.is_control);
     let (cast, server, outcome) = Default::default();
-    let mut player = Player {
-        play,
-        stage,
-        scratch,
-        load,
-        cast,
-        server,
-        outcome,
-    };
+    let mut player = Player { play, stage, scratch, load, cast, server, outcome };
     let ended = player.perform(command);
-    let Player {
-        mut outcome,
-        stage,
-        scratch,
-        ..
-    } = player;
+    let Player { mut outcome, stage, scratch, .. } = player;
     outcome.untraced = stage.tree.untraced.clone();
     drop(stage);
     scratch.clear()?;
@@ -123,35 +103,20 @@ struct Player<'a> {
 }
 
 fn unasked(process: &str, text: &str) -> Place {
-    Place {
-        number: None,
-        process: process.to_owned(),
-        text: text.to_owned(),
-    }
+    Place { number: None, process: process.to_owned(), text: text.to_owned() }
 }
 
 impl<'a> Player<'a> {
     fn perform(&mut self, command: std::process::Command) -> Result<(), Halt> {
-        let Play {
-            script,
-            start,
-            limits,
-            ..
-        } = self.play;
+        let Play { script, start, limits, .. } = self.play;
         let (place, began) = (unasked(PARENT, "load"), Instant::now());
         let parent = self.stage.open(command, &place, limits.load)?;
         self.cast.insert(PARENT, parent);
-        let has_children = script
-            .steps
-            .iter()
-            .any(|step| matches!(step.action, Action::Start(_)));
+        let has_children = script.steps.iter().any(|step| matches!(step.action, Action::Start(_)));
         if *start == Start::Forkserver && has_children {
             // In brackets, which no process of a case can be named with.
             self.server =
-                Some(
-                    self.stage
-                        .start(parent, "(forkserver)", false, &place, limits.load)?,
-                );
+                Some(self.stage.start(parent, "(forkserver)", false, &place, limits.load)?);
         }
         self.outcome.identity = Some(self.load(parent, &place)?);
         self.outcome.times.load = began.elapsed();
@@ -171,8 +136,7 @@ impl<'a> Player<'a> {
 
     fn load(&mut self, who: Who, place: &Place) -> Result<Identity, Halt> {
         let Reply::Loaded(identity) =
-            self.stage
-                .ask(who, &self.load, place, self.play.limits.load)?
+            self.stage.ask(who, &self.load, place, self.play.limits.load)?
         else {
             return Err(self.stage.out_of_turn(who));
         };
@@ -188,9 +152,7 @@ impl<'a> Player<'a> {
         };
         match &step.action {
             Action::Compile(id) => {
-                let request = Request::Compile {
-                    kernel: self.play.script.kernel(id),
-                };
+                let request = Request::Compile { kernel: self.play.script.kernel(id) };
                 self.order(who, &request, place, limits.compile)?;
                 self.outcome.times.compile = self.outcome.times.compile.max(began.elapsed());
             }
@@ -242,13 +204,8 @@ impl<'a> Player<'a> {
     }
 
     fn start(&mut self, parent: Who, name: &'a str, place: &Place) -> Result<(), Halt> {
-        let (starter, fork) = (
-            self.server.unwrap_or(parent),
-            self.play.start != Start::Spawn,
-        );
-        let started = self
-            .stage
-            .start(starter, name, fork, place, self.play.limits.load);
+        let (starter, fork) = (self.server.unwrap_or(parent), self.play.start != Start::Spawn);
+        let started = self.stage.start(starter, name, fork, place, self.play.limits.load);
         if self.play.start == Start::Fork {
             self.note_hazards(parent, self.stage.members.len() - 1);
         }
@@ -267,22 +224,12 @@ impl<'a> Player<'a> {
             return;
         };
         let process = members[parent].name.clone();
-        let inherited = self
-            .stage
-            .tree
-            .processes
-            .get(&parent_pid)
-            .map_or(0, |p| p.lost.len());
+        let inherited = self.stage.tree.processes.get(&parent_pid).map_or(0, |p| p.lost.len());
         let mut threads = self.stage.tree.lost_threads(child_pid, parent_pid);
         threads.drain(..inherited.min(threads.len()));
-        let driver = members[parent]
-            .driver
-            .clone()
-            .map(|(initialised_in, device)| Hazard::GpuDriver {
-                process: process.clone(),
-                device,
-                initialised_in,
-            });
+        let driver = members[parent].driver.clone().map(|(initialised_in, device)| {
+            Hazard::GpuDriver { process: process.clone(), device, initialised_in }
+        });
         let threads = (!threads.is_empty()).then_some(Hazard::Threads { process, threads });
         for hazard in threads.into_iter().chain(driver) {
             if !self.outcome.hazards.contains(&hazard) {
@@ -295,10 +242,7 @@ impl<'a> Player<'a> {
         static HAS_GPU: LazyLock<bool> =
             LazyLock::new(|| GPU_DEVICES.iter().any(|device| Path::new(device).exists()));
         let member = &mut self.stage.members[who];
-        if let Some(pid) = member
-            .living()
-            .filter(|_| *HAS_GPU && member.driver.is_none())
-        {
+        if let Some(pid) = member.living().filter(|_| *HAS_GPU && member.driver.is_none()) {
             let device = proc::targets(pid).find(|target| GPU_DEVICES.contains(&target.as_str()));
             member.driver = device.map(|device| (Some(place.clone()), device));
         }

@@ -27,10 +27,7 @@ impl Prover {
     /// `idle` are the agents that wait for a request, which they will not get meanwhile.
     pub fn is_deadlocked(&mut self, tree: &mut Tree, pid: Pid, idle: &[Pid]) -> bool {
         let circle = |tree: &Tree| {
-            let helpers = tree
-                .started_by(pid)
-                .into_iter()
-                .filter(|other| !idle.contains(other));
+            let helpers = tree.started_by(pid).into_iter().filter(|other| !idle.contains(other));
             std::iter::once(pid).chain(helpers).collect()
         };
         is_candidate(pid) && self.sleep_for_good(tree, circle, |_, t, _| wakers::only_itself(t))
@@ -50,21 +47,17 @@ impl Prover {
             let parent = proc::stat(*pid).map(|stat| Pid::from_raw(stat.ppid));
             parent.is_some_and(|parent| waits::wait_of(parent) == Wait::Child(Some(*pid)))
         };
-        let culprit = culprits
-            .into_iter()
-            .max_by_key(|pid| (awaited(pid), lost(pid), depth(pid)))?;
+        let culprit =
+            culprits.into_iter().max_by_key(|pid| (awaited(pid), lost(pid), depth(pid)))?;
         let closed = |pid, thread: &Thread, all: &[Pid]| match pid {
             _ if pid == culprit => wakers::only_itself(thread),
             _ => idle.contains(&thread.tid) || wakers::only_tree(pid, thread, all),
         };
         let everyone = |_: &Tree| {
-            let others = proc::descendants(getpid())
-                .into_iter()
-                .filter(|&pid| pid != culprit);
+            let others = proc::descendants(getpid()).into_iter().filter(|&pid| pid != culprit);
             std::iter::once(culprit).chain(others).collect()
         };
-        self.sleep_for_good(tree, everyone, closed)
-            .then_some(culprit)
+        self.sleep_for_good(tree, everyone, closed).then_some(culprit)
     }
 
     /// Whether there was a moment at which all threads of `circle` slept in `closed` waits, with no
@@ -76,8 +69,7 @@ impl Prover {
         closed: impl Fn(Pid, &Thread, &[Pid]) -> bool,
     ) -> bool {
         let pids = circle(tree);
-        self.alarm_seen
-            .retain(|_, seen| seen.elapsed() < ALARM_RESPITE);
+        self.alarm_seen.retain(|_, seen| seen.elapsed() < ALARM_RESPITE);
         if pids.iter().any(|pid| self.alarm_seen.contains_key(pid)) {
             return false;
         }
@@ -122,10 +114,7 @@ impl Prover {
         // They are to be seen asleep again by whoever looks next.
         let began = Instant::now();
         while quiet && began.elapsed() < Duration::from_millis(100) {
-            if held
-                .iter()
-                .all(|&(tid, _)| waits::wait_of(tid) != Wait::Running)
-            {
+            if held.iter().all(|&(tid, _)| waits::wait_of(tid) != Wait::Running) {
                 break;
             }
             std::thread::yield_now();
@@ -147,9 +136,6 @@ fn is_candidate(pid: Pid) -> bool {
 /// Whether no thread has come, gone or run since a sample, but for those that we hold.
 fn is_unchanged(sample: &Sample, held: &[(Pid, Stop)]) -> bool {
     let free = |thread: &&Thread| !held.iter().any(|&(tid, _)| tid == thread.tid);
-    (sample.iter()).all(|(pid, old)| {
-        old.iter()
-            .filter(free)
-            .eq(waits::sample(*pid).iter().filter(free))
-    })
+    (sample.iter())
+        .all(|(pid, old)| old.iter().filter(free).eq(waits::sample(*pid).iter().filter(free)))
 }

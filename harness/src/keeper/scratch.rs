@@ -20,16 +20,11 @@ impl Scratch {
     pub fn path(&mut self, name: &str) -> io::Result<PathBuf> {
         if !self.made {
             // This fails if the name is taken, so we never adopt, and then delete, another's folder.
-            DirBuilder::new()
-                .mode(0o700)
-                .create(&self.root)
-                .map_err(|error| {
-                    let why = format!(
-                        "cannot make the scratch folder {}: {error}",
-                        self.root.display()
-                    );
-                    io::Error::new(error.kind(), why)
-                })?;
+            DirBuilder::new().mode(0o700).create(&self.root).map_err(|error| {
+                let why =
+                    format!("cannot make the scratch folder {}: {error}", self.root.display());
+                io::Error::new(error.kind(), why)
+            })?;
             self.made = true;
         }
         Ok(self.root.join(name))
@@ -50,18 +45,12 @@ impl Scratch {
         if !self.made {
             return Ok(());
         }
-        if !self
-            .root
-            .symlink_metadata()
-            .is_ok_and(|found| found.is_dir())
-        {
+        if !self.root.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             self.made = false;
             return remove(&self.root);
         }
         let entries = self.root.read_dir()?.flatten().map(|entry| entry.path());
-        entries
-            .filter(|path| !is_empty_folder(path))
-            .try_for_each(|path| remove(&path))
+        entries.filter(|path| !is_empty_folder(path)).try_for_each(|path| remove(&path))
     }
 }
 
@@ -79,9 +68,7 @@ fn is_empty_folder(path: &Path) -> bool {
     let usable =
         |found: fs::Metadata| found.is_dir() && found.permissions().mode() & 0o700 == 0o700;
     path.symlink_metadata().is_ok_and(usable)
-        && path
-            .read_dir()
-            .is_ok_and(|mut entries| entries.next().is_none())
+        && path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
 }
 
 /// Removes a file or a folder, and never follows a link.
@@ -106,10 +93,6 @@ pub fn remove(path: &Path) -> io::Result<()> {
 fn unlock(path: &Path) {
     if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
-        path.read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .for_each(|entry| unlock(&entry.path()));
+        path.read_dir().into_iter().flatten().flatten().for_each(|entry| unlock(&entry.path()));
     }
 }

@@ -47,15 +47,7 @@ pub struct Stage<'a> {
 impl<'a> Stage<'a> {
     pub fn new(tree: Tree<'a>, lifeline: &'a mut Lifeline, judges_leaks: bool) -> Self {
         let (glanced, searched, prover) = (Instant::now(), Instant::now(), Prover::default());
-        Stage {
-            tree,
-            members: Vec::new(),
-            judges_leaks,
-            lifeline,
-            prover,
-            glanced,
-            searched,
-        }
+        Stage { tree, members: Vec::new(), judges_leaks, lifeline, prover, glanced, searched }
     }
 
     /// Starts the first agent, and waits until it is ready.
@@ -67,16 +59,9 @@ impl<'a> Stage<'a> {
     ) -> Result<Who, Halt> {
         let (who, [socket, output]) = self.add(&place.process)?;
         // A group of its own, so that a subject's `kill(0, ...)` does not reach the keeper.
-        command
-            .stdin(socket)
-            .stdout(output.try_clone()?)
-            .stderr(output)
-            .process_group(0);
+        command.stdin(socket).stdout(output.try_clone()?).stderr(output).process_group(0);
         let child = command.spawn().map_err(|error| {
-            Halt::Failed(format!(
-                "cannot start {}: {error}",
-                command.get_program().display()
-            ))
+            Halt::Failed(format!("cannot start {}: {error}", command.get_program().display()))
         })?;
         drop(command);
         let pid = Pid::from_raw(child.id() as i32);
@@ -95,13 +80,7 @@ impl<'a> Stage<'a> {
         limit: Duration,
     ) -> Result<Who, Halt> {
         let (who, descriptors) = self.add(name)?;
-        self.send(
-            parent,
-            &Request::Start { fork },
-            descriptors.into(),
-            place,
-            limit,
-        )?;
+        self.send(parent, &Request::Start { fork }, descriptors.into(), place, limit)?;
         let (Reply::Started { pid }, Some(parent)) =
             (self.reply(parent)?, self.members[parent].pid)
         else {
@@ -136,12 +115,7 @@ impl<'a> Stage<'a> {
 
     fn assign(&mut self, who: Who, place: &Place, limit: Duration) {
         let began = Instant::now();
-        self.members[who].task = Some(Task {
-            place: place.clone(),
-            began,
-            limit,
-            earlier: None,
-        });
+        self.members[who].task = Some(Task { place: place.clone(), began, limit, earlier: None });
         self.tree.place = Some(place.clone());
     }
 
@@ -252,10 +226,7 @@ impl<'a> Stage<'a> {
         let (mut watched, mut owners) = (Vec::new(), Vec::new());
         for (who, member) in self.members.iter().enumerate() {
             if member.closed_at.is_none() && member.garbled.is_none() {
-                watched.push(PollFd::new(
-                    member.channel.as_fd(),
-                    interest(&member.channel),
-                ));
+                watched.push(PollFd::new(member.channel.as_fd(), interest(&member.channel)));
                 owners.push((who, true));
             }
             if let Some(pipe) = &member.output.pipe {
@@ -281,11 +252,7 @@ impl<'a> Stage<'a> {
             let member = &mut self.members[who];
             let Some(pid) = member.living() else { continue };
             let look = self.tree.untraced.is_some() && (look || member.closed_at.is_some());
-            let reported = self
-                .tree
-                .processes
-                .get(&pid)
-                .and_then(|process| process.status);
+            let reported = self.tree.processes.get(&pid).and_then(|process| process.status);
             let Some(status) = reported.or_else(|| look.then(|| member.status_by_looking(pid))?)
             else {
                 continue;
@@ -314,9 +281,7 @@ impl<'a> Stage<'a> {
     fn judge_channels(&mut self) -> Result<(), Halt> {
         for (who, member) in self.members.iter().enumerate() {
             let Some(pid) = member.living() else { continue };
-            let mute = member
-                .closed_at
-                .is_some_and(|since| since.elapsed() > MUTE_GRACE);
+            let mute = member.closed_at.is_some_and(|since| since.elapsed() > MUTE_GRACE);
             let detail = match &member.garbled {
                 Some(why) => format!("it wrote to forkcheck's own channel: {why}"),
                 None if mute && proc::stat(pid).is_none() => {
@@ -335,11 +300,8 @@ impl<'a> Stage<'a> {
     }
 
     fn judge_waits(&mut self) -> Result<(), Halt> {
-        let living = self
-            .members
-            .iter()
-            .enumerate()
-            .filter_map(|(who, m)| Some((who, m.living()?)));
+        let living =
+            self.members.iter().enumerate().filter_map(|(who, m)| Some((who, m.living()?)));
         let (busy, idle): (Vec<_>, Vec<_>) = living.partition(|&(who, _)| {
             self.members[who].task.is_some() && self.members[who].reply.is_none()
         });
@@ -352,14 +314,11 @@ impl<'a> Stage<'a> {
         if let Some(&(who, _)) = busy.first().filter(|_| self.searched.elapsed() >= SEARCH) {
             if let Some(culprit) = self.prover.standstill(&mut self.tree, &idle) {
                 let stuck = busy.iter().find(|&&(_, pid)| pid == culprit);
-                return Err(self
-                    .deadlock(stuck.map_or(who, |&(who, _)| who), culprit)
-                    .into());
+                return Err(self.deadlock(stuck.map_or(who, |&(who, _)| who), culprit).into());
             }
             self.searched = Instant::now();
         }
-        busy.into_iter()
-            .try_for_each(|(who, pid)| self.judge_deadline(who, pid))
+        busy.into_iter().try_for_each(|(who, pid)| self.judge_deadline(who, pid))
     }
 
     fn deadlock(&mut self, who: Who, culprit: Pid) -> Finding {
@@ -388,92 +347,49 @@ impl<'a> Stage<'a> {
             return Ok(());
         }
         let Some((then, earlier)) = task.earlier.as_ref().filter(|_| spent >= limit) else {
-            task.earlier
-                .get_or_insert_with(|| (Instant::now(), waits::sample(pid)));
+            task.earlier.get_or_insert_with(|| (Instant::now(), waits::sample(pid)));
             return Ok(());
         };
         let how = waits::describe(earlier, &waits::sample(pid), then.elapsed());
         let mut detail = format!("not done after {}: {how}", text::duration(limit));
         let mut helpers = self.tree.started_by(pid);
-        helpers.retain(|helper| {
-            !self
-                .members
-                .iter()
-                .any(|member| member.pid == Some(*helper))
-        });
+        helpers.retain(|helper| !self.members.iter().any(|member| member.pid == Some(*helper)));
         helpers.truncate(HELPER_LIMIT);
-        for thread in helpers
-            .iter()
-            .filter_map(|&helper| waits::Thread::sample(helper))
-        {
-            detail += &format!(
-                "; `{}` {}",
-                proc::command_line(thread.tid),
-                thread.describe()
-            );
+        for thread in helpers.iter().filter_map(|&helper| waits::Thread::sample(helper)) {
+            detail += &format!("; `{}` {}", proc::command_line(thread.tid), thread.describe());
         }
         let mut finding = self.finding(who, Verdict::Timeout, detail);
         self.tree.examine(pid, true, &mut finding);
-        finding.stacks.extend(
-            helpers
-                .into_iter()
-                .flat_map(|pid| self.tree.stacks(pid, true)),
-        );
+        finding.stacks.extend(helpers.into_iter().flat_map(|pid| self.tree.stacks(pid, true)));
         Err(finding.into())
     }
 
     fn judge_leaks(&mut self) -> Result<(), Halt> {
-        let overdue = |member: &Member| {
-            member
-                .ended
-                .is_some_and(|(_, at)| at.elapsed() > LEAK_GRACE)
-        };
+        let overdue =
+            |member: &Member| member.ended.is_some_and(|(_, at)| at.elapsed() > LEAK_GRACE);
         if !self.judges_leaks || !self.members.iter().any(overdue) {
             return Ok(());
         }
-        let member_of = |pid: &Pid| {
-            self.members
-                .iter()
-                .position(|member| member.pid == Some(*pid))
-        };
+        let member_of = |pid: &Pid| self.members.iter().position(|member| member.pid == Some(*pid));
         let mut leaks = Vec::new();
-        for pid in self
-            .tree
-            .living()
-            .into_iter()
-            .filter(|pid| member_of(pid).is_none())
-        {
+        for pid in self.tree.living().into_iter().filter(|pid| member_of(pid).is_none()) {
             let process = self.tree.processes.get(&pid);
             let owner = process.and_then(|process| process.lineage.iter().find_map(member_of));
             // One whose owner is not known has surely outlived it once it has outlived them all.
             let owner = owner.or_else(|| self.members.iter().all(overdue).then_some(0));
             if let Some(owner) = owner.filter(|&owner| overdue(&self.members[owner])) {
-                leaks.push((
-                    owner,
-                    pid,
-                    process.and_then(|process| process.born_in.clone()),
-                ));
+                leaks.push((owner, pid, process.and_then(|process| process.born_in.clone())));
             }
         }
         let Some((owner, _, born_in)) = leaks.first().cloned() else {
             return Ok(());
         };
         leaks.retain(|leak| leak.0 == owner);
-        let shown = leaks
-            .iter()
-            .take(5)
-            .map(|leak| format!("`{}`", proc::command_line(leak.1)));
-        let (number, shown) = (
-            text::count(leaks.len(), "process"),
-            text::list(shown, "and"),
-        );
+        let shown = leaks.iter().take(5).map(|leak| format!("`{}`", proc::command_line(leak.1)));
+        let (number, shown) = (text::count(leaks.len(), "process"), text::list(shown, "and"));
         let detail = format!("{number} that it started outlived it by 2 s: {shown}");
         let finding = self.finding(owner, Verdict::Leak, detail);
-        Err(Finding {
-            place: born_in.or(finding.place),
-            ..finding
-        }
-        .into())
+        Err(Finding { place: born_in.or(finding.place), ..finding }.into())
     }
 
     /// A finding about an agent, in the step under way.
@@ -487,24 +403,11 @@ impl<'a> Stage<'a> {
 
     fn place(&mut self, who: Who, finding: Finding) -> Finding {
         let member = &mut self.members[who];
-        let place = member
-            .task
-            .as_ref()
-            .map(|task| &task.place)
-            .or(self.tree.place.as_ref());
-        Finding {
-            place: place.cloned(),
-            output: member.output.tail(),
-            ..finding
-        }
+        let place = member.task.as_ref().map(|task| &task.place).or(self.tree.place.as_ref());
+        Finding { place: place.cloned(), output: member.output.tail(), ..finding }
     }
 
     pub fn out_of_turn(&mut self, who: Who) -> Halt {
-        self.finding(
-            who,
-            Verdict::Error,
-            "it answered another request".to_owned(),
-        )
-        .into()
+        self.finding(who, Verdict::Error, "it answered another request".to_owned()).into()
     }
 }

@@ -65,15 +65,7 @@ impl<'a> Tree<'a> {
     pub fn new(trace: bool, libraries: &'a mut Libraries) -> Self {
         let untraced = (!trace).then(|| "ptrace is switched off (--no-trace)".to_owned());
         let (processes, threads, unclaimed) = Default::default();
-        Tree {
-            untraced,
-            place: None,
-            processes,
-            libraries,
-            threads,
-            unclaimed,
-            empty: true,
-        }
+        Tree { untraced, place: None, processes, libraries, threads, unclaimed, empty: true }
     }
 
     /// Takes charge of a child of the keeper that has not started anything yet.
@@ -122,10 +114,7 @@ impl<'a> Tree<'a> {
                 }
             }
         }
-        let overdue = self
-            .unclaimed
-            .iter()
-            .filter(|(_, (since, _))| since.elapsed() > CLAIM);
+        let overdue = self.unclaimed.iter().filter(|(_, (since, _))| since.elapsed() > CLAIM);
         for tid in Vec::from_iter(overdue.map(|(&tid, _)| tid)) {
             self.claim(None, tid, true);
         }
@@ -145,8 +134,7 @@ impl<'a> Tree<'a> {
         };
         match stop {
             Stop::Event(libc::PTRACE_EVENT_EXEC) => {
-                self.threads
-                    .retain(|&other, thread| thread.process != pid || other == pid);
+                self.threads.retain(|&other, thread| thread.process != pid || other == pid);
                 self.processes.entry(pid).or_default().lost.clear();
             }
             Stop::Event(event) => {
@@ -167,10 +155,7 @@ impl<'a> Tree<'a> {
     /// Records a newborn. `creator` is a process and its thread, which is stopped.
     fn claim(&mut self, creator: Option<(Pid, Pid)>, new: Pid, may_be_thread: bool) {
         let group = may_be_thread.then(|| proc::status(new)).flatten();
-        match group
-            .map(|status| Pid::from_raw(status.tgid))
-            .filter(|&group| group != new)
-        {
+        match group.map(|status| Pid::from_raw(status.tgid)).filter(|&group| group != new) {
             Some(pid) => {
                 self.add_thread(pid, new, creator.and_then(|(_, tid)| Snapshot::take(tid)))
             }
@@ -183,36 +168,15 @@ impl<'a> Tree<'a> {
 
     fn add_thread(&mut self, process: Pid, tid: Pid, creator: Option<Snapshot>) {
         let (born_in, started_by) = (self.place.clone(), OnceCell::new());
-        self.threads.insert(
-            tid,
-            Rc::new(Thread {
-                process,
-                born_in,
-                creator,
-                started_by,
-            }),
-        );
+        self.threads.insert(tid, Rc::new(Thread { process, born_in, creator, started_by }));
     }
 
     fn add_process(&mut self, parent: Option<Pid>, pid: Pid) {
         let above = parent.and_then(|parent| self.processes.get(&parent));
-        let above = above
-            .into_iter()
-            .flat_map(|process| process.lineage.iter().copied());
-        let lineage = parent
-            .into_iter()
-            .chain(above)
-            .take(LINEAGE_LIMIT)
-            .collect();
+        let above = above.into_iter().flat_map(|process| process.lineage.iter().copied());
+        let lineage = parent.into_iter().chain(above).take(LINEAGE_LIMIT).collect();
         let born_in = self.place.clone();
-        self.processes.insert(
-            pid,
-            Process {
-                lineage,
-                born_in,
-                ..Process::default()
-            },
-        );
+        self.processes.insert(pid, Process { lineage, born_in, ..Process::default() });
         self.add_thread(pid, pid, None);
     }
 
@@ -220,20 +184,10 @@ impl<'a> Tree<'a> {
     ///
     /// Under tracing this runs inside `fork`, so a pool that an at-fork handler stops is not counted.
     fn note_lost(&mut self, parent: Pid, forker: Pid, child: Pid) {
-        let mut lost = self
-            .processes
-            .get(&parent)
-            .map_or_else(Vec::new, |p| p.lost.clone());
-        for tid in proc::threads(parent)
-            .into_iter()
-            .filter(|&tid| tid != forker)
-        {
+        let mut lost = self.processes.get(&parent).map_or_else(Vec::new, |p| p.lost.clone());
+        for tid in proc::threads(parent).into_iter().filter(|&tid| tid != forker) {
             if let Some((name, thread)) = proc::living_name(tid).zip(self.threads.get(&tid)) {
-                lost.push(Lost {
-                    tid,
-                    name,
-                    thread: thread.clone(),
-                });
+                lost.push(Lost { tid, name, thread: thread.clone() });
             }
         }
         self.processes.entry(child).or_default().lost = lost;
@@ -241,10 +195,7 @@ impl<'a> Tree<'a> {
 
     /// Without tracing, records a child that `parent` has reported.
     pub fn adopt(&mut self, parent: Pid, child: Pid, forked: bool) {
-        let status = self
-            .processes
-            .get(&child)
-            .and_then(|process| process.status);
+        let status = self.processes.get(&child).and_then(|process| process.status);
         self.add_process(Some(parent), child);
         self.processes.entry(child).or_default().status = status;
         if forked {
@@ -276,10 +227,7 @@ impl<'a> Tree<'a> {
         if self.untraced.is_some() {
             return proc::descendants(getpid());
         }
-        let living = self
-            .processes
-            .iter()
-            .filter(|(_, process)| process.status.is_none());
+        let living = self.processes.iter().filter(|(_, process)| process.status.is_none());
         let mut living: Vec<Pid> = living.map(|(&pid, _)| pid).collect();
         living.sort();
         living
@@ -287,15 +235,9 @@ impl<'a> Tree<'a> {
 
     /// The living processes that `pid` started, directly or not, or whose origin is not known yet.
     pub fn started_by(&self, pid: Pid) -> Vec<Pid> {
-        let related = |other: &Pid| {
-            self.processes
-                .get(other)
-                .is_none_or(|p| p.lineage.contains(&pid))
-        };
-        proc::descendants(getpid())
-            .into_iter()
-            .filter(related)
-            .collect()
+        let related =
+            |other: &Pid| self.processes.get(other).is_none_or(|p| p.lineage.contains(&pid));
+        proc::descendants(getpid()).into_iter().filter(related).collect()
     }
 }
 
@@ -311,13 +253,9 @@ impl Drop for Tree<'_> {
                 News::Stopped(tid, _) => drop(kill(tid, Signal::SIGKILL)),
                 News::Nothing => {
                     // All at once where we can, so that none reacts to the death of another.
-                    let traced = self
-                        .threads
-                        .drain()
-                        .filter(|(tid, thread)| *tid == thread.process);
-                    let traced = traced
-                        .filter(|_| self.untraced.is_none())
-                        .map(|(pid, _)| pid);
+                    let traced =
+                        self.threads.drain().filter(|(tid, thread)| *tid == thread.process);
+                    let traced = traced.filter(|_| self.untraced.is_none()).map(|(pid, _)| pid);
                     for pid in traced.chain(proc::children(getpid())) {
                         let _ = kill(pid, Signal::SIGKILL);
                     }

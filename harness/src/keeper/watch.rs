@@ -78,27 +78,10 @@ pub fn watch(
     let mut tree = Tree::new(watch.trace, libraries);
     let root = start(watch, &streams, &mut tree)?;
     let (prover, stuck, watched) = Default::default();
-    let mut watcher = Watcher {
-        tree,
-        lifeline,
-        prover,
-        root,
-        stuck,
-        watched,
-    };
+    let mut watcher = Watcher { tree, lifeline, prover, root, stuck, watched };
     watcher.follow(watch.timeout)?;
-    let Watcher {
-        mut watched,
-        stuck,
-        tree,
-        ..
-    } = watcher;
-    watched.parked.extend(
-        stuck
-            .into_values()
-            .filter_map(|stuck| stuck.finding)
-            .take(NOTE_LIMIT),
-    );
+    let Watcher { mut watched, stuck, tree, .. } = watcher;
+    watched.parked.extend(stuck.into_values().filter_map(|stuck| stuck.finding).take(NOTE_LIMIT));
     watched.untraced = tree.untraced.clone();
     Ok(Answer::Watched(Box::new(watched)))
 }
@@ -109,19 +92,12 @@ fn start(watch: &Watch, streams: &[OwnedFd], tree: &mut Tree) -> io::Result<Pid>
         return Err(io::Error::other("the command's streams did not arrive"));
     };
     let mut command = Command::new(&watch.program);
-    command
-        .args(&watch.arguments)
-        .stdin(stdin.try_clone()?)
-        .stdout(stdout.try_clone()?);
+    command.args(&watch.arguments).stdin(stdin.try_clone()?).stdout(stdout.try_clone()?);
     let (mut gate, opener) = io::pipe()?;
     let Some(root) = os::fork()? else {
         drop(opener);
         let _ = gate.read_to_end(&mut Vec::new());
-        eprintln!(
-            "forkcheck: cannot run {}: {}",
-            watch.program.display(),
-            command.exec()
-        );
+        eprintln!("forkcheck: cannot run {}: {}", watch.program.display(), command.exec());
         os::exit_now(126);
     };
     tree.plant(root);
@@ -192,14 +168,9 @@ impl Watcher<'_> {
                 self.watched.others.extend(crash);
             }
             // One that exits by itself was woken after all, by a signal.
-            let parked = self
-                .stuck
-                .remove(&pid)
-                .filter(|_| matches!(status, Status::Killed(_)));
+            let parked = self.stuck.remove(&pid).filter(|_| matches!(status, Status::Killed(_)));
             if self.watched.parked.len() < NOTE_LIMIT {
-                self.watched
-                    .parked
-                    .extend(parked.and_then(|stuck| stuck.finding));
+                self.watched.parked.extend(parked.and_then(|stuck| stuck.finding));
             }
         }
         Ok(())
@@ -216,11 +187,7 @@ impl Watcher<'_> {
                 self.stuck.remove(&pid);
                 continue;
             }
-            let fresh = Stuck {
-                since: Instant::now(),
-                finding: None,
-                warned: false,
-            };
+            let fresh = Stuck { since: Instant::now(), finding: None, warned: false };
             let mut stuck = self.stuck.remove(&pid).unwrap_or(fresh);
             let overdue = stuck.since.elapsed() > PATIENCE;
             if overdue && self.is_joined(pid) {
@@ -230,8 +197,7 @@ impl Watcher<'_> {
                 stuck.finding = Some(self.deadlock(pid, false));
             }
             if let Some(finding) = stuck.finding.as_ref().filter(|_| overdue && !stuck.warned) {
-                self.lifeline
-                    .send(&Answer::Warning(Box::new(finding.clone())))?;
+                self.lifeline.send(&Answer::Warning(Box::new(finding.clone())))?;
                 stuck.warned = true;
             }
             self.stuck.insert(pid, stuck);
@@ -282,9 +248,7 @@ impl Watcher<'_> {
         self.tree.examine(self.root, true, &mut finding);
         for pid in descendants.into_iter().take(DESCENDANT_LIMIT) {
             finding.stacks.extend(self.tree.stacks(pid, true));
-            finding
-                .lost_threads
-                .extend(self.tree.lost_threads(pid, pid));
+            finding.lost_threads.extend(self.tree.lost_threads(pid, pid));
         }
         finding.lost_threads.sort_by_key(|thread| thread.tid);
         finding.lost_threads.dedup();
@@ -299,9 +263,7 @@ impl Watcher<'_> {
         for pid in self.tree.living().into_iter().take(NOTE_LIMIT) {
             let name = name_of(pid, &proc::command_line(pid));
             let detail = "it outlived the command by 2 s, and was ended".to_owned();
-            self.watched
-                .others
-                .push(Finding::new(Verdict::Leak, &name, detail));
+            self.watched.others.push(Finding::new(Verdict::Leak, &name, detail));
         }
         Ok(())
     }

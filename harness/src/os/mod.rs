@@ -106,16 +106,7 @@ pub fn status_of_reaped(pidfd: impl AsFd) -> Option<Status> {
 pub fn libc_version() -> Option<String> {
     let mut buffer = [0u8; 64];
     // SAFETY: `confstr` writes at most the length given.
-    unsafe {
-        libc::confstr(
-            libc::_CS_GNU_LIBC_VERSION,
-            buffer.as_mut_ptr().cast(),
-            buffer.len(),
-        )
-    };
-    let version = std::ffi::CStr::from_bytes_until_nul(&buffer)
-        .ok()?
-        .to_str()
-        .ok()?;
+    unsafe { libc::confstr(libc::_CS_GNU_LIBC_VERSION, buffer.as_mut_ptr().cast(), buffer.len()) };
+    let version = std::ffi::CStr::from_bytes_until_nul(&buffer).ok()?.to_str().ok()?;
     (!version.is_empty()).then(|| version.to_owned())
 }

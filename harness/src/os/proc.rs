@@ -44,16 +44,12 @@ fn numbered(folder: String) -> impl Iterator<Item = i32> {
 
 /// Its threads, the main one first.
 pub fn threads(pid: Pid) -> Vec<Pid> {
-    numbered(format!("/proc/{pid}/task"))
-        .map(Pid::from_raw)
-        .collect()
+    numbered(format!("/proc/{pid}/task")).map(Pid::from_raw).collect()
 }
 
 /// The name of a thread that is not ending.
 pub fn living_name(tid: Pid) -> Option<String> {
-    stat(tid)
-        .filter(|stat| stat.flags & PF_EXITING == 0)
-        .map(|stat| stat.comm)
+    stat(tid).filter(|stat| stat.flags & PF_EXITING == 0).map(|stat| stat.comm)
 }
 
 /// Whether a process has ended and only waits to be reaped. Its main thread may end earlier.
@@ -71,19 +67,10 @@ pub fn children(pid: Pid) -> Vec<Pid> {
         std::sync::LazyLock::new(|| read(nix::unistd::gettid(), "children").is_some());
     if !*LISTED {
         let all = numbered("/proc".to_owned()).map(Pid::from_raw);
-        return all
-            .filter(|&other| stat(other).is_some_and(|s| s.ppid == pid.as_raw()))
-            .collect();
+        return all.filter(|&other| stat(other).is_some_and(|s| s.ppid == pid.as_raw())).collect();
     }
-    let lists: String = threads(pid)
-        .into_iter()
-        .filter_map(|tid| read(tid, "children"))
-        .collect();
-    lists
-        .split_whitespace()
-        .filter_map(|word| word.parse().ok())
-        .map(Pid::from_raw)
-        .collect()
+    let lists: String = threads(pid).into_iter().filter_map(|tid| read(tid, "children")).collect();
+    lists.split_whitespace().filter_map(|word| word.parse().ok()).map(Pid::from_raw).collect()
 }
 
 /// Its living descendants, each after its parent.
@@ -99,9 +86,7 @@ pub fn descendants(pid: Pid) -> Vec<Pid> {
 }
 
 pub fn command_line(pid: Pid) -> String {
-    let line = read(pid, "cmdline")
-        .filter(|line| !line.is_empty())
-        .or_else(|| read(pid, "comm"));
+    let line = read(pid, "cmdline").filter(|line| !line.is_empty()).or_else(|| read(pid, "comm"));
     let words: Vec<&str> = line.as_deref().unwrap_or("?").split(['\0', '\n']).collect();
     crate::text::shorten(words.join(" ").trim(), 200)
 }
@@ -123,10 +108,7 @@ pub fn memory(tid: Pid, address: u64, length: usize) -> Vec<u8> {
     // A read may stop short only between pieces, so each page is a piece.
     let starts = std::iter::successors(Some(address), |at| (at | (PAGE - 1)).checked_add(1));
     let pieces: Vec<RemoteIoVec> = (starts.take_while(|&at| at < end))
-        .map(|at| RemoteIoVec {
-            base: at as usize,
-            len: (end - at).min(PAGE - at % PAGE) as usize,
-        })
+        .map(|at| RemoteIoVec { base: at as usize, len: (end - at).min(PAGE - at % PAGE) as usize })
         .collect();
     let mut bytes = vec![0; length];
     let read = process_vm_readv(tid, &mut [IoSliceMut::new(&mut bytes)], &pieces);

@@ -98,12 +98,7 @@ pub enum Origin {
 
 pub fn origin(tid: Pid) -> Origin {
     match ptrace::getsiginfo(tid) {
-        Ok(info)
-            if matches!(
-                info.si_code,
-                libc::SI_USER | libc::SI_TKILL | libc::SI_QUEUE
-            ) =>
-        {
+        Ok(info) if matches!(info.si_code, libc::SI_USER | libc::SI_TKILL | libc::SI_QUEUE) => {
             // SAFETY: with these codes, the kernel fills in the sender.
             Origin::Process(Pid::from_raw(unsafe { info.si_pid() }))
         }

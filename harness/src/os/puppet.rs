@@ -27,23 +27,12 @@ impl Puppet {
     pub fn new(tid: Pid) -> Option<Puppet> {
         let saved = ptrace::getregs(tid).ok()?;
         let maps = proc::maps(tid);
-        let (start, end) = maps
-            .iter()
-            .find(|map| map.pathname == MMapPath::Vdso)?
-            .address;
+        let (start, end) = maps.iter().find(|map| map.pathname == MMapPath::Vdso)?.address;
         let code = proc::memory(tid, start, (end - start) as usize);
-        let gadget = start
-            + code
-                .windows(2)
-                .position(|pair| pair == SYSCALL_INSTRUCTION)? as u64;
+        let gadget = start + code.windows(2).position(|pair| pair == SYSCALL_INSTRUCTION)? as u64;
         // Signals stay pending meanwhile, so no handler runs on our registers.
         let mask = swap_mask(tid, u64::MAX)?;
-        Some(Puppet {
-            tid,
-            saved,
-            mask,
-            gadget,
-        })
+        Some(Puppet { tid, saved, mask, gadget })
     }
 
     /// An address on the thread's stack with 64 bytes free above it.
@@ -55,18 +44,8 @@ impl Puppet {
     pub fn syscall(&self, number: i64, arguments: [u64; 6]) -> Option<u64> {
         let [rdi, rsi, rdx, r10, r8, r9] = arguments;
         let (rip, rax, orig_rax) = (self.gadget, number as u64, NO_CALL);
-        let regs = user_regs_struct {
-            rip,
-            rax,
-            orig_rax,
-            rdi,
-            rsi,
-            rdx,
-            r10,
-            r8,
-            r9,
-            ..self.saved
-        };
+        let regs =
+            user_regs_struct { rip, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..self.saved };
         ptrace::setregs(self.tid, regs).ok()?;
         self.next_syscall_stop()?;
         let result = self.next_syscall_stop()?.rax;
@@ -80,16 +59,7 @@ impl Puppet {
         let (rip, rsp, orig_rax) = (function, top - 8, NO_CALL);
         // It returns to the gadget, where it stops like at any system call.
         ptrace::write(self.tid, rsp as _, self.gadget as _).ok()?;
-        let regs = user_regs_struct {
-            rip,
-            rsp,
-            orig_rax,
-            rdi,
-            rsi,
-            rdx,
-            rcx,
-            ..self.saved
-        };
+        let regs = user_regs_struct { rip, rsp, orig_rax, rdi, rsi, rdx, rcx, ..self.saved };
         ptrace::setregs(self.tid, regs).ok()?;
         let mut stops = std::iter::from_fn(|| self.next_syscall_stop()).take(MOST_STOPS);
         let regs = stops.find(|regs| regs.rip == self.gadget + 2 && regs.rsp == top)?;
@@ -117,10 +87,7 @@ impl Puppet {
 impl Drop for Puppet {
     fn drop(&mut self) {
         // The kernel restarts an interrupted call only on the way out of a stop of this kind.
-        if ptrace::interrupt(self.tid)
-            .and_then(|()| ptrace::cont(self.tid, None))
-            .is_ok()
-        {
+        if ptrace::interrupt(self.tid).and_then(|()| ptrace::cont(self.tid, None)).is_ok() {
             await_stop(self.tid);
         }
         // These fail only if the thread has been killed.

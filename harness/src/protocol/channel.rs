@@ -35,15 +35,7 @@ pub struct Channel {
 impl Channel {
     pub fn new(socket: OwnedFd) -> Self {
         let (inbox, outbox, to_pass, passed) = Default::default();
-        Channel {
-            socket,
-            inbox,
-            outbox,
-            sent: 0,
-            to_pass,
-            passed,
-            closed: false,
-        }
+        Channel { socket, inbox, outbox, sent: 0, to_pass, passed, closed: false }
     }
 
     /// A channel that never blocks, and the blocking socket for its other end.
@@ -55,10 +47,7 @@ impl Channel {
 
     /// A channel on a copy of `socket`, out of a subject's way.
     pub fn moved_up(socket: impl AsFd) -> io::Result<Self> {
-        Ok(Channel::new(rustix::io::fcntl_dupfd_cloexec(
-            socket,
-            CHANNEL_FLOOR,
-        )?))
+        Ok(Channel::new(rustix::io::fcntl_dupfd_cloexec(socket, CHANNEL_FLOOR)?))
     }
 
     /// Takes over the socket on standard input, and leaves `/dev/null` there.

@@ -20,10 +20,9 @@ fn fails_without_fork(record: &Record, row: &[Record]) -> bool {
 pub fn comparison(record: &Record, row: &[Record]) -> Option<String> {
     let passing = passing(row);
     match record.start? {
-        _ if !passing.is_empty() => Some(format!(
-            "the same case passes with {}",
-            text::list(passing, "and")
-        )),
+        _ if !passing.is_empty() => {
+            Some(format!("the same case passes with {}", text::list(passing, "and")))
+        }
         Start::Fork if fails_without_fork(record, row) => {
             Some("the same case fails with spawn too, so the fork is not the cause".to_owned())
         }
@@ -32,18 +31,12 @@ pub fn comparison(record: &Record, row: &[Record]) -> Option<String> {
 }
 
 pub fn remedy(record: &Record, row: &[Record]) -> Option<String> {
-    let finding = record
-        .finding
-        .as_ref()
-        .filter(|_| record.verdict.is_finding())?;
+    let finding = record.finding.as_ref().filter(|_| record.verdict.is_finding())?;
     if record.verdict == Verdict::Leak {
         return Some("have the helper leave when a pipe from its owner closes".to_owned());
     }
     let mut ways = Vec::new();
-    let safe: Vec<Start> = passing(row)
-        .into_iter()
-        .filter(|&start| start != Start::Fork)
-        .collect();
+    let safe: Vec<Start> = passing(row).into_iter().filter(|&start| start != Start::Fork).collect();
     let blames_fork =
         record.start.is_none_or(|start| start == Start::Fork) && !fails_without_fork(record, row);
     let hangs = matches!(record.verdict, Verdict::Deadlock | Verdict::Timeout);

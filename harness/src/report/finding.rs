@@ -20,11 +20,7 @@ pub struct Style {
 
 impl Style {
     pub fn paint(self, style: anstyle::Style, text: impl std::fmt::Display) -> String {
-        let style = if self.colour {
-            style
-        } else {
-            anstyle::Style::new()
-        };
+        let style = if self.colour { style } else { anstyle::Style::new() };
         format!("{style}{text}{style:#}")
     }
 
@@ -60,39 +56,19 @@ impl Style {
         }
         lines.extend(advice::remedy(record, row).map(|remedy| format!("remedy: {remedy}")));
         if !also.is_empty() {
-            lines.push(format!(
-                "also in: {}",
-                abridged(also.iter().map(|twin| twin.title()), 6)
-            ));
+            lines.push(format!("also in: {}", abridged(also.iter().map(|twin| twin.title()), 6)));
         }
-        lines.extend(
-            record
-                .replay
-                .iter()
-                .map(|replay| format!("replay: {replay}")),
-        );
+        lines.extend(record.replay.iter().map(|replay| format!("replay: {replay}")));
         let heading = self.paint(Effects::BOLD.into(), printable(&heading));
-        format!(
-            "{}  {heading}\n{}",
-            self.verdict(record.verdict, record.verdict),
-            indented(&lines)
-        )
+        format!("{}  {heading}\n{}", self.verdict(record.verdict, record.verdict), indented(&lines))
     }
 
     fn evidence(self, record: &Record) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
         let finding = record.finding.as_ref();
-        lines.extend(
-            finding
-                .filter(|_| record.verdict.is_finding())
-                .map(headline),
-        );
+        lines.extend(finding.filter(|_| record.verdict.is_finding()).map(headline));
         let detail = record.detail.lines().filter(|line| !line.trim().is_empty());
-        let detail = detail.take(if self.verbose {
-            usize::MAX
-        } else {
-            DETAIL_LINES
-        });
+        let detail = detail.take(if self.verbose { usize::MAX } else { DETAIL_LINES });
         lines.extend(detail.map(|line| text::shorten(line, 3 * WIDTH)));
         let Some(finding) = finding else {
             return lines;
@@ -105,16 +81,9 @@ impl Style {
             ));
         }
         lines.extend(groups(&finding.lost_threads).map(|group| format!("the fork lost {group}")));
-        let output: Vec<&str> = finding
-            .output
-            .lines()
-            .filter(|line| !line.trim().is_empty())
-            .collect();
-        let hidden = if self.verbose {
-            0
-        } else {
-            output.len().saturating_sub(OUTPUT_LINES)
-        };
+        let output: Vec<&str> =
+            finding.output.lines().filter(|line| !line.trim().is_empty()).collect();
+        let hidden = if self.verbose { 0 } else { output.len().saturating_sub(OUTPUT_LINES) };
         if !output.is_empty() {
             lines.push("the end of its output:".to_owned());
             let show = |line: &&str| format!("  | {}", text::shorten(&printable(line), WIDTH));
@@ -125,23 +94,12 @@ impl Style {
 
     fn stacks(self, finding: &Finding) -> Vec<String> {
         let all = &finding.stacks;
-        let shown = if self.verbose {
-            all.iter().collect()
-        } else {
-            frames::threads(all)
-        };
+        let shown = if self.verbose { all.iter().collect() } else { frames::threads(all) };
         let mut lines = Vec::new();
         for (index, stack) in shown.iter().enumerate() {
             if index > 0 || stack.tid != stack.pid {
-                let whose = if stack.tid == stack.pid {
-                    "process"
-                } else {
-                    "thread"
-                };
-                lines.push(format!(
-                    "{whose} {} ({}) {}",
-                    stack.tid, stack.thread, stack.state
-                ));
+                let whose = if stack.tid == stack.pid { "process" } else { "thread" };
+                lines.push(format!("{whose} {} ({}) {}", stack.tid, stack.thread, stack.state));
             }
             lines.extend(self.frames(stack, finding.verdict == Verdict::Crash));
         }
@@ -160,33 +118,20 @@ impl Style {
             false => (frames::native(stack, crashed), frames::python(stack)),
         };
         let native = native.into_iter().map(|frame| {
-            let name = if self.verbose {
-                function(frame)
-            } else {
-                text::shorten(&brief(frame), 72)
-            };
+            let name =
+                if self.verbose { function(frame) } else { text::shorten(&brief(frame), 72) };
             (name, frame.library.clone().unwrap_or_default())
         });
         let python = python.into_iter().map(|frame| {
-            let file = frame
-                .file
-                .rsplit_once("-packages/")
-                .filter(|_| !self.verbose);
-            let line = frame
-                .line
-                .map_or_else(String::new, |line| format!(":{line}"));
+            let file = frame.file.rsplit_once("-packages/").filter(|_| !self.verbose);
+            let line = frame.line.map_or_else(String::new, |line| format!(":{line}"));
             (
                 frame.function.clone(),
                 format!("{}{line}", file.map_or(&*frame.file, |(_, file)| file)),
             )
         });
         let rows: Vec<(String, String)> = native.chain(python).collect();
-        let width = rows
-            .iter()
-            .map(|(name, _)| name.chars().count())
-            .max()
-            .unwrap_or(0)
-            .min(75);
+        let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0).min(75);
         rows.iter()
             .map(|(name, place)| format!("  {name:width$}  {place}").trim_end().to_owned())
             .collect()
@@ -202,14 +147,10 @@ impl Style {
     /// A hazard, and the cases that passed in spite of it.
     pub fn hazard(self, hazard: &Hazard, records: &[&Record]) -> String {
         let mut lines: Vec<String> = match hazard {
-            Hazard::Threads { process, threads } => groups(threads)
-                .map(|group| format!("{process} forked with {group}"))
-                .collect(),
-            Hazard::GpuDriver {
-                process,
-                device,
-                initialised_in,
-            } => {
+            Hazard::Threads { process, threads } => {
+                groups(threads).map(|group| format!("{process} forked with {group}")).collect()
+            }
+            Hazard::GpuDriver { process, device, initialised_in } => {
                 let step = initialised_in
                     .as_ref()
                     .map_or_else(String::new, |place| format!(" in {place}"));
@@ -222,20 +163,13 @@ impl Style {
         lines.push(format!("passed all the same under fork: {cases}"));
         let subject = records.first().map_or("", |record| &record.subject);
         let subject = self.paint(Effects::BOLD.into(), printable(subject));
-        format!(
-            "{}  {subject}\n{}",
-            self.warning("hazard"),
-            indented(&lines)
-        )
+        format!("{}  {subject}\n{}", self.warning("hazard"), indented(&lines))
     }
 }
 
 /// Every line passes through here, so nothing that a subject wrote can steer the terminal.
 fn indented(lines: &[String]) -> String {
-    lines
-        .iter()
-        .map(|line| format!("  {}\n", printable(line)))
-        .collect()
+    lines.iter().map(|line| format!("  {}\n", printable(line))).collect()
 }
 
 fn headline(finding: &Finding) -> String {
@@ -257,21 +191,14 @@ fn headline(finding: &Finding) -> String {
 }
 
 fn function(frame: &Frame) -> String {
-    frame
-        .function
-        .clone()
-        .unwrap_or_else(|| format!("{:#x}", frame.address))
+    frame.function.clone().unwrap_or_else(|| format!("{:#x}", frame.address))
 }
 
 /// A function's name without its template arguments, and `<Type as Trait>::f` as `Type::f`.
 fn brief(frame: &Frame) -> String {
     let name = function(frame);
     let method = name.strip_prefix('<').and_then(|rest| {
-        Some(format!(
-            "{}::{}",
-            rest.split_once(" as ")?.0,
-            rest.rsplit_once(">::")?.1
-        ))
+        Some(format!("{}::{}", rest.split_once(" as ")?.0, rest.rsplit_once(">::")?.1))
     });
     let (mut depth, mut brief) = (0, String::new());
     for c in method.unwrap_or(name).chars() {
@@ -298,10 +225,7 @@ fn groups(threads: &[LostThread]) -> impl Iterator<Item = String> {
     let mut groups: Vec<Vec<&LostThread>> = Vec::new();
     for thread in threads {
         let origin = |t: &LostThread| (t.started_by.clone(), t.started_in.clone());
-        match groups
-            .iter_mut()
-            .find(|group| origin(group[0]) == origin(thread))
-        {
+        match groups.iter_mut().find(|group| origin(group[0]) == origin(thread)) {
             Some(group) => group.push(thread),
             None => groups.push(vec![thread]),
         }
@@ -317,15 +241,9 @@ fn groups(threads: &[LostThread]) -> impl Iterator<Item = String> {
                 None => format!(" by {library}"),
             }
         });
-        let step = group[0]
-            .started_in
-            .as_ref()
-            .map(|place| format!(" in {place}"));
+        let step = group[0].started_in.as_ref().map(|place| format!(" in {place}"));
         let origin: String = by.into_iter().chain(step).collect();
         let started = if origin.is_empty() { "" } else { ", started" };
-        format!(
-            "{}: {names}{started}{origin}",
-            text::count(group.len(), "thread")
-        )
+        format!("{}: {names}{started}{origin}", text::count(group.len(), "thread"))
     })
 }

@@ -19,44 +19,23 @@ pub fn is_glue(frame: &Frame) -> bool {
 }
 
 fn namespace(frame: &Frame) -> (Option<&str>, Option<&str>) {
-    let function = frame
-        .function
-        .as_deref()
-        .map(|name| name.trim_start_matches('<'));
-    (
-        frame.library.as_deref(),
-        function.map(|name| name.split("::").next().unwrap_or(name)),
-    )
+    let function = frame.function.as_deref().map(|name| name.trim_start_matches('<'));
+    (frame.library.as_deref(), function.map(|name| name.split("::").next().unwrap_or(name)))
 }
 
 pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
     let named = |frame: &Frame, prefix: &str| {
-        frame
-            .function
-            .as_deref()
-            .is_some_and(|f| f.starts_with(prefix))
+        frame.function.as_deref().is_some_and(|f| f.starts_with(prefix))
     };
     // Above the fault there is only the handler that raised its signal again.
-    let handler = stack
-        .native
-        .iter()
-        .rposition(|frame| crashed && named(frame, SIGNAL_FRAME));
+    let handler = stack.native.iter().rposition(|frame| crashed && named(frame, SIGNAL_FRAME));
     let frames = &stack.native[handler.map_or(0, |at| at + 1)..];
-    let agent = frames
-        .iter()
-        .position(|frame| named(frame, "forkcheck::agent"));
+    let agent = frames.iter().position(|frame| named(frame, "forkcheck::agent"));
     let frames = &frames[..agent.unwrap_or(frames.len())];
     // Of the runtime's frames at the top, the one that was called says what was asked of it.
-    let top = &frames[..frames
-        .iter()
-        .position(|frame| !frame.is_runtime())
-        .unwrap_or(frames.len())];
-    let in_c = |frame: &&Frame| {
-        frame
-            .function
-            .as_deref()
-            .is_some_and(|name| !name.contains("::"))
-    };
+    let top =
+        &frames[..frames.iter().position(|frame| !frame.is_runtime()).unwrap_or(frames.len())];
+    let in_c = |frame: &&Frame| frame.function.as_deref().is_some_and(|name| !name.contains("::"));
     let entry = top.iter().rfind(in_c).or(top.first());
     // The first frame below them is where it happened, even in the interpreter. From the next one
     // there, Python's own frames tell more.
@@ -80,22 +59,13 @@ pub fn python(stack: &Stack) -> Vec<&PythonFrame> {
     let ours = |frame: &&PythonFrame| frame.file.ends_with("/forkcheck_agent.py");
     let frames: Vec<&PythonFrame> = stack.python.iter().filter(|frame| !ours(frame)).collect();
     let installed = |frame: &PythonFrame| {
-        [
-            "/lib/python",
-            "/lib64/python",
-            "-packages/",
-            "<frozen ",
-            "/forkcheck_",
-        ]
-        .iter()
-        .any(|part| frame.file.contains(part))
+        ["/lib/python", "/lib64/python", "-packages/", "<frozen ", "/forkcheck_"]
+            .iter()
+            .any(|part| frame.file.contains(part))
     };
     // The user's own innermost frame is worth a line however deep it lies.
     let own = frames.iter().position(|frame| !installed(frame));
-    let shown = frames
-        .iter()
-        .enumerate()
-        .filter(|(at, _)| *at < PYTHON_SHOWN || Some(*at) == own);
+    let shown = frames.iter().enumerate().filter(|(at, _)| *at < PYTHON_SHOWN || Some(*at) == own);
     shown.map(|(_, frame)| *frame).collect()
 }
 
@@ -104,23 +74,15 @@ pub fn threads(stacks: &[Stack]) -> Vec<&Stack> {
     let Some((first, others)) = stacks.split_first() else {
         return Vec::new();
     };
-    let mut others: Vec<&Stack> = others
-        .iter()
-        .filter(|s| s.pid == first.pid || s.pid == s.tid)
-        .collect();
+    let mut others: Vec<&Stack> =
+        others.iter().filter(|s| s.pid == first.pid || s.pid == s.tid).collect();
     others.sort_by_key(|stack| {
-        (
-            stack.pid != stack.tid,
-            !stack.state.contains("running"),
-            stack.state == first.state,
-        )
+        (stack.pid != stack.tid, !stack.state.contains("running"), stack.state == first.state)
     });
     let mut shown = vec![first];
     for stack in others {
         if shown.len() < THREADS_SHOWN
-            && !shown
-                .iter()
-                .any(|seen| seen.native == stack.native && seen.python == stack.python)
+            && !shown.iter().any(|seen| seen.native == stack.native && seen.python == stack.python)
         {
             shown.push(stack);
         }

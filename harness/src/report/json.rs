@@ -103,9 +103,7 @@ impl Destination {
 
     pub fn is_stdout(&self) -> bool {
         self.0 == Path::new("-")
-            || Path::new("/dev/stdout")
-                .canonicalize()
-                .is_ok_and(|out| out == self.0)
+            || Path::new("/dev/stdout").canonicalize().is_ok_and(|out| out == self.0)
             || self.0 == Path::new("/dev/stdout")
     }
 
@@ -114,25 +112,15 @@ impl Destination {
     }
 
     fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
-        let folder = self
-            .0
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty());
+        let folder = self.0.parent().filter(|folder| !folder.as_os_str().is_empty());
         let folder = folder.unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder)?;
         let mode = std::fs::Permissions::from_mode(0o666);
-        tempfile::Builder::new()
-            .prefix(".forkcheck-")
-            .permissions(mode)
-            .tempfile_in(folder)
+        tempfile::Builder::new().prefix(".forkcheck-").permissions(mode).tempfile_in(folder)
     }
 
     fn mistake(&self, error: &io::Error) -> Mistake {
-        Mistake::new(format!(
-            "cannot write {}: {}",
-            self.0.display(),
-            error.kind()
-        ))
+        Mistake::new(format!("cannot write {}: {}", self.0.display(), error.kind()))
     }
 
     /// Writes the report. A file is replaced whole or not at all.
@@ -170,10 +158,7 @@ impl Destination {
             }
             () => self.draft().and_then(|mut draft| {
                 print(&mut draft)?;
-                draft
-                    .persist(&self.0)
-                    .map(drop)
-                    .map_err(|failed| failed.error)
+                draft.persist(&self.0).map(drop).map_err(|failed| failed.error)
             }),
         };
         written.map_err(|error| self.mistake(&error))

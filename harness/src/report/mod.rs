@@ -61,11 +61,7 @@ impl Record {
     }
 
     pub fn ended(self, verdict: Verdict, detail: String) -> Record {
-        Record {
-            verdict,
-            detail,
-            ..self
-        }
+        Record { verdict, detail, ..self }
     }
 
     /// Counts another record's runs in, and keeps this one's verdict.

@@ -15,9 +15,7 @@ pub type Subjects<'a> = [(&'a str, Option<&'a Identity>)];
 
 pub fn render(records: &[Record], subjects: &Subjects, style: Style) -> String {
     let tables = records.chunk_by(|a, b| a.subject == b.subject);
-    let mut parts: Vec<String> = tables
-        .map(|records| table(records, subjects, style))
-        .collect();
+    let mut parts: Vec<String> = tables.map(|records| table(records, subjects, style)).collect();
     let failed = rows(records).flat_map(|row| row.iter().map(move |record| (record, row)));
     let failed =
         failed.filter(|(record, _)| !matches!(record.verdict, Verdict::Pass | Verdict::Skipped));
@@ -25,14 +23,10 @@ pub fn render(records: &[Record], subjects: &Subjects, style: Style) -> String {
         let also: Vec<&Record> = twins[1..].iter().map(|(record, _)| *record).collect();
         parts.push(style.finding(twins[0].0, twins[0].1, &also));
     }
-    let passed = records
-        .iter()
-        .filter(|record| record.verdict == Verdict::Pass);
+    let passed = records.iter().filter(|record| record.verdict == Verdict::Pass);
     let hazards =
         passed.flat_map(|record| record.hazards.iter().map(move |hazard| (record, hazard)));
-    for twins in grouped(hazards, |(record, hazard)| {
-        (&record.subject, hazard_signature(hazard))
-    }) {
+    for twins in grouped(hazards, |(record, hazard)| (&record.subject, hazard_signature(hazard))) {
         let mut records: Vec<&Record> = twins.iter().map(|(record, _)| *record).collect();
         records.dedup_by_key(|record| &record.case);
         parts.push(style.hazard(twins[0].1, &records));
@@ -46,10 +40,7 @@ pub fn counts(records: &[Record], style: Style) -> String {
     let mut groups = grouped(records.iter(), |record| record.verdict);
     groups.sort_by_key(|group| group[0].verdict as u8);
     let count = |group: &Vec<&Record>| {
-        style.verdict(
-            group[0].verdict,
-            format!("{} {}", group.len(), group[0].verdict),
-        )
+        style.verdict(group[0].verdict, format!("{} {}", group.len(), group[0].verdict))
     };
     groups.iter().map(count).collect::<Vec<_>>().join(", ")
 }
@@ -77,16 +68,9 @@ fn signature(record: &Record) -> (&str, Verdict, String) {
         Some(stack) => {
             // A spinning thread is somewhere else each time, so addresses are left out.
             let native = frames::native(stack, record.verdict == Verdict::Crash);
-            let native: Vec<_> = native
-                .iter()
-                .take(4)
-                .map(|f| (&f.function, &f.library))
-                .collect();
+            let native: Vec<_> = native.iter().take(4).map(|f| (&f.function, &f.library)).collect();
             let in_python = stack.native.iter().all(frames::is_glue);
-            format!(
-                "{native:?} {:?}",
-                frames::python(stack).first().filter(|_| in_python)
-            )
+            format!("{native:?} {:?}", frames::python(stack).first().filter(|_| in_python))
         }
         None => {
             // Numbers and paths differ from run to run.
@@ -101,10 +85,9 @@ fn signature(record: &Record) -> (&str, Verdict, String) {
 fn hazard_signature(hazard: &Hazard) -> Vec<String> {
     let mut origins = match hazard {
         Hazard::GpuDriver { device, .. } => vec![device.clone()],
-        Hazard::Threads { threads, .. } => threads
-            .iter()
-            .map(|t| format!("{:?}", t.started_by))
-            .collect(),
+        Hazard::Threads { threads, .. } => {
+            threads.iter().map(|t| format!("{:?}", t.started_by)).collect()
+        }
     };
     origins.sort();
     origins.dedup();
@@ -114,13 +97,8 @@ fn hazard_signature(hazard: &Hazard) -> Vec<String> {
 fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {
     const CELL: usize = "wrong-result".len();
     let subject = &records[0].subject;
-    let identity = subjects
-        .iter()
-        .find(|(label, _)| label == subject)
-        .and_then(|(_, id)| *id);
-    let version = identity
-        .and_then(|identity| identity.version.as_deref())
-        .unwrap_or_default();
+    let identity = subjects.iter().find(|(label, _)| label == subject).and_then(|(_, id)| *id);
+    let version = identity.and_then(|identity| identity.version.as_deref()).unwrap_or_default();
     let mut lines = vec![format!(
         "{}  {}",
         style.paint(Effects::BOLD.into(), printable(subject)),
@@ -128,15 +106,9 @@ fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {
     )];
     let used = |start: &Start| records.iter().any(|record| record.start == Some(*start));
     let starts: Vec<Start> = Start::ALL.into_iter().filter(used).collect();
-    let width = records
-        .iter()
-        .map(|record| printable(&record.case).chars().count())
-        .max()
-        .unwrap_or(0);
-    let titles: String = starts
-        .iter()
-        .map(|start| format!("  {start:CELL$}"))
-        .collect();
+    let width =
+        records.iter().map(|record| printable(&record.case).chars().count()).max().unwrap_or(0);
+    let titles: String = starts.iter().map(|start| format!("  {start:CELL$}")).collect();
     lines.push(format!("  {:width$}{titles}", ""));
     for row in rows(records) {
         let cell = |&start: &Start| match row.iter().find(|record| record.start == Some(start)) {
@@ -152,14 +124,9 @@ fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {
             starts.iter().map(cell).collect::<String>()
         ));
     }
-    let skipped = records
-        .iter()
-        .filter(|record| record.verdict == Verdict::Skipped);
+    let skipped = records.iter().filter(|record| record.verdict == Verdict::Skipped);
     for twins in grouped(skipped, |record| &record.detail) {
-        lines.push(format!(
-            "  skipped: {}",
-            text::shorten(&printable(&twins[0].detail), 600)
-        ));
+        lines.push(format!("  skipped: {}", text::shorten(&printable(&twins[0].detail), 600)));
     }
     if records.iter().any(|record| record.checked == Some(false)) {
         lines.push(
@@ -167,8 +134,5 @@ fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {
                 .to_owned(),
         );
     }
-    lines
-        .iter()
-        .map(|line| format!("{}\n", line.trim_end()))
-        .collect()
+    lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
 }

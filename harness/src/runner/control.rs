@@ -28,18 +28,12 @@ pub struct Control {
 impl Control {
     /// `has_references` says that the subject runs the built-in kernels as they are specified.
     pub fn new(script: Script, has_references: bool) -> Control {
-        Control {
-            script,
-            has_references,
-            first: OnceLock::new(),
-            second: OnceLock::new(),
-        }
+        Control { script, has_references, first: OnceLock::new(), second: OnceLock::new() }
     }
 
     pub fn outcome(&self, launch: &Launch, slot: &mut Slot) -> Result<&Outcome, Setback> {
-        let first = self
-            .first
-            .get_or_init(|| self.play(launch, slot, self.references(), "the control"));
+        let first =
+            self.first.get_or_init(|| self.play(launch, slot, self.references(), "the control"));
         first.as_ref().map_err(Setback::clone)
     }
 
@@ -47,24 +41,16 @@ impl Control {
     pub fn confirm(&self, launch: &Launch, slot: &mut Slot) -> Result<(), Setback> {
         let expected = self.outcome(launch, slot)?.results.clone();
         let what = "results differ between clean processes: a second control";
-        let second = self
-            .second
-            .get_or_init(|| self.play(launch, slot, expected, what));
+        let second = self.second.get_or_init(|| self.play(launch, slot, expected, what));
         second.as_ref().map(drop).map_err(Setback::clone)
     }
 
     fn references(&self) -> Vec<(KernelId, Option<String>)> {
         let reference = |id: &KernelId| {
-            let floats = self.script.kernels[&id.name]
-                .builtin()?
-                .reference(id.variant);
+            let floats = self.script.kernels[&id.name].builtin()?.reference(id.variant);
             Some((id.clone(), Some(serde_json::json!(floats).to_string())))
         };
-        self.script
-            .runs()
-            .filter(|_| self.has_references)
-            .filter_map(reference)
-            .collect()
+        self.script.runs().filter(|_| self.has_references).filter_map(reference).collect()
     }
 
     fn play(
@@ -89,25 +75,14 @@ impl Control {
         };
         finding.process = "control".to_owned();
         // The control's steps are not numbered as the case's are.
-        finding
-            .place
-            .iter_mut()
-            .for_each(|place| place.number = None);
-        let step = finding
-            .place
-            .as_ref()
-            .map_or_else(String::new, |place| format!(" in {place}"));
-        let why = format!(
-            "{what} failed{step} ({}): {}",
-            finding.verdict, finding.detail
-        );
+        finding.place.iter_mut().for_each(|place| place.number = None);
+        let step = finding.place.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
+        let why = format!("{what} failed{step} ({}): {}", finding.verdict, finding.detail);
         Err(Setback::Broken(why, Some(Box::new(finding))))
     }
 }
 
 /// The deadlines of a case. Any compile may be a process's first, so each gets the slowest's.
 pub fn limits(control: &Outcome, settings: &Settings) -> Limits {
-    control
-        .times
-        .map(|usual| settings.timeout.unwrap_or((usual * SLACK).max(FLOOR)))
+    control.times.map(|usual| settings.timeout.unwrap_or((usual * SLACK).max(FLOOR)))
 }

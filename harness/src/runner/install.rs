@@ -18,19 +18,13 @@ pub fn install(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> R
 }
 
 fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Result<(), Setback> {
-    let name = release
-        .folder
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy();
+    let name = release.folder.file_name().unwrap_or_default().to_string_lossy();
     let releases = release.folder.parent().unwrap_or(&release.folder);
     let lock = fs::create_dir_all(releases)
         .and_then(|()| File::create(releases.join(format!(".{name}.lock"))))
         .map_err(|error| {
-            let why = format!(
-                "{}: {error}; FORKCHECK_HOME names another folder",
-                releases.display()
-            );
+            let why =
+                format!("{}: {error}; FORKCHECK_HOME names another folder", releases.display());
             Setback::Broken(why, None)
         })?;
     await_lock(&lock, release, slot, progress)?;
@@ -46,29 +40,12 @@ fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Resul
     }
     let staging = releases.join(format!("{prefix}{}", std::process::id()));
     let (built, destination) = (staging.join("environment"), release.folder.clone());
-    let commands = release
-        .commands(&built)
-        .map_err(|why| Setback::Broken(why, None))?;
-    progress.note(&format!(
-        "installing {} into {}",
-        release.name,
-        destination.display()
-    ));
-    let (order, began) = (
-        Order::Install(Install {
-            staging,
-            built,
-            destination,
-            commands,
-        }),
-        Instant::now(),
-    );
+    let commands = release.commands(&built).map_err(|why| Setback::Broken(why, None))?;
+    progress.note(&format!("installing {} into {}", release.name, destination.display()));
+    let (order, began) =
+        (Order::Install(Install { staging, built, destination, commands }), Instant::now());
     slot.work(&order, |line| progress.detail(line))?;
-    progress.note(&format!(
-        "installed {} in {}",
-        release.name,
-        text::duration(began.elapsed())
-    ));
+    progress.note(&format!("installed {} in {}", release.name, text::duration(began.elapsed())));
     Ok(())
 }
 
@@ -90,10 +67,7 @@ fn await_lock(
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
         }
         if !std::mem::replace(&mut told, true) {
-            progress.note(&format!(
-                "waiting for another run that is installing {}",
-                release.name
-            ));
+            progress.note(&format!("waiting for another run that is installing {}", release.name));
         }
     }
 }

@@ -35,11 +35,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let off = std::env::var_os("FORKCHECK_NO_TRACE").is_some_and(|v| !v.is_empty() && v != "0");
-        Settings {
-            repeat: 1,
-            timeout: None,
-            trace: !off,
-        }
+        Settings { repeat: 1, timeout: None, trace: !off }
     }
 }
 
@@ -77,11 +73,7 @@ pub struct Slot<'a> {
 
 impl<'a> Slot<'a> {
     pub fn new(settings: &'a Settings, interrupt: &'a Interrupt) -> Self {
-        Slot {
-            keeper: None,
-            settings,
-            interrupt,
-        }
+        Slot { keeper: None, settings, interrupt }
     }
 
     /// Has the keeper do a job, and returns its last answer.
@@ -93,10 +85,7 @@ impl<'a> Slot<'a> {
         let mut keeper = self.keeper.take().map_or_else(Keeper::start, Ok)?;
         keeper.send(order, Vec::new())?;
         loop {
-            match keeper
-                .receive(self.interrupt)?
-                .ok_or(Setback::Interrupted)?
-            {
+            match keeper.receive(self.interrupt)?.ok_or(Setback::Interrupted)? {
                 Answer::Line(line) => on_line(&line),
                 Answer::Failed(why) => return Err(Setback::Broken(why, None)),
                 answer => {
@@ -125,31 +114,16 @@ pub struct Unit<'a> {
 
 impl<'a> Unit<'a> {
     pub fn new(subject: &'a Prepared, case: &'a Case, start: Start) -> Self {
-        Unit {
-            subject,
-            case,
-            start,
-            control: subject.control_for(&case.script),
-        }
+        Unit { subject, case, start, control: subject.control_for(&case.script) }
     }
 
     /// Why this subject could not play this case even if it were here.
     pub fn mismatch(&self) -> Option<String> {
         let spec = &self.subject.spec;
-        let foreign = self
-            .case
-            .script
-            .kernels
-            .values()
-            .find(|kernel| !spec.kind.reads(kernel));
+        let foreign = self.case.script.kernels.values().find(|kernel| !spec.kind.reads(kernel));
         let foreign = foreign.and_then(|kernel| kernel.path()?.file_name());
         (foreign.map(|file| format!("{} is not in {}'s language", file.display(), spec.name)))
-            .or_else(|| {
-                self.case
-                    .needs_fork
-                    .clone()
-                    .filter(|_| self.start != Start::Fork)
-            })
+            .or_else(|| self.case.needs_fork.clone().filter(|_| self.start != Start::Fork))
     }
 
     /// Runs the case once. `None` on an interrupt.
@@ -181,9 +155,7 @@ impl<'a> Unit<'a> {
         record: &mut Record,
     ) -> Result<(), Setback> {
         let control = self.control.outcome(launch, slot)?;
-        self.subject
-            .identity
-            .get_or_init(|| control.identity.clone().unwrap_or_default());
+        self.subject.identity.get_or_init(|| control.identity.clone().unwrap_or_default());
         let began = Instant::now();
         let outcome = slot.play(Play {
             launch: launch.clone(),
@@ -212,26 +184,16 @@ impl<'a> Unit<'a> {
     /// The step in which a forked process ran its exit handlers, if one did before the finding.
     fn exit_before(&self, finding: &Finding) -> Option<usize> {
         let failed = finding.place.as_ref()?.number.unwrap_or(usize::MAX);
-        let mut earlier = self
-            .case
-            .script
-            .steps
-            .iter()
-            .filter(|step| step.number < failed);
+        let mut earlier = self.case.script.steps.iter().filter(|step| step.number < failed);
         let exit = earlier
             .rfind(|step| step.action == Action::Exit && step.process != crate::case::PARENT);
-        exit.filter(|_| self.start == Start::Fork)
-            .map(|step| step.number)
+        exit.filter(|_| self.start == Start::Fork).map(|step| step.number)
     }
 
     fn replay(&self, settings: &Settings) -> String {
         // A file's name may begin with a dash.
         let word = |word: &str| {
-            shell_word(&if word.starts_with('-') {
-                format!("./{word}")
-            } else {
-                word.to_owned()
-            })
+            shell_word(&if word.starts_with('-') { format!("./{word}") } else { word.to_owned() })
         };
         let (case, subject) = (word(&self.case.argument), word(&self.subject.spec.label));
         let mut command = format!("forkcheck run {case} -s {subject} --start {}", self.start);

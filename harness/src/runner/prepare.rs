@@ -30,13 +30,7 @@ impl Prepared {
     pub fn new(spec: Spec, required: &Required) -> Prepared {
         let required = required.covers(&spec);
         let (identity, readiness, controls) = Default::default();
-        Prepared {
-            spec,
-            identity,
-            required,
-            readiness,
-            controls,
-        }
+        Prepared { spec, identity, required, readiness, controls }
     }
 
     /// Whether its tests should run, as far as that can be told at once and with no network.
@@ -57,18 +51,15 @@ impl Prepared {
                 Presence::Found(launch) => Readiness::Ready(launch),
                 Presence::Absent(why) if self.required => broken(format!("required, but {why}")),
                 Presence::Absent(why) => Readiness::Absent(why),
-                Presence::NotInstalled(release) => broken(format!(
-                    "{} has no working Python",
-                    release.folder.display()
-                )),
+                Presence::NotInstalled(release) => {
+                    broken(format!("{} has no working Python", release.folder.display()))
+                }
             }
         })
     }
 
     pub(super) fn readiness(&self) -> &Readiness {
-        self.readiness
-            .get()
-            .expect("a subject is prepared before its cases run")
+        self.readiness.get().expect("a subject is prepared before its cases run")
     }
 
     pub(super) fn control_for(&self, script: &Script) -> Arc<Control> {

@@ -14,16 +14,11 @@ pub struct Required(Vec<String>);
 fn names(list: &str) -> impl Iterator<Item = String> {
     // What has an `=` is an option of the subject before it.
     let words = list.split([',', ' ']).filter(|word| !word.contains('='));
-    words
-        .map(str::to_lowercase)
-        .filter(|word| !NONE.contains(&word.as_str()))
+    words.map(str::to_lowercase).filter(|word| !NONE.contains(&word.as_str()))
 }
 
 fn matches(name: &str, spec: &Spec) -> bool {
-    let full = spec
-        .version
-        .as_ref()
-        .map(|version| format!("{}@{version}", spec.name));
+    let full = spec.version.as_ref().map(|version| format!("{}@{version}", spec.name));
     EVERY.contains(&name) || spec.name.eq_ignore_ascii_case(name) || full.as_deref() == Some(name)
 }
 
@@ -46,13 +41,7 @@ impl Required {
             let mistake = Mistake::new(format!("{VARIABLE} names the unknown subject `{name}`"));
             return Err(mistake.help(text::suggest(&name, builtin().chain(["all"]))));
         }
-        Ok(Required(
-            flags
-                .iter()
-                .chain([&variable])
-                .flat_map(|list| names(list))
-                .collect(),
-        ))
+        Ok(Required(flags.iter().chain([&variable]).flat_map(|list| names(list)).collect()))
     }
 
     pub fn covers(&self, spec: &Spec) -> bool {

@@ -44,9 +44,7 @@ pub fn run_all(
             let Some(record) = units[index].run(slot) else {
                 break;
             };
-            let mut tally = tallies[index]
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
+            let mut tally = tallies[index].lock().unwrap_or_else(PoisonError::into_inner);
             tally.add(run, record);
             let whole = tally.sum.as_ref().filter(|_| tally.done == settings.repeat);
             progress.ran(whole.map(|(_, record)| record));
@@ -57,9 +55,7 @@ pub fn run_all(
             scope.spawn(work);
         }
     });
-    let sums = tallies
-        .into_iter()
-        .filter_map(|tally| tally.into_inner().ok()?.sum);
+    let sums = tallies.into_iter().filter_map(|tally| tally.into_inner().ok()?.sum);
     sums.map(|(_, record)| record).collect()
 }
 
@@ -70,14 +66,10 @@ fn next<T>(queue: &Mutex<impl Iterator<Item = T>>) -> Option<T> {
 impl Tally {
     fn add(&mut self, run: usize, record: Record) {
         self.done += 1;
-        let mut both = [Some((run, record)), self.sum.take()]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>();
+        let mut both =
+            [Some((run, record)), self.sum.take()].into_iter().flatten().collect::<Vec<_>>();
         // The first failure speaks for all, in the order in which the runs were begun.
         both.sort_by_key(|(run, record)| (record.verdict == crate::Verdict::Pass, *run));
-        self.sum = both
-            .into_iter()
-            .reduce(|(run, sum), (_, other)| (run, sum.plus(other)));
+        self.sum = both.into_iter().reduce(|(run, sum), (_, other)| (run, sum.plus(other)));
     }
 }

@@ -30,14 +30,9 @@ const CACHES: [(&str, &str); 12] = [
 /// These would send Triton to a shared cache, past its folder.
 const REMOTE_CACHES: [&str; 2] = ["TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"];
 
-const AGENT: (&str, &str) = (
-    "forkcheck_agent.py",
-    include_str!("../../python/forkcheck_agent.py"),
-);
-const TRITON: (&str, &str) = (
-    "forkcheck_triton.py",
-    include_str!("../../python/forkcheck_triton.py"),
-);
+const AGENT: (&str, &str) = ("forkcheck_agent.py", include_str!("../../python/forkcheck_agent.py"));
+const TRITON: (&str, &str) =
+    ("forkcheck_triton.py", include_str!("../../python/forkcheck_triton.py"));
 
 /// A subject that was found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,18 +45,9 @@ pub struct Launch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Host {
     Rust,
-    Nvrtc {
-        library: PathBuf,
-    },
-    Triton {
-        python: PathBuf,
-        lld: Option<PathBuf>,
-        pinned: bool,
-    },
-    Adapter {
-        python: PathBuf,
-        adapter: PathBuf,
-    },
+    Nvrtc { library: PathBuf },
+    Triton { python: PathBuf, lld: Option<PathBuf>, pinned: bool },
+    Adapter { python: PathBuf, adapter: PathBuf },
 }
 
 impl Launch {
@@ -77,20 +63,13 @@ impl Launch {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut options = self.options.0.clone();
         let (mut command, subject) = match &self.host {
-            Host::Rust => (
-                protocol::this_program(protocol::AGENT_FLAG),
-                self.name.clone(),
-            ),
+            Host::Rust => (protocol::this_program(protocol::AGENT_FLAG), self.name.clone()),
             Host::Nvrtc { library } => {
                 options.iter_mut().for_each(|(_, value)| anchor_flag(value));
                 options.push(("library".to_owned(), text(library)));
                 (nvrtc_agent(library, tmp, support)?, self.name.clone())
             }
-            Host::Triton {
-                python,
-                lld,
-                pinned,
-            } => {
+            Host::Triton { python, lld, pinned } => {
                 let files = [TRITON, forkcheck_kernels::TRITON_MODULE];
                 let mut command = python_agent(python, support, &files)?;
                 command.envs(lld.iter().map(|lld| ("TRITON_HIP_LLD_PATH", lld)));
@@ -127,10 +106,7 @@ fn python_agent(python: &Path, support: &Path, files: &[(&str, &str)]) -> io::Re
 fn unshadow(command: &mut Command, package: &str) {
     let path = std::env::var_os("PYTHONPATH").unwrap_or_default();
     let others = std::env::split_paths(&path).filter(|folder| !folder.join(package).is_dir());
-    command.env(
-        "PYTHONPATH",
-        std::env::join_paths(others).unwrap_or_default(),
-    );
+    command.env("PYTHONPATH", std::env::join_paths(others).unwrap_or_default());
 }
 
 /// cudarc loads `libnvrtc.so` by name, so a link in a folder that is searched first selects it.
@@ -139,11 +115,7 @@ fn nvrtc_agent(library: &Path, tmp: &Path, support: &Path) -> io::Result<Command
     fs::create_dir(support)?;
     std::os::unix::fs::symlink(&library, support.join("libnvrtc.so"))?;
     for sibling in library.parent().unwrap_or(&library).read_dir()?.flatten() {
-        if sibling
-            .file_name()
-            .to_string_lossy()
-            .starts_with("libnvrtc-builtins")
-        {
+        if sibling.file_name().to_string_lossy().starts_with("libnvrtc-builtins") {
             std::os::unix::fs::symlink(sibling.path(), support.join(sibling.file_name()))?;
         }
     }
@@ -159,14 +131,7 @@ fn nvrtc_agent(library: &Path, tmp: &Path, support: &Path) -> io::Result<Command
 
 /// NVRTC runs in a folder of its own, so the relative paths in its flags are made absolute.
 fn anchor_flag(flag: &mut String) {
-    let prefixes = [
-        "-I=",
-        "-I",
-        "--include-path=",
-        "--pre-include=",
-        "-include=",
-        "--pch-dir=",
-    ];
+    let prefixes = ["-I=", "-I", "--include-path=", "--pre-include=", "-include=", "--pch-dir="];
     let Some(prefix) = prefixes.iter().find(|prefix| flag.starts_with(**prefix)) else {
         return;
     };

@@ -22,15 +22,9 @@ pub fn locate(spec: &Spec) -> Presence {
         _ => Ok(()),
     };
     if let Err(feature) = built_in {
-        return Presence::Absent(format!(
-            "forkcheck was built without its `{feature}` feature"
-        ));
+        return Presence::Absent(format!("forkcheck was built without its `{feature}` feature"));
     }
-    let release = match spec
-        .version
-        .as_deref()
-        .map(|version| Release::of(spec, version))
-    {
+    let release = match spec.version.as_deref().map(|version| Release::of(spec, version)) {
         Some(Ok(release)) if !release.is_installed() => return Presence::NotInstalled(release),
         Some(Ok(release)) => Some(release),
         Some(Err(why)) => return Presence::Absent(why),
@@ -40,34 +34,20 @@ pub fn locate(spec: &Spec) -> Presence {
         Kind::Wasmtime | Kind::Registered => Ok(Host::Rust),
         Kind::Nvrtc => nvrtc(spec, release.as_ref()),
         Kind::Triton => triton(spec, release.as_ref()),
-        Kind::Adapter(adapter) => {
-            Interpreter::find(spec.python.as_deref()).map(|found| Host::Adapter {
-                python: found.executable,
-                adapter: adapter.clone(),
-            })
-        }
+        Kind::Adapter(adapter) => Interpreter::find(spec.python.as_deref())
+            .map(|found| Host::Adapter { python: found.executable, adapter: adapter.clone() }),
     };
     match host {
-        Ok(host) => Presence::Found(Launch {
-            name: spec.name.clone(),
-            options: spec.options.clone(),
-            host,
-        }),
+        Ok(host) => {
+            Presence::Found(Launch { name: spec.name.clone(), options: spec.options.clone(), host })
+        }
         Err(why) => Presence::Absent(why),
     }
 }
 
 fn matching(folder: &Path, pattern: &str) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {
-    let pattern = format!(
-        "{}/{pattern}",
-        glob::Pattern::escape(&folder.to_string_lossy())
-    );
-    glob::glob(&pattern)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .collect::<Vec<_>>()
-        .into_iter()
+    let pattern = format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy()));
+    glob::glob(&pattern).into_iter().flatten().flatten().collect::<Vec<_>>().into_iter()
 }
 
 /// The NVRTC library that a path names: the file, its folder, or the root of a toolkit.
@@ -83,11 +63,9 @@ pub fn nvrtc_at(path: &Path) -> Option<PathBuf> {
 
 fn nvrtc_in_wheels(nvidia: &[PathBuf]) -> Option<PathBuf> {
     // Release 13 moved from `nvidia/cuda_nvrtc` to `nvidia/cu13`.
-    let folders = nvidia.iter().flat_map(|nvidia| {
-        matching(nvidia, "cu[0-9]*")
-            .rev()
-            .chain([nvidia.join("cuda_nvrtc")])
-    });
+    let folders = nvidia
+        .iter()
+        .flat_map(|nvidia| matching(nvidia, "cu[0-9]*").rev().chain([nvidia.join("cuda_nvrtc")]));
     folders.into_iter().find_map(|folder| nvrtc_at(&folder))
 }
 
@@ -101,12 +79,7 @@ fn nvrtc(spec: &Spec, release: Option<&Release>) -> Result<Host, String> {
         let mut folders = values.flat_map(|v| std::env::split_paths(&v).collect::<Vec<_>>());
         folders.find_map(|folder| nvrtc_at(&folder).filter(|_| !folder.ends_with("stubs")))
     };
-    let usual = [
-        "/usr/local/cuda",
-        "/opt/cuda",
-        "/usr/lib/x86_64-linux-gnu",
-        "/usr/lib64",
-    ];
+    let usual = ["/usr/local/cuda", "/opt/cuda", "/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
     let library = match (spec.options.get("library"), release) {
         (Some(library), _) => Some(library.into()),
         (None, Some(release)) => nvrtc_in_wheels(&Vec::from_iter(matching(
@@ -119,50 +92,31 @@ fn nvrtc(spec: &Spec, release: Option<&Release>) -> Result<Host, String> {
             .or_else(|| in_variables(&["CONDA_PREFIX"]))
             .or_else(|| usual.iter().find_map(|folder| nvrtc_at(Path::new(folder)))),
     };
-    library
-        .map(|library| Host::Nvrtc { library })
-        .ok_or_else(|| match release {
-            Some(release) => format!("{} holds no libnvrtc; delete it", release.folder.display()),
-            None => {
-                "no NVRTC in a CUDA toolkit or a pip wheel; use `nvrtc@12.9.86` to install that \
+    library.map(|library| Host::Nvrtc { library }).ok_or_else(|| match release {
+        Some(release) => format!("{} holds no libnvrtc; delete it", release.folder.display()),
+        None => "no NVRTC in a CUDA toolkit or a pip wheel; use `nvrtc@12.9.86` to install that \
                  release, or `nvrtc,library=PATH`"
-                    .to_owned()
-            }
-        })
+            .to_owned(),
+    })
 }
 
 fn triton(spec: &Spec, release: Option<&Release>) -> Result<Host, String> {
     let (python, package) = match release {
-        Some(release) => (
-            release.python(),
-            matching(&release.folder, "lib/*/site-packages/triton").next(),
-        ),
+        Some(release) => {
+            (release.python(), matching(&release.folder, "lib/*/site-packages/triton").next())
+        }
         None => {
             let python = Interpreter::find(spec.python.as_deref())?;
-            (
-                python.executable.clone(),
-                python.package("triton").first().cloned(),
-            )
+            (python.executable.clone(), python.package("triton").first().cloned())
         }
     };
     let package = package.ok_or_else(|| {
         let python = python.display();
         format!("no Triton in {python}; use `triton@3.9.0` to install that release, or `triton,python=PATH`")
     })?;
-    let is_hip = spec
-        .options
-        .get("target")
-        .is_some_and(|target| target.starts_with("hip"));
-    let lld = if is_hip {
-        outside_linker(&package.join("backends/amd"))?
-    } else {
-        None
-    };
-    Ok(Host::Triton {
-        python,
-        lld,
-        pinned: release.is_some(),
-    })
+    let is_hip = spec.options.get("target").is_some_and(|target| target.starts_with("hip"));
+    let lld = if is_hip { outside_linker(&package.join("backends/amd"))? } else { None };
+    Ok(Host::Triton { python, lld, pinned: release.is_some() })
 }
 
 /// Up to 3.4, Triton's AMD backend calls an `ld.lld` that its wheel does not hold.
@@ -172,17 +126,12 @@ fn outside_linker(backend: &Path) -> Result<Option<PathBuf>, String> {
         return Ok(None);
     }
     let in_rust_toolchain = || {
-        let rustc = std::process::Command::new("rustc")
-            .args(["--print", "sysroot"])
-            .output();
+        let rustc = std::process::Command::new("rustc").args(["--print", "sysroot"]).output();
         let root = String::from_utf8(rustc.ok()?.stdout).ok()?;
         matching(Path::new(root.trim()), "lib/rustlib/*/bin/gcc-ld/ld.lld").next()
     };
     let chosen = std::env::var_os("TRITON_HIP_LLD_PATH").map(PathBuf::from);
-    let usual = [
-        backend.join("llvm/bin/ld.lld"),
-        "/opt/rocm/llvm/bin/ld.lld".into(),
-    ];
+    let usual = [backend.join("llvm/bin/ld.lld"), "/opt/rocm/llvm/bin/ld.lld".into()];
     (chosen.into_iter().chain(usual).find(|path| path.is_file()))
         .or_else(|| which::which("ld.lld").ok())
         .or_else(in_rust_toolchain)

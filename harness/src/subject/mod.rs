@@ -68,24 +68,17 @@ pub struct Options(pub(crate) Vec<(String, String)>);
 impl Options {
     /// The last value given for a key.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter()
-            .filter(|(name, _)| *name == key)
-            .map(|(_, value)| value)
-            .last()
+        self.iter().filter(|(name, _)| *name == key).map(|(_, value)| value).last()
     }
 
     /// Every pair, in the order given. A key may repeat.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
-            .iter()
-            .map(|(key, value)| (key.as_str(), value.as_str()))
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// A fresh folder for the compiler's disk cache, which `delete-cache` steps empty.
     pub fn cache_dir(&self) -> PathBuf {
-        std::env::var_os(launch::CACHE_VARIABLE)
-            .unwrap_or_default()
-            .into()
+        std::env::var_os(launch::CACHE_VARIABLE).unwrap_or_default().into()
     }
 }
 
@@ -102,12 +95,7 @@ impl<S: Subject> Loaded for S {
     }
 
     fn run(&self, artifact: &dyn Any) -> Result<Option<serde_json::Value>, Failure> {
-        Subject::run(
-            self,
-            artifact
-                .downcast_ref()
-                .ok_or("another subject's artifact")?,
-        )
+        Subject::run(self, artifact.downcast_ref().ok_or("another subject's artifact")?)
     }
 
     fn identity(&self) -> (Option<String>, Option<PathBuf>) {

@@ -27,44 +27,31 @@ impl Subject for Nvrtc {
         let names_arch =
             |flag: &String| flag.starts_with("-arch") || flag.starts_with("--gpu-arch");
         if !flags.iter().any(names_arch) {
-            flags.push(format!(
-                "--gpu-architecture={}",
-                options.get("arch").unwrap_or("sm_90")
-            ));
+            flags.push(format!("--gpu-architecture={}", options.get("arch").unwrap_or("sm_90")));
         }
         Ok(Nvrtc { library, flags })
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Vec<u8>, Failure> {
         let mut flags = self.flags.clone();
-        let program =
-            match (kernel.builtin(), kernel.path().zip(kernel.source())) {
-                (Some(builtin), _) => {
-                    // In the text, not in a flag: variants must be able to share a precompiled header.
-                    let source = builtin.cuda.replace(VARIANT, &kernel.variant.to_string());
-                    Program::new(&format!("{}.cu", builtin.name), &source, &[CUDA_HEADER])?
-                }
-                (None, Some((path, source))) => {
-                    flags.push(format!(
-                        "--include-path={}",
-                        path.parent().unwrap_or(path).display()
-                    ));
-                    flags.push(format!("-D{VARIANT}={}", kernel.variant));
-                    flags.extend(kernel.constants.iter().map(
-                        |(name, value)| match value.as_str() {
-                            Some(text) => format!("-D{name}={text}"),
-                            None => format!("-D{name}={value}"),
-                        },
-                    ));
-                    // The bare name: NVRTC may put a precompiled header beside the path that it is given.
-                    Program::new(
-                        &path.file_name().unwrap_or_default().to_string_lossy(),
-                        source,
-                        &[],
-                    )?
-                }
-                (None, None) => return Err("the kernel has no source".into()),
-            };
+        let program = match (kernel.builtin(), kernel.path().zip(kernel.source())) {
+            (Some(builtin), _) => {
+                // In the text, not in a flag: variants must be able to share a precompiled header.
+                let source = builtin.cuda.replace(VARIANT, &kernel.variant.to_string());
+                Program::new(&format!("{}.cu", builtin.name), &source, &[CUDA_HEADER])?
+            }
+            (None, Some((path, source))) => {
+                flags.push(format!("--include-path={}", path.parent().unwrap_or(path).display()));
+                flags.push(format!("-D{VARIANT}={}", kernel.variant));
+                flags.extend(kernel.constants.iter().map(|(name, value)| match value.as_str() {
+                    Some(text) => format!("-D{name}={text}"),
+                    None => format!("-D{name}={value}"),
+                }));
+                // The bare name: NVRTC may put a precompiled header beside the path that it is given.
+                Program::new(&path.file_name().unwrap_or_default().to_string_lossy(), source, &[])?
+            }
+            (None, None) => return Err("the kernel has no source".into()),
+        };
         program.compile(&flags)?;
         program.cubin()
     }
@@ -72,9 +59,7 @@ impl Subject for Nvrtc {
     fn version(&self) -> Option<String> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: both pointers are to live integers.
-        unsafe { sys::nvrtcVersion(&mut major, &mut minor) }
-            .result()
-            .ok()?;
+        unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().ok()?;
         Some(format!("NVRTC {major}.{minor}"))
     }
 
@@ -92,12 +77,9 @@ fn load(library: &Path) -> Result<(), Failure> {
     let symbol = unsafe { handle.get::<*const u8>(b"nvrtcGetCUBIN") }.map_err(|_| unusable())?;
     let maps = crate::os::proc::maps(nix::unistd::getpid());
     match crate::os::proc::mapping_at(&maps, *symbol as u64).map(|map| &map.pathname) {
-        Some(MMapPath::Path(loaded)) if loaded != library => Err(format!(
-            "{}; {} was loaded in its place",
-            unusable(),
-            loaded.display()
-        )
-        .into()),
+        Some(MMapPath::Path(loaded)) if loaded != library => {
+            Err(format!("{}; {} was loaded in its place", unusable(), loaded.display()).into())
+        }
         _ => Ok(()),
     }
 }
@@ -107,14 +89,11 @@ struct Program(sys::nvrtcProgram);
 impl Program {
     fn new(name: &str, source: &str, headers: &[(&str, &str)]) -> Result<Program, Failure> {
         let (name, source) = (CString::new(name)?, CString::new(source)?);
-        let owned = headers
-            .iter()
-            .map(|&(name, text)| Ok((CString::new(name)?, CString::new(text)?)));
+        let owned =
+            headers.iter().map(|&(name, text)| Ok((CString::new(name)?, CString::new(text)?)));
         let owned = owned.collect::<Result<Vec<_>, Failure>>()?;
-        let (names, texts): (Vec<_>, Vec<_>) = owned
-            .iter()
-            .map(|(name, text)| (name.as_ptr(), text.as_ptr()))
-            .unzip();
+        let (names, texts): (Vec<_>, Vec<_>) =
+            owned.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
         let mut program = std::ptr::null_mut();
         // SAFETY: every string ends in NUL and outlives the call, which copies them, and both
         // lists have the length given.
@@ -141,11 +120,7 @@ impl Program {
         };
         // SAFETY: as above.
         let log = unsafe { result::get_program_log(self.0) }.unwrap_or_default();
-        let log: Vec<u8> = log
-            .iter()
-            .map(|&c| c as u8)
-            .take_while(|&c| c != 0)
-            .collect();
+        let log: Vec<u8> = log.iter().map(|&c| c as u8).take_while(|&c| c != 0).collect();
         Err(format!("{:?}: {}", error.0, String::from_utf8_lossy(&log).trim()).into())
     }
 

@@ -24,22 +24,17 @@ impl Interpreter {
         type Answers = BTreeMap<Option<PathBuf>, Result<Interpreter, String>>;
         static ANSWERS: Mutex<Answers> = Mutex::new(BTreeMap::new());
         let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
-        let answer = answers
-            .entry(chosen.map(Path::to_owned))
-            .or_insert_with(|| match chosen {
-                // A chosen program stays as it is: it may be a script that sets the environment up.
-                Some(path) => ask(path).map(|found| Interpreter {
-                    executable: path.into(),
-                    ..found
-                }),
-                // One on `PATH` is often a slow shim, so agents run what it leads to.
-                None => match which::which("python3").or_else(|_| which::which("python")) {
-                    Ok(path) => ask(&path),
-                    Err(_) => {
-                        Err("there is no python3 on PATH; install it, or add `,python=PATH`".into())
-                    }
-                },
-            });
+        let answer = answers.entry(chosen.map(Path::to_owned)).or_insert_with(|| match chosen {
+            // A chosen program stays as it is: it may be a script that sets the environment up.
+            Some(path) => ask(path).map(|found| Interpreter { executable: path.into(), ..found }),
+            // One on `PATH` is often a slow shim, so agents run what it leads to.
+            None => match which::which("python3").or_else(|_| which::which("python")) {
+                Ok(path) => ask(&path),
+                Err(_) => {
+                    Err("there is no python3 on PATH; install it, or add `,python=PATH`".into())
+                }
+            },
+        });
         answer.clone()
     }
 
@@ -52,10 +47,7 @@ impl Interpreter {
 fn ask(path: &Path) -> Result<Interpreter, String> {
     let shown = path.display();
     let output = output_of(path).map_err(|error| format!("cannot run {shown}: {error}"))?;
-    let found = output
-        .lines()
-        .rev()
-        .find_map(|line| serde_json::from_str(line).ok());
+    let found = output.lines().rev().find_map(|line| serde_json::from_str(line).ok());
     match found {
         Some(found @ Interpreter { version, .. }) if version >= (3, 9, 0) => Ok(found),
         Some(_) => Err(format!("{shown} is older than Python 3.9")),

@@ -9,11 +9,7 @@ use super::{Kind, Spec};
 
 /// forkcheck's per-user cache.
 pub fn home() -> Result<PathBuf, String> {
-    let set = |name| {
-        std::env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let home = set("FORKCHECK_HOME")
         .or_else(|| Some(set("XDG_CACHE_HOME")?.join("forkcheck")))
         .or_else(|| Some(std::env::home_dir()?.join(".cache/forkcheck")))
@@ -24,9 +20,7 @@ pub fn home() -> Result<PathBuf, String> {
 /// The names of the installed releases.
 #[cfg(feature = "cli")]
 pub fn installed() -> Vec<String> {
-    let entries = home()
-        .ok()
-        .and_then(|home| home.join("releases").read_dir().ok());
+    let entries = home().ok().and_then(|home| home.join("releases").read_dir().ok());
     let mut names: Vec<String> = (entries.into_iter().flatten().flatten())
         .filter_map(|entry| entry.file_name().into_string().ok())
         .filter(|name| !name.starts_with('.'))
@@ -65,12 +59,7 @@ impl Release {
             None => name.clone(),
         };
         let folder = home()?.join("releases").join(folder);
-        Ok(Release {
-            name,
-            folder,
-            requirements,
-            base: spec.python.clone(),
-        })
+        Ok(Release { name, folder, requirements, base: spec.python.clone() })
     }
 
     pub fn python(&self) -> PathBuf {
@@ -90,36 +79,13 @@ impl Release {
         let uv = which::which("uv").ok().map(|path| text(&path));
         let (create, mut install) = match &uv {
             Some(uv) => (
-                vec![
-                    uv,
-                    "venv",
-                    "--quiet",
-                    "--no-project",
-                    "--python",
-                    &base,
-                    &folder,
-                ],
-                vec![
-                    uv,
-                    "pip",
-                    "install",
-                    "--compile-bytecode",
-                    "--python",
-                    &python,
-                ],
+                vec![uv, "venv", "--quiet", "--no-project", "--python", &base, &folder],
+                vec![uv, "pip", "install", "--compile-bytecode", "--python", &python],
             ),
             None => (
                 vec![&base, "-m", "venv", &folder],
                 // With -I, a copy on PYTHONPATH cannot pass for the release.
-                vec![
-                    &python,
-                    "-I",
-                    "-u",
-                    "-m",
-                    "pip",
-                    "install",
-                    "--disable-pip-version-check",
-                ],
+                vec![&python, "-I", "-u", "-m", "pip", "install", "--disable-pip-version-check"],
             ),
         };
         install.extend(["--only-binary", ":all:"]);

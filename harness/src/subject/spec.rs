@@ -9,17 +9,9 @@ use crate::text;
 
 /// The built-in subjects: name, kind and what it is.
 pub const BUILTIN: [(&str, Kind, &str); 3] = [
-    (
-        "wasmtime",
-        Kind::Wasmtime,
-        "Wasmtime, embedded, with its disk cache",
-    ),
+    ("wasmtime", Kind::Wasmtime, "Wasmtime, embedded, with its disk cache"),
     ("nvrtc", Kind::Nvrtc, "NVIDIA's run-time CUDA C++ compiler"),
-    (
-        "triton",
-        Kind::Triton,
-        "Triton 3.0.0 or later, for the cuda and hip targets",
-    ),
+    ("triton", Kind::Triton, "Triton 3.0.0 or later, for the cuda and hip targets"),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,9 +44,7 @@ impl Kind {
         };
         kernel.path().is_none_or(|path| {
             let ending = path.extension().unwrap_or_default();
-            endings
-                .iter()
-                .any(|known| ending.eq_ignore_ascii_case(known))
+            endings.iter().any(|known| ending.eq_ignore_ascii_case(known))
         })
     }
 }
@@ -120,22 +110,14 @@ impl Spec {
             Some((name, version)) => (name.trim(), Some(version.trim())),
             None => (head, None),
         };
-        let builtin = BUILTIN
-            .into_iter()
-            .find(|(known, ..)| known.eq_ignore_ascii_case(name));
+        let builtin = BUILTIN.into_iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
         let Some((name, kind, _)) = builtin else {
-            let names = BUILTIN
-                .iter()
-                .map(|(name, ..)| *name)
-                .chain(registry.names());
+            let names = BUILTIN.iter().map(|(name, ..)| *name).chain(registry.names());
             let help = match name.split_once("==") {
                 Some((name, version)) => format!("did you mean `{name}@{version}`?"),
                 None => text::suggest(name, names),
             };
-            return Err((
-                Mistake::new(format!("unknown subject `{name}`")).help(help),
-                head,
-            ));
+            return Err((Mistake::new(format!("unknown subject `{name}`")).help(help), head));
         };
         if let Some(version) = version {
             check_version(&kind, version).map_err(|mistake| (mistake, version))?;
@@ -144,36 +126,22 @@ impl Spec {
     }
 
     fn add_option<'a>(&mut self, pair: &'a str) -> Result<(), Flaw<'a>> {
-        let halves = pair
-            .split_once('=')
-            .map(|(key, value)| (key.trim(), value.trim()));
+        let halves = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
         let Some((key, written)) = halves.filter(|(key, _)| !key.is_empty()) else {
             let mistake = Mistake::new(format!("the option `{pair}` is not `key=value`"));
-            return Err((
-                mistake.help("for a comma inside a value, write `\\,`"),
-                pair,
-            ));
+            return Err((mistake.help("for a comma inside a value, write `\\,`"), pair));
         };
         let name = match self.kind.keys() {
             None => key,
-            Some(keys) => keys
-                .iter()
-                .find(|k| k.eq_ignore_ascii_case(key))
-                .ok_or_else(|| {
-                    let mistake = Mistake::new(format!("{} has no option `{key}`", self.name));
-                    (mistake.help(text::suggest(key, keys)), key)
-                })?,
+            Some(keys) => keys.iter().find(|k| k.eq_ignore_ascii_case(key)).ok_or_else(|| {
+                let mistake = Mistake::new(format!("{} has no option `{key}`", self.name));
+                (mistake.help(text::suggest(key, keys)), key)
+            })?,
         };
-        let repeats = matches!(
-            (&self.kind, name),
-            (Kind::Nvrtc, "flag") | (Kind::Registered, _)
-        );
+        let repeats = matches!((&self.kind, name), (Kind::Nvrtc, "flag") | (Kind::Registered, _));
         let given = self.options.get(name).is_some() || name == "python" && self.python.is_some();
         if given && !repeats {
-            return Err((
-                Mistake::new(format!("the option `{name}` is given twice")),
-                key,
-            ));
+            return Err((Mistake::new(format!("the option `{name}` is given twice")), key));
         }
         let value = written.replace("\\,", ",");
         if name == "python" && self.kind != Kind::Registered {
@@ -197,27 +165,15 @@ fn split(text: &str) -> (&str, Vec<&str>) {
     ends.push(text.len());
     let is_file = |&end: &usize| is_adapter(&text[..end]) && Path::new(&text[..end]).is_file();
     let ends = &ends[ends.iter().position(is_file).unwrap_or(0)..];
-    let pairs = ends
-        .windows(2)
-        .map(|pair| text[pair[0] + 1..pair[1]].trim());
-    (
-        text[..ends[0]].trim(),
-        pairs.filter(|pair| !pair.is_empty()).collect(),
-    )
+    let pairs = ends.windows(2).map(|pair| text[pair[0] + 1..pair[1]].trim());
+    (text[..ends[0]].trim(), pairs.filter(|pair| !pair.is_empty()).collect())
 }
 
 fn check_version(kind: &Kind, version: &str) -> Result<(), Mistake> {
-    let major = version
-        .split('.')
-        .next()
-        .and_then(|major| major.parse::<u32>().ok());
-    let plain = version
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || ".+".contains(c));
+    let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    let plain = version.chars().all(|c| c.is_ascii_alphanumeric() || ".+".contains(c));
     match (kind, major.filter(|_| plain && version.len() <= 40)) {
-        (Kind::Wasmtime, _) => Err(Mistake::new(
-            "wasmtime is embedded, and has only one version",
-        )),
+        (Kind::Wasmtime, _) => Err(Mistake::new("wasmtime is embedded, and has only one version")),
         (_, None) => Err(Mistake::new(format!("`{version}` is not a version"))
             .help("write a release's number, as in `triton@3.1.0` or `nvrtc@12.9.86`")),
         (Kind::Triton, Some(..3)) => Err(Mistake::new("forkcheck needs Triton 3.0.0 or later")),
@@ -243,18 +199,16 @@ fn check_value(kind: &Kind, key: &str, value: String) -> Result<String, Mistake>
         rest.is_some_and(|rest| !rest.is_empty() && rest.as_bytes().iter().all(allowed))
     };
     let (valid, help) = match (kind, key) {
-        (Kind::Wasmtime, "parallel") => (
-            lowered == "true" || lowered == "false",
-            text::suggest(&value, ["true", "false"]),
-        ),
+        (Kind::Wasmtime, "parallel") => {
+            (lowered == "true" || lowered == "false", text::suggest(&value, ["true", "false"]))
+        }
         (Kind::Triton, "target") => (
             follows("cuda:", u8::is_ascii_digit) || follows("hip:gfx", u8::is_ascii_hexdigit),
             "write a target such as `cuda:90` or `hip:gfx942`".to_owned(),
         ),
-        (Kind::Nvrtc, "arch") => (
-            follows("sm_", u8::is_ascii_alphanumeric),
-            "write one such as `sm_90`".to_owned(),
-        ),
+        (Kind::Nvrtc, "arch") => {
+            (follows("sm_", u8::is_ascii_alphanumeric), "write one such as `sm_90`".to_owned())
+        }
         (Kind::Nvrtc, "library") => {
             let path = input::resolve(Path::new(""), &value);
             return match super::locate::nvrtc_at(&path) {
@@ -283,10 +237,7 @@ mod tests {
     #[test]
     fn flags_repeat_and_may_hold_commas_and_equals_signs() {
         let spec = parse(" NVRTC @ 12.9.86 , flag=--pch, flag=-DA=1\\,2,").unwrap();
-        assert_eq!(
-            (spec.name.as_str(), spec.version.as_deref()),
-            ("nvrtc", Some("12.9.86"))
-        );
+        assert_eq!((spec.name.as_str(), spec.version.as_deref()), ("nvrtc", Some("12.9.86")));
         let options: Vec<_> = spec.options.iter().collect();
         assert_eq!(options, [("flag", "--pch"), ("flag", "-DA=1,2")]);
     }
@@ -310,10 +261,7 @@ mod tests {
             ("nonexistent.py", "no adapter file"),
         ] {
             let message = parse(text).unwrap_err().to_string();
-            assert!(
-                message.contains(cause) && message.contains('^'),
-                "{text} gave {message}"
-            );
+            assert!(message.contains(cause) && message.contains('^'), "{text} gave {message}");
         }
     }
 

@@ -26,9 +26,7 @@ impl Wasmtime {
         let mut cache = CacheConfig::new();
         cache.with_directory(&self.cache);
         let mut config = Config::new();
-        config
-            .parallel_compilation(self.parallel)
-            .cache(Some(Cache::new(cache)?));
+        config.parallel_compilation(self.parallel).cache(Some(Cache::new(cache)?));
         let engine = Engine::new(&config)?;
         Ok(self.engine.get_or_init(|| engine))
     }
@@ -46,9 +44,7 @@ impl Subject for Wasmtime {
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Self::Artifact, Failure> {
-        let source = kernel
-            .source()
-            .or(kernel.builtin().map(|builtin| builtin.wat));
+        let source = kernel.source().or(kernel.builtin().map(|builtin| builtin.wat));
         let source = source.ok_or("the kernel has no source")?;
         let source = source.replace(forkcheck_kernels::VARIANT, &kernel.variant.to_string());
         Ok((Module::new(self.engine()?, source)?, kernel.clone()))
@@ -76,12 +72,7 @@ struct Transcript(String);
 
 impl Hasher for Transcript {
     fn write(&mut self, bytes: &[u8]) {
-        self.0.extend(
-            bytes
-                .iter()
-                .filter(|byte| byte.is_ascii_graphic())
-                .map(|&b| char::from(b)),
-        );
+        self.0.extend(bytes.iter().filter(|byte| byte.is_ascii_graphic()).map(|&b| char::from(b)));
     }
 
     fn finish(&self) -> u64 {
@@ -95,9 +86,7 @@ fn run_builtin(
     builtin: &Builtin,
     variant: u32,
 ) -> Result<Value, Failure> {
-    let memory = instance
-        .get_memory(&mut *store, "memory")
-        .ok_or("no exported memory")?;
+    let memory = instance.get_memory(&mut *store, "memory").ok_or("no exported memory")?;
     let mut buffers = builtin.inputs(variant);
     if builtin.output > 0 {
         // Poisoned, so that a kernel that writes nothing cannot pass.
@@ -105,46 +94,29 @@ fn run_builtin(
     }
     let (mut pointers, mut end) = (Vec::new(), 0);
     for buffer in buffers {
-        let bytes: Vec<u8> = buffer
-            .iter()
-            .flat_map(|float| float.to_le_bytes())
-            .collect();
+        let bytes: Vec<u8> = buffer.iter().flat_map(|float| float.to_le_bytes()).collect();
         memory.write(&mut *store, end, &bytes)?;
         pointers.push(Val::I32(end as i32));
         end += bytes.len();
     }
-    let function = instance
-        .get_func(&mut *store, builtin.name)
-        .ok_or("no exported kernel")?;
+    let function = instance.get_func(&mut *store, builtin.name).ok_or("no exported kernel")?;
     function.call(&mut *store, &pointers, &mut [])?;
     let (output, _) = memory.data(&*store)[end - 4 * builtin.output..end].as_chunks();
-    Ok(json!(Vec::from_iter(
-        output.iter().copied().map(f32::from_le_bytes)
-    )))
+    Ok(json!(Vec::from_iter(output.iter().copied().map(f32::from_le_bytes))))
 }
 
 /// Calls a user's kernel with zeros. Its result is what it returns and what it leaves in memory.
 fn run_file(store: &mut Store<()>, instance: Instance, kernel: &Kernel) -> Result<Value, Failure> {
     use sha2::{Digest, Sha256};
     let name = kernel.entry.as_deref().unwrap_or(&kernel.name);
-    let all: Vec<_> = instance
-        .exports(&mut *store)
-        .filter_map(|e| e.into_func())
-        .collect();
-    let only = all
-        .first()
-        .copied()
-        .filter(|_| all.len() == 1 && kernel.entry.is_none());
+    let all: Vec<_> = instance.exports(&mut *store).filter_map(|e| e.into_func()).collect();
+    let only = all.first().copied().filter(|_| all.len() == 1 && kernel.entry.is_none());
     let function = (instance.get_func(&mut *store, name).or(only))
         .ok_or_else(|| format!("the module exports no function `{name}`; set `entry`"))?;
     let signature = function.ty(&*store);
     let zeros: Option<Vec<Val>> = signature.params().map(|ty| ty.default_value()).collect();
     let mut results = vec![Val::I32(0); signature.results().len()];
-    function.call(
-        &mut *store,
-        &zeros.ok_or("a parameter has no zero value")?,
-        &mut results,
-    )?;
+    function.call(&mut *store, &zeros.ok_or("a parameter has no zero value")?, &mut results)?;
     let memory = instance.get_memory(&mut *store, "memory");
     let memory = memory.map(|memory| format!("{:x}", Sha256::digest(memory.data(&*store))));
     Ok(json!({ "returned": format!("{results:?}"), "memory": memory }))

@@ -23,12 +23,8 @@ fn stuck<'a>(project: &'a Project, flags: &str) -> Running<'a> {
     let subject = fixture("planted.py") + ",fault=daemon+announce+sleep,ready=ready";
     let line =
         format!("run run-inherited grandchild --start fork -j 1 --timeout 1h -s {subject} {flags}");
-    let running = project.start(
-        project
-            .command(&line)
-            .args(["--json", "report.json"])
-            .process_group(0),
-    );
+    let running =
+        project.start(project.command(&line).args(["--json", "report.json"]).process_group(0));
     project.await_file("ready");
     assert!(
         project
@@ -40,9 +36,7 @@ fn stuck<'a>(project: &'a Project, flags: &str) -> Running<'a> {
 }
 
 fn await_clean(project: &Project) {
-    eventually("everything to go", Duration::from_secs(10), || {
-        project.leftovers().is_empty()
-    });
+    eventually("everything to go", Duration::from_secs(10), || project.leftovers().is_empty());
 }
 
 fn a_timeout_ends_a_daemon_too() {
@@ -78,17 +72,10 @@ fn killing_the_keeper_leaves_nothing() {
     let project = Project::new();
     let running = stuck(&project, "");
     let child: i32 = project.await_file("ready").parse().unwrap();
-    let keeper = procfs::process::Process::new(child)
-        .unwrap()
-        .status()
-        .unwrap()
-        .tracerpid;
+    let keeper = procfs::process::Process::new(child).unwrap().status().unwrap().tracerpid;
     assert!(keeper > 0);
     kill(Pid::from_raw(keeper), Signal::SIGKILL).unwrap();
-    running
-        .wait()
-        .gives(2, "pass broken")
-        .says("keeper process was ended");
+    running.wait().gives(2, "pass broken").says("keeper process was ended");
     await_clean(&project);
 }
 
@@ -101,9 +88,7 @@ fn links_out_of_the_scratch_folder_are_not_followed() {
         project.path("precious").display()
     );
     project
-        .run(&format!(
-            "release-inherited --start fork --repeat 2 -j 1 -s {subject}"
-        ))
+        .run(&format!("release-inherited --start fork --repeat 2 -j 1 -s {subject}"))
         .gives(0, "pass");
     assert_eq!(project.await_file("precious/file"), "kept");
 }
@@ -115,23 +100,11 @@ fn an_ordinary_user_gets_the_same_diagnosis() {
         std::fs::set_permissions(project.path(folder), PermissionsExt::from_mode(0o777)).unwrap();
     }
     // By another process: a file that a sibling thread's fork holds open for writing cannot be run.
-    assert!(
-        project
-            .command_of("cp", "")
-            .args([PROGRAM, "forkcheck"])
-            .status()
-            .unwrap()
-            .success()
-    );
-    let mut command = project.command_of(
-        project.path("forkcheck"),
-        "run compile-after-parent --json report.json",
-    );
+    assert!(project.command_of("cp", "").args([PROGRAM, "forkcheck"]).status().unwrap().success());
+    let mut command = project
+        .command_of(project.path("forkcheck"), "run compile-after-parent --json report.json");
     if rustix::process::geteuid().is_root() {
         command.uid(NOBODY).gid(NOBODY);
     }
-    project
-        .finish(&mut command)
-        .gives(1, "deadlock pass pass")
-        .says("rayon");
+    project.finish(&mut command).gives(1, "deadlock pass pass").says("rayon");
 }

@@ -25,73 +25,47 @@ const PATIENT: &str = "--timeout 1h";
 
 fn with_native(options: &str) -> Ran {
     let project = Project::new();
-    project.planted(&format!(
-        "native={},{options} {PATIENT}",
-        project.library("native", &[])
-    ))
+    project.planted(&format!("native={},{options} {PATIENT}", project.library("native", &[])))
 }
 
 fn a_deadlock_shows_python_frames() {
     let ran = Project::new().planted(&format!("fault=parked_thread+park {PATIENT}"));
-    ran.gives(1, "deadlock")
-        .at("child", "compile dot")
-        .says("planted.py:")
-        .omits("_PyEval");
+    ran.gives(1, "deadlock").at("child", "compile dot").says("planted.py:").omits("_PyEval");
     let stacks = ran.first()["stacks"].as_array().unwrap();
     assert_eq!(stacks.len(), 2);
     for stack in stacks {
         assert!(
-            stack["python"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|frame| frame["function"] == "park")
+            stack["python"].as_array().unwrap().iter().any(|frame| frame["function"] == "park")
         );
     }
-    Project::new()
-        .planted("fault=park -v")
-        .gives(1, "deadlock")
-        .says("_PyEval");
+    Project::new().planted("fault=park -v").gives(1, "deadlock").says("_PyEval");
 }
 
 fn a_lost_lock_names_its_owner() {
     for take in ["take_mutex", "take_robust", "take_rwlock"] {
         let ran = with_native(&format!("first=start_holder,fault={take}"));
-        ran.gives(1, "deadlock")
-            .says(take)
-            .says("the lock is held by lock-holder");
+        ran.gives(1, "deadlock").says(take).says("the lock is held by lock-holder");
         ran.says("started by libnative.so (start_holder) in step 1, `compile sub`");
     }
-    with_native("first=start_holder,fault=park")
-        .gives(1, "deadlock")
-        .omits("is held by");
+    with_native("first=start_holder,fault=park").gives(1, "deadlock").omits("is held by");
 }
 
 fn a_parent_can_deadlock_inside_fork() {
     let ran = with_native("first=take_mutex+hang_in_fork");
-    ran.gives(1, "deadlock")
-        .at("parent", "start child")
-        .says("pthread_mutex_lock");
+    ran.gives(1, "deadlock").at("parent", "start child").says("pthread_mutex_lock");
 }
 
 fn a_grandchild_can_deadlock() {
     let project = Project::new();
-    project.case(
-        "deep",
-        "parent: compile sub; parent: start a; a: start b; b: compile dot",
-    );
+    project.case("deep", "parent: compile sub; parent: start a; a: start b; b: compile dot");
     let subject = fixture("planted.py") + ",first=parked_thread,fault=park";
     let ran = project.run(&format!("deep.toml -s {subject} {PATIENT}"));
-    ran.gives(1, "deadlock pass pass")
-        .at("b", "compile dot")
-        .says("the fork lost 1 thread");
+    ran.gives(1, "deadlock pass pass").at("b", "compile dot").says("the fork lost 1 thread");
 }
 
 fn a_helper_that_blocks_its_owner_is_a_deadlock() {
     let ran = Project::new().planted(&format!("fault=parked_helper {PATIENT}"));
-    ran.gives(1, "deadlock")
-        .says("waits for a child process")
-        .says("parked_helper");
+    ran.gives(1, "deadlock").says("waits for a child process").says("parked_helper");
 }
 
 fn an_alarm_handler_with_no_alarm_hides_nothing() {
@@ -106,19 +80,11 @@ fn a_timeout_says_how_it_waits() {
         ("poll", "timed waits"),
         ("sleep", "sleeping"),
         ("read_pipe", "a pipe"),
-        (
-            "slow_child",
-            "waits for a child process to end; `sleep 120`",
-        ),
+        ("slow_child", "waits for a child process to end; `sleep 120`"),
     ] {
         let ran = Project::new().planted(&format!("fault={fault} --timeout 2s"));
         ran.gives(1, "timeout").at("child", "compile dot").says(how);
-        assert!(
-            ran.first()["stacks"][0]["python"]
-                .to_string()
-                .contains(fault),
-            "{ran:?}"
-        );
+        assert!(ran.first()["stacks"][0]["python"].to_string().contains(fault), "{ran:?}");
     }
 }
 
@@ -136,11 +102,7 @@ fn a_crash_shows_the_frame_at_fault() {
             ran.gives(1, "crash").says(signal);
             let is_frame = |line: &str| line.split_whitespace().eq([function, "libnative.so"]);
             assert!(ran.out.lines().any(is_frame), "{ran:?}");
-            assert_eq!(
-                ran.first()["stacks"][0]["python"][0]["function"],
-                "call",
-                "{ran:?}"
-            );
+            assert_eq!(ran.first()["stacks"][0]["python"][0]["function"], "call", "{ran:?}");
         }
     }
 }
@@ -149,28 +111,18 @@ fn hazards_warn_unless_denied() {
     let project = Project::new();
     let ran = project.planted("first=parked_thread");
     ran.gives(0, "pass").says("parent forked with 1 thread");
-    assert_eq!(
-        ran.first()["hazards"][0]["threads"][0]["started_in"]["text"],
-        "compile sub"
-    );
+    assert_eq!(ran.first()["hazards"][0]["threads"][0]["started_in"]["text"], "compile sub");
     project
         .planted("first=parked_thread --deny hazards")
         .gives(1, "pass")
         .says("hazards are denied");
-    project
-        .planted("first= --deny hazards")
-        .gives(0, "pass")
-        .omits("hazard");
+    project.planted("first= --deny hazards").gives(0, "pass").omits("hazard");
 }
 
 fn without_tracing_the_verdict_stands() {
-    let ran = Project::new().planted(&format!(
-        "first=parked_thread,fault=park --no-trace {PATIENT}"
-    ));
-    ran.gives(1, "deadlock")
-        .says("no stacks")
-        .says("the fork lost 1 thread")
-        .says("in step 1");
+    let ran =
+        Project::new().planted(&format!("first=parked_thread,fault=park --no-trace {PATIENT}"));
+    ran.gives(1, "deadlock").says("no stacks").says("the fork lost 1 thread").says("in step 1");
 }
 
 fn where_tracing_is_refused_the_verdict_stands() {
@@ -180,8 +132,7 @@ fn where_tracing_is_refused_the_verdict_stands() {
         fixture("planted.py")
     );
     let ran = Project::new().forkcheck(&format!("watch -- {PROGRAM} {inner} {PATIENT}"));
-    ran.gives(1, "deadlock pass pass")
-        .says("ptrace was refused");
+    ran.gives(1, "deadlock pass pass").says("ptrace was refused");
 }
 
 /// The fixture has this many ways. Only a tracer can see the alarm of the last.

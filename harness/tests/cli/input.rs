@@ -27,29 +27,16 @@ fn a_mistake_is_shown_in_its_line() {
   |
   = help: did you mean `compile`?
 "#;
-    assert_eq!(
-        project.run("compile-in-child typo.toml").gives(2, "").err,
-        expected
-    );
+    assert_eq!(project.run("compile-in-child typo.toml").gives(2, "").err, expected);
 }
 
 fn mistakes_are_refused_before_anything_runs() {
     let project = Project::new();
-    project
-        .write("key.toml", "step = []")
-        .write("huge.toml", vec![b'#'; 2 << 20]);
-    project.write(
-        "start.toml",
-        "start = ['frok']\nsteps = ['parent: release']",
-    );
-    project
-        .write("binary.toml", [0, 1, 2])
-        .write("empty/notes.txt", "")
-        .write("blank.toml", "");
+    project.write("key.toml", "step = []").write("huge.toml", vec![b'#'; 2 << 20]);
+    project.write("start.toml", "start = ['frok']\nsteps = ['parent: release']");
+    project.write("binary.toml", [0, 1, 2]).write("empty/notes.txt", "").write("blank.toml", "");
     project.write("curly.toml", "steps = [“parent: release”]");
-    project
-        .case("a/same", "parent: release")
-        .case("b/same", "parent: exit");
+    project.case("a/same", "parent: release").case("b/same", "parent: exit");
     for (line, cause) in [
         ("release-inherted", "did you mean `release-inherited`?"),
         ("kye.toml", "did you mean `key.toml`?"),
@@ -70,11 +57,7 @@ fn mistakes_are_refused_before_anything_runs() {
         ("--require nvrtc", "not a subject of this run"),
         ("--json empty", "cannot write"),
     ] {
-        project
-            .forkcheck(&format!("run {line}"))
-            .gives(2, "")
-            .says(cause)
-            .omits("[pass]");
+        project.forkcheck(&format!("run {line}")).gives(2, "").says(cause).omits("[pass]");
     }
 }
 
@@ -84,46 +67,21 @@ fn files_as_editors_save_them_work() {
     project.write("mes cas/é bom.toml", format!("\u{feff}{text}"));
     project.write(
         "mes cas/wide.TOML",
-        Vec::from_iter(
-            format!("\u{feff}{text}")
-                .encode_utf16()
-                .flat_map(u16::to_le_bytes),
-        ),
+        Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes)),
     );
-    project.write(
-        "mes cas/latin.toml",
-        Vec::from_iter(text.chars().map(|c| c as u8)),
-    );
+    project.write("mes cas/latin.toml", Vec::from_iter(text.chars().map(|c| c as u8)));
     project.write("mes cas/._wide.toml", [0, 5, 22]);
-    project
-        .run("'mes cas'")
-        .gives(0, "pass pass pass")
-        .says("é bom");
-    assert_eq!(
-        project
-            .forkcheck("list 'mes cas'")
-            .out
-            .matches("café")
-            .count(),
-        3
-    );
+    project.run("'mes cas'").gives(0, "pass pass pass").says("é bom");
+    assert_eq!(project.forkcheck("list 'mes cas'").out.matches("café").count(), 3);
 }
 
 fn the_projects_file_names_the_subjects() {
     let project = Project::new();
     project.write("forkcheck.toml", "subjects = ['wasmtime,parallel=false']");
-    project
-        .run("compile-after-parent --start fork")
-        .gives(0, "pass");
-    project
-        .run("compile-after-parent --start fork -s wasmtime")
-        .gives(1, "deadlock");
+    project.run("compile-after-parent --start fork").gives(0, "pass");
+    project.run("compile-after-parent --start fork -s wasmtime").gives(1, "deadlock");
     project.write("forkcheck.toml", "\nsubjects = ['wasmtime,paralel=false']");
-    project
-        .run("")
-        .gives(2, "")
-        .says("forkcheck.toml:2:23")
-        .says("did you mean `parallel`?");
+    project.run("").gives(2, "").says("forkcheck.toml:2:23").says("did you mean `parallel`?");
 }
 
 fn a_kernel_file_runs_where_its_language_is_read() {
@@ -142,25 +100,14 @@ fn a_kernel_file_runs_where_its_language_is_read() {
         .write("cases/my kernel.wat", "(module (oops")
         .run("cases --start fork")
         .gives(2, "broken");
-    project
-        .write("k.cu", "")
-        .case("cuda", "parent: compile k.cu");
-    project
-        .run("cuda.toml --start fork")
-        .gives(2, "skipped")
-        .says("not in wasmtime's language");
+    project.write("k.cu", "").case("cuda", "parent: compile k.cu");
+    project.run("cuda.toml --start fork").gives(2, "skipped").says("not in wasmtime's language");
 }
 
 fn an_inherited_run_is_skipped_without_fork() {
     let project = Project::new();
-    project.case(
-        "inherit",
-        "parent: compile sub; parent: start child; child: run sub",
-    );
-    project
-        .run("inherit.toml")
-        .gives(0, "pass skipped skipped")
-        .says("only a fork can inherit");
+    project.case("inherit", "parent: compile sub; parent: start child; child: run sub");
+    project.run("inherit.toml").gives(0, "pass skipped skipped").says("only a fork can inherit");
 }
 
 fn an_adapter_may_be_named_like_a_module_that_it_imports() {
@@ -170,20 +117,12 @@ fn an_adapter_may_be_named_like_a_module_that_it_imports() {
         "a,b/fractions.py",
         "\u{feff}import fractions, sibling\r\ndef compile(k): fractions.Fraction(sibling.ONE)\r\n",
     );
-    project
-        .run("compile-in-child -s a,b/fractions.py,x=y")
-        .gives(0, "pass pass pass");
+    project.run("compile-in-child -s a,b/fractions.py,x=y").gives(0, "pass pass pass");
 }
 
 fn list_and_doctor_say_what_there_is() {
     let project = Project::new();
-    project
-        .forkcheck("list")
-        .gives(0, "")
-        .says("release-inherited")
-        .says("nvrtc");
+    project.forkcheck("list").gives(0, "").says("release-inherited").says("nvrtc");
     let ran = project.finish(project.command("doctor").env("PATH", "/nonexistent"));
-    ran.gives(0, "")
-        .says("found: Wasmtime 48")
-        .says("missing: there is no python3 on PATH");
+    ran.gives(0, "").says("found: Wasmtime 48").says("missing: there is no python3 on PATH");
 }

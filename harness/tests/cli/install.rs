@@ -21,33 +21,16 @@ fn command(project: &Project, subject: &str, with_uv: bool) -> Command {
     let mut command = project.command(&format!("run owner-killed --start fork -s {subject}"));
     if !with_uv {
         let python = which::which("python3").unwrap();
-        project.write(
-            "bin/python3",
-            format!("#!/bin/sh\nexec '{}' \"$@\"\n", python.display()),
-        );
-        assert!(
-            project
-                .command_of("chmod", "+x bin/python3")
-                .status()
-                .unwrap()
-                .success()
-        );
-        command.env(
-            "PATH",
-            format!("{}:/usr/bin:/bin", project.path("bin").display()),
-        );
+        project.write("bin/python3", format!("#!/bin/sh\nexec '{}' \"$@\"\n", python.display()));
+        assert!(project.command_of("chmod", "+x bin/python3").status().unwrap().success());
+        command.env("PATH", format!("{}:/usr/bin:/bin", project.path("bin").display()));
     }
     command.env("FORKCHECK_HOME", project.path("home é"));
     command
 }
 
 fn folders(project: &Project) -> Vec<String> {
-    let entries = project
-        .path("home é/releases")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten();
+    let entries = project.path("home é/releases").read_dir().into_iter().flatten().flatten();
     entries
         .filter(|entry| entry.path().is_dir())
         .map(|entry| entry.file_name().into_string().unwrap())
@@ -58,19 +41,10 @@ fn race(with_uv: bool) {
     let project = Project::new();
     let mut command = command(&project, RELEASE, with_uv);
     let runs = [project.start(&mut command), project.start(&mut command)].map(|run| run.wait());
-    let installs = runs
-        .iter()
-        .filter(|ran| ran.gives(0, "").err.contains("installed nvrtc"));
+    let installs = runs.iter().filter(|ran| ran.gives(0, "").err.contains("installed nvrtc"));
     let installs: Vec<_> = installs.collect();
-    assert_eq!(
-        (installs.len(), folders(&project)),
-        (1, vec![RELEASE.to_owned()])
-    );
-    installs[0].says(if with_uv {
-        "+ nvidia-cuda-nvrtc"
-    } else {
-        "Successfully installed"
-    });
+    assert_eq!((installs.len(), folders(&project)), (1, vec![RELEASE.to_owned()]));
+    installs[0].says(if with_uv { "+ nvidia-cuda-nvrtc" } else { "Successfully installed" });
     // With no installer and no Python in reach, nothing could be fetched.
     project
         .finish(command.env("PATH", "/nonexistent"))
@@ -90,9 +64,7 @@ fn racing_runs_install_once_with_pip() {
 fn a_release_that_does_not_exist_is_broken() {
     let project = Project::new();
     let ran = project.finish(&mut command(&project, "nvrtc@12.0.0", true));
-    ran.gives(2, "")
-        .says("cannot install nvrtc@12.0.0")
-        .says("nvidia-cuda-nvrtc-cu12");
+    ran.gives(2, "").says("cannot install nvrtc@12.0.0").says("nvidia-cuda-nvrtc-cu12");
     assert_eq!(folders(&project), [""; 0]);
 }
 
@@ -100,9 +72,7 @@ fn a_killed_install_leaves_nothing() {
     let project = Project::new();
     let running = project.start(command(&project, RELEASE, false).env("PIP_NO_INDEX", "1"));
     running.await_stderr("installing");
-    eventually("the staging folder", Duration::from_secs(60), || {
-        !folders(&project).is_empty()
-    });
+    eventually("the staging folder", Duration::from_secs(60), || !folders(&project).is_empty());
     running.signal(Signal::SIGKILL);
     let gone = || project.leftovers().is_empty() && folders(&project).is_empty();
     eventually("everything to go", Duration::from_secs(10), gone);

@@ -6,9 +6,7 @@ pub fn releases() -> PathBuf {
     let set = |name| std::env::var_os(name).map(PathBuf::from);
     let cache =
         set("XDG_CACHE_HOME").unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
-    set("FORKCHECK_HOME")
-        .unwrap_or(cache.join("forkcheck"))
-        .join("releases")
+    set("FORKCHECK_HOME").unwrap_or(cache.join("forkcheck")).join("releases")
 }
 
 pub fn is_met(need: &str) -> bool {

@@ -58,23 +58,14 @@ impl Project {
     pub fn library(&self, name: &str, flags: &[&str]) -> String {
         let library = self.path(&format!("lib{name}.so"));
         let mut cc = Command::new("cc");
-        cc.args(["-shared", "-fPIC", "-pthread", "-s", "-o"])
-            .arg(&library)
-            .args(flags);
-        assert!(
-            cc.arg(fixture(&format!("{name}.c")))
-                .status()
-                .unwrap()
-                .success()
-        );
+        cc.args(["-shared", "-fPIC", "-pthread", "-s", "-o"]).arg(&library).args(flags);
+        assert!(cc.arg(fixture(&format!("{name}.c"))).status().unwrap().success());
         library.to_str().unwrap().to_owned()
     }
 
     pub fn command_of(&self, program: impl AsRef<Path>, line: &str) -> Command {
         let mut command = Command::new(program.as_ref());
-        command
-            .args(shlex::split(line).unwrap())
-            .current_dir(self.0.path());
+        command.args(shlex::split(line).unwrap()).current_dir(self.0.path());
         command
             .env("TMPDIR", self.path("tmp"))
             .env(MARK, self.0.path())
@@ -93,17 +84,8 @@ impl Project {
     pub fn start(&self, command: &mut Command) -> Running<'_> {
         let [out, err] = [(); 2].map(|()| tempfile::NamedTempFile::new_in(self.0.path()).unwrap());
         let file = |file: &tempfile::NamedTempFile| File::create(file.path()).unwrap();
-        let child = command
-            .stdout(file(&out))
-            .stderr(file(&err))
-            .spawn()
-            .unwrap();
-        Running {
-            project: self,
-            child,
-            out,
-            err,
-        }
+        let child = command.stdout(file(&out)).stderr(file(&err)).spawn().unwrap();
+        Running { project: self, child, out, err }
     }
 
     /// Runs the program, and checks that it leaves no process and no scratch folder.
@@ -141,18 +123,12 @@ impl Project {
         let read = |path: PathBuf| {
             String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
         };
-        let all = fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .map(|entry| entry.path());
+        let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
         let processes = all.filter(|path| read(path.join("environ")).contains(&mark));
         let folders = fs::read_dir(self.path("tmp")).unwrap().flatten();
         let folders = folders.map(|entry| entry.file_name().into_string().unwrap());
         let folders = folders.filter(|name| name.starts_with("forkcheck"));
-        processes
-            .map(|path| read(path.join("cmdline")))
-            .chain(folders)
-            .collect()
+        processes.map(|path| read(path.join("cmdline"))).chain(folders).collect()
     }
 }
 
@@ -169,26 +145,17 @@ impl Running<'_> {
     }
 
     pub fn await_stderr(&self, text: &str) {
-        eventually(text, BOUND, || {
-            fs::read_to_string(self.err.path()).unwrap().contains(text)
-        });
+        eventually(text, BOUND, || fs::read_to_string(self.err.path()).unwrap().contains(text));
     }
 
     pub fn wait(mut self) -> Ran {
-        eventually("forkcheck to end", BOUND, || {
-            self.child.try_wait().unwrap().is_some()
-        });
+        eventually("forkcheck to end", BOUND, || self.child.try_wait().unwrap().is_some());
         let [out, err] =
             [&self.out, &self.err].map(|file| fs::read_to_string(file.path()).unwrap());
         let report = fs::read(self.project.path("report.json"));
         let json = report.map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap());
         let _ = fs::remove_file(self.project.path("report.json"));
-        Ran {
-            code: self.child.wait().unwrap().code(),
-            out,
-            err,
-            json,
-        }
+        Ran { code: self.child.wait().unwrap().code(), out, err, json }
     }
 }
 
@@ -217,43 +184,28 @@ impl Ran {
     #[track_caller]
     pub fn gives(&self, code: i32, verdicts: &str) -> &Self {
         let results = self.json["results"].as_array().into_iter().flatten();
-        let found: Vec<&str> = results
-            .map(|result| result["verdict"].as_str().unwrap())
-            .collect();
-        assert_eq!(
-            (self.code, found.join(" ").as_str()),
-            (Some(code), verdicts),
-            "{self:?}"
-        );
+        let found: Vec<&str> = results.map(|result| result["verdict"].as_str().unwrap()).collect();
+        assert_eq!((self.code, found.join(" ").as_str()), (Some(code), verdicts), "{self:?}");
         self
     }
 
     /// Checks the process and the step of the first result.
     #[track_caller]
     pub fn at(&self, process: &str, step: &str) -> &Self {
-        let found = (
-            self.first()["process"].as_str(),
-            self.first()["step"].as_str(),
-        );
+        let found = (self.first()["process"].as_str(), self.first()["step"].as_str());
         assert_eq!(found, (Some(process), Some(step)), "{self:?}");
         self
     }
 
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
-        assert!(
-            self.out.contains(text) || self.err.contains(text),
-            "no `{text}` in {self:?}"
-        );
+        assert!(self.out.contains(text) || self.err.contains(text), "no `{text}` in {self:?}");
         self
     }
 
     #[track_caller]
     pub fn omits(&self, text: &str) -> &Self {
-        assert!(
-            !self.out.contains(text) && !self.err.contains(text),
-            "`{text}` in {self:?}"
-        );
+        assert!(!self.out.contains(text) && !self.err.contains(text), "`{text}` in {self:?}");
         self
     }
 

@@ -24,13 +24,7 @@ fn packages(release: &str) -> String {
         .run(&format!("load.toml --start fork -s {release}"))
         .gives(0, "pass");
     let pattern = releases().join(release).join("lib/*/site-packages");
-    glob::glob(pattern.to_str().unwrap())
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .display()
-        .to_string()
+    glob::glob(pattern.to_str().unwrap()).unwrap().next().unwrap().unwrap().display().to_string()
 }
 
 fn wasmtimes_deadlock_names_rayon() {
@@ -43,15 +37,10 @@ fn wasmtimes_deadlock_names_rayon() {
 
 fn libgomps_deadlock_names_libgomp() {
     let project = Project::new();
-    let subject = format!(
-        "{},library={}",
-        fixture("openmp.py"),
-        project.library("openmp", &["-fopenmp"])
-    );
+    let subject =
+        format!("{},library={}", fixture("openmp.py"), project.library("openmp", &["-fopenmp"]));
     let ran = project.run(&format!("compile-after-parent -s {subject}"));
-    ran.gives(1, "deadlock pass pass")
-        .says("started by libgomp")
-        .says("parallel_sum");
+    ran.gives(1, "deadlock pass pass").says("started by libgomp").says("parallel_sum");
 }
 
 fn tritons_deadlock_names_its_pool() {
@@ -62,18 +51,12 @@ fn tritons_deadlock_names_its_pool() {
         .says("StdThreadPool")
         .says("llvm-worker")
         .says("started by libtriton.so");
-    assert!(
-        ran.json["results"][1]["hazards"]
-            .to_string()
-            .contains("llvm-worker")
-    );
+    assert!(ran.json["results"][1]["hazards"].to_string().contains("llvm-worker"));
 }
 
 fn triton_compiles_for_amd() {
     let subjects = "-s triton@3.1.0,target=hip:gfx942 -s triton@3.9.0,target=hip:gfx942";
-    Project::new()
-        .run(&format!("compile-in-child --start fork {subjects}"))
-        .gives(0, "pass pass");
+    Project::new().run(&format!("compile-in-child --start fork {subjects}")).gives(0, "pass pass");
 }
 
 fn triton_compiles_a_users_kernel() {
@@ -82,10 +65,7 @@ fn triton_compiles_a_users_kernel() {
     let case = "steps = ['parent: start child', 'child: compile mine']\n[kernels.mine]\nfile = 'k.py'\nsignature = { out = '*i32', n = 'i32' }\n";
     project.write("k.py", kernel).write("own.toml", case);
     let line = "own.toml --start fork -s triton@3.9.0";
-    project
-        .run(line)
-        .gives(2, "broken")
-        .says("give `BLOCK` a value");
+    project.run(line).gives(2, "broken").says("give `BLOCK` a value");
     project
         .write("own.toml", format!("{case}constants = {{ BLOCK = 64 }}"))
         .run(line)
@@ -104,25 +84,18 @@ fn nvrtc_is_the_library_that_was_asked_for() {
     let (old, new) = (packages("nvrtc@12.9.86"), packages("nvrtc@13.5.79"));
     let (toolkit, project) = (format!("{new}/nvidia/cu13"), Project::new());
     let version = |subject: &str, variable: &str, value: &str| {
-        let mut command = project.command(&format!(
-            "run owner-killed --start fork -s {subject} --json report.json"
-        ));
+        let mut command = project
+            .command(&format!("run owner-killed --start fork -s {subject} --json report.json"));
         for name in ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "LD_LIBRARY_PATH"] {
             command.env_remove(name);
         }
-        project
-            .finish(command.env(variable, value))
-            .gives(0, "pass")
-            .json["subjects"][0]["version"]
+        project.finish(command.env(variable, value)).gives(0, "pass").json["subjects"][0]["version"]
             .clone()
     };
     assert_eq!(version("nvrtc", "CUDA_HOME", &toolkit), "NVRTC 13.5");
     assert_eq!(version("nvrtc", "PYTHONPATH", &old), "NVRTC 12.9");
     let chosen = format!("nvrtc,library={old}/nvidia/cuda_nvrtc/lib/libnvrtc.so.12");
-    assert_eq!(
-        version(&chosen, "LD_LIBRARY_PATH", &format!("{toolkit}/lib")),
-        "NVRTC 12.9"
-    );
+    assert_eq!(version(&chosen, "LD_LIBRARY_PATH", &format!("{toolkit}/lib")), "NVRTC 12.9");
     // cudarc would quietly go on to the one on the search path.
     project.write("libnvrtc.so", "not a library");
     let mut command =
@@ -143,13 +116,8 @@ fn nvrtc_compiles_a_users_kernel_with_its_header() {
         "own",
         "parent: compile k é/scale.cu; parent: start child; child: compile scale variant 1",
     );
-    project
-        .run("own.toml -s nvrtc@12.9.86,flag=-Iinclude")
-        .gives(0, "pass pass pass");
-    project
-        .run("own.toml --start fork -s nvrtc@12.9.86")
-        .gives(2, "broken")
-        .says("more.h");
+    project.run("own.toml -s nvrtc@12.9.86,flag=-Iinclude").gives(0, "pass pass pass");
+    project.run("own.toml --start fork -s nvrtc@12.9.86").gives(2, "broken").says("more.h");
 }
 
 fn watch_ends_a_hung_pytest() {
@@ -168,10 +136,7 @@ fn watch_ends_a_hung_pytest() {
 }
 
 fn jax_times_out_in_timed_waits() {
-    let ran = Project::new().run(&format!(
-        "compile-after-parent -s {}",
-        fixture("jax_adapter.py")
-    ));
+    let ran = Project::new().run(&format!("compile-after-parent -s {}", fixture("jax_adapter.py")));
     ran.gives(1, "timeout pass pass")
         .says("timed waits")
         .says("jax_adapter.py:")

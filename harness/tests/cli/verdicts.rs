@@ -29,14 +29,9 @@ const BOTH_WAYS: [&str; 2] = ["", "--no-trace"];
 fn leaving_early_is_an_error_even_with_status_zero() {
     for mode in BOTH_WAYS {
         let ran = Project::new().planted(&format!("fault=exit_zero {mode}"));
-        ran.gives(1, "error")
-            .at("child", "compile dot")
-            .says("status 0 before it was told to");
+        ran.gives(1, "error").at("child", "compile dot").says("status 0 before it was told to");
     }
-    Project::new()
-        .planted("fault=system_exit")
-        .gives(1, "error")
-        .says("SystemExit");
+    Project::new().planted("fault=system_exit").gives(1, "error").says("SystemExit");
 }
 
 fn a_bad_status_at_exit_is_an_error() {
@@ -44,20 +39,13 @@ fn a_bad_status_at_exit_is_an_error() {
         let subject = fixture("planted.py") + ",fault=exit_three_at_exit";
         let line =
             format!("child-exits-normally compile-after-parent --start fork -s {subject} {mode}");
-        Project::new()
-            .run(&line)
-            .gives(1, "error pass")
-            .at("child", "exit")
-            .says("status 3");
+        Project::new().run(&line).gives(1, "error pass").at("child", "exit").says("status 3");
     }
 }
 
 fn an_exception_is_an_error_and_its_text_stays_text() {
     let ran = Project::new().planted("fault=raises");
-    ran.gives(1, "error")
-        .says("ValueError: planted \\u{1b}[2J")
-        .says("in raises")
-        .omits("\x1b");
+    ran.gives(1, "error").says("ValueError: planted \\u{1b}[2J").says("in raises").omits("\x1b");
 }
 
 fn a_wrong_number_is_named() {
@@ -80,39 +68,27 @@ fn an_adapter_that_cannot_load_is_broken() {
         ("def compile(:", "SyntaxError"),
         ("import os; os._exit(0)", "status 0"),
         ("x = 1", "no function `compile(kernel)`"),
-        (
-            "def compile(k): pass\ndef run(a): return object()",
-            "not a JSON value",
-        ),
+        ("def compile(k): pass\ndef run(a): return object()", "not a JSON value"),
     ] {
         let project = Project::new();
-        let ran = project
-            .write("bad.py", source)
-            .run("compile-in-child -s bad.py");
+        let ran = project.write("bad.py", source).run("compile-in-child -s bad.py");
         ran.gives(2, "broken broken broken").says(cause);
     }
 }
 
 fn any_signal_is_a_crash() {
-    for (fault, signal) in [
-        ("terminate", "SIGTERM"),
-        ("realtime_signal", "SIGRTMIN+3"),
-        ("kill_group", "SIGKILL"),
-    ] {
+    for (fault, signal) in
+        [("terminate", "SIGTERM"), ("realtime_signal", "SIGRTMIN+3"), ("kill_group", "SIGKILL")]
+    {
         for mode in BOTH_WAYS {
-            Project::new()
-                .planted(&format!("fault={fault} {mode}"))
-                .gives(1, "crash")
-                .says(signal);
+            Project::new().planted(&format!("fault={fault} {mode}")).gives(1, "crash").says(signal);
         }
     }
 }
 
 fn the_death_of_an_idle_parent_counts() {
     let ran = Project::new().planted("fault=kill_parent");
-    ran.gives(1, "crash")
-        .at("parent", "compile dot")
-        .says("parent crashed during child's step 4");
+    ran.gives(1, "crash").at("parent", "compile dot").says("parent crashed during child's step 4");
 }
 
 fn a_daemon_is_a_leak_and_an_obedient_helper_is_not() {
@@ -120,9 +96,7 @@ fn a_daemon_is_a_leak_and_an_obedient_helper_is_not() {
     for mode in BOTH_WAYS {
         let subjects = format!("-s {planted},first=daemon -s {planted},first=obedient_helper");
         let ran = Project::new().run(&format!("owner-killed --start fork {subjects} {mode}"));
-        ran.gives(1, "leak pass")
-            .at("parent", "compile sub")
-            .says("`sleep 120`");
+        ran.gives(1, "leak pass").at("parent", "compile sub").says("`sleep 120`");
     }
 }
 
@@ -131,26 +105,18 @@ fn junk_output_breaks_nothing() {
     let ran = project.planted("first=junk,fault=junk+raises");
     ran.gives(1, "error").says("ValueError").omits("\x1b");
     assert!(ran.out.len() + ran.json.to_string().len() < 50_000);
-    project
-        .planted("fault=endless_output --timeout 2s")
-        .gives(1, "timeout");
+    project.planted("fault=endless_output --timeout 2s").gives(1, "timeout");
 }
 
 fn junk_on_the_channel_is_an_error() {
     let project = Project::new();
-    project
-        .planted("fault=scribble")
-        .gives(1, "error")
-        .says("over the limit of 16 MiB");
+    project.planted("fault=scribble").gives(1, "error").says("over the limit of 16 MiB");
 }
 
 fn repeats_count_failures() {
     let ran = Project::new().planted("fault=every_other,counter=count --repeat 5 -j 1");
     ran.gives(1, "error").says("2 of 5 runs");
-    assert_eq!(
-        (&ran.first()["runs"], &ran.first()["failures"]),
-        (&5.into(), &2.into())
-    );
+    assert_eq!((&ran.first()["runs"], &ran.first()["failures"]), (&5.into(), &2.into()));
 }
 
 fn each_start_is_real() {
@@ -200,16 +166,12 @@ def compile(kernel):
     let project = Project::new();
     project.write("a.py", adapter);
     let mut command = project.command("run release-inherited -s 'a.py,a=b c' --json report.json");
-    command
-        .env("INHERITED", "yes")
-        .env("TRITON_CACHE_DIR", "/nonexistent");
+    command.env("INHERITED", "yes").env("TRITON_CACHE_DIR", "/nonexistent");
     project.finish(&mut command).gives(0, "pass pass pass");
 }
 
 fn a_subject_that_reaps_its_children_passes() {
-    Project::new()
-        .planted("first=ignore_children")
-        .gives(0, "pass");
+    Project::new().planted("first=ignore_children").gives(0, "pass");
 }
 
 fn absence_is_skipped_unless_required() {
@@ -217,21 +179,11 @@ fn absence_is_skipped_unless_required() {
     let mut venv = project.command_of("python3", "-m venv --without-pip empty");
     assert!(venv.status().unwrap().success());
     let line = "run-inherited -s triton,python=empty/bin/python";
-    project
-        .run(line)
-        .gives(2, "skipped")
-        .says("nothing ran")
-        .says("triton@");
-    project
-        .run(&format!("{line} -s wasmtime"))
-        .gives(0, "skipped pass");
-    project
-        .run(&format!("{line} -s wasmtime --require triton"))
-        .gives(2, "broken pass");
+    project.run(line).gives(2, "skipped").says("nothing ran").says("triton@");
+    project.run(&format!("{line} -s wasmtime")).gives(0, "skipped pass");
+    project.run(&format!("{line} -s wasmtime --require triton")).gives(2, "broken pass");
     let mut command = project.command(&format!("run {line} -s wasmtime --json report.json"));
-    project
-        .finish(command.env("FORKCHECK_REQUIRE", "nvrtc,triton"))
-        .gives(2, "broken pass");
+    project.finish(command.env("FORKCHECK_REQUIRE", "nvrtc,triton")).gives(2, "broken pass");
     project
         .finish(command.env("FORKCHECK_REQUIRE", "tritno"))
         .gives(2, "")
@@ -240,63 +192,33 @@ fn absence_is_skipped_unless_required() {
 
 fn a_replay_command_replays() {
     let project = Project::new();
-    project.write(
-        "it's é/$a.py",
-        std::fs::read(fixture("planted.py")).unwrap(),
-    );
-    project.case(
-        "my cases/one; two",
-        "parent: start child; child: compile sub",
-    );
+    project.write("it's é/$a.py", std::fs::read(fixture("planted.py")).unwrap());
+    project.case("my cases/one; two", "parent: start child; child: compile sub");
     let ran = project.run(r#"'my cases' -s "it's é/\$a.py,fault=raises""#);
-    ran.gives(1, "error pass pass")
-        .says("passes with spawn and forkserver");
-    let replay = ran
-        .out
-        .lines()
-        .find_map(|line| line.strip_prefix("  replay: forkcheck"))
-        .unwrap();
+    ran.gives(1, "error pass pass").says("passes with spawn and forkserver");
+    let replay = ran.out.lines().find_map(|line| line.strip_prefix("  replay: forkcheck")).unwrap();
     let mut shell = project.command_of("sh", "-c");
-    project
-        .finish(shell.arg(format!("'{PROGRAM}' {replay} --json report.json")))
-        .gives(1, "error");
+    project.finish(shell.arg(format!("'{PROGRAM}' {replay} --json report.json"))).gives(1, "error");
 }
 
 fn the_report_records_what_ran() {
     let ran = Project::new().run("run-inherited");
     ran.gives(0, "pass");
     assert_eq!(ran.json["format"], 1);
-    assert!(
-        ran.json["subjects"][0]["version"]
-            .as_str()
-            .unwrap()
-            .starts_with("Wasmtime 48.")
-    );
+    assert!(ran.json["subjects"][0]["version"].as_str().unwrap().starts_with("Wasmtime 48."));
     assert!(ran.json["machine"]["kernel"].is_string() && ran.json["machine"]["libc"].is_string());
-    for (field, value) in [
-        ("subject", "wasmtime"),
-        ("case", "run-inherited"),
-        ("start", "fork"),
-    ] {
+    for (field, value) in [("subject", "wasmtime"), ("case", "run-inherited"), ("start", "fork")] {
         assert_eq!(ran.first()[field], value);
     }
     assert_eq!(ran.first()["results_checked"], true);
     let piped = Project::new().forkcheck("run run-inherited --json -");
-    assert_eq!(
-        serde_json::from_str::<serde_json::Value>(&piped.out).unwrap()["format"],
-        1
-    );
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&piped.out).unwrap()["format"], 1);
 }
 
 fn colour_only_where_it_is_wanted() {
     let project = Project::new();
     let mut command = project.command("run run-inherited");
-    project
-        .finish(command.env_remove("NO_COLOR"))
-        .says("[pass] wasmtime")
-        .omits("\x1b");
-    project
-        .finish(command.env("CLICOLOR_FORCE", "1"))
-        .says("\x1b[");
+    project.finish(command.env_remove("NO_COLOR")).says("[pass] wasmtime").omits("\x1b");
+    project.finish(command.env("CLICOLOR_FORCE", "1")).says("\x1b[");
     project.finish(command.env("NO_COLOR", "1")).omits("\x1b");
 }

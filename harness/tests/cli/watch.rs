@@ -36,9 +36,7 @@ child = fork.Process(target=wedge)
 fn python(flags: &str, script: &str) -> Ran {
     let project = Project::new();
     project.write("script.py", format!("{PRELUDE}{script}"));
-    project.forkcheck(&format!(
-        "watch --json report.json {flags} -- python3 script.py"
-    ))
+    project.forkcheck(&format!("watch --json report.json {flags} -- python3 script.py"))
 }
 
 fn input_output_and_status_pass_through() {
@@ -46,10 +44,7 @@ fn input_output_and_status_pass_through() {
     project.write("input", "typed\n");
     let mut command = project.command("watch -- sh -c 'cat; echo aside >&2; exit 7'");
     let ran = project.finish(command.stdin(std::fs::File::open(project.path("input")).unwrap()));
-    assert_eq!(
-        (ran.code, &*ran.out, &*ran.err),
-        (Some(7), "typed\n", "aside\n")
-    );
+    assert_eq!((ran.code, &*ran.out, &*ran.err), (Some(7), "typed\n", "aside\n"));
     project
         .forkcheck("watch --json report.json sh -c 'kill -SEGV $$'")
         .gives(139, "crash")
@@ -57,31 +52,18 @@ fn input_output_and_status_pass_through() {
 }
 
 fn a_missing_command_is_bad_usage() {
-    Project::new()
-        .forkcheck("watch -- no-such-program")
-        .gives(2, "")
-        .says("not found");
-    Project::new()
-        .forkcheck("watch")
-        .gives(2, "")
-        .says("COMMAND");
+    Project::new().forkcheck("watch -- no-such-program").gives(2, "").says("not found");
+    Project::new().forkcheck("watch").gives(2, "").says("COMMAND");
 }
 
 fn a_deadlock_that_blocks_the_command_ends_it() {
     let script = "child.start(); child.join()";
-    python("", script)
-        .gives(1, "deadlock")
-        .says("wedge")
-        .says("the fork lost 1 thread");
-    python("--no-trace", script)
-        .gives(1, "deadlock")
-        .says("no stacks");
+    python("", script).gives(1, "deadlock").says("wedge").says("the fork lost 1 thread");
+    python("--no-trace", script).gives(1, "deadlock").says("no stacks");
 }
 
 fn a_deadlock_in_a_pool_ends_the_command() {
-    python("", "fork.Pool(2).map(wedge, [1])")
-        .gives(1, "deadlock")
-        .says("wedge");
+    python("", "fork.Pool(2).map(wedge, [1])").gives(1, "deadlock").says("wedge");
     let executor =
         "import concurrent.futures as f; f.ProcessPoolExecutor(2, fork).submit(wedge).result()";
     python("", executor).gives(1, "deadlock").says("wedge");
@@ -106,24 +88,16 @@ fn a_parked_helper_does_not_fail_the_command() {
 
 fn waiting_on_the_outside_is_no_deadlock() {
     let project = Project::new();
-    project.write(
-        "script.py",
-        format!("{PRELUDE}child.start(); input(); child.kill()"),
-    );
+    project.write("script.py", format!("{PRELUDE}child.start(); input(); child.kill()"));
     let line = format!(
         "-c '(sleep 2; echo) | {} watch --json report.json python3 script.py'",
         crate::project::PROGRAM
     );
-    project
-        .finish(&mut project.command_of("sh", &line))
-        .gives(0, "pass");
+    project.finish(&mut project.command_of("sh", &line)).gives(0, "pass");
 }
 
 fn a_child_that_its_parent_gave_up_on_explains_a_failure() {
-    let ran = python(
-        "",
-        "child.start(); child.join(4); child.kill(); child.join(); sys.exit(5)",
-    );
+    let ran = python("", "child.start(); child.join(4); child.kill(); child.join(); sys.exit(5)");
     ran.gives(5, "error").says("could not wake").says("wedge");
     assert_eq!(ran.json["warnings"][0]["verdict"], "deadlock");
 }
@@ -131,10 +105,7 @@ fn a_child_that_its_parent_gave_up_on_explains_a_failure() {
 fn crashed_and_leftover_descendants_are_reported() {
     let script =
         "p = fork.Process(target=os.abort); p.start(); p.join(); os.system('setsid -f sleep 120')";
-    python("", script)
-        .gives(0, "pass crash leak")
-        .says("SIGABRT")
-        .says("sleep 120");
+    python("", script).gives(0, "pass crash leak").says("SIGABRT").says("sleep 120");
 }
 
 fn a_timeout_says_how_the_command_waits() {
@@ -143,11 +114,9 @@ fn a_timeout_says_how_the_command_waits() {
 }
 
 fn a_signal_ends_the_whole_tree() {
-    for (signal, code) in [
-        (Signal::SIGINT, Some(130)),
-        (Signal::SIGTERM, Some(130)),
-        (Signal::SIGKILL, None),
-    ] {
+    for (signal, code) in
+        [(Signal::SIGINT, Some(130)), (Signal::SIGTERM, Some(130)), (Signal::SIGKILL, None)]
+    {
         let project = Project::new();
         let line =
             "watch -- sh -c 'trap \"\" INT TERM; setsid -f sleep 120; touch ready; sleep 120'";
@@ -155,8 +124,6 @@ fn a_signal_ends_the_whole_tree() {
         project.await_file("ready");
         running.signal(signal);
         assert_eq!(running.wait().code, code);
-        eventually("everything to go", Duration::from_secs(10), || {
-            project.leftovers().is_empty()
-        });
+        eventually("everything to go", Duration::from_secs(10), || project.leftovers().is_empty());
     }
 }
