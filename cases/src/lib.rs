@@ -18,6 +18,11 @@ pub static ALL: &[(&str, &str)] = embed![
     "grandchild",
     "many-compiles",
     "owner-killed",
+    "worker-pool",
+    "worker-killed",
+    "hot-swap",
+    "fork-while-pending",
+    "saved-artifact",
 ];
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ Run it with `forkcheck run -s harness/examples/adapter.py,optimize=2`.
 """
 
 import builtins
+import marshal
 import platform
 from types import CodeType
 from typing import Any
@@ -27,3 +28,11 @@ def compile(kernel: Any) -> CodeType:
 
 def run(artifact: CodeType) -> Any:
     return eval(artifact)
+
+
+def dump(artifact: CodeType) -> bytes:
+    return marshal.dumps(artifact)
+
+
+def load(data: bytes) -> Any:
+    return marshal.loads(data)

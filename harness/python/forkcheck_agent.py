@@ -6,12 +6,15 @@ what the compiler under test brought into it. The messages are those of src/prot
 
 from __future__ import annotations
 
+import binascii
+import contextlib
 import fcntl
 import gc
 import importlib.machinery
 import importlib.util
 import json
 import os
+import signal
 import socket
 import struct
 import sys
@@ -22,6 +25,7 @@ Message = dict[str, Any]
 
 LENGTH = struct.Struct("<I")
 MESSAGE_LIMIT = 16 << 20
+BINARY_LIMIT = 8 << 20
 ERROR_LIMIT = 4000
 # Above the low numbers that compilers and shells redirect by habit.
 CHANNEL_FLOOR = 100
@@ -104,7 +108,7 @@ class Agent:
     adapter: ModuleType
 
     def __init__(self) -> None:
-        self.artifacts: list[tuple[tuple[str, int], Any]] = []
+        self.artifacts: dict[int, Any] = {}
         self.options: dict[str, str] = {}
         self.attach(0)
         null = os.open(os.devnull, os.O_RDONLY)
@@ -162,16 +166,59 @@ class Agent:
             "python": sys.version.split()[0],
         }
 
+    def on_describe(self, _: Message) -> Message:
+        import hashlib
+
+        describe = getattr(self.adapter, "target", None)
+        target = str(describe(dict(self.options))) if callable(describe) else None
+        if target is None:
+            # With no word from the adapter, only the same file in the same Python is a match.
+            with open(self.adapter.__file__ or "", "rb") as file:
+                digest = hashlib.sha256(file.read()).hexdigest()[:16]
+            target = f"{sys.implementation.cache_tag}-{digest}"
+        return {"reply": "described", "target": as_text(target), "tiers": ["in-process", "worker"]}
+
+    def compile(self, fields: Message) -> Any:
+        options = {**self.options, **dict(fields["options"])}
+        return self.adapter.compile(SimpleNamespace(**{**fields, "options": options}))
+
+    def dump(self, artifact: Any) -> Message:
+        if not (hasattr(self.adapter, "dump") and hasattr(self.adapter, "load")):
+            return {"reply": "dumped", "binary": None}
+        data = self.adapter.dump(artifact)
+        if not isinstance(data, (bytes, bytearray, memoryview)):
+            raise TypeError(f"`dump` returned a {type(data).__name__}, not bytes")
+        if len(data) > BINARY_LIMIT:
+            raise ValueError(f"the binary is {len(data)} bytes, over the limit of 8 MiB")
+        return {"reply": "dumped", "binary": binascii.b2a_base64(data, newline=False).decode()}
+
     def on_compile(self, request: Message) -> Message:
-        fields = request["kernel"]
-        kernel = SimpleNamespace(**{**fields, "options": dict(self.options)})
-        self.artifacts.append(((fields["name"], fields["variant"]), self.adapter.compile(kernel)))
+        self.artifacts[request["handle"]] = self.compile(request["kernel"])
         return {"reply": "done"}
+
+    def on_build(self, request: Message) -> Message:
+        return self.dump(self.compile(request["kernel"]))
+
+    def on_dump(self, request: Message) -> Message:
+        return self.dump(self.artifacts[request["handle"]])
+
+    def on_restore(self, request: Message) -> Message:
+        data = binascii.a2b_base64(request["binary"])
+        self.artifacts[request["handle"]] = self.adapter.load(data)
+        return {"reply": "done"}
+
+    def on_forget(self, request: Message) -> Message:
+        self.artifacts.pop(request["handle"], None)
+        return {"reply": "done"}
+
+    def on_enlist(self, request: Message) -> Message:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return self.on_collector_on(request)
 
     def on_run(self, request: Message) -> Message:
         if not hasattr(self.adapter, "run"):
             return {"reply": "ran", "result": None}
-        artifact = dict(self.artifacts)[request["name"], request["variant"]]
+        artifact = self.artifacts[request["handle"]]
         # Once through JSON first, so that keys of mixed types become strings that can be sorted.
         value = json.loads(json.dumps(self.adapter.run(artifact), default=plain))
         return {"reply": "ran", "result": json.dumps(value, sort_keys=True, separators=(",", ":"))}
@@ -186,6 +233,9 @@ class Agent:
         return {"reply": "done"}
 
     def on_start(self, request: Message) -> Message:
+        for pid in request["reap"]:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
         channel, output = self.channel.descriptors
         self.channel.descriptors.clear()
         try:

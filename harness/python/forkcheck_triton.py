@@ -2,25 +2,46 @@
 
 from __future__ import annotations
 
+import ast
 import functools
+import importlib
 import inspect
+import json
+import linecache
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
+import triton.language as tl
 from forkcheck_agent import import_file
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 __version__ = f"Triton {triton.__version__}"
 
+# Line information would put this machine's paths into every binary.
+os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
+
 BUILTIN = os.path.join(os.path.dirname(__file__), "forkcheck_kernels.py")
 VARIANT = "FORKCHECK_VARIANT"
+LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas")
+TAKES_A_POINTER = ("load", "store", "atomic_", "make_block_ptr", "make_tensor_descriptor")
 
-module_at = functools.cache(import_file)
+
+class Binary(NamedTuple):
+    """A kernel's code, and what a launch needs to know of it."""
+
+    facts: dict[str, Any]
+    code: bytes
+    # Triton's own object, held as a program holds it. A loaded kernel has none.
+    compiled: Any = None
 
 
-def target_of(text: str) -> Any:
+def target(options: dict[str, str]) -> str:
+    return options.get("target", "cuda:90")
+
+
+def gpu_target(text: str) -> Any:
     backend, arch = text.split(":", 1)
     if backend == "cuda":
         return GPUTarget("cuda", int(arch), 32)
@@ -28,48 +49,105 @@ def target_of(text: str) -> Any:
     return GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
 
 
-def function_of(kernel: Any) -> Any:
-    """The entry that the case names, else the function named like the kernel, else the only one."""
-    path = kernel.path or BUILTIN
+@functools.cache
+def functions_in(module: str | None, path: str, source: str | None) -> dict[str, Any]:
+    """Resolved once in each process. The source is here so that an edited file is read again."""
+    linecache.checkcache(path)
     found = {}
-    for name, value in vars(module_at(path)).items():
+    for name, value in vars(importlib.import_module(module) if module else import_file(path)).items():
         # `autotune` and `heuristics` wrap the function, each in its field `fn`.
         while isinstance(value, triton.KernelInterface):
             if isinstance(value, triton.JITFunction):
                 found[name] = value
                 break
             value = getattr(value, "fn", None)
-    if (kernel.entry or kernel.name) in found:
-        return found[kernel.entry or kernel.name]
-    if kernel.entry is None and len(found) == 1:
-        return next(iter(found.values()))
+    return found
+
+
+def function_of(kernel: Any) -> Any:
+    """The entry, else the function named like the kernel, else the only one that none calls."""
+    name = kernel.entry or kernel.name
+    try:
+        found = functions_in(kernel.module, kernel.path or BUILTIN, kernel.source)
+    except ImportError as error:
+        raise ImportError(f"cannot import {kernel.module or kernel.path}.{name}: {error}") from error
+    if name in found:
+        return found[name]
+    called = {word for function in found.values() for word in function.fn.__code__.co_names}
+    outermost = [function for name, function in found.items() if name not in called]
+    if kernel.entry is None and kernel.path and len(outermost) == 1:
+        return outermost[0]
     raise LookupError(
-        f"{path} has no @triton.jit function `{kernel.entry or kernel.name}`;"
-        f" set `entry` to one of {sorted(found)}"
+        f"{kernel.module or kernel.path or 'forkcheck'} has no @triton.jit function `{name}`;"
+        f" name the entry, one of {sorted(found)}"
     )
+
+
+def pointers_of(function: Any) -> set[str]:
+    """The names from which the addresses of loads and stores begin."""
+    tree = ast.parse(function.src)
+    values = {
+        target.id: node.value
+        for node in reversed(list(ast.walk(tree)))
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
+    pointers = set()
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        if not getattr(call.func, "attr", "").startswith(TAKES_A_POINTER):
+            continue
+        bases = [word.value for word in call.keywords if word.arg in ("base", "pointer")]
+        node = next(iter(call.args + bases), None)
+        while node is not None:
+            if isinstance(node, ast.Name):
+                pointers.add(node.id)
+                node = values.pop(node.id, None)
+            else:
+                node = getattr(node, "left", None) or getattr(node, "value", None)
+    return pointers
+
+
+def type_of(name: str, annotation: Any, function: Any) -> str:
+    """From the annotation where that is a type; else `*fp32` for a pointer, and `i32`."""
+    if isinstance(annotation, tl.pointer_type):
+        return "*" + type_of(name, annotation.element_ty, function)
+    if isinstance(annotation, tl.dtype):
+        return str(annotation).replace("uint", "u").replace("int", "i")
+    if annotation is float:
+        return "fp32"
+    return "*fp32" if "ptr" in name.lower() or name in pointers_of(function) else "i32"
+
+
+def constant(value: Any) -> Any:
+    """Text may stand for a Python literal, as `True` does, or for a type, as `tl.float16` does."""
+    if not isinstance(value, str):
+        return value
+    if value.startswith("tl."):
+        return getattr(tl, value[3:])
+    try:
+        return ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return value
 
 
 def arguments_of(function: Any, kernel: Any) -> tuple[dict[str, str], dict[str, Any]]:
     """The type of each run-time parameter, and the value of each constant one."""
     types, constants = {}, {}
-    unknown = {*kernel.signature, *kernel.constants} - set(function.arg_names)
+    unknown = {*kernel.signature, *kernel.constants} - {*function.arg_names, *LAUNCH_OPTIONS}
     if unknown:
         raise TypeError(f"{function.__name__} has no parameter {', '.join(sorted(unknown))}")
     for name, parameter in inspect.signature(function.fn).parameters.items():
         if name == VARIANT:
             constants[name] = kernel.variant
         elif name in kernel.constants:
-            constants[name] = kernel.constants[name]
+            constants[name] = constant(kernel.constants[name])
         elif "constexpr" in str(parameter.annotation):
             if parameter.default is parameter.empty:
-                raise TypeError(f"give `{name}` a value under the kernel's `constants`")
+                raise TypeError(f"give `{name}` a value, with -D or the kernel's `constants`")
             constants[name] = parameter.default
-        elif name in kernel.signature:
-            types[name] = kernel.signature[name]
-        elif name.endswith("_ptr"):
-            types[name] = "*fp32"
         else:
-            raise TypeError(f"give `{name}` a type, such as i32, under the kernel's `signature`")
+            types[name] = kernel.signature.get(name) or type_of(name, parameter.annotation, function)
     return types, constants
 
 
@@ -88,7 +166,23 @@ def source_of(function: Any, types: dict[str, str], constants: dict[str, Any]) -
     )
 
 
-def compile(kernel: Any) -> Any:
+def compile(kernel: Any) -> Binary:
     function = function_of(kernel)
-    source = source_of(function, *arguments_of(function, kernel))
-    return triton.compile(source, target=target_of(kernel.options.get("target", "cuda:90")))
+    types, constants = arguments_of(function, kernel)
+    given = {**kernel.options, **kernel.constants}
+    compiled = triton.compile(
+        source_of(function, types, constants),
+        target=gpu_target(target(kernel.options)),
+        options={name: int(given[name]) for name in LAUNCH_OPTIONS if name in given},
+    )
+    facts = {name: getattr(compiled.metadata, name) for name in ("name", "shared", "num_warps")}
+    return Binary({**facts, "types": list(types.items())}, compiled.kernel, compiled)
+
+
+def dump(binary: Binary) -> bytes:
+    return json.dumps(binary.facts, sort_keys=True).encode() + b"\n" + binary.code
+
+
+def load(data: bytes) -> Binary:
+    facts, code = data.split(b"\n", 1)
+    return Binary(json.loads(facts), code)

@@ -3,16 +3,18 @@
 //! It knows nothing of cases and starts no thread.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{self, Pid};
 
-use crate::kernel::KernelId;
 use crate::os;
-use crate::protocol::{self, Channel, Identity, Reply, Request};
+use crate::protocol::{self, BINARY_LIMIT, Channel, Handle, Identity, Reply, Request};
 use crate::subject::{Failure, Loaded, Options, Registry};
 use crate::text;
 
@@ -25,7 +27,7 @@ struct Agent<'a> {
     name: String,
     options: Options,
     // Before `subject`, so that they are dropped first.
-    artifacts: Vec<(KernelId, Box<dyn Any>)>,
+    artifacts: BTreeMap<Handle, Box<dyn Any>>,
     subject: Option<Box<dyn Loaded>>,
 }
 
@@ -37,7 +39,7 @@ pub fn serve(registry: &Registry) -> std::io::Result<()> {
         registry,
         name: String::new(),
         options: Options::default(),
-        artifacts: Vec::new(),
+        artifacts: BTreeMap::new(),
         subject: None,
     };
     agent.reply(&Reply::Ready)?;
@@ -80,6 +82,11 @@ impl Agent<'_> {
         Ok(&**self.subject.insert(subject))
     }
 
+    fn held(&self, handle: Handle) -> Result<(&dyn Loaded, &dyn Any), Failure> {
+        let held = self.subject.as_deref().zip(self.artifacts.get(&handle));
+        Ok(held.map(|(subject, artifact)| (subject, &**artifact)).ok_or("no such artifact")?)
+    }
+
     fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
         match request {
             Request::Load { subject, options } => {
@@ -89,22 +96,38 @@ impl Agent<'_> {
                 let path = path.map(|path| path.to_string_lossy().into_owned());
                 return Ok(Reply::Loaded(Identity { version, path, python: None }));
             }
-            Request::Compile { kernel } => {
+            Request::Describe => return Ok(Reply::Described(self.subject()?.traits())),
+            Request::Compile { kernel, handle } => {
                 let artifact = self.subject()?.compile(&kernel)?;
-                let id = KernelId { name: kernel.name, variant: kernel.variant };
-                self.artifacts.push((id, artifact));
+                self.artifacts.insert(handle, artifact);
             }
-            Request::Run(id) => {
-                let held = self.artifacts.iter().rfind(|(held, _)| *held == id);
-                let ((_, artifact), subject) = held.zip(self.subject.as_ref()).ok_or("not held")?;
-                let result = subject.run(&**artifact)?.map(|value| value.to_string());
+            Request::Run { handle } => {
+                let (subject, artifact) = self.held(handle)?;
+                let result = subject.run(artifact)?.map(|value| value.to_string());
                 return Ok(Reply::Ran { result });
+            }
+            Request::Dump { handle } => {
+                let (subject, artifact) = self.held(handle)?;
+                return dump(subject, artifact);
+            }
+            Request::Restore { kernel, binary, handle } => {
+                let artifact = self.subject()?.load(&kernel, &BASE64_STANDARD.decode(binary)?)?;
+                self.artifacts.insert(handle, artifact);
+            }
+            Request::Forget { handle } => drop(self.artifacts.remove(&handle)),
+            Request::Enlist => os::ignore_interrupts()?,
+            Request::Build { kernel } => {
+                let subject = self.subject()?;
+                return dump(subject, &*subject.compile(&kernel)?);
             }
             Request::Release => {
                 self.artifacts.clear();
                 self.subject = None;
             }
-            Request::Start { fork } => {
+            Request::Start { fork, reap } => {
+                for pid in reap {
+                    let _ = waitpid(Pid::from_raw(pid), Some(WaitPidFlag::WNOHANG));
+                }
                 let descriptors = self.channel.take_descriptors().try_into();
                 let [channel, output] = descriptors.map_err(|_| "too many open files")?;
                 return if fork { self.fork(channel, output) } else { spawn(channel, output) };
@@ -133,6 +156,15 @@ fn spawn(channel: OwnedFd, output: OwnedFd) -> Result<Reply, Failure> {
     // The keeper reads how it ends, and reaps it.
     let child = command.stdin(channel).stdout(output.try_clone()?).stderr(output).spawn()?;
     Ok(Reply::Started { pid: child.id() as i32 })
+}
+
+fn dump(subject: &dyn Loaded, artifact: &dyn Any) -> Result<Reply, Failure> {
+    match subject.dump(artifact)? {
+        Some(bytes) if bytes.len() > BINARY_LIMIT => {
+            Err(format!("the binary is {} bytes, over the limit of 8 MiB", bytes.len()).into())
+        }
+        bytes => Ok(Reply::Dumped { binary: bytes.map(|bytes| BASE64_STANDARD.encode(bytes)) }),
+    }
 }
 
 fn failed(message: &str) -> Reply {

@@ -1,7 +1,42 @@
 //! Lets the running program serve as a keeper or an agent, which is how forkcheck starts both.
 
+use std::sync::OnceLock;
+
 use crate::protocol::{AGENT_FLAG, KEEPER_FLAG};
-use crate::subject::Registry;
+use crate::subject::{Registry, Subject};
+
+static REGISTRY: OnceLock<Registry> = OnceLock::new();
+
+/// Prepares a program for [`Pool`](crate::Pool). [`Suite::main`](crate::Suite::main) does the same.
+#[derive(Debug, Default)]
+#[must_use = "nothing is set up until `init` is called"]
+pub struct Setup {
+    registry: Registry,
+}
+
+impl Setup {
+    /// With the built-in subjects alone.
+    pub fn new() -> Setup {
+        Setup::default()
+    }
+
+    /// Adds a Rust compiler under a name.
+    pub fn register<S: Subject>(mut self, name: &str) -> Setup {
+        self.registry.add::<S>(name);
+        self
+    }
+
+    /// Call this first in `main`, once. forkcheck starts this same program for its keeper and its
+    /// workers, and in those this does not return.
+    pub fn init(self) {
+        serve_if_asked(&self.registry);
+    }
+}
+
+/// The program's own subjects, if it can serve as a helper at all.
+pub fn registry() -> Option<&'static Registry> {
+    REGISTRY.get()
+}
 
 /// Returns only if this process was not started as one of them.
 pub fn serve_if_asked(registry: &Registry) {
@@ -17,7 +52,7 @@ pub fn serve_if_asked(registry: &Registry) {
             name(c"forkcheck-keep");
             crate::keeper::serve(folder.into())
         }
-        _ => return,
+        _ => return drop(REGISTRY.set(registry.clone())),
     };
     if let Err(error) = &served {
         eprintln!("forkcheck: {error}");

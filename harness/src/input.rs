@@ -27,6 +27,11 @@ impl Mistake {
         Mistake { title, place: None, help: None }
     }
 
+    /// The mistake on one line, without its place.
+    pub fn summary(&self) -> String {
+        self.help.iter().fold(self.title.clone(), |title, help| format!("{title}; {help}"))
+    }
+
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self

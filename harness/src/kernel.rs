@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Error;
+use crate::input::{self, Mistake, Source};
+
 /// A small source to compile: `empty`, `sub`, `dot`, or a user's file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
@@ -15,9 +18,98 @@ pub struct Kernel {
     pub(crate) entry: Option<String>,
     pub(crate) signature: BTreeMap<String, String>,
     pub(crate) constants: BTreeMap<String, serde_json::Value>,
+    #[serde(rename = "module")]
+    pub(crate) import: Option<String>,
+    /// For each key, these stand in for the subject's options.
+    pub(crate) options: Vec<(String, String)>,
+    pub(crate) tier: Option<usize>,
 }
 
 impl Kernel {
+    /// A kernel that the subject knows by name: `empty`, `sub`, `dot`, or one of an adapter's own.
+    pub fn named(name: impl Into<String>) -> Kernel {
+        Kernel { name: name.into(), ..Kernel::default() }
+    }
+
+    /// A kernel from a text file of up to 1 MiB, named after the file's stem.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Kernel, Error> {
+        Ok(Kernel::read(path.as_ref())?)
+    }
+
+    pub(crate) fn read(typed: &Path) -> Result<Kernel, Mistake> {
+        let path = std::path::absolute(typed).unwrap_or_else(|_| typed.to_owned());
+        if !path.exists() {
+            return Err(input::missing_file("kernel file", &typed.to_string_lossy(), &path));
+        }
+        let kernel = Kernel::named(path.file_stem().unwrap_or_default().to_string_lossy());
+        Ok(Kernel { source: Some(Source::read(&path)?.text), path: Some(path), ..kernel })
+    }
+
+    /// A Python function that each process imports for itself, as from `package.module`.
+    pub fn importable(module: &str, function: &str) -> Kernel {
+        Kernel { import: Some(module.to_owned()), ..Kernel::named(function).with_entry(function) }
+    }
+
+    /// Sets the [variant](Self::variant).
+    #[must_use]
+    pub fn with_variant(self, variant: u32) -> Kernel {
+        Kernel { variant, ..self }
+    }
+
+    /// Names the function to compile, in a file that has several.
+    #[must_use]
+    pub fn with_entry(self, entry: impl Into<String>) -> Kernel {
+        Kernel { entry: Some(entry.into()), ..self }
+    }
+
+    /// Gives a parameter its type or shape, in the subject's own notation, such as `*fp16`.
+    #[must_use]
+    pub fn with_type(
+        mut self,
+        parameter: impl Into<String>,
+        notation: impl Into<String>,
+    ) -> Kernel {
+        self.signature.insert(parameter.into(), notation.into());
+        self
+    }
+
+    /// Sets a compile-time constant: a `constexpr` for Triton, a macro for NVRTC.
+    #[must_use]
+    pub fn with_constant(
+        mut self,
+        name: impl Into<String>,
+        value: impl Into<serde_json::Value>,
+    ) -> Kernel {
+        self.constants.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds an option for this compile alone. It stands in for the subject's of the same key.
+    #[must_use]
+    pub fn with_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Kernel {
+        self.options.push((key.into(), value.into()));
+        self
+    }
+
+    /// The compile-time constant of this name.
+    pub fn constant(&self, name: &str) -> Option<&serde_json::Value> {
+        self.constants.get(name)
+    }
+
+    /// The type or shape of this parameter.
+    pub fn type_of(&self, parameter: &str) -> Option<&str> {
+        self.signature.get(parameter).map(String::as_str)
+    }
+
+    /// The value of an option for this compile alone.
+    pub fn option(&self, key: &str) -> Option<&str> {
+        self.options.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    /// In a hot swap, an index into [`Subject::tiers`](crate::Subject::tiers). `None` asks for the best.
+    pub fn tier(&self) -> Option<usize> {
+        self.tier
+    }
     /// The kernel's name in the case.
     pub fn name(&self) -> &str {
         &self.name
@@ -40,7 +132,7 @@ impl Kernel {
 
     /// The built-in kernel that this is, unless it comes from a user's file.
     pub(crate) fn builtin(&self) -> Option<&'static forkcheck_kernels::Builtin> {
-        forkcheck_kernels::find(&self.name).filter(|_| self.path.is_none())
+        forkcheck_kernels::find(&self.name).filter(|_| self.path.is_none() && self.import.is_none())
     }
 }
 
@@ -49,6 +141,7 @@ impl Kernel {
 pub struct KernelId {
     pub name: String,
     pub variant: u32,
+    pub tier: Option<usize>,
 }
 
 impl std::fmt::Display for KernelId {

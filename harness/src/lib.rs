@@ -4,6 +4,9 @@
 //! judges how every process ends. [`Suite`] runs such cases as tests, on the built-in compilers, on
 //! a Python adapter, or on your own implementation of [`Subject`].
 //!
+//! [`Pool`] is the machinery of the worker cases, for your own use: compile workers, [`HotSwap`]
+//! and saved [`Artifact`]s.
+//!
 //! The default features are `wasmtime`, `cuda` (NVRTC) and `cli` (the `forkcheck` program). A
 //! compiler's own test suite needs none of them.
 
@@ -14,16 +17,20 @@
 compile_error!("forkcheck needs x86-64 Linux with glibc: it reads /proc and registers directly");
 
 mod agent;
+mod artifact;
 mod case;
 #[cfg(feature = "cli")]
 mod cli;
 mod config;
 mod diagnosis;
+mod error;
 mod helper;
 mod input;
 mod keeper;
 mod kernel;
 mod os;
+mod output;
+mod pool;
 mod protocol;
 mod report;
 mod result;
@@ -33,7 +40,11 @@ mod suite;
 mod text;
 mod verdict;
 
+pub use artifact::Artifact;
+pub use error::{Error, ErrorKind};
+pub use helper::Setup;
 pub use kernel::Kernel;
+pub use pool::{Counters, HotSwap, Loaded, Pool, PoolBuilder};
 /// A result of [`Subject::run`]. Numbers, strings and vectors of them convert with `into`.
 pub use serde_json::Value;
 pub use subject::{Failure, Options, Subject};

@@ -11,7 +11,7 @@ use crate::case::{self, Case};
 use crate::input::Mistake;
 use crate::keeper::Interrupt;
 use crate::report::{Record, Style};
-use crate::runner::{Prepared, Progress, Required, Settings, Slot, Unit};
+use crate::runner::{Notes, Prepared, Required, Settings, Slot, Unit};
 use crate::subject::{Registry, Spec, Subject};
 use crate::verdict::{Start, Verdict};
 use crate::{config, text};
@@ -202,13 +202,4 @@ fn judge(record: &Record, expected: Verdict, deny_hazards: bool) -> Result<(), F
         }
     };
     Err(complaint.into())
-}
-
-/// Standard output belongs to the test runner.
-struct Notes;
-
-impl Progress for Notes {
-    fn note(&self, message: &str) {
-        eprintln!("{message}");
-    }
 }

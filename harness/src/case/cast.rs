@@ -9,23 +9,37 @@ const PROCESS_LIMIT: usize = 32;
 /// Counted after ranges of variants are spread out.
 const STEP_LIMIT: usize = 1000;
 
+#[derive(Default)]
 struct Process {
     name: String,
     ended_in: Option<usize>,
-    /// The artifacts that it would hold under fork, oldest first, and whether each is inherited.
-    holds: Vec<(KernelId, bool)>,
+    /// What it would hold under fork, oldest first.
+    holds: Vec<Held>,
+    /// The size of its pool, and whether that has jobs to collect.
+    workers: usize,
+    has_jobs: bool,
 }
 
+#[derive(Clone)]
+struct Held {
+    id: KernelId,
+    is_swap: bool,
+    /// It came through a `start`, so only the start `fork` gives it.
+    needs_fork: bool,
+}
+
+#[derive(Default)]
 pub struct Cast {
     processes: Vec<Process>,
+    saved: Vec<KernelId>,
     pub steps: Vec<Step>,
     pub needs_fork: Option<String>,
 }
 
 impl Cast {
     pub fn new() -> Self {
-        let parent = Process { name: PARENT.to_owned(), ended_in: None, holds: Vec::new() };
-        Cast { processes: vec![parent], steps: Vec::new(), needs_fork: None }
+        let parent = Process { name: PARENT.to_owned(), ..Process::default() };
+        Cast { processes: vec![parent], ..Cast::default() }
     }
 
     /// The index of a process that is alive at this point.
@@ -48,7 +62,7 @@ impl Cast {
     /// The variant of a kernel that a process compiled or inherited last.
     pub fn latest(&self, process: usize, kernel: &str) -> u32 {
         let mut held = self.processes[process].holds.iter().rev();
-        held.find(|(id, _)| id.name == kernel).map_or(0, |(id, _)| id.variant)
+        held.find(|held| held.id.name == kernel).map_or(0, |held| held.id.variant)
     }
 
     pub fn add(&mut self, number: usize, index: usize, action: Action) -> Result<(), Mistake> {
@@ -58,41 +72,92 @@ impl Cast {
         }
         let process = &mut self.processes[index];
         let name = process.name.clone();
+        let lacks = |what: String, step: String| {
+            Err(Mistake::new(what).help(format!("add the step `{name}: {step}` before this one")))
+        };
+        let held = |id: &KernelId, is_swap| Held { id: id.clone(), is_swap, needs_fork: false };
         match &action {
-            Action::Compile(id) => process.holds.push((id.clone(), false)),
-            Action::Run(id) => match process.holds.iter().rfind(|(held, _)| held == id) {
-                Some((_, false)) => {}
-                Some((_, true)) => {
-                    let why = format!("`{name}` runs `{id}`, which only a fork can inherit");
-                    self.needs_fork.get_or_insert(why);
+            Action::Submit(_) | Action::HotSwap(_) | Action::AwaitSwap(_)
+                if process.workers == 0 =>
+            {
+                return lacks(format!("`{name}` has no pool"), "start-pool 2".to_owned());
+            }
+            Action::KillWorker | Action::Collect if !process.has_jobs => {
+                return lacks(format!("`{name}` has no job under way"), "submit sub".to_owned());
+            }
+            Action::Load(id) | Action::Rebuild(id) if !self.saved.contains(id) => {
+                return lacks(format!("`{id}` was not saved"), format!("save {id}"));
+            }
+            Action::Compile(id) | Action::Load(id) | Action::Rebuild(id) => {
+                process.holds.push(held(id, false))
+            }
+            Action::HotSwap(id) => process.holds.push(held(id, true)),
+            Action::Run(id) | Action::Save(id) | Action::Call(id) | Action::AwaitSwap(id) => {
+                let is_swap = matches!(action, Action::Call(_) | Action::AwaitSwap(_));
+                match process.holds.iter().rfind(|held| held.id == *id && held.is_swap == is_swap) {
+                    Some(held) if held.needs_fork => {
+                        let why = format!("`{name}` uses `{id}`, which only a fork can inherit");
+                        self.needs_fork.get_or_insert(why);
+                    }
+                    Some(_) => {}
+                    None if is_swap => {
+                        return lacks(
+                            format!("`{name}` has no hot swap of `{id}`"),
+                            format!("hot-swap {id}"),
+                        );
+                    }
+                    None => {
+                        return lacks(
+                            format!("`{name}` holds no compiled `{id}`"),
+                            format!("compile {id}"),
+                        );
+                    }
                 }
-                None => {
-                    let mistake = Mistake::new(format!("`{name}` holds no compiled `{id}` to run"));
-                    let help = format!("add the step `{name}: compile {id}` before this one");
-                    return Err(mistake.help(help));
-                }
-            },
+                self.saved.extend(matches!(action, Action::Save(_)).then(|| id.clone()));
+            }
+            Action::StartPool(_) if process.workers > 0 => {
+                return Err(Mistake::new(format!("`{name}` has a pool already")));
+            }
+            Action::StartPool(size) => process.workers = *size,
+            Action::Submit(_) => process.has_jobs = true,
+            Action::Collect => process.has_jobs = false,
             Action::Release => process.holds.clear(),
-            Action::Exit | Action::ExitNow | Action::Kill => process.ended_in = Some(number),
-            Action::Start(child) => self.start(index, child)?,
-            Action::CollectorOn | Action::DeleteCache => {}
+            Action::Exit | Action::ExitNow | Action::Kill => {
+                (process.ended_in, process.has_jobs) = (Some(number), false);
+            }
+            Action::Start(child) => self.start(index, child, true)?,
+            Action::Fork(child) => self.start(index, child, false)?,
+            Action::CollectorOn | Action::DeleteCache | Action::KillWorker | Action::Probe(..) => {}
+        }
+        let crowd = self.processes.iter().map(|process| 1 + process.workers.min(PROCESS_LIMIT));
+        if crowd.sum::<usize>() > PROCESS_LIMIT {
+            return Err(Mistake::new(format!(
+                "this case is over the limit of {PROCESS_LIMIT} processes"
+            )));
         }
         self.steps.push(Step { number, process: name, action });
         Ok(())
     }
 
-    fn start(&mut self, parent: usize, name: &str) -> Result<(), Mistake> {
+    fn start(&mut self, parent: usize, name: &str, by_start: bool) -> Result<(), Mistake> {
         if self.processes.iter().any(|process| process.name == name) {
             let mistake = Mistake::new(format!("there is already a process `{name}`"));
             return Err(mistake.help("give each process a name of its own"));
         }
-        if self.processes.len() == PROCESS_LIMIT {
-            let title = format!("this case is over the limit of {PROCESS_LIMIT} processes");
-            return Err(Mistake::new(title));
-        }
-        let inherited = self.processes[parent].holds.iter();
-        let holds = inherited.map(|(id, _)| (id.clone(), true)).collect();
-        self.processes.push(Process { name: name.to_owned(), ended_in: None, holds });
+        let mut holds = self.processes[parent].holds.clone();
+        holds.iter_mut().for_each(|held| held.needs_fork |= by_start);
+        self.processes.push(Process { name: name.to_owned(), holds, ..Process::default() });
         Ok(())
+    }
+
+    /// Refuses a case whose jobs could fail unseen.
+    pub fn finish(&self) -> Result<(), Mistake> {
+        match self.processes.iter().find(|process| process.has_jobs) {
+            Some(Process { name, .. }) => {
+                Err(Mistake::new(format!("the jobs of `{name}` are never collected"))
+                    .help(format!("add the step `{name}: collect`")))
+            }
+            None => Ok(()),
+        }
     }
 }

@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use super::cast::Cast;
 use super::line::{self, Flaw, Verb};
-use super::{Action, Case, Script};
+use super::{Case, Script};
 use crate::input::{self, Mistake, Source};
 use crate::kernel::{Kernel, KernelId};
 use crate::text;
@@ -71,6 +71,7 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake
             mistake.at(source, source.narrow(step.span(), line, input::span_of(line, part)))
         })?;
     }
+    cast.finish().map_err(|mistake| mistake.at(source, file.steps.span()))?;
     Ok(Case {
         name: name.to_owned(),
         about: file.about.trim().to_owned(),
@@ -113,19 +114,14 @@ fn add_step<'a>(
 ) -> Result<(), Flaw<'a>> {
     let line::Line { process, verb } = line::parse(line)?;
     let index = cast.living(process).map_err(|mistake| (mistake, process))?;
-    let (operand, variants, action): (_, _, fn(KernelId) -> Action) = match verb {
-        Verb::Bare(action) => return cast.add(number, index, action).map_err(|m| (m, line)),
-        Verb::Start(child) => {
-            let action = Action::Start(child.to_lowercase());
-            return cast.add(number, index, action).map_err(|m| (m, child));
-        }
-        Verb::Compile(operand, variants) => (operand, variants.or(Some(0..=0)), Action::Compile),
-        Verb::Run(operand, variants) => (operand, variants, Action::Run),
+    let ((action, takes_latest), operand, variants) = match verb {
+        Verb::Whole(action, part) => return cast.add(number, index, action).map_err(|m| (m, part)),
+        Verb::OnKernel(verb, operand, variants) => (verb, operand, variants),
     };
     let name = kernels.find(operand).map_err(|m| (m, operand))?;
-    let latest = cast.latest(index, &name);
-    for variant in variants.unwrap_or(latest..=latest) {
-        let id = KernelId { name: name.clone(), variant };
+    let default = if takes_latest { cast.latest(index, &name) } else { 0 };
+    for variant in variants.unwrap_or(default..=default) {
+        let id = KernelId { name: name.clone(), variant, tier: None };
         cast.add(number, index, action(id)).map_err(|m| (m, operand))?;
     }
     Ok(())
@@ -146,7 +142,7 @@ impl Kernels<'_> {
         let kernel = if let Some(kernel) = known {
             kernel.clone()
         } else if let Some(builtin) = forkcheck_kernels::find(&operand.to_lowercase()) {
-            Kernel { name: builtin.name.to_owned(), ..Kernel::default() }
+            Kernel::named(builtin.name)
         } else if operand.contains(['.', '/']) {
             let stem = Path::new(operand).file_stem().unwrap_or_default();
             self.read(&stem.to_string_lossy(), operand)?
@@ -165,22 +161,17 @@ impl Kernels<'_> {
     }
 
     fn read(&self, name: &str, typed: &str) -> Result<Kernel, Mistake> {
-        let path = input::resolve(self.folder, typed);
-        if !path.exists() {
-            return Err(input::missing_file("kernel file", typed, &path));
-        }
-        let source = Source::read(&path)?.text;
+        let kernel = Kernel::read(&input::resolve(self.folder, typed))?;
         let held = self.declared.values().chain(self.used.values());
         let others: BTreeMap<_, _> = (held.filter(|kernel| kernel.name != name))
             .map(|kernel| (&kernel.name, kernel.source().map_or(0, str::len)))
             .collect();
-        if others.values().sum::<usize>() + source.len() > SOURCES_LIMIT {
+        if others.values().sum::<usize>() + kernel.source().map_or(0, str::len) > SOURCES_LIMIT {
             return Err(Mistake::new(
                 "this case's kernel files are over the limit of 2 MiB in all",
             ));
         }
-        let (path, source) = (Some(path), Some(source));
-        Ok(Kernel { name: name.to_owned(), path, source, ..Kernel::default() })
+        Ok(Kernel { name: name.to_owned(), ..kernel })
     }
 }
 
@@ -243,6 +234,12 @@ mod tests {
             (&["parent: compile sub variants 0..99999"], "limit of 1000 steps"),
             (&["parent: compile lost.cu"], "no kernel file"),
             (&["compile sub"], "a process and a colon"),
+            (&["parent: submit sub"], "has no pool"),
+            (&["parent: start-pool 1", "parent: kill-worker"], "no job"),
+            (&["parent: start-pool 1", "parent: submit sub"], "never collected"),
+            (&["parent: start-pool 1", "parent: call sub"], "no hot swap"),
+            (&["parent: load sub"], "was not saved"),
+            (&["parent: start-pool 40"], "limit of 32 processes"),
             (&[], "at least one step"),
             (&crowd, "limit of 32 processes"),
         ] {

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Action;
 use crate::input::Mistake;
+use crate::kernel::KernelId;
 use crate::text;
 
 /// Past this, a built-in kernel's result would no longer be exact in a float.
@@ -18,16 +19,32 @@ pub struct Line<'a> {
 }
 
 pub enum Verb<'a> {
-    Compile(&'a str, Option<RangeInclusive<u32>>),
-    Run(&'a str, Option<RangeInclusive<u32>>),
-    Start(&'a str),
-    Bare(Action),
+    OnKernel(OnKernel, &'a str, Option<RangeInclusive<u32>>),
+    /// An action, and the part of the line to blame if it cannot be done.
+    Whole(Action, &'a str),
 }
 
-const BARE: [Action; 6] = [
+/// Makes a kernel's action, and says whether it takes the latest variant by default, or 0.
+pub type OnKernel = (fn(KernelId) -> Action, bool);
+
+const ON_KERNELS: [(&str, OnKernel); 9] = [
+    ("compile", (Action::Compile, false)),
+    ("run", (Action::Run, true)),
+    ("submit", (Action::Submit, false)),
+    ("hot-swap", (Action::HotSwap, false)),
+    ("call", (Action::Call, true)),
+    ("await-swap", (Action::AwaitSwap, true)),
+    ("save", (Action::Save, true)),
+    ("load", (Action::Load, false)),
+    ("rebuild", (Action::Rebuild, false)),
+];
+
+const BARE: [Action; 8] = [
     Action::Release,
     Action::CollectorOn,
     Action::DeleteCache,
+    Action::KillWorker,
+    Action::Collect,
     Action::Exit,
     Action::ExitNow,
     Action::Kill,
@@ -44,11 +61,21 @@ pub fn parse(line: &str) -> Result<Line<'_>, Flaw<'_>> {
         "" => Err((Mistake::new(format!("`{word}` needs {what}")), word)),
         _ => Ok(operand),
     };
+    let child = || process_name(needs("a name for the new process")?).map(str::to_lowercase);
     let verb = match word.to_lowercase().replace('_', "-").as_str() {
-        "compile" => kernel(needs("a kernel")?).map(|(name, range)| Verb::Compile(name, range))?,
-        "run" => kernel(needs("a kernel")?).map(|(name, range)| Verb::Run(name, range))?,
-        "start" => Verb::Start(process_name(needs("a name for the new process")?)?),
-        other => Verb::Bare(bare(other, word, operand)?),
+        "start" => Verb::Whole(Action::Start(child()?), operand),
+        "fork" => Verb::Whole(Action::Fork(child()?), operand),
+        "start-pool" => match needs("a number of workers")?.parse() {
+            Ok(size @ 1..) => Verb::Whole(Action::StartPool(size), operand),
+            _ => return Err((Mistake::new("a pool has 1 worker or more"), operand)),
+        },
+        other => match ON_KERNELS.iter().find(|(name, _)| *name == other) {
+            Some(&(_, verb)) => {
+                let (name, variants) = kernel(needs("a kernel")?)?;
+                Verb::OnKernel(verb, name, variants)
+            }
+            None => Verb::Whole(bare(other, word, operand)?, line),
+        },
     };
     Ok(Line { process, verb })
 }
@@ -66,7 +93,9 @@ fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, Flaw<
             return Err((Mistake::new(format!("`{verb}` takes nothing after it")), operand));
         }
         None => {
-            let all = ["compile", "run", "start"].map(String::from).into_iter().chain(names);
+            let all =
+                ON_KERNELS.iter().map(|(name, _)| *name).chain(["start", "fork", "start-pool"]);
+            let all = all.map(String::from).chain(names);
             let title = match word {
                 "" => "this step has no verb".to_owned(),
                 _ => format!("unknown verb `{word}`"),

@@ -54,6 +54,20 @@ pub enum Action {
     CollectorOn,
     DeleteCache,
     Start(String),
+    /// Starts a child by fork, whatever the case's start.
+    Fork(String),
+    StartPool(usize),
+    Submit(KernelId),
+    KillWorker,
+    Collect,
+    HotSwap(KernelId),
+    Call(KernelId),
+    AwaitSwap(KernelId),
+    Save(KernelId),
+    Load(KernelId),
+    Rebuild(KernelId),
+    /// Only in a control: compiles, runs and dumps a kernel, and with `true` each tier of it.
+    Probe(KernelId, bool),
     Exit,
     ExitNow,
     Kill,
@@ -68,6 +82,18 @@ impl fmt::Display for Action {
             Action::CollectorOn => f.write_str("collector-on"),
             Action::DeleteCache => f.write_str("delete-cache"),
             Action::Start(process) => write!(f, "start {process}"),
+            Action::Fork(process) => write!(f, "fork {process}"),
+            Action::StartPool(size) => write!(f, "start-pool {size}"),
+            Action::Submit(kernel) => write!(f, "submit {kernel}"),
+            Action::KillWorker => f.write_str("kill-worker"),
+            Action::Collect => f.write_str("collect"),
+            Action::HotSwap(kernel) => write!(f, "hot-swap {kernel}"),
+            Action::Call(kernel) => write!(f, "call {kernel}"),
+            Action::AwaitSwap(kernel) => write!(f, "await-swap {kernel}"),
+            Action::Save(kernel) => write!(f, "save {kernel}"),
+            Action::Load(kernel) => write!(f, "load {kernel}"),
+            Action::Rebuild(kernel) => write!(f, "rebuild {kernel}"),
+            Action::Probe(kernel, _) => write!(f, "compile, run and dump {kernel}"),
             Action::Exit => f.write_str("exit"),
             Action::ExitNow => f.write_str("exit-now"),
             Action::Kill => f.write_str("kill"),
@@ -77,30 +103,53 @@ impl fmt::Display for Action {
 
 impl Script {
     /// The control: one process compiles and runs, once each, what this script does.
+    ///
+    /// It never loads a binary, so that a faulty `load` cannot become the reference.
     pub fn control(&self) -> Script {
-        let mut steps: Vec<Step> = Vec::new();
-        for Step { action, .. } in &self.steps {
-            let wanted = matches!(action, Action::Compile(_) | Action::Run(_));
-            if wanted && !steps.iter().any(|step| step.action == *action) {
-                steps.push(Step {
-                    number: steps.len() + 1,
-                    process: PARENT.to_owned(),
-                    action: action.clone(),
-                });
+        let mut actions = Vec::new();
+        for step in &self.steps {
+            let action = match &step.action {
+                action @ (Action::Compile(_) | Action::Run(_)) => action.clone(),
+                Action::Submit(id) | Action::Save(id) => Action::Probe(id.clone(), false),
+                Action::HotSwap(id) => Action::Probe(id.clone(), true),
+                _ => continue,
+            };
+            if !actions.contains(&action) {
+                actions.push(action);
             }
         }
-        Script { steps, kernels: self.kernels.clone() }
+        self.with_actions(actions)
+    }
+
+    /// A control's probes in another order and after another compile, as a worker may meet them.
+    pub fn reshuffled(&self) -> Script {
+        let probes = self.steps.iter().rev().map(|step| step.action.clone());
+        let mut actions: Vec<Action> = probes.filter(|a| matches!(a, Action::Probe(..))).collect();
+        if let Some(Action::Probe(id, _)) = actions.first() {
+            actions.insert(0, Action::Compile(KernelId { variant: id.variant ^ 1, ..id.clone() }));
+        }
+        self.with_actions(actions)
+    }
+
+    fn with_actions(&self, actions: Vec<Action>) -> Script {
+        let step = |(number, action)| Step { number, process: PARENT.to_owned(), action };
+        Script { steps: (1..).zip(actions).map(step).collect(), kernels: self.kernels.clone() }
     }
 
     pub fn kernel(&self, id: &KernelId) -> Kernel {
-        Kernel { variant: id.variant, ..self.kernels[&id.name].clone() }
+        Kernel { variant: id.variant, tier: id.tier, ..self.kernels[&id.name].clone() }
     }
 
-    /// The kernels that the script runs.
+    /// The kernels that a control runs.
     pub fn runs(&self) -> impl Iterator<Item = &KernelId> {
         self.steps.iter().filter_map(|step| match &step.action {
-            Action::Run(id) => Some(id),
+            Action::Run(id) | Action::Probe(id, _) => Some(id),
             _ => None,
         })
+    }
+
+    /// Whether it moves binaries between processes, and is nothing without that.
+    pub fn needs_binaries(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::HotSwap(_) | Action::Save(_)))
     }
 }

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod list;
+mod precompile;
 mod progress;
 mod run;
 mod watch;
@@ -41,6 +42,8 @@ enum Command {
     Run(run::Arguments),
     /// Run any command, and end it with a diagnosis if a deadlock blocks it
     Watch(watch::Arguments),
+    /// Compile every combination of a kernel's constants in a pool, and save the artifacts
+    Precompile(precompile::Arguments),
     /// List the cases, subjects and kernels
     List(list::Arguments),
     /// Say what is found on this machine, what is not, and how to get it
@@ -53,6 +56,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Watch(arguments) => watch::watch(arguments),
         Command::List(arguments) => list::list(&arguments),
+        Command::Precompile(arguments) => precompile::precompile(&arguments),
         Command::Doctor => doctor::doctor(),
     };
     ExitCode::from(status.unwrap_or_else(|mistake| {

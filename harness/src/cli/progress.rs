@@ -24,6 +24,11 @@ impl Meter {
         Meter(bar)
     }
 
+    /// Writes to standard output, above the bar.
+    pub fn print(&self, text: &str) {
+        self.0.suspend(|| super::say(text));
+    }
+
     fn status(&self, line: String) {
         match self.0.is_hidden() {
             true => say_aside(&format!("{line}\n")),

@@ -121,8 +121,7 @@ fn observe(
         ..Settings::default()
     };
     settings.trace &= !arguments.no_trace;
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let jobs = arguments.jobs.map_or_else(cores, |jobs| jobs as usize);
+    let jobs = arguments.jobs.map_or_else(crate::os::cores, |jobs| jobs as usize);
     let meter = Meter::new(units.len() * settings.repeat);
     for subject in subjects {
         subject.prepare(&mut Slot::new(&settings, interrupt), &meter);

@@ -23,6 +23,12 @@ pub struct Place {
     pub text: String,
 }
 
+impl Place {
+    pub fn unasked(process: &str, text: &str) -> Place {
+        Place { number: None, process: process.to_owned(), text: text.to_owned() }
+    }
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.number {

@@ -6,7 +6,7 @@ use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, getpid};
 use procfs::process::{MMPermissions, MMapPath};
-use rustix::process::{PidfdFlags, PidfdGetfdFlags};
+use rustix::process::PidfdGetfdFlags;
 
 use super::waits::{Thread, Wait};
 use crate::os::proc;
@@ -63,8 +63,7 @@ fn is_inside(pid: Pid, descriptor: i32, tree: &[Pid]) -> bool {
         return !ours();
     }
     let peer = || {
-        let process = rustix::process::Pid::from_raw(pid.as_raw())?;
-        let pidfd = rustix::process::pidfd_open(process, PidfdFlags::empty()).ok()?;
+        let pidfd = crate::os::pidfd(pid)?;
         let socket =
             rustix::process::pidfd_getfd(pidfd, descriptor, PidfdGetfdFlags::empty()).ok()?;
         let limits = [

@@ -12,7 +12,6 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::lifeline::interest;
 use super::{Answer, Order, scratch};
 use crate::protocol::{self, Channel};
 
@@ -44,6 +43,7 @@ pub struct Keeper {
     process: Child,
     channel: Channel,
     folder: PathBuf,
+    owner: u32,
 }
 
 impl Keeper {
@@ -55,11 +55,26 @@ impl Keeper {
         let (channel, socket) = Channel::pair()?;
         let mut command = protocol::this_program(protocol::KEEPER_FLAG);
         let process = command.arg(&folder).stdin(socket).stdout(Stdio::null()).spawn()?;
-        Ok(Keeper { process, channel, folder })
+        Ok(Keeper { process, channel, folder, owner: std::process::id() })
     }
 
     pub fn send(&mut self, order: &Order, descriptors: Vec<OwnedFd>) -> io::Result<()> {
-        self.channel.send(order, descriptors)
+        self.channel.send(order, descriptors)?;
+        while self.channel.is_sending() {
+            match poll(
+                &mut [PollFd::new(self.channel.as_fd(), PollFlags::POLLOUT)],
+                PollTimeout::NONE,
+            ) {
+                Ok(_) | Err(Errno::EINTR) => self.channel.flush()?,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// False in a fork of the process that started it, which must leave it alone.
+    pub fn is_ours(&self) -> bool {
+        self.owner == std::process::id()
     }
 
     /// The next answer, or `None` if `other` becomes readable first.
@@ -71,7 +86,7 @@ impl Keeper {
             if self.channel.is_closed() {
                 return Err(io::Error::other("forkcheck's keeper process was ended"));
             }
-            let mut watched = vec![PollFd::new(self.channel.as_fd(), interest(&self.channel))];
+            let mut watched = vec![PollFd::new(self.channel.as_fd(), PollFlags::POLLIN)];
             watched.extend(other.map(|other| PollFd::new(other, PollFlags::POLLIN)));
             match poll(&mut watched, PollTimeout::NONE) {
                 Ok(_) | Err(Errno::EINTR) => {}
@@ -80,7 +95,6 @@ impl Keeper {
             if watched.get(1).is_some_and(|other| other.any() == Some(true)) {
                 return Ok(None);
             }
-            self.channel.flush()?;
         }
     }
 
@@ -96,6 +110,9 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
+        if !self.is_ours() {
+            return;
+        }
         self.channel.hang_up();
         // A keeper that was killed could not remove its folder.
         if self.process.wait().is_ok_and(|status| !status.success()) {

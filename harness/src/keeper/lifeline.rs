@@ -1,5 +1,6 @@
 //! The keeper's one place to sleep. It wakes for its children, and notices the runner's end.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -9,6 +10,8 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::{Pid, getppid};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::{Answer, Halt, Order};
@@ -19,7 +22,10 @@ pub struct Lifeline {
     /// Readable after a signal. Handlers, unlike a blocked mask, do not pass on to a subject.
     signals: UnixStream,
     terminated: Arc<AtomicBool>,
-    order: Option<Order>,
+    orders: VecDeque<Order>,
+    /// A fork of the runner would hold its socket open, so its end is watched for as well.
+    parent: Pid,
+    parent_fd: Option<OwnedFd>,
 }
 
 impl Lifeline {
@@ -37,7 +43,9 @@ impl Lifeline {
         handled.thread_unblock()?;
         let runner = Channel::from_stdin()?;
         rustix::io::ioctl_fionbio(&runner, true)?;
-        Ok(Lifeline { runner, signals, terminated, order: None })
+        let parent = Pid::from_raw(getsockopt(&runner, PeerCredentials)?.pid());
+        let parent_fd = crate::os::pidfd(parent);
+        Ok(Lifeline { runner, signals, terminated, orders: VecDeque::new(), parent, parent_fd })
     }
 
     /// Sleeps until a child has news, one of `others` is ready, or the time is up.
@@ -47,7 +55,9 @@ impl Lifeline {
             PollFd::new(self.runner.as_fd(), interest(&self.runner)),
             PollFd::new(self.signals.as_fd(), PollFlags::POLLIN),
         ];
-        let mut all: Vec<PollFd> = own.into_iter().chain(others.iter().cloned()).collect();
+        let parent = self.parent_fd.iter().map(|fd| PollFd::new(fd.as_fd(), PollFlags::POLLIN));
+        let mut all: Vec<PollFd> =
+            own.into_iter().chain(others.iter().cloned()).chain(parent).collect();
         match ppoll(&mut all, Some(limit.into()), None) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(io::Error::from(error).into()),
@@ -58,11 +68,17 @@ impl Lifeline {
         }
         if ready[0] {
             self.runner.flush()?;
-            self.order = self.runner.receive()?.or(self.order.take());
+            while let Some(order) = self.runner.receive()? {
+                self.orders.push_back(order);
+            }
         }
-        if self.runner.is_closed() || self.terminated.load(Ordering::Relaxed) {
+        if self.runner.is_closed()
+            || getppid() != self.parent
+            || self.terminated.load(Ordering::Relaxed)
+        {
             return Err(Halt::Abandoned);
         }
+        ready.truncate(2 + others.len());
         Ok(ready.split_off(2))
     }
 
@@ -76,7 +92,7 @@ impl Lifeline {
     }
 
     pub fn take_order(&mut self) -> Option<Order> {
-        self.order.take()
+        self.orders.pop_front()
     }
 
     pub fn take_descriptors(&mut self) -> Vec<OwnedFd> {

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use crate::diagnosis::Place;
 use crate::diagnosis::waits::Thread;
+use crate::diagnosis::{Finding, Place};
 use crate::os::{self, Status, proc};
 use crate::protocol::{Channel, Reply};
 
@@ -40,6 +40,11 @@ impl Output {
         self.tail.extend(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         chunk
+    }
+
+    /// Forgets what was written so far.
+    pub fn clear(&mut self) {
+        self.tail.clear();
     }
 
     pub fn tail(&mut self) -> String {
@@ -75,6 +80,14 @@ pub struct Member {
     pub pidfd: Option<OwnedFd>,
     /// The step after which it was first seen to hold a GPU's device, and that device.
     pub driver: Option<(Option<Place>, String)>,
+    /// The agent that started it, and the ended children that it is to reap when it next starts one.
+    pub parent: Option<usize>,
+    pub to_reap: Vec<i32>,
+    /// A worker: its fault fails its own job, and waits in `failure` for its pool.
+    pub expendable: bool,
+    pub failure: Option<Box<Finding>>,
+    /// Killed by the keeper, and of no more interest.
+    pub retired: bool,
 }
 
 impl Member {
@@ -94,6 +107,11 @@ impl Member {
             ended: None,
             pidfd: None,
             driver: None,
+            parent: None,
+            to_reap: Vec::new(),
+            expendable: false,
+            failure: None,
+            retired: false,
         };
         Ok((member, [socket, writer]))
     }
@@ -122,7 +140,7 @@ impl Member {
         }
     }
 
-    /// How it ended, where no tracer is told: agents never reap, so its zombie says.
+    /// How it ended, where no tracer is told: agents reap only when told, so its zombie says.
     pub fn status_by_looking(&self, pid: Pid) -> Option<Status> {
         match proc::stat(pid) {
             Some(stat) if proc::is_zombie(&stat) => stat.exit_code.map(Status::from_wait),

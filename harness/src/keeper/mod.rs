@@ -4,14 +4,18 @@
 //! every descendant reaped and the scratch folder empty, so one keeper can serve many in turn.
 
 mod client;
+mod company;
 mod evidence;
 mod install;
 mod lifeline;
 mod member;
 mod play;
+mod pool;
 mod proof;
 mod scratch;
+mod service;
 mod stage;
+mod swap;
 mod tree;
 mod watch;
 
@@ -25,8 +29,12 @@ use lifeline::Lifeline;
 use scratch::Scratch;
 
 pub use client::{Interrupt, Keeper};
+pub use company::Limits;
 pub use install::Install;
-pub use play::{Limits, Outcome, Play};
+pub use play::{Known, Outcome, Play};
+pub use pool::Failure;
+pub use service::{Call, Response, Service};
+pub use swap::Progress;
 pub use watch::{Watch, Watched};
 
 /// From the runner.
@@ -38,6 +46,9 @@ pub enum Order {
     Watch(Watch),
     /// Passes a signal on to the watched command.
     Signal(i32),
+    /// Opens a pool, which then takes `Call`s until the runner hangs up.
+    Serve(Box<Service>),
+    Call(Box<Call>),
 }
 
 /// To the runner. `Line` and `Warning` may come before the one that ends a job.
@@ -48,6 +59,11 @@ pub enum Answer {
     Played(Box<Outcome>),
     Installed,
     Watched(Box<Watched>),
+    Response(Box<Response>),
+    /// A call failed, and the pool goes on.
+    Refused(Box<Finding>),
+    /// The process that owns a pool failed, which ends it.
+    Closed(Box<Finding>),
     /// The job could not be done, for a reason that says nothing of the subject's fork safety.
     Failed(String),
 }
@@ -56,6 +72,8 @@ pub enum Answer {
 #[derive(Debug)]
 enum Halt {
     Finding(Box<Finding>),
+    /// An agent reported an error, and can go on.
+    Refused(Box<Finding>),
     /// The runner is gone, or wants no more.
     Abandoned,
     Failed(String),
@@ -88,13 +106,16 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
             Order::Play(play) => play::play(&play, &mut lifeline, &mut scratch, &mut libraries),
             Order::Install(install) => install::install(&install, &mut lifeline),
             Order::Watch(watch) => watch::watch(&watch, &mut lifeline, &mut libraries),
-            Order::Signal(_) => continue,
+            Order::Serve(service) => {
+                service::serve(&service, &mut lifeline, &mut scratch, &mut libraries)
+            }
+            Order::Signal(_) | Order::Call(_) => continue,
         };
         lifeline.send(&match answer {
             Ok(answer) => answer,
             Err(Halt::Abandoned) => break,
             Err(Halt::Failed(why)) => Answer::Failed(why),
-            Err(Halt::Finding(finding)) => Answer::Failed(finding.detail),
+            Err(Halt::Finding(finding) | Halt::Refused(finding)) => Answer::Closed(finding),
         })?;
     }
     Ok(())

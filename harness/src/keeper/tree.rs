@@ -233,6 +233,29 @@ impl<'a> Tree<'a> {
         living
     }
 
+    /// Kills a process and all that it is known to have started.
+    pub fn kill_branch(&mut self, root: Pid) {
+        // Each round finds what the last one's victims started just before they died.
+        const ROUNDS: usize = 16;
+        let mut killed = Vec::new();
+        for _ in 0..ROUNDS {
+            self.survey(root);
+            let inside = |pid: &Pid| {
+                *pid == root || self.processes.get(pid).is_some_and(|p| p.lineage.contains(&root))
+            };
+            let mut branch = self.living();
+            branch.retain(|pid| inside(pid) && !killed.contains(pid));
+            if branch.is_empty() {
+                return;
+            }
+            for &pid in &branch {
+                let _ = kill(pid, Signal::SIGKILL);
+            }
+            killed.extend(branch);
+            self.pump();
+        }
+    }
+
     /// The living processes that `pid` started, directly or not, or whose origin is not known yet.
     pub fn started_by(&self, pid: Pid) -> Vec<Pid> {
         let related =

@@ -110,3 +110,19 @@ pub fn libc_version() -> Option<String> {
     let version = std::ffi::CStr::from_bytes_until_nul(&buffer).ok()?.to_str().ok()?;
     (!version.is_empty()).then(|| version.to_owned())
 }
+
+/// A descriptor that names this very process, and is readable once it has ended.
+pub fn pidfd(pid: Pid) -> Option<std::os::fd::OwnedFd> {
+    let pid = rustix::process::Pid::from_raw(pid.as_raw())?;
+    rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty()).ok()
+}
+
+pub fn ignore_interrupts() -> nix::Result<()> {
+    // SAFETY: no handler is installed, so no code runs on the signal.
+    unsafe { nix::sys::signal::signal(Signal::SIGINT, nix::sys::signal::SigHandler::SigIgn) }
+        .map(drop)
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -4,7 +4,7 @@ mod channel;
 
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::{Kernel, KernelId};
+use crate::kernel::Kernel;
 
 pub use channel::Channel;
 
@@ -12,6 +12,12 @@ pub use channel::Channel;
 pub const AGENT_FLAG: &str = "--forkcheck-agent";
 /// The same for a keeper.
 pub const KEEPER_FLAG: &str = "--forkcheck-keeper";
+
+/// Names an artifact in the agent that holds it, and in that agent's forks.
+pub type Handle = u64;
+
+/// So that its Base64 fits in a message, beside a kernel's source.
+pub const BINARY_LIMIT: usize = 8 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
@@ -21,15 +27,41 @@ pub enum Request {
         subject: String,
         options: Vec<(String, String)>,
     },
+    /// Asks for the target and the tiers, which may cost more to learn than a load should.
+    Describe,
+    /// Compiles, and holds the artifact under this number.
     Compile {
         kernel: Kernel,
+        handle: Handle,
     },
-    Run(KernelId),
+    Run {
+        handle: Handle,
+    },
+    Dump {
+        handle: Handle,
+    },
+    /// Holds the artifact that a dump describes. Binaries travel in Base64.
+    Restore {
+        kernel: Kernel,
+        binary: String,
+        handle: Handle,
+    },
+    Forget {
+        handle: Handle,
+    },
     Release,
     CollectorOn,
+    /// Makes it a worker: it ignores SIGINT, and collects its garbage.
+    Enlist,
+    /// Compiles and dumps, and holds nothing.
+    Build {
+        kernel: Kernel,
+    },
     /// Comes with two descriptors: the child's channel, and the pipe for its output.
+    /// `reap` names children that have ended.
     Start {
         fork: bool,
+        reap: Vec<i32>,
     },
     /// Is answered before the agent leaves, which tells this exit from one by accident.
     Exit {
@@ -43,6 +75,11 @@ pub enum Reply {
     /// An agent's first word, unasked.
     Ready,
     Loaded(Identity),
+    Described(Traits),
+    /// `None` from a subject that cannot save its artifacts.
+    Dumped {
+        binary: Option<String>,
+    },
     Done,
     /// The result as canonical JSON text, so that NaN and large integers compare as themselves.
     Ran {
@@ -64,6 +101,13 @@ pub struct Identity {
     pub path: Option<String>,
     /// Python's version, for a subject that runs in it.
     pub python: Option<String>,
+}
+
+/// What decides whether a binary suits a subject, and the tiers that it can compile for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Traits {
+    pub target: Option<String>,
+    pub tiers: Vec<String>,
 }
 
 /// The program to run for a keeper or an agent. The link holds even if a build replaces the file.

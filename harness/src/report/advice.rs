@@ -14,7 +14,8 @@ pub fn passing(row: &[Record]) -> Vec<Start> {
 
 fn fails_without_fork(record: &Record, row: &[Record]) -> bool {
     let mut all = row.iter().chain([record]);
-    all.any(|other| other.start == Some(Start::Spawn) && other.verdict == record.verdict)
+    !record.always_forks
+        && all.any(|other| other.start == Some(Start::Spawn) && other.verdict == record.verdict)
 }
 
 pub fn comparison(record: &Record, row: &[Record]) -> Option<String> {
@@ -43,6 +44,7 @@ pub fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     if blames_fork && !safe.is_empty() {
         ways.push(format!("start the child with {}", text::list(&safe, "or")));
     } else if blames_fork
+        && !record.always_forks
         && row.len() <= 1
         && (record.start.is_some() || !finding.lost_threads.is_empty())
     {

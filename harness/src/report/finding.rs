@@ -63,6 +63,13 @@ impl Style {
         format!("{}  {heading}\n{}", self.verdict(record.verdict, record.verdict), indented(&lines))
     }
 
+    /// A finding outside any case.
+    pub fn diagnosis(self, finding: &Finding) -> String {
+        let record = Record::new("", "", None).ended(finding.verdict, finding.detail.clone());
+        let lines = self.evidence(&Record { finding: Some(finding.clone()), ..record });
+        lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+    }
+
     fn evidence(self, record: &Record) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
         let finding = record.finding.as_ref();

@@ -1,7 +1,7 @@
 //! The JSON report, format 1. Fields may be added; none is removed or changes its meaning.
 
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -11,6 +11,7 @@ use super::summary::Subjects;
 use super::{Record, advice, rows};
 use crate::diagnosis::{Hazard, LostThread, Stack};
 use crate::input::Mistake;
+use crate::output;
 use crate::protocol::Identity;
 use crate::verdict::{Start, Verdict};
 
@@ -46,6 +47,7 @@ struct Entry<'a> {
     failures: usize,
     seconds: f64,
     results_checked: Option<bool>,
+    binaries_compared: bool,
     output: &'a str,
     stacks: &'a [Stack],
     lost_threads: &'a [LostThread],
@@ -73,6 +75,7 @@ fn entry<'a>(record: &'a Record, row: &[Record]) -> Entry<'a> {
         failures: record.failures,
         seconds: record.time.as_micros() as f64 / 1e6,
         results_checked: record.checked,
+        binaries_compared: record.compared,
         output: finding.map_or("", |finding| &finding.output),
         stacks: finding.map_or(&[], |finding| &finding.stacks),
         lost_threads: finding.map_or(&[], |finding| &finding.lost_threads),
@@ -90,12 +93,11 @@ pub struct Destination(PathBuf);
 
 impl Destination {
     pub fn new(path: &Path) -> Result<Destination, Mistake> {
-        // Through a link, it is the link's target that is replaced.
         let destination = Destination(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
         let tried = match () {
             () if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             () if destination.is_stream() => Ok(()),
-            () => destination.draft().map(drop),
+            () => output::draft(&destination.0).map(drop),
         };
         tried.map_err(|error| destination.mistake(&error))?;
         Ok(destination)
@@ -109,14 +111,6 @@ impl Destination {
 
     fn is_stream(&self) -> bool {
         self.is_stdout() || self.0.exists() && !self.0.is_file()
-    }
-
-    fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
-        let folder = self.0.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let folder = folder.unwrap_or(Path::new("."));
-        std::fs::create_dir_all(folder)?;
-        let mode = std::fs::Permissions::from_mode(0o666);
-        tempfile::Builder::new().prefix(".forkcheck-").permissions(mode).tempfile_in(folder)
     }
 
     fn mistake(&self, error: &io::Error) -> Mistake {
@@ -156,10 +150,7 @@ impl Destination {
             () if self.is_stream() => {
                 std::fs::File::create(&self.0).and_then(|mut to| print(&mut to))
             }
-            () => self.draft().and_then(|mut draft| {
-                print(&mut draft)?;
-                draft.persist(&self.0).map(drop).map_err(|failed| failed.error)
-            }),
+            () => output::replace(&self.0, |file| print(file)),
         };
         written.map_err(|error| self.mistake(&error))
     }

@@ -32,11 +32,15 @@ pub struct Record {
     pub time: Duration,
     /// Whether its `run` steps had a result to check; None if it has no such step.
     pub checked: Option<bool>,
+    /// Whether binaries were compared with the control's, for want of results.
+    pub compared: bool,
     pub hazards: Vec<Hazard>,
     /// Why there are no stacks, if that is so.
     pub untraced: Option<String>,
     /// The step in which a forked process ran its exit handlers, before the finding.
     pub after_exit: Option<usize>,
+    /// Whether the case forks a child whatever its start.
+    pub always_forks: bool,
     pub replay: Option<String>,
 }
 
@@ -53,9 +57,11 @@ impl Record {
             failures: 0,
             time: Duration::ZERO,
             checked: None,
+            compared: false,
             hazards: Vec::new(),
             untraced: None,
             after_exit: None,
+            always_forks: false,
             replay: None,
         }
     }

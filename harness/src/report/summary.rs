@@ -130,9 +130,17 @@ fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {
     }
     if records.iter().any(|record| record.checked == Some(false)) {
         lines.push(
-            "  results were not checked: this subject compiles its kernels but does not run them"
-                .to_owned(),
+            "  results were not checked: this subject did not run what it compiled".to_owned(),
         );
+    }
+    let mut compared =
+        Vec::from_iter(records.iter().filter(|r| r.compared).map(|r| printable(&r.case)));
+    compared.dedup();
+    if !compared.is_empty() {
+        lines.push(format!(
+            "  binaries were compared with the control's in {}",
+            text::list(compared, "and")
+        ));
     }
     lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
 }

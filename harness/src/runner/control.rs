@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Setback, Settings, Slot};
 use crate::case::Script;
-use crate::keeper::{Limits, Outcome, Play};
+use crate::keeper::{Known, Limits, Outcome, Play};
 use crate::kernel::KernelId;
 use crate::subject::Launch;
 use crate::verdict::Start;
@@ -32,23 +32,60 @@ impl Control {
     }
 
     pub fn outcome(&self, launch: &Launch, slot: &mut Slot) -> Result<&Outcome, Setback> {
-        let first =
-            self.first.get_or_init(|| self.play(launch, slot, self.references(), "the control"));
+        let first = self.first.get_or_init(|| {
+            let mut first =
+                self.play(launch, slot, &self.script, self.references(), "the control")?;
+            self.keep_stable_binaries(launch, slot, &mut first.results)?;
+            Ok(first)
+        });
         first.as_ref().map_err(Setback::clone)
+    }
+
+    /// Binaries stand in for results only if the compiler gives the same ones in another setting.
+    fn keep_stable_binaries(
+        &self,
+        launch: &Launch,
+        slot: &Slot,
+        known: &mut [Known],
+    ) -> Result<(), Setback> {
+        if known.iter().all(|known| known.result.is_some() || known.binary.is_none()) {
+            return Ok(());
+        }
+        // Another keeper has another scratch folder, whose path a binary may hold.
+        let elsewhere = &mut Slot::new(slot.settings, slot.interrupt);
+        let again = self.play(
+            launch,
+            elsewhere,
+            &self.script.reshuffled(),
+            Vec::new(),
+            "a second control",
+        )?;
+        let differs = |other: &Known| {
+            !known.iter().any(|known| known.id == other.id && known.binary == other.binary)
+        };
+        if again.results.iter().any(differs) {
+            known.iter_mut().for_each(|known| known.binary = None);
+        }
+        Ok(())
     }
 
     /// Checks that a second clean process gets the same results, before a fork is blamed for others.
     pub fn confirm(&self, launch: &Launch, slot: &mut Slot) -> Result<(), Setback> {
         let expected = self.outcome(launch, slot)?.results.clone();
         let what = "results differ between clean processes: a second control";
-        let second = self.second.get_or_init(|| self.play(launch, slot, expected, what));
+        let second =
+            self.second.get_or_init(|| self.play(launch, slot, &self.script, expected, what));
         second.as_ref().map(drop).map_err(Setback::clone)
     }
 
-    fn references(&self) -> Vec<(KernelId, Option<String>)> {
+    fn references(&self) -> Vec<Known> {
         let reference = |id: &KernelId| {
             let floats = self.script.kernels[&id.name].builtin()?.reference(id.variant);
-            Some((id.clone(), Some(serde_json::json!(floats).to_string())))
+            Some(Known {
+                id: id.clone(),
+                result: Some(serde_json::json!(floats).to_string()),
+                binary: None,
+            })
         };
         self.script.runs().filter(|_| self.has_references).filter_map(reference).collect()
     }
@@ -57,16 +94,18 @@ impl Control {
         &self,
         launch: &Launch,
         slot: &mut Slot,
-        expected: Vec<(KernelId, Option<String>)>,
+        script: &Script,
+        expected: Vec<Known>,
         what: &str,
     ) -> Result<Outcome, Setback> {
         let limit = slot.settings.timeout.unwrap_or(OWN_LIMIT);
         let mut outcome = slot.play(Play {
             launch: launch.clone(),
-            script: self.script.clone(),
+            script: script.clone(),
             start: Start::Spawn,
             limits: Limits::default().map(|_| limit),
             expected,
+            usual_compile: Duration::ZERO,
             is_control: true,
             trace: slot.settings.trace,
         })?;

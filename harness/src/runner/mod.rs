@@ -50,6 +50,15 @@ pub trait Progress: Sync {
     fn ran(&self, _record: Option<&Record>) {}
 }
 
+/// Progress for a library's user, whose standard output is not ours.
+pub struct Notes;
+
+impl Progress for Notes {
+    fn note(&self, message: &str) {
+        eprintln!("{message}");
+    }
+}
+
 /// Why a run gave no outcome.
 #[derive(Clone, Debug)]
 pub enum Setback {
@@ -130,6 +139,8 @@ impl<'a> Unit<'a> {
     pub fn run(&self, slot: &mut Slot) -> Option<Record> {
         let mut record = Record::new(&self.subject.spec.label, &self.case.name, Some(self.start));
         record.replay = Some(self.replay(slot.settings));
+        record.always_forks =
+            self.case.script.steps.iter().any(|step| matches!(step.action, Action::Fork(_)));
         let ran = match (self.mismatch(), self.subject.readiness()) {
             (Some(why), _) => return Some(record.ended(Verdict::Skipped, why)),
             (_, Readiness::Absent(why)) => {
@@ -156,6 +167,11 @@ impl<'a> Unit<'a> {
     ) -> Result<(), Setback> {
         let control = self.control.outcome(launch, slot)?;
         self.subject.identity.get_or_init(|| control.identity.clone().unwrap_or_default());
+        if self.case.script.needs_binaries() && !control.saves {
+            (record.verdict, record.detail) =
+                (Verdict::Skipped, "the subject has no `dump` and `load`".to_owned());
+            return Ok(());
+        }
         let began = Instant::now();
         let outcome = slot.play(Play {
             launch: launch.clone(),
@@ -163,12 +179,12 @@ impl<'a> Unit<'a> {
             start: self.start,
             limits: control::limits(control, slot.settings),
             expected: control.results.clone(),
+            usual_compile: control.quickest_compile.unwrap_or_default(),
             is_control: false,
             trace: slot.settings.trace,
         })?;
         (record.runs, record.time) = (1, began.elapsed());
-        let mut results = control.results.iter().map(|(_, result)| result.is_some());
-        record.checked = results.next().map(|first| first && results.all(|has| has));
+        (record.checked, record.compared) = (outcome.checked, outcome.compared);
         (record.hazards, record.untraced) = (outcome.hazards, outcome.untraced);
         if let Some(finding) = outcome.finding {
             if finding.verdict == Verdict::WrongResult {

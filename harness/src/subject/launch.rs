@@ -51,6 +51,22 @@ pub(super) enum Host {
 }
 
 impl Launch {
+    /// The subject as a saved artifact names it. An adapter goes by its file's name.
+    pub fn portable_name(&self) -> String {
+        self.name.rsplit('/').next().unwrap_or_default().to_owned()
+    }
+
+    /// The options that shape a compile and mean the same on any machine: no path, and no target.
+    pub fn portable_options(&self) -> Vec<(String, String)> {
+        let shapes = |(key, value): &&(String, String)| match self.host {
+            Host::Nvrtc { .. } => key == "flag" && !is_local_flag(value),
+            Host::Triton { .. } => false,
+            Host::Rust if self.name == "wasmtime" => false,
+            Host::Rust | Host::Adapter { .. } => !value.contains('/'),
+        };
+        self.options.0.iter().filter(shapes).cloned().collect()
+    }
+
     /// The command for an agent, and the request that has it load the subject.
     ///
     /// `support` is a path where nothing is yet, for the files that the agent needs.
@@ -129,10 +145,23 @@ fn nvrtc_agent(library: &Path, tmp: &Path, support: &Path) -> io::Result<Command
     Ok(command)
 }
 
+const PATH_FLAGS: [&str; 6] =
+    ["-I=", "-I", "--include-path=", "--pre-include=", "-include=", "--pch-dir="];
+
+pub(super) fn names_arch(flag: &str) -> bool {
+    flag.starts_with("-arch") || flag.starts_with("--gpu-arch")
+}
+
+/// Whether an NVRTC flag belongs to this machine, as a path or a target does.
+pub(super) fn is_local_flag(flag: &str) -> bool {
+    names_arch(flag)
+        || flag.contains("=/")
+        || PATH_FLAGS.iter().any(|prefix| flag.starts_with(prefix))
+}
+
 /// NVRTC runs in a folder of its own, so the relative paths in its flags are made absolute.
 fn anchor_flag(flag: &mut String) {
-    let prefixes = ["-I=", "-I", "--include-path=", "--pre-include=", "-include=", "--pch-dir="];
-    let Some(prefix) = prefixes.iter().find(|prefix| flag.starts_with(**prefix)) else {
+    let Some(prefix) = PATH_FLAGS.iter().find(|prefix| flag.starts_with(**prefix)) else {
         return;
     };
     let path = crate::input::resolve(Path::new(""), &flag[prefix.len()..]);

@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::Kernel;
+use crate::protocol::Traits;
 
 pub use launch::Launch;
 pub use locate::{Presence, locate};
@@ -50,7 +51,31 @@ pub trait Subject: Sized + Send + Sync + 'static {
         Ok(None)
     }
 
-    /// The compiler's own version string, for the report.
+    /// The bytes of a compiled kernel, up to 8 MiB, for [`load`](Self::load) in another process.
+    ///
+    /// With `None`, the default, the cases that need them are skipped.
+    fn dump(&self, _artifact: &Self::Artifact) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(None)
+    }
+
+    /// The artifact that [`dump`](Self::dump) gave these bytes for, with the same version and target.
+    fn load(&self, _kernel: &Kernel, _binary: &[u8]) -> Result<Self::Artifact, Failure> {
+        Err("this subject has no `load`".into())
+    }
+
+    /// The names of a hot swap's tiers, from the quickest to compile to the best.
+    ///
+    /// The first is compiled in the calling process, and the others by workers.
+    fn tiers(&self) -> Vec<String> {
+        vec!["in-process".to_owned(), "worker".to_owned()]
+    }
+
+    /// What a binary depends on besides the version, such as the processor that it is for.
+    fn target(&self) -> Option<String> {
+        None
+    }
+
+    /// The compiler's own version string. Without one, a saved artifact is always rebuilt.
     fn version(&self) -> Option<String> {
         None
     }
@@ -86,6 +111,9 @@ impl Options {
 pub trait Loaded {
     fn compile(&self, kernel: &Kernel) -> Result<Box<dyn Any>, Failure>;
     fn run(&self, artifact: &dyn Any) -> Result<Option<serde_json::Value>, Failure>;
+    fn dump(&self, artifact: &dyn Any) -> Result<Option<Vec<u8>>, Failure>;
+    fn load(&self, kernel: &Kernel, binary: &[u8]) -> Result<Box<dyn Any>, Failure>;
+    fn traits(&self) -> Traits;
     fn identity(&self) -> (Option<String>, Option<PathBuf>);
 }
 
@@ -96,6 +124,18 @@ impl<S: Subject> Loaded for S {
 
     fn run(&self, artifact: &dyn Any) -> Result<Option<serde_json::Value>, Failure> {
         Subject::run(self, artifact.downcast_ref().ok_or("another subject's artifact")?)
+    }
+
+    fn dump(&self, artifact: &dyn Any) -> Result<Option<Vec<u8>>, Failure> {
+        Subject::dump(self, artifact.downcast_ref().ok_or("another subject's artifact")?)
+    }
+
+    fn load(&self, kernel: &Kernel, binary: &[u8]) -> Result<Box<dyn Any>, Failure> {
+        Ok(Box::new(Subject::load(self, kernel, binary)?))
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { target: self.target(), tiers: self.tiers() }
     }
 
     fn identity(&self) -> (Option<String>, Option<PathBuf>) {
@@ -110,7 +150,7 @@ fn load<S: Subject>(options: &Options) -> Result<Box<dyn Loaded>, Failure> {
 }
 
 /// The Rust subjects that a program adds to the built-in ones.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Registry(Vec<(String, Loader)>);
 
 impl Registry {

@@ -8,32 +8,62 @@ use cudarc::nvrtc::{result, sys};
 use forkcheck_kernels::{CUDA_HEADER, VARIANT};
 use procfs::process::MMapPath;
 
+use super::launch::{is_local_flag, names_arch};
 use super::{Failure, Options, Subject};
 use crate::kernel::Kernel;
+
+const TIERS: [&str; 3] = ["reference", "fast", "full"];
 
 pub struct Nvrtc {
     library: PathBuf,
     flags: Vec<String>,
+    version: (i32, i32),
+}
+
+pub enum Compiled {
+    /// The first tier of a hot swap: the plain Rust reference, where the kernel has one.
+    Reference(Option<Vec<f32>>),
+    Cubin(Vec<u8>),
+}
+
+impl Nvrtc {
+    fn flags_for(&self, kernel: &Kernel) -> Vec<String> {
+        let own = kernel.options.iter().filter(|(key, _)| key == "flag");
+        let own: Vec<&String> = own.map(|(_, flag)| flag).collect();
+        let kept = self.flags.iter().filter(|flag| own.is_empty() || is_local_flag(flag));
+        let mut flags: Vec<String> = kept.chain(own.iter().copied()).cloned().collect();
+        if kernel.tier == Some(1) && self.version >= (12, 9) {
+            flags.push("--Ofast-compile=max".to_owned());
+        } else if kernel.tier == Some(1) && self.version >= (12, 4) {
+            flags.push("--ptxas-options=-O0".to_owned());
+        }
+        flags
+    }
 }
 
 impl Subject for Nvrtc {
-    type Artifact = Vec<u8>;
+    type Artifact = Compiled;
 
     fn new(options: &Options) -> Result<Self, Failure> {
         let library = Path::new(options.get("library").ok_or("no library")?).canonicalize()?;
         load(&library)?;
         let flags = options.iter().filter(|(key, _)| *key == "flag");
         let mut flags: Vec<String> = flags.map(|(_, flag)| flag.to_owned()).collect();
-        let names_arch =
-            |flag: &String| flag.starts_with("-arch") || flag.starts_with("--gpu-arch");
-        if !flags.iter().any(names_arch) {
+        if !flags.iter().any(|flag| names_arch(flag)) {
             flags.push(format!("--gpu-architecture={}", options.get("arch").unwrap_or("sm_90")));
         }
-        Ok(Nvrtc { library, flags })
+        let mut version = (0, 0);
+        // SAFETY: both pointers are to live integers.
+        unsafe { sys::nvrtcVersion(&mut version.0, &mut version.1) }.result()?;
+        Ok(Nvrtc { library, flags, version })
     }
 
-    fn compile(&self, kernel: &Kernel) -> Result<Vec<u8>, Failure> {
-        let mut flags = self.flags.clone();
+    fn compile(&self, kernel: &Kernel) -> Result<Compiled, Failure> {
+        if kernel.tier == Some(0) {
+            let reference = kernel.builtin().map(|builtin| builtin.reference(kernel.variant));
+            return Ok(Compiled::Reference(reference));
+        }
+        let mut flags = self.flags_for(kernel);
         let program = match (kernel.builtin(), kernel.path().zip(kernel.source())) {
             (Some(builtin), _) => {
                 // In the text, not in a flag: variants must be able to share a precompiled header.
@@ -50,17 +80,42 @@ impl Subject for Nvrtc {
                 // The bare name: NVRTC may put a precompiled header beside the path that it is given.
                 Program::new(&path.file_name().unwrap_or_default().to_string_lossy(), source, &[])?
             }
-            (None, None) => return Err("the kernel has no source".into()),
+            (None, None) => return Err(format!("NVRTC has no kernel `{}`", kernel.name).into()),
         };
         program.compile(&flags)?;
-        program.cubin()
+        program.cubin().map(Compiled::Cubin)
+    }
+
+    fn run(&self, compiled: &Compiled) -> Result<Option<serde_json::Value>, Failure> {
+        Ok(match compiled {
+            Compiled::Reference(floats) => floats.as_ref().map(|floats| serde_json::json!(floats)),
+            Compiled::Cubin(_) => None,
+        })
+    }
+
+    fn dump(&self, compiled: &Compiled) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(match compiled {
+            Compiled::Reference(_) => None,
+            Compiled::Cubin(cubin) => Some(cubin.clone()),
+        })
+    }
+
+    fn load(&self, _: &Kernel, binary: &[u8]) -> Result<Compiled, Failure> {
+        Ok(Compiled::Cubin(binary.to_vec()))
+    }
+
+    fn tiers(&self) -> Vec<String> {
+        TIERS.map(String::from).into()
+    }
+
+    fn target(&self) -> Option<String> {
+        Some(
+            self.flags.iter().rfind(|flag| names_arch(flag))?.rsplit(['=', ' ']).next()?.to_owned(),
+        )
     }
 
     fn version(&self) -> Option<String> {
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: both pointers are to live integers.
-        unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().ok()?;
-        Some(format!("NVRTC {major}.{minor}"))
+        Some(format!("NVRTC {}.{}", self.version.0, self.version.1))
     }
 
     fn library(&self) -> Option<PathBuf> {

@@ -6,29 +6,43 @@ use std::sync::OnceLock;
 
 use forkcheck_kernels::Builtin;
 use serde_json::{Value, json};
-use wasmtime::{Cache, CacheConfig, Config, Engine, Instance, Module, Store, Val};
+use wasmtime::{Cache, CacheConfig, Config, Engine, Instance, Module, Store, Strategy, Val};
 
 use super::{Failure, Options, Subject};
 use crate::kernel::Kernel;
 
+const TIERS: [&str; 3] = ["pulley", "winch", "cranelift"];
+
 pub struct Wasmtime {
     parallel: bool,
-    cache: PathBuf,
-    /// Made by the first compile, as its cache starts a thread that loading alone must not.
-    engine: OnceLock<Engine>,
+    folder: PathBuf,
+    /// Made by the first compile, as it starts a thread that loading alone must not.
+    cache: OnceLock<Cache>,
+    engines: [OnceLock<Engine>; TIERS.len()],
 }
 
 impl Wasmtime {
-    fn engine(&self) -> wasmtime::Result<&Engine> {
-        if let Some(engine) = self.engine.get() {
+    fn engine(&self, kernel: &Kernel) -> Result<&Engine, Failure> {
+        let tier = kernel.tier.unwrap_or(TIERS.len() - 1);
+        let slot = self.engines.get(tier).ok_or("no such tier")?;
+        if let Some(engine) = slot.get() {
             return Ok(engine);
         }
-        let mut cache = CacheConfig::new();
-        cache.with_directory(&self.cache);
+        if self.cache.get().is_none() {
+            let mut settings = CacheConfig::new();
+            settings.with_directory(&self.folder);
+            let cache = Cache::new(settings)?;
+            self.cache.get_or_init(|| cache);
+        }
         let mut config = Config::new();
-        config.parallel_compilation(self.parallel).cache(Some(Cache::new(cache)?));
+        config.parallel_compilation(self.parallel).cache(self.cache.get().cloned());
+        match TIERS[tier] {
+            "pulley" => config.target("pulley64")?,
+            "winch" => config.strategy(Strategy::Winch),
+            _ => config.strategy(Strategy::Cranelift),
+        };
         let engine = Engine::new(&config)?;
-        Ok(self.engine.get_or_init(|| engine))
+        Ok(slot.get_or_init(|| engine))
     }
 }
 
@@ -38,16 +52,17 @@ impl Subject for Wasmtime {
     fn new(options: &Options) -> Result<Self, Failure> {
         Ok(Wasmtime {
             parallel: options.get("parallel") != Some("false"),
-            cache: options.cache_dir().join("wasmtime"),
-            engine: OnceLock::new(),
+            folder: options.cache_dir().join("wasmtime"),
+            cache: OnceLock::new(),
+            engines: Default::default(),
         })
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Self::Artifact, Failure> {
         let source = kernel.source().or(kernel.builtin().map(|builtin| builtin.wat));
-        let source = source.ok_or("the kernel has no source")?;
+        let source = source.ok_or_else(|| format!("Wasmtime has no kernel `{}`", kernel.name))?;
         let source = source.replace(forkcheck_kernels::VARIANT, &kernel.variant.to_string());
-        Ok((Module::new(self.engine()?, source)?, kernel.clone()))
+        Ok((Module::new(self.engine(kernel)?, source)?, kernel.clone()))
     }
 
     fn run(&self, (module, kernel): &Self::Artifact) -> Result<Option<Value>, Failure> {
@@ -57,6 +72,27 @@ impl Subject for Wasmtime {
             Some(builtin) => run_builtin(&mut store, instance, builtin, kernel.variant)?,
             None => run_file(&mut store, instance, kernel)?,
         }))
+    }
+
+    fn dump(&self, (module, _): &Self::Artifact) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(Some(module.serialize()?))
+    }
+
+    #[allow(unsafe_code)]
+    fn load(&self, kernel: &Kernel, binary: &[u8]) -> Result<Self::Artifact, Failure> {
+        // SAFETY: the bytes are a worker's `serialize`, or come from a saved artifact whose checksum
+        // held and which its user vouches for. Wasmtime itself refuses another version or processor.
+        Ok((unsafe { Module::deserialize(self.engine(kernel)?, binary) }?, kernel.clone()))
+    }
+
+    fn tiers(&self) -> Vec<String> {
+        TIERS.map(String::from).into()
+    }
+
+    fn target(&self) -> Option<String> {
+        let mut settings = std::hash::DefaultHasher::new();
+        Engine::new(&Config::new()).ok()?.precompile_compatibility_hash().hash(&mut settings);
+        Some(format!("{}-{:016x}", std::env::consts::ARCH, settings.finish()))
     }
 
     fn version(&self) -> Option<String> {

@@ -1,0 +1,206 @@
+//! The one interpreter of steps.
+
+mod check;
+mod hazards;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::company::{Company, Limits};
+use super::lifeline::Lifeline;
+use super::pool::Pool;
+use super::scratch::Scratch;
+use super::stage::{Stage, Who};
+use super::swap::Swap;
+use super::tree::Tree;
+use super::{Answer, Halt};
+use crate::case::{Action, PARENT, Script, Step};
+use crate::diagnosis::{Finding, Hazard, Libraries, Place};
+use crate::kernel::KernelId;
+use crate::protocol::{Handle, Identity, Request};
+use crate::subject::Launch;
+use crate::verdict::Start;
+
+pub use check::Known;
+
+/// One run of one script.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Play {
+    pub launch: Launch,
+    pub script: Script,
+    pub start: Start,
+    pub limits: Limits,
+    /// What each kernel should give, as far as that is known.
+    pub expected: Vec<Known>,
+    /// The control's quickest compile, to aim at the middle of one.
+    pub usual_compile: Duration,
+    /// A control is not judged for leaks, which are a finding and no fault of the set-up.
+    pub is_control: bool,
+    pub trace: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// `None` for a pass.
+    pub finding: Option<Finding>,
+    pub hazards: Vec<Hazard>,
+    pub identity: Option<Identity>,
+    /// What a control's kernels gave, and whether it could dump them.
+    pub results: Vec<Known>,
+    pub saves: bool,
+    /// Whether every kernel that should have been run gave a result; `None` if there was none.
+    pub checked: Option<bool>,
+    /// Whether binaries were compared in place of results.
+    pub compared: bool,
+    /// The longest step of each kind.
+    pub times: Limits,
+    pub quickest_compile: Option<Duration>,
+    /// Why there are no stacks, if that is so.
+    pub untraced: Option<String>,
+}
+
+pub fn play(
+    play: &Play,
+    lifeline: &mut Lifeline,
+    scratch: &mut Scratch,
+    libraries: &mut Libraries,
+) -> Result<Answer, Halt> {
+    let stage = Stage::new(Tree::new(play.trace, libraries), lifeline, !play.is_control);
+    let (company, command) = Company::new(stage, scratch, &play.launch, play.start, play.limits)?;
+    let mut player = Player { play, company, cast: BTreeMap::new(), outcome: Outcome::default() };
+    let ended = player.perform(command);
+    let Player { mut outcome, company: Company { stage, scratch, .. }, .. } = player;
+    outcome.untraced = stage.tree.untraced.clone();
+    drop(stage);
+    scratch.clear()?;
+    match ended {
+        Err(Halt::Finding(finding) | Halt::Refused(finding)) => outcome.finding = Some(*finding),
+        other => other?,
+    }
+    Ok(Answer::Played(Box::new(outcome)))
+}
+
+/// A named process of the case, and what it has.
+#[derive(Default)]
+struct Role {
+    who: Who,
+    held: BTreeMap<KernelId, Handle>,
+    swaps: BTreeMap<KernelId, Swap>,
+    pool: Option<Pool>,
+    /// Its uncollected jobs, and whether the case has killed each one's worker.
+    jobs: BTreeMap<u64, (KernelId, bool)>,
+}
+
+struct Player<'a> {
+    play: &'a Play,
+    company: Company<'a>,
+    /// The living, but for the one whose step is under way.
+    cast: BTreeMap<&'a str, Role>,
+    outcome: Outcome,
+}
+
+impl<'a> Player<'a> {
+    fn perform(&mut self, command: std::process::Command) -> Result<(), Halt> {
+        let (steps, began) = (&self.play.script.steps, Instant::now());
+        let starts = |step: &Step| matches!(step.action, Action::Start(_) | Action::StartPool(_));
+        let (parent, identity) = self.company.open(command, steps.iter().any(starts))?;
+        (self.outcome.identity, self.outcome.times.load) = (Some(identity), began.elapsed());
+        self.note_driver(parent, &Place::unasked(PARENT, "load"));
+        self.cast.insert(PARENT, Role { who: parent, ..Role::default() });
+        for step in steps {
+            let place = &Place {
+                number: Some(step.number),
+                ..Place::unasked(&step.process, &step.action.to_string())
+            };
+            let mut role = self.cast.remove(&*step.process).expect("cases are checked beforehand");
+            self.step(&mut role, &step.action, place)?;
+            self.note_driver(role.who, place);
+            self.cast.insert(&step.process, role);
+        }
+        for mut role in std::mem::take(&mut self.cast).into_values() {
+            self.close_pool(&mut role, true)?;
+        }
+        // Whoever is left ends as in `multiprocessing`: children at once, the parent normally.
+        let stage = &mut self.company.stage;
+        for who in (0..stage.members.len()).rev() {
+            if stage.members[who].ended.is_none() && !stage.members[who].retired {
+                let (now, began) = (who != parent, Instant::now());
+                let action = if now { Action::ExitNow } else { Action::Exit };
+                let place = Place::unasked(&stage.members[who].name, &action.to_string());
+                stage.exit(who, now, &place, self.play.limits.exit)?;
+                self.outcome.times.exit = began.elapsed();
+            }
+        }
+        stage.settle()
+    }
+
+    fn step(&mut self, role: &mut Role, action: &'a Action, place: &Place) -> Result<(), Halt> {
+        let (who, limit) = (role.who, self.play.limits.exit);
+        match action {
+            Action::Compile(id) => _ = role.held.insert(id.clone(), self.compile(who, id, place)?),
+            Action::Run(id) => self.check(who, id, role.held[id], false, place)?,
+            Action::Probe(id, each_tier) => self.probe(who, id, *each_tier, place)?,
+            Action::Release => {
+                self.drop_swaps(role);
+                self.company.order(who, &Request::Release, place)?;
+            }
+            Action::CollectorOn => self.company.order(who, &Request::CollectorOn, place)?,
+            Action::DeleteCache => drop(self.company.scratch.folder("cache")?),
+            Action::Start(name) => self.start(role, name, self.play.start, place)?,
+            Action::Fork(name) => self.start(role, name, Start::Fork, place)?,
+            Action::Exit | Action::ExitNow => {
+                self.close_pool(role, true)?;
+                self.company.stage.exit(who, *action == Action::ExitNow, place, limit)?;
+            }
+            Action::Kill => {
+                self.company.stage.kill(who, place, limit)?;
+                self.close_pool(role, false)?;
+            }
+            Action::StartPool(size) => self.start_pool(role, *size, place)?,
+            Action::Submit(id) => self.submit(role, id, place)?,
+            Action::KillWorker => self.kill_worker(role)?,
+            Action::Collect => self.collect(role, place)?,
+            Action::HotSwap(id) => self.hot_swap(role, id, place)?,
+            Action::Call(id) => self.call(role, id, place)?,
+            Action::AwaitSwap(id) => self.await_swap(role, id, place)?,
+            Action::Save(id) => self.save(role, id, place)?,
+            Action::Load(id) => self.revive(role, id, true, place)?,
+            Action::Rebuild(id) => self.revive(role, id, false, place)?,
+        }
+        Ok(())
+    }
+
+    fn compile(&mut self, who: Who, id: &KernelId, place: &Place) -> Result<Handle, Halt> {
+        let began = Instant::now();
+        let handle = self.company.compile(who, self.play.script.kernel(id), place)?;
+        let (time, outcome) = (began.elapsed(), &mut self.outcome);
+        outcome.times.compile = outcome.times.compile.max(time);
+        outcome.quickest_compile = Some(outcome.quickest_compile.map_or(time, |old| old.min(time)));
+        Ok(handle)
+    }
+
+    fn start(
+        &mut self,
+        parent: &Role,
+        name: &'a str,
+        start: Start,
+        place: &Place,
+    ) -> Result<(), Halt> {
+        let who = self.company.beget(parent.who, name, start, place)?;
+        let mut child = Role { who, ..Role::default() };
+        if start == Start::Fork {
+            self.note_hazards(parent.who, who);
+            child.held = parent.held.clone();
+            child.swaps =
+                parent.swaps.iter().map(|(id, swap)| (id.clone(), swap.inherited())).collect();
+        } else {
+            self.company.load(who, place)?;
+            self.note_driver(who, place);
+        }
+        self.cast.insert(name, child);
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! A kernel that can be called at once, and that moves to better tiers as the pool finishes them.
+
+use serde::{Deserialize, Serialize};
+
+use super::Halt;
+use super::company::Company;
+use super::pool::{Failure, Pool};
+use crate::diagnosis::Place;
+use crate::kernel::Kernel;
+use crate::protocol::{Handle, Request};
+
+/// Where a swap stands.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub tier: usize,
+    pub started: u64,
+    pub finished: u64,
+    /// For each tier.
+    pub calls: Vec<u64>,
+    /// The tiers that are neither ready, failed nor dropped.
+    pub pending: usize,
+}
+
+pub struct Swap {
+    kernel: Kernel,
+    /// The current tier's artifact.
+    pub handle: Handle,
+    progress: Progress,
+    /// Tiers, lowest first, with their jobs or their binaries.
+    pending: Vec<(usize, u64)>,
+    ready: Vec<(usize, String)>,
+    /// The tiers that failed, until someone takes them.
+    pub failures: Vec<(usize, Failure)>,
+}
+
+impl Swap {
+    /// Compiles the first tier in the pool's owner, and submits the others.
+    pub fn open(
+        company: &mut Company,
+        pool: &mut Pool,
+        kernel: Kernel,
+        tiers: usize,
+        place: &Place,
+    ) -> Result<Swap, Halt> {
+        let at = |tier| Kernel { tier: Some(tier), ..kernel.clone() };
+        let handle = company.compile(pool.owner, at(0), place)?;
+        let pending =
+            (1..tiers).map(|tier| (tier, pool.submit(company, at(tier), place))).collect();
+        pool.advance(company)?;
+        let progress = Progress {
+            started: 1,
+            finished: 1,
+            calls: vec![0; tiers.max(1)],
+            ..Progress::default()
+        };
+        Ok(Swap { kernel, handle, progress, pending, ready: Vec::new(), failures: Vec::new() })
+    }
+
+    /// What a forked child has: the current tier for good, and no claim on its parent's jobs.
+    pub fn inherited(&self) -> Swap {
+        let (pending, ready, failures) = Default::default();
+        Swap {
+            kernel: self.kernel.clone(),
+            handle: self.handle,
+            progress: self.progress.clone(),
+            pending,
+            ready,
+            failures,
+        }
+    }
+
+    pub fn tier(&self) -> usize {
+        self.progress.tier
+    }
+
+    pub fn is_pending(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub fn progress(&self, pool: &Pool) -> Progress {
+        let running = self.pending.iter().filter(|(_, job)| !pool.is_queued(*job)).count() as u64;
+        Progress {
+            started: self.progress.started + running,
+            pending: self.pending.len(),
+            ..self.progress.clone()
+        }
+    }
+
+    /// Takes in the tiers that have ended. Returns whether any had.
+    pub fn gather(&mut self, company: &mut Company, pool: &mut Pool) -> Result<bool, Halt> {
+        pool.advance(company)?;
+        let before = self.pending.len();
+        for (tier, job) in std::mem::take(&mut self.pending) {
+            match pool.take(job) {
+                None => self.pending.push((tier, job)),
+                Some((_, Ok(Some(binary)))) => self.ready.push((tier, binary)),
+                Some((_, Ok(None))) => {
+                    let why = "the subject has no `dump` and `load`".to_owned();
+                    let finding =
+                        Box::new(company.stage.finding(pool.owner, crate::Verdict::Error, why));
+                    self.failures.push((tier, Failure { finding, lost_worker: false }));
+                }
+                Some((_, Err(failure))) => self.failures.push((tier, failure)),
+            }
+        }
+        let ended = (before - self.pending.len()) as u64;
+        self.progress.started += ended;
+        self.progress.finished += ended;
+        Ok(ended > 0)
+    }
+
+    /// Waits until one more tier has ended, if any is pending.
+    pub fn wait(&mut self, company: &mut Company, pool: &mut Pool) -> Result<(), Halt> {
+        while self.is_pending() && !self.gather(company, pool)? {
+            pool.wait(company)?;
+        }
+        Ok(())
+    }
+
+    /// Moves to the best tier that is ready and loads, and drops every tier below it.
+    pub fn upgrade(
+        &mut self,
+        company: &mut Company,
+        pool: &mut Pool,
+        place: &Place,
+    ) -> Result<(), Halt> {
+        self.gather(company, pool)?;
+        self.ready.sort_by_key(|(tier, _)| *tier);
+        while let Some((tier, binary)) = self.ready.pop() {
+            let kernel = Kernel { tier: Some(tier), ..self.kernel.clone() };
+            let handle = match company.restore(pool.owner, kernel, binary, place) {
+                Err(Halt::Refused(finding)) => {
+                    self.failures.push((tier, Failure { finding, lost_worker: false }));
+                    continue;
+                }
+                other => other?,
+            };
+            self.progress.tier = tier;
+            self.drop_below(company, pool, tier);
+            let handle = std::mem::replace(&mut self.handle, handle);
+            company.order(pool.owner, &Request::Forget { handle }, place)?;
+        }
+        pool.advance(company)
+    }
+
+    pub fn drop_below(&mut self, company: &mut Company, pool: &mut Pool, tier: usize) {
+        self.ready.retain(|(other, _)| *other >= tier);
+        for (_, job) in self.pending.extract_if(.., |(other, _)| *other < tier) {
+            self.progress.started += u64::from(!pool.is_queued(job));
+            pool.cancel(company, job);
+        }
+    }
+
+    pub fn count_call(&mut self) {
+        self.progress.calls[self.progress.tier] += 1;
+    }
+}
