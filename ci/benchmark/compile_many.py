@@ -1,6 +1,7 @@
-"""A healthy, compile-heavy command: 30 Triton compiles into a cold cache."""
+"""A healthy, compile-heavy command: as many Triton compiles as asked, into a cold cache."""
 
 import os
+import sys
 import tempfile
 
 import triton
@@ -12,6 +13,6 @@ SIGNATURE = {"a_ptr": "*fp32", "o_ptr": "*fp32", "FORKCHECK_VARIANT": "constexpr
 
 with tempfile.TemporaryDirectory() as cache:
     os.environ["TRITON_CACHE_DIR"] = cache
-    for variant in range(30):
+    for variant in range(int(sys.argv[1])):
         source = ASTSource(dot, SIGNATURE, constexprs={"FORKCHECK_VARIANT": variant})
         triton.compile(source, target=GPUTarget("cuda", 90, 32))

@@ -5,8 +5,11 @@ import sys
 import measure
 from diagnosis import latency, watching
 from overhead import overhead, scaling
+from workers import pool, speedups
 
-SECTIONS = {section.__name__: section for section in (overhead, scaling, latency, watching)}
+SECTIONS = {
+    section.__name__: section for section in (overhead, scaling, latency, watching, speedups, pool)
+}
 
 chosen = sys.argv[1:] or list(SECTIONS)
 if not set(chosen) <= set(SECTIONS):

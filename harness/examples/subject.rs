@@ -27,6 +27,7 @@ fn start_worker() -> mpsc::Sender<Job> {
 
 impl Subject for Toy {
     type Artifact = f32;
+    const SAVES: bool = true;
 
     fn new(options: &Options) -> Result<Self, Failure> {
         Ok(Toy { threaded: options.get("worker") == Some("true"), worker: OnceLock::new() })
@@ -44,12 +45,29 @@ impl Subject for Toy {
     fn run(&self, factor: &f32) -> Result<Option<Value>, Failure> {
         Ok(Some((0..32).map(|i| 1.0 - i as f32 * factor).collect()))
     }
+
+    fn dump(&self, factor: &f32) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(Some(factor.to_le_bytes().into()))
+    }
+
+    fn load(&self, _: &Kernel, binary: &[u8]) -> Result<f32, Failure> {
+        Ok(f32::from_le_bytes(binary.try_into()?))
+    }
 }
 
 fn main() -> ExitCode {
     let suite = Suite::new().register::<Toy>("toy").subject("toy").subject("toy,worker=true");
-    let lost_worker =
-        ["compile-after-parent", "child-exits-normally", "grandchild", "many-compiles"];
+    let lost_worker = [
+        "compile-after-parent",
+        "child-exits-normally",
+        "grandchild",
+        "many-compiles",
+        "worker-pool",
+        "worker-killed",
+        "hot-swap",
+        "fork-while-pending",
+        "saved-artifact",
+    ];
     let known =
         |suite: Suite, case| suite.expect("toy,worker=true", case, Start::Fork, Verdict::Deadlock);
     lost_worker.into_iter().fold(suite, known).main()

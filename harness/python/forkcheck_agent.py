@@ -18,6 +18,8 @@ import signal
 import socket
 import struct
 import sys
+import threading
+from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
@@ -36,16 +38,21 @@ class Channel:
     """Length-prefixed JSON on a socket, with descriptors beside it."""
 
     def __init__(self, descriptor: int) -> None:
-        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, CHANNEL_FLOOR)
+        try:
+            moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, CHANNEL_FLOOR)
+        except OSError:
+            moved = os.dup(descriptor)
         self.socket = socket.socket(fileno=moved)
         self.socket.setblocking(True)
         self.descriptors: list[int] = []
+        self.sending = threading.RLock()
 
     def send(self, message: Message) -> None:
         data = json.dumps(message).encode()
         if len(data) > MESSAGE_LIMIT:
             raise ValueError(f"the reply is {len(data)} bytes, over the limit of 16 MiB")
-        self.socket.sendall(LENGTH.pack(len(data)) + data, socket.MSG_NOSIGNAL)
+        with self.sending:
+            self.socket.sendall(LENGTH.pack(len(data)) + data, socket.MSG_NOSIGNAL)
 
     def receive(self) -> Message:
         (length,) = LENGTH.unpack(self.read(LENGTH.size))
@@ -71,14 +78,16 @@ def import_file(path: str) -> ModuleType:
     A file named like an installed module, such as `numba.py`, must not shadow that module.
     """
     folder, name = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
-    taken = not name.isidentifier() or name in sys.modules
-    if not taken:
-        found = importlib.util.find_spec(name)
-        taken = found is not None and found.origin != path
+    taken = "." in name or name in sys.modules
+    found = None if taken else importlib.util.find_spec(name)
+    if found is not None and found.origin != path:
+        taken, shadowed = True, {name: found}
+        finder: Any = SimpleNamespace(find_spec=lambda wanted, *_: shadowed.get(wanted))
+        sys.meta_path.insert(0, finder)
     if taken:
         name = f"forkcheck_file_{len(sys.modules)}"
     if folder not in sys.path:
-        sys.path.insert(len(sys.path) if taken else 0, folder)
+        sys.path.insert(0, folder)
     loader = importlib.machinery.SourceFileLoader(name, path)
     module = importlib.util.module_from_spec(
         importlib.machinery.ModuleSpec(name, loader, origin=path)
@@ -119,7 +128,24 @@ class Agent:
         self.channel = Channel(descriptor)
         self.pid = os.getpid()
 
+    def report_ignored_exceptions(self) -> None:
+        """Python only prints what a destructor, an exit handler or a thread raises."""
+
+        def reporting(hook: Callable[[Any], object]) -> Callable[[Any], None]:
+            def report(event: Any) -> None:
+                with contextlib.suppress(Exception):
+                    if os.getpid() == self.pid and event.exc_type is not SystemExit:
+                        message = f"{event.exc_type.__name__}: {event.exc_value}"
+                        self.channel.send({"reply": "ignored", "message": as_text(message)})
+                hook(event)
+
+            return report
+
+        sys.unraisablehook = reporting(sys.unraisablehook)
+        threading.excepthook = reporting(threading.excepthook)
+
     def serve(self) -> NoReturn:
+        self.report_ignored_exceptions()
         self.channel.send({"reply": "ready"})
         while True:
             request = self.channel.receive()

@@ -54,7 +54,9 @@ def functions_in(module: str | None, path: str, source: str | None) -> dict[str,
     """Resolved once in each process. The source is here so that an edited file is read again."""
     linecache.checkcache(path)
     found = {}
-    for name, value in vars(importlib.import_module(module) if module else import_file(path)).items():
+    for name, value in vars(
+        importlib.import_module(module) if module else import_file(path)
+    ).items():
         # `autotune` and `heuristics` wrap the function, each in its field `fn`.
         while isinstance(value, triton.KernelInterface):
             if isinstance(value, triton.JITFunction):
@@ -70,7 +72,9 @@ def function_of(kernel: Any) -> Any:
     try:
         found = functions_in(kernel.module, kernel.path or BUILTIN, kernel.source)
     except ImportError as error:
-        raise ImportError(f"cannot import {kernel.module or kernel.path}.{name}: {error}") from error
+        raise ImportError(
+            f"cannot import {kernel.module or kernel.path}.{name}: {error}"
+        ) from error
     if name in found:
         return found[name]
     called = {word for function in found.values() for word in function.fn.__code__.co_names}
@@ -139,7 +143,7 @@ def arguments_of(function: Any, kernel: Any) -> tuple[dict[str, str], dict[str, 
         raise TypeError(f"{function.__name__} has no parameter {', '.join(sorted(unknown))}")
     for name, parameter in inspect.signature(function.fn).parameters.items():
         if name == VARIANT:
-            constants[name] = kernel.variant
+            constants[name] = kernel.constants.get(name, kernel.variant)
         elif name in kernel.constants:
             constants[name] = constant(kernel.constants[name])
         elif "constexpr" in str(parameter.annotation):
@@ -147,7 +151,9 @@ def arguments_of(function: Any, kernel: Any) -> tuple[dict[str, str], dict[str, 
                 raise TypeError(f"give `{name}` a value, with -D or the kernel's `constants`")
             constants[name] = parameter.default
         else:
-            types[name] = kernel.signature.get(name) or type_of(name, parameter.annotation, function)
+            types[name] = kernel.signature.get(name) or type_of(
+                name, parameter.annotation, function
+            )
     return types, constants
 
 

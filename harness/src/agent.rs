@@ -115,7 +115,7 @@ impl Agent<'_> {
                 self.artifacts.insert(handle, artifact);
             }
             Request::Forget { handle } => drop(self.artifacts.remove(&handle)),
-            Request::Enlist => os::ignore_interrupts()?,
+            Request::Enlist => os::ignore(nix::sys::signal::SIGINT)?,
             Request::Build { kernel } => {
                 let subject = self.subject()?;
                 return dump(subject, &*subject.compile(&kernel)?);

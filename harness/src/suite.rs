@@ -106,7 +106,7 @@ impl Suite {
         self
     }
 
-    /// Fails a test that passed with threads, or an initialised GPU driver, at a fork.
+    /// Fails a test that passed with a hazard, such as threads that were alive at a fork.
     pub fn deny_hazards(mut self) -> Suite {
         self.deny_hazards = true;
         self
@@ -144,9 +144,11 @@ impl Suite {
         let mut trials = Vec::new();
         for subject in specs.into_iter().map(|spec| Arc::new(Prepared::new(spec, &required))) {
             // Decided while listing, because nextest shows a later skip as a pass.
-            let wanted = subject.is_wanted();
+            let (wanted, saves) = (subject.is_wanted(), subject.spec.may_save(&self.registry));
             for (case, &start) in cases.iter().flat_map(|c| c.starts.iter().map(move |s| (c, s))) {
-                let ignored = !wanted || Unit::new(&subject, case, start).mismatch().is_some();
+                let ignored = !wanted
+                    || case.script.needs_binaries() && !saves
+                    || Unit::new(&subject, case, start).mismatch().is_some();
                 trials.push(
                     self.trial(subject.clone(), case.clone(), start).with_ignored_flag(ignored),
                 );

@@ -24,6 +24,12 @@ pub fn shorten(text: &str, limit: usize) -> String {
     }
 }
 
+/// A message without the numbers and paths that differ from run to run.
+pub fn gist(message: &str) -> String {
+    let stable = |word: &&str| !word.contains(|c: char| c == '/' || c.is_ascii_digit());
+    message.split_whitespace().filter(stable).collect()
+}
+
 /// The choice that `word` is most likely a slip for.
 pub fn nearest<S: AsRef<str>>(word: &str, choices: &[S]) -> Option<String> {
     let word = shorten(word, 100).to_lowercase();

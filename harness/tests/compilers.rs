@@ -1,4 +1,4 @@
-//! Every built-in case on the real compilers, with each known fault asserted as its exact verdict.
+//! The life-cycle cases on the real compilers, with each known fault asserted as its exact verdict.
 
 use std::process::ExitCode;
 
@@ -7,8 +7,21 @@ use forkcheck::{Start, Suite, Verdict};
 const OLD_TRITON: &str = "triton@3.1.0";
 const NEW_NVRTC: &str = "nvrtc@13.5.79,flag=--pch";
 
+const CASES: [&str; 8] = [
+    "compile-in-child",
+    "release-inherited",
+    "compile-after-parent",
+    "child-exits-normally",
+    "run-inherited",
+    "grandchild",
+    "many-compiles",
+    "owner-killed",
+];
+
 fn main() -> ExitCode {
-    let suite = Suite::new()
+    let suite = CASES
+        .into_iter()
+        .fold(Suite::new(), Suite::case)
         .subject("wasmtime")
         .subject("wasmtime,parallel=false")
         .subject("nvrtc@12.9.86,flag=--pch")

@@ -49,6 +49,7 @@ fn suite(scene: &str) -> Suite {
             suite.expect("q", CASE, Start::Fork, Verdict::Error)
         }
         "denied_hazards_fail" => suite.subject("p,fault=thread").deny_hazards(),
+        "cases_that_need_dump_are_ignored" => suite.case("hot-swap"),
         _ => suite.subject("triton,python=/bin/false"),
     }
 }
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
         ),
         ("denied_hazards_fail", "", 101, "parent forked with 1 thread"),
         ("an_absent_compiler_is_ignored", "", 0, "3 passed; 0 failed; 3 ignored"),
+        ("cases_that_need_dump_are_ignored", "", 0, "3 passed; 0 failed; 3 ignored"),
         ("a_required_compiler_fails", "triton", 101, "3 passed; 3 failed"),
     ];
     let trials = scenes.map(|(scene, required, code, text)| {

@@ -57,7 +57,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Denied {
-    /// Threads, or an initialised GPU driver, at a fork
+    /// Threads or an initialised GPU driver at a fork, and faults that no step reported
     Hazards,
 }
 

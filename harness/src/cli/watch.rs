@@ -90,7 +90,9 @@ pub fn watch(arguments: Arguments) -> Result<u8, Mistake> {
     let json = json.as_deref().map(Destination::new).transpose()?;
     let style = Style { colour: true, verbose };
     let teller = Teller { command: words.join(" "), began: Instant::now(), style };
+    let ignored = crate::os::proc::status(nix::unistd::getpid()).map_or(0, |status| status.sigign);
     let watch = Watch {
+        ignored,
         program,
         arguments: command,
         timeout,

@@ -112,8 +112,33 @@ pub struct LostThread {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Hazard {
-    Threads { process: String, threads: Vec<LostThread> },
-    GpuDriver { process: String, device: String, initialised_in: Option<Place> },
+    Threads {
+        process: String,
+        threads: Vec<LostThread>,
+    },
+    GpuDriver {
+        process: String,
+        device: String,
+        initialised_in: Option<Place>,
+    },
+    /// An exception that reached no caller, or the crash of a helper, that the control did not have.
+    IgnoredFault {
+        process: String,
+        detail: String,
+    },
+}
+
+impl Hazard {
+    /// What two sightings of the same hazard have in common.
+    pub fn signature(&self) -> std::collections::BTreeSet<String> {
+        match self {
+            Hazard::Threads { threads, .. } => {
+                threads.iter().map(|t| format!("{:?}", t.started_by)).collect()
+            }
+            Hazard::GpuDriver { device, .. } => [device.clone()].into(),
+            Hazard::IgnoredFault { detail, .. } => [crate::text::gist(detail)].into(),
+        }
+    }
 }
 
 impl Frame {

@@ -10,6 +10,8 @@ use crate::text;
 
 /// The most descriptors that are followed for one `poll` or `select`.
 const FILE_LIMIT: u64 = 4096;
+/// What a timed wait on descriptors is called.
+pub const POLLING: &str = "polling";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
@@ -25,6 +27,8 @@ pub enum Wait {
     Child(Option<Pid>),
     /// On these descriptors, with no time limit.
     Files(Vec<i32>),
+    /// For a signal, with no time limit.
+    Signal,
     /// With a time limit, on what the words say.
     Timed(&'static str),
     /// On what the words say, which something that we cannot see may end.
@@ -80,6 +84,7 @@ impl Thread {
                     false => "waits on a lock or semaphore in shared memory".to_owned(),
                 }
             }
+            Wait::Signal => "waits for a signal".to_owned(),
             Wait::Child(_) => "waits for a child process to end".to_owned(),
             Wait::Files(descriptors) => format!("waits on {}", files(self.tid, descriptors)),
             Wait::Timed(what) => format!("is in a timed wait ({what})"),
@@ -157,7 +162,7 @@ fn classify(tid: Pid, number: i64, arguments: [u64; 6]) -> Wait {
     let [first, second, third, fourth, fifth, _] = arguments;
     let files = |untimed: bool, list: &dyn Fn() -> Option<Vec<i32>>| match untimed {
         true => list().map_or(UNREADABLE, Wait::Files),
-        false => Wait::Timed("polling"),
+        false => Wait::Timed(POLLING),
     };
     match number {
         libc::SYS_futex if fourth != 0 => Wait::Timed("on a lock or condition"),
@@ -195,9 +200,8 @@ fn classify(tid: Pid, number: i64, arguments: [u64; 6]) -> Wait {
             Some(function) if function.contains("poll") => classify(tid, libc::SYS_poll, arguments),
             _ => Wait::Timed("resumed after a signal"),
         },
-        libc::SYS_pause | libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => {
-            Wait::Other("a signal")
-        }
+        libc::SYS_rt_sigtimedwait if third != 0 => Wait::Timed("for a signal"),
+        libc::SYS_pause | libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => Wait::Signal,
         libc::SYS_flock | libc::SYS_fcntl => Wait::Other("a file lock"),
         libc::SYS_accept | libc::SYS_accept4 | libc::SYS_connect => Wait::Other("a socket's peer"),
         libc::SYS_open | libc::SYS_openat => Wait::Other("the other end of a named pipe"),

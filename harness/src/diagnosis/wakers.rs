@@ -114,3 +114,12 @@ pub fn alarm_is_set(tid: Pid) -> Option<bool> {
 pub fn signal_is_pending(tid: Pid) -> bool {
     proc::status(tid).is_none_or(|status| (status.sigpnd | status.shdpnd) & !status.sigblk != 0)
 }
+
+/// Whether a process handles a signal that programs send each other to say something.
+pub fn takes_messages(pid: Pid) -> bool {
+    let caught = proc::status(pid).map_or(0, |status| status.sigcgt);
+    // LLVM handles these along with every fatal signal, down to SIGXCPU, and only to clean up.
+    let user =
+        caught & (bit(libc::SIGUSR1) | bit(libc::SIGUSR2)) != 0 && caught & bit(libc::SIGXCPU) == 0;
+    user || caught >> (libc::SIGRTMIN() - 1) != 0
+}

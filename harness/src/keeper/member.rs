@@ -71,6 +71,8 @@ pub struct Member {
     pub reply: Option<Reply>,
     /// What was wrong with what it sent, if anything was.
     pub garbled: Option<String>,
+    /// The first exception in it that reached no caller.
+    pub ignored: Option<String>,
     pub closed_at: Option<Instant>,
     pub task: Option<Task>,
     /// How it is to end, once it has agreed to or has been killed.
@@ -101,6 +103,7 @@ impl Member {
             output,
             reply: None,
             garbled: None,
+            ignored: None,
             closed_at: None,
             task: None,
             fate: None,
@@ -126,7 +129,9 @@ impl Member {
         let mut hear = || {
             self.channel.flush()?;
             while let Some(reply) = self.channel.receive()? {
-                if self.reply.replace(reply).is_some() {
+                if let Reply::Ignored { message } = reply {
+                    self.ignored.get_or_insert(message);
+                } else if self.reply.replace(reply).is_some() {
                     return Err(io::Error::other("a reply that no one asked for"));
                 }
             }

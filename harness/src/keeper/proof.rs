@@ -33,6 +33,12 @@ impl Prover {
         is_candidate(pid) && self.sleep_for_good(tree, circle, |_, t, _| wakers::only_itself(t))
     }
 
+    /// The same, unless it listens for signals. Any waking process of the tree might send it one, so
+    /// only a [standstill](Self::standstill) proves that none will.
+    pub fn is_deadlocked_alone(&mut self, tree: &mut Tree, pid: Pid, idle: &[Pid]) -> bool {
+        is_candidate(pid) && !wakers::takes_messages(pid) && self.is_deadlocked(tree, pid, idle)
+    }
+
     /// If no process of the whole tree can wake, the one at the bottom of that.
     ///
     /// That is a process that waits only on itself. The others may wait on each other in any way.

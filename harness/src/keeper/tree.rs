@@ -28,6 +28,8 @@ pub struct Process {
     pub born_in: Option<Place>,
     /// The threads that its fork, and the forks before that, did not copy.
     pub lost: Vec<Lost>,
+    /// Without tracing, an orphan's lineage is only the likeliest one.
+    pub is_guessed: bool,
     pub is_agent: bool,
     pub crash: Option<Crash>,
     pub status: Option<Status>,
@@ -200,6 +202,9 @@ impl<'a> Tree<'a> {
         self.processes.entry(child).or_default().status = status;
         if forked {
             self.note_lost(parent, parent, child);
+            // These are new since the last step, so an at-fork handler has started them afterwards.
+            let lost = &mut self.processes.entry(child).or_default().lost;
+            lost.retain(|lost| lost.thread.born_in != self.place);
         }
     }
 
@@ -213,6 +218,8 @@ impl<'a> Tree<'a> {
                 let parent = proc::stat(pid).map(|stat| Pid::from_raw(stat.ppid));
                 let parent = parent.filter(|parent| self.processes.contains_key(parent));
                 self.add_process(parent.or(Some(suspect)), pid);
+                let guessed = parent.is_none_or(|parent| self.processes[&parent].is_guessed);
+                self.processes.entry(pid).or_default().is_guessed = guessed;
             }
             for tid in proc::threads(pid) {
                 if !self.threads.contains_key(&tid) {

@@ -117,10 +117,9 @@ pub fn pidfd(pid: Pid) -> Option<std::os::fd::OwnedFd> {
     rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty()).ok()
 }
 
-pub fn ignore_interrupts() -> nix::Result<()> {
+pub fn ignore(signal: Signal) -> nix::Result<()> {
     // SAFETY: no handler is installed, so no code runs on the signal.
-    unsafe { nix::sys::signal::signal(Signal::SIGINT, nix::sys::signal::SigHandler::SigIgn) }
-        .map(drop)
+    unsafe { nix::sys::signal::signal(signal, nix::sys::signal::SigHandler::SigIgn) }.map(drop)
 }
 
 pub fn cores() -> usize {

@@ -47,7 +47,8 @@ impl Channel {
 
     /// A channel on a copy of `socket`, out of a subject's way.
     pub fn moved_up(socket: impl AsFd) -> io::Result<Self> {
-        Ok(Channel::new(rustix::io::fcntl_dupfd_cloexec(socket, CHANNEL_FLOOR)?))
+        let copy = |floor| rustix::io::fcntl_dupfd_cloexec(&socket, floor);
+        Ok(Channel::new(copy(CHANNEL_FLOOR).or_else(|_| copy(3))?))
     }
 
     /// Takes over the socket on standard input, and leaves `/dev/null` there.

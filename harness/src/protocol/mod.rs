@@ -91,6 +91,10 @@ pub enum Reply {
     Failed {
         message: String,
     },
+    /// Unasked, at any time: an exception that reached no caller.
+    Ignored {
+        message: String,
+    },
 }
 
 /// What was really loaded, by its own account.

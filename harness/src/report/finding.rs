@@ -157,6 +157,12 @@ impl Style {
             Hazard::Threads { process, threads } => {
                 groups(threads).map(|group| format!("{process} forked with {group}")).collect()
             }
+            Hazard::IgnoredFault { process, detail } => {
+                vec![format!(
+                    "{process} had a fault that no step reported: {}",
+                    text::shorten(detail, WIDTH)
+                )]
+            }
             Hazard::GpuDriver { process, device, initialised_in } => {
                 let step = initialised_in
                     .as_ref()
@@ -166,8 +172,8 @@ impl Style {
                 )]
             }
         };
-        let cases = abridged(records.iter().map(|record| record.case.clone()), 6);
-        lines.push(format!("passed all the same under fork: {cases}"));
+        let cases = abridged(records.iter().map(|record| record.title()), 6);
+        lines.push(format!("passed all the same: {cases}"));
         let subject = records.first().map_or("", |record| &record.subject);
         let subject = self.paint(Effects::BOLD.into(), printable(subject));
         format!("{}  {subject}\n{}", self.warning("hazard"), indented(&lines))

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anstyle::Effects;
 
 use super::{Record, Style, frames, rows};
-use crate::diagnosis::Hazard;
+
 use crate::protocol::Identity;
 use crate::text::{self, printable};
 use crate::verdict::{Start, Verdict};
@@ -26,9 +26,9 @@ pub fn render(records: &[Record], subjects: &Subjects, style: Style) -> String {
     let passed = records.iter().filter(|record| record.verdict == Verdict::Pass);
     let hazards =
         passed.flat_map(|record| record.hazards.iter().map(move |hazard| (record, hazard)));
-    for twins in grouped(hazards, |(record, hazard)| (&record.subject, hazard_signature(hazard))) {
+    for twins in grouped(hazards, |(record, hazard)| (&record.subject, hazard.signature())) {
         let mut records: Vec<&Record> = twins.iter().map(|(record, _)| *record).collect();
-        records.dedup_by_key(|record| &record.case);
+        records.dedup_by_key(|record| (&record.case, record.start));
         parts.push(style.hazard(twins[0].1, &records));
     }
     parts.extend(style.untraced(records));
@@ -72,26 +72,9 @@ fn signature(record: &Record) -> (&str, Verdict, String) {
             let in_python = stack.native.iter().all(frames::is_glue);
             format!("{native:?} {:?}", frames::python(stack).first().filter(|_| in_python))
         }
-        None => {
-            // Numbers and paths differ from run to run.
-            let stable = |word: &&str| !word.contains(|c: char| c == '/' || c.is_ascii_digit());
-            let detail = finding.map_or(&record.detail, |finding| &finding.detail);
-            detail.split_whitespace().filter(stable).collect()
-        }
+        None => text::gist(finding.map_or(&record.detail, |finding| &finding.detail)),
     };
     (&record.subject, record.verdict, fault)
-}
-
-fn hazard_signature(hazard: &Hazard) -> Vec<String> {
-    let mut origins = match hazard {
-        Hazard::GpuDriver { device, .. } => vec![device.clone()],
-        Hazard::Threads { threads, .. } => {
-            threads.iter().map(|t| format!("{:?}", t.started_by)).collect()
-        }
-    };
-    origins.sort();
-    origins.dedup();
-    origins
 }
 
 fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {

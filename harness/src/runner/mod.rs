@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::case::{Action, Case};
-use crate::diagnosis::Finding;
+use crate::diagnosis::{Finding, Hazard};
 use crate::keeper::{Answer, Interrupt, Keeper, Order, Outcome, Play};
 use crate::report::Record;
 use crate::subject::Launch;
@@ -186,6 +186,11 @@ impl<'a> Unit<'a> {
         (record.runs, record.time) = (1, began.elapsed());
         (record.checked, record.compared) = (outcome.checked, outcome.compared);
         (record.hazards, record.untraced) = (outcome.hazards, outcome.untraced);
+        // What a clean process ignores too is no news. A control has no other kind of hazard.
+        let usual = |hazard: &Hazard| {
+            control.hazards.iter().any(|other| other.signature() == hazard.signature())
+        };
+        record.hazards.retain(|hazard| !usual(hazard));
         if let Some(finding) = outcome.finding {
             if finding.verdict == Verdict::WrongResult {
                 self.control.confirm(launch, slot)?;

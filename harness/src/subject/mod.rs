@@ -38,6 +38,10 @@ pub trait Subject: Sized + Send + Sync + 'static {
     /// What a compile gives. A forked child inherits its parent's.
     type Artifact: 'static;
 
+    /// Set this if you implement [`dump`](Self::dump) and [`load`](Self::load). Tests are listed
+    /// before any compiler is loaded, and without it those that need them are ignored.
+    const SAVES: bool = false;
+
     /// Loads the compiler. A `release` step drops it, and the next compile loads it again.
     fn new(options: &Options) -> Result<Self, Failure>;
 
@@ -53,7 +57,7 @@ pub trait Subject: Sized + Send + Sync + 'static {
 
     /// The bytes of a compiled kernel, up to 8 MiB, for [`load`](Self::load) in another process.
     ///
-    /// With `None`, the default, the cases that need them are skipped.
+    /// The default is `None`: this artifact cannot be saved.
     fn dump(&self, _artifact: &Self::Artifact) -> Result<Option<Vec<u8>>, Failure> {
         Ok(None)
     }
@@ -151,20 +155,24 @@ fn load<S: Subject>(options: &Options) -> Result<Box<dyn Loaded>, Failure> {
 
 /// The Rust subjects that a program adds to the built-in ones.
 #[derive(Clone, Debug, Default)]
-pub struct Registry(Vec<(String, Loader)>);
+pub struct Registry(Vec<(String, Loader, bool)>);
 
 impl Registry {
     pub fn add<S: Subject>(&mut self, name: &str) {
-        self.0.push((name.to_owned(), load::<S>));
+        self.0.push((name.to_owned(), load::<S>, S::SAVES));
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(name, _)| name.as_str())
+        self.0.iter().map(|(name, ..)| name.as_str())
+    }
+
+    pub fn saves(&self, name: &str) -> bool {
+        self.0.iter().any(|(known, _, saves)| known == name && *saves)
     }
 
     pub fn load(&self, name: &str, options: &Options) -> Result<Box<dyn Loaded>, Failure> {
-        match (self.0.iter().find(|(known, _)| known == name), name) {
-            (Some((_, load)), _) => load(options),
+        match (self.0.iter().find(|(known, ..)| known == name), name) {
+            (Some((_, load, _)), _) => load(options),
             #[cfg(feature = "wasmtime")]
             (None, "wasmtime") => load::<wasmtime::Wasmtime>(options),
             #[cfg(feature = "cuda")]

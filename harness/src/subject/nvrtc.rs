@@ -1,6 +1,7 @@
 //! NVRTC as a subject, through cudarc. It compiles to CUBIN, and needs no GPU.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::path::{Path, PathBuf};
 
@@ -72,11 +73,15 @@ impl Subject for Nvrtc {
             }
             (None, Some((path, source))) => {
                 flags.push(format!("--include-path={}", path.parent().unwrap_or(path).display()));
-                flags.push(format!("-D{VARIANT}={}", kernel.variant));
-                flags.extend(kernel.constants.iter().map(|(name, value)| match value.as_str() {
-                    Some(text) => format!("-D{name}={text}"),
-                    None => format!("-D{name}={value}"),
-                }));
+                let variant = [(VARIANT.to_owned(), kernel.variant.into())];
+                let macros =
+                    BTreeMap::from_iter(variant.into_iter().chain(kernel.constants.clone()));
+                // In the text: as flags, `T` or `N` would break the header that NVRTC reads first.
+                let defines = macros.iter().map(|(name, value)| match value.as_str() {
+                    Some(text) => format!("#define {name} {text}\n"),
+                    None => format!("#define {name} {value}\n"),
+                });
+                let source = &format!("{}#line 1\n{source}", String::from_iter(defines));
                 // The bare name: NVRTC may put a precompiled header beside the path that it is given.
                 Program::new(&path.file_name().unwrap_or_default().to_string_lossy(), source, &[])?
             }

@@ -57,7 +57,8 @@ fn ask(path: &Path) -> Result<Interpreter, String> {
 
 fn output_of(path: &Path) -> std::io::Result<String> {
     // A file cannot fill up as a pipe does, nor be held open by what a wrapper leaves running.
-    let mut file = tempfile::tempfile()?;
+    let mut file =
+        std::fs::File::from(rustix::fs::memfd_create("probe", rustix::fs::MemfdFlags::CLOEXEC)?);
     let mut child = Command::new(path)
         .args(["-c", include_str!("../../python/probe.py")])
         .stdin(Stdio::null())

@@ -87,6 +87,21 @@ impl Spec {
         Ok(spec)
     }
 
+    /// Whether it has `dump` and `load`, as far as that shows without loading it.
+    pub fn may_save(&self, registry: &Registry) -> bool {
+        let Kind::Adapter(path) = &self.kind else {
+            return self.kind != Kind::Registered || registry.saves(&self.name);
+        };
+        let text = Source::read(path).map(|source| source.text).unwrap_or_default();
+        let binds = |line: &str, name: &str| match line.split_once(" import ") {
+            Some((_, names)) => names.split([' ', ',', '(', ')']).any(|word| word == name),
+            None => [format!("def {name}("), format!("{name} ="), format!("{name},")]
+                .iter()
+                .any(|start| line.starts_with(start)),
+        };
+        ["dump", "load"].iter().all(|name| text.lines().any(|line| binds(line.trim(), name)))
+    }
+
     fn named<'a>(head: &'a str, registry: &Registry) -> Result<Spec, Flaw<'a>> {
         let spec = |name: &str, kind, version: Option<&str>| Spec {
             label: String::new(),

@@ -61,7 +61,7 @@ impl Subject for Wasmtime {
     fn compile(&self, kernel: &Kernel) -> Result<Self::Artifact, Failure> {
         let source = kernel.source().or(kernel.builtin().map(|builtin| builtin.wat));
         let source = source.ok_or_else(|| format!("Wasmtime has no kernel `{}`", kernel.name))?;
-        let source = source.replace(forkcheck_kernels::VARIANT, &kernel.variant.to_string());
+        let source = substitute(source, kernel);
         Ok((Module::new(self.engine(kernel)?, source)?, kernel.clone()))
     }
 
@@ -101,6 +101,21 @@ impl Subject for Wasmtime {
         wasmtime::ModuleVersionStrategy::WasmtimeVersion.hash(&mut version);
         Some(format!("Wasmtime {}", version.0))
     }
+}
+
+/// The text format has no macros, so each word that names a constant is replaced.
+fn substitute(source: &str, kernel: &Kernel) -> String {
+    let is_part = |c: char| c.is_alphanumeric() || "_$.".contains(c);
+    let replace = |piece: &str| {
+        let (word, rest) = piece.split_at(piece.trim_end_matches(|c| !is_part(c)).len());
+        match kernel.constant(word) {
+            Some(Value::String(text)) => format!("{text}{rest}"),
+            Some(value) => format!("{value}{rest}"),
+            None if word == forkcheck_kernels::VARIANT => format!("{}{rest}", kernel.variant),
+            None => piece.to_owned(),
+        }
+    };
+    source.split_inclusive(|c| !is_part(c)).map(replace).collect()
 }
 
 /// A hasher that keeps the text that it is given.

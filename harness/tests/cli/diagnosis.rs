@@ -14,6 +14,9 @@ crate::tests! {
     a_timeout_says_how_it_waits: "python3";
     a_crash_shows_the_frame_at_fault: "python3", "cc";
     hazards_warn_unless_denied: "python3";
+    a_fault_that_no_step_reports_is_a_hazard: "python3";
+    a_pool_that_stops_for_the_fork_is_no_hazard: "python3";
+    a_child_that_its_parent_will_signal_is_no_deadlock: "python3", "cc";
     without_tracing_the_verdict_stands: "python3";
     where_tracing_is_refused_the_verdict_stands: "python3";
     healthy_waits_are_no_deadlock: "python3", "cc";
@@ -117,6 +120,35 @@ fn hazards_warn_unless_denied() {
         .gives(1, "pass")
         .says("hazards are denied");
     project.planted("first= --deny hazards").gives(0, "pass").omits("hazard");
+}
+
+fn a_fault_that_no_step_reports_is_a_hazard() {
+    let run = |options: &str| {
+        Project::new().run(&format!(
+            "child-exits-normally --start fork -s {},{options}",
+            fixture("planted.py")
+        ))
+    };
+    for (fault, cause) in [
+        ("raises_at_exit", "ValueError"),
+        ("raises_in_thread", "ValueError"),
+        ("crashing_helper", "SIGSEGV"),
+    ] {
+        run(&format!("fault={fault}")).gives(0, "pass").says("child had a fault").says(cause);
+        run(&format!("first={fault},fault={fault}")).gives(0, "pass").omits("hazard");
+    }
+}
+
+fn a_pool_that_stops_for_the_fork_is_no_hazard() {
+    for mode in ["", "--no-trace"] {
+        Project::new()
+            .planted(&format!("first=restarting_pool --deny hazards {mode}"))
+            .gives(0, "pass");
+    }
+}
+
+fn a_child_that_its_parent_will_signal_is_no_deadlock() {
+    with_native("first=signal_server,fault=await_server").gives(0, "pass");
 }
 
 fn without_tracing_the_verdict_stands() {

@@ -10,6 +10,7 @@ crate::tests! {
     a_kernel_file_runs_where_its_language_is_read;
     an_inherited_run_is_skipped_without_fork;
     an_adapter_may_be_named_like_a_module_that_it_imports: "python3";
+    a_cramped_machine_works_or_says_why: "python3";
     list_and_doctor_say_what_there_is;
 }
 
@@ -112,12 +113,25 @@ fn an_inherited_run_is_skipped_without_fork() {
 
 fn an_adapter_may_be_named_like_a_module_that_it_imports() {
     let project = Project::new();
-    project.write("a,b/sibling.py", "ONE = 1");
+    project.write("a,b/sched.py", "ONE = 1");
     project.write(
         "a,b/fractions.py",
-        "\u{feff}import fractions, sibling\r\ndef compile(k): fractions.Fraction(sibling.ONE)\r\n",
+        "\u{feff}import fractions, sched\r\ndef compile(k): fractions.Fraction(sched.ONE)\r\n",
     );
     project.run("compile-in-child -s a,b/fractions.py,x=y").gives(0, "pass pass pass");
+}
+
+fn a_cramped_machine_works_or_says_why() {
+    let project = Project::new();
+    project.write(
+        "my-adapter.py",
+        "import pickle\ndef compile(k): __import__(__name__); pickle.dumps(compile)",
+    );
+    let line = "run run-inherited -s my-adapter.py -s wasmtime --json report.json";
+    let limited = format!("-c 'ulimit -n 64; {} {line}'", crate::project::PROGRAM);
+    project.finish(&mut project.command_of("sh", &limited)).gives(0, "pass pass");
+    let ran = project.finish(project.command(line).env("TMPDIR", "/nonexistent"));
+    ran.gives(2, "broken broken").says("cannot make the scratch folder /nonexistent");
 }
 
 fn list_and_doctor_say_what_there_is() {

@@ -9,6 +9,7 @@ mod project;
 mod real;
 mod verdicts;
 mod watch;
+mod workers;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -23,12 +24,14 @@ macro_rules! tests {
 type Test = (&'static str, &'static [&'static str], fn());
 
 fn main() -> std::process::ExitCode {
+    forkcheck::Setup::new().init();
     let modules = [
         ("verdicts", verdicts::TESTS),
         ("diagnosis", diagnosis::TESTS),
         ("cleanup", cleanup::TESTS),
         ("input", input::TESTS),
         ("watch", watch::TESTS),
+        ("workers", workers::TESTS),
         ("real", real::TESTS),
         ("install", install::TESTS),
     ];

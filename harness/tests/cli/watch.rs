@@ -9,6 +9,7 @@ use crate::project::{Project, Ran, eventually};
 crate::tests! {
     input_output_and_status_pass_through;
     a_missing_command_is_bad_usage;
+    ignored_signals_stay_ignored;
     a_deadlock_that_blocks_the_command_ends_it: "python3";
     a_deadlock_in_a_pool_ends_the_command: "python3";
     a_deadlock_is_ended_in_the_end_despite_a_timer: "python3";
@@ -51,6 +52,12 @@ fn input_output_and_status_pass_through() {
         .says("SIGSEGV");
 }
 
+fn ignored_signals_stay_ignored() {
+    let project = Project::new();
+    let line = format!("{} watch sh -c 'kill -HUP $$; echo alive'", crate::project::PROGRAM);
+    project.finish(&mut project.command_of("nohup", &line)).gives(0, "").says("alive");
+}
+
 fn a_missing_command_is_bad_usage() {
     Project::new().forkcheck("watch -- no-such-program").gives(2, "").says("not found");
     Project::new().forkcheck("watch").gives(2, "").says("COMMAND");
@@ -70,7 +77,19 @@ fn a_deadlock_in_a_pool_ends_the_command() {
 }
 
 fn a_deadlock_is_ended_in_the_end_despite_a_timer() {
-    python("", "signal.alarm(3000); child.start(); child.join()").gives(1, "deadlock");
+    let ticking = "threading.Thread(target=lambda: [time.sleep(1) for _ in range(3000)], daemon=True).start()";
+    let scripts = [
+        "signal.alarm(3000); child.start(); child.join()".to_owned(),
+        "signal.signal(signal.SIGCHLD, print); child.start(); signal.pause()".to_owned(),
+        format!("{ticking}; fork.Pool(2).map(wedge, [1])"),
+    ];
+    // Side by side, as each takes 15 s of waiting.
+    std::thread::scope(|scope| {
+        for script in &scripts {
+            scope.spawn(|| _ = python("", script).gives(1, "deadlock").says("wedge"));
+        }
+        python("", "child.start(); time.sleep(18); child.kill()").gives(0, "pass").says("goes on");
+    });
 }
 
 fn a_parked_helper_does_not_fail_the_command() {

@@ -74,6 +74,9 @@ pub fn play(
     let ended = player.perform(command);
     let Player { mut outcome, company: Company { stage, scratch, .. }, .. } = player;
     outcome.untraced = stage.tree.untraced.clone();
+    outcome.hazards.extend(stage.members.iter().filter_map(|member| {
+        Some(Hazard::IgnoredFault { process: member.name.clone(), detail: member.ignored.clone()? })
+    }));
     drop(stage);
     scratch.clear()?;
     match ended {

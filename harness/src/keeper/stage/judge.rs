@@ -90,7 +90,7 @@ impl Stage<'_> {
         let idle = idle.into_iter().filter(|&(who, _)| !self.members[who].retired);
         let idle: Vec<Pid> = idle.map(|(_, pid)| pid).collect();
         for &(who, pid) in &busy {
-            if self.prover.is_deadlocked(&mut self.tree, pid, &idle) {
+            if self.prover.is_deadlocked_alone(&mut self.tree, pid, &idle) {
                 return Err(self.deadlock(who, pid).into());
             }
         }
@@ -161,7 +161,9 @@ impl Stage<'_> {
             let process = self.tree.processes.get(&pid);
             let owner = process.and_then(|process| process.lineage.iter().find_map(member_of));
             // One whose owner is not known has surely outlived it once it has outlived them all.
-            let owner = owner.or_else(|| self.members.iter().all(overdue).then_some(0));
+            let sure = owner.filter(|_| process.is_some_and(|process| !process.is_guessed));
+            let owner =
+                sure.or_else(|| self.members.iter().all(overdue).then_some(owner.unwrap_or(0)));
             if let Some(owner) = owner.filter(|&owner| overdue(&self.members[owner])) {
                 leaks.push((owner, pid, process.and_then(|process| process.born_in.clone())));
             }

@@ -289,12 +289,32 @@ impl<'a> Stage<'a> {
                 false => drop(self.members[who].output.read()),
             }
         }
-        self.tree.pump();
+        for pid in self.tree.pump() {
+            self.note_helper_crash(pid);
+        }
         // Until its parent has named it, a new agent cannot be told from a helper.
         if self.members.iter().all(|member| member.pid.is_some()) {
             self.tree.processes.retain(|_, process| process.is_agent || process.status.is_none());
         }
         Ok(())
+    }
+
+    fn note_helper_crash(&mut self, pid: Pid) {
+        let Some(process) = self.tree.processes.get(&pid).filter(|process| !process.is_agent)
+        else {
+            return;
+        };
+        let member_of = |pid: &Pid| self.members.iter().position(|member| member.pid == Some(*pid));
+        if let Some(((crash, status), owner)) = process
+            .crash
+            .as_ref()
+            .zip(process.status)
+            .zip(process.lineage.iter().find_map(member_of))
+        {
+            self.members[owner]
+                .ignored
+                .get_or_insert(format!("its helper `{}` {status}", crash.command));
+        }
     }
 
     /// A finding about an agent, in the step under way.

@@ -1,5 +1,7 @@
 //! Keeps an unmodified command: ends it when a deadlock blocks it, and notes what else went wrong.
 
+mod blocked;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -17,11 +19,12 @@ use super::proof::Prover;
 use super::stage::{LEAK_GRACE, STUCK};
 use super::tree::Tree;
 use super::{Answer, Halt, Order};
-use crate::diagnosis::waits::{self, Thread, Wait};
-use crate::diagnosis::{Finding, Libraries};
+use crate::diagnosis::waits::{self, Thread};
+use crate::diagnosis::{Finding, Libraries, wakers};
 use crate::os::{self, Status, proc};
 use crate::text;
 use crate::verdict::Verdict;
+use blocked::Calm;
 
 const LOOK: Duration = Duration::from_millis(100);
 /// How long a process is stuck before its stacks are taken, in case its parent then ends it.
@@ -38,6 +41,8 @@ pub struct Watch {
     pub arguments: Vec<OsString>,
     pub timeout: Option<Duration>,
     pub trace: bool,
+    /// The mask of the signals that forkcheck was started with ignored, as by `nohup`.
+    pub ignored: u64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -57,6 +62,7 @@ struct Stuck {
     since: Instant,
     finding: Option<Finding>,
     warned: bool,
+    calm: Calm,
 }
 
 struct Watcher<'a> {
@@ -96,6 +102,11 @@ fn start(watch: &Watch, streams: &[OwnedFd], tree: &mut Tree) -> io::Result<Pid>
     let (mut gate, opener) = io::pipe()?;
     let Some(root) = os::fork()? else {
         drop(opener);
+        for signal in
+            Signal::iterator().filter(|&signal| watch.ignored & wakers::bit(signal as i32) != 0)
+        {
+            let _ = os::ignore(signal);
+        }
         let _ = gate.read_to_end(&mut Vec::new());
         eprintln!("forkcheck: cannot run {}: {}", watch.program.display(), command.exec());
         os::exit_now(126);
@@ -187,10 +198,16 @@ impl Watcher<'_> {
                 self.stuck.remove(&pid);
                 continue;
             }
-            let fresh = Stuck { since: Instant::now(), finding: None, warned: false };
-            let mut stuck = self.stuck.remove(&pid).unwrap_or(fresh);
+            let fresh = || Stuck {
+                since: Instant::now(),
+                finding: None,
+                warned: false,
+                calm: Calm::new(&self.tree),
+            };
+            let mut stuck = self.stuck.remove(&pid).unwrap_or_else(fresh);
             let overdue = stuck.since.elapsed() > PATIENCE;
-            if overdue && self.is_joined(pid) {
+            if overdue && (blocked::is_joined(self.root, pid) || stuck.calm.holds(&self.tree, pid))
+            {
                 return Ok(Some(pid));
             }
             if stuck.finding.is_none() && stuck.since.elapsed() > NOTICED {
@@ -203,22 +220,6 @@ impl Watcher<'_> {
             self.stuck.insert(pid, stuck);
         }
         Ok(None)
-    }
-
-    /// Whether, from the command down, each main thread waits without limit for the next to end.
-    fn is_joined(&self, mut pid: Pid) -> bool {
-        while pid != self.root {
-            let Some(parent) = proc::stat(pid).map(|stat| Pid::from_raw(stat.ppid)) else {
-                return false;
-            };
-            match waits::wait_of(parent) {
-                Wait::Child(Some(child)) if child == pid => {}
-                Wait::Child(None) if proc::children(parent) == [pid] => {}
-                _ => return false,
-            }
-            pid = parent;
-        }
-        true
     }
 
     fn deadlock(&mut self, pid: Pid, blocks: bool) -> Finding {
