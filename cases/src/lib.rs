@@ -23,6 +23,11 @@ pub static ALL: &[(&str, &str)] = embed![
     "hot-swap",
     "fork-while-pending",
     "saved-artifact",
+    "device-after-compile",
+    "device-after-launch",
+    "inherited-context",
+    "driver-cache",
+    "under-contention",
 ];
 
 #[cfg(test)]

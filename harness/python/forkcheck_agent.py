@@ -182,6 +182,9 @@ class Agent:
     def on_load(self, request: Message) -> Message:
         self.options = dict(request["options"])
         self.adapter = import_file(request["subject"])
+        if os.path.dirname(request["subject"]) == os.path.dirname(SELF):
+            # Only a built-in adapter: `load` and `run` are not given the options.
+            self.adapter.OPTIONS.update(self.options)
         if not callable(getattr(self.adapter, "compile", None)):
             raise TypeError(f"{request['subject']} has no function `compile(kernel)`")
         version = getattr(self.adapter, "__version__", None)
@@ -237,16 +240,30 @@ class Agent:
         self.artifacts.pop(request["handle"], None)
         return {"reply": "done"}
 
+    def on_hold(self, request: Message) -> Message:
+        from forkcheck_cuda import Hold
+
+        self.hold = Hold(
+            binascii.a2b_base64(request["image"]), request["count"], request["seconds"]
+        )
+        return {"reply": "done"}
+
+    def on_let_go(self, _: Message) -> Message:
+        self.hold.stop()
+        del self.hold
+        return {"reply": "done"}
+
     def on_enlist(self, request: Message) -> Message:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         return self.on_collector_on(request)
 
     def on_run(self, request: Message) -> Message:
-        if not hasattr(self.adapter, "run"):
+        run = getattr(self.adapter, "run", lambda _: NotImplemented)
+        result = run(self.artifacts[request["handle"]])
+        if result is NotImplemented:
             return {"reply": "ran", "result": None}
-        artifact = self.artifacts[request["handle"]]
         # Once through JSON first, so that keys of mixed types become strings that can be sorted.
-        value = json.loads(json.dumps(self.adapter.run(artifact), default=plain))
+        value = json.loads(json.dumps(result, default=plain))
         return {"reply": "ran", "result": json.dumps(value, sort_keys=True, separators=(",", ":"))}
 
     def on_release(self, _: Message) -> Message:

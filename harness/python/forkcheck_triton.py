@@ -1,4 +1,4 @@
-"""Triton as a subject. It names its target, so it needs no GPU and leaves the driver alone."""
+"""Triton as a subject. It names its target, so a compile leaves the GPU's driver alone."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ import inspect
 import json
 import linecache
 import os
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import triton
 import triton.language as tl
 from forkcheck_agent import import_file
+from forkcheck_cuda import Function
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -28,13 +30,21 @@ LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 TAKES_A_POINTER = ("load", "store", "atomic_", "make_block_ptr", "make_tensor_descriptor")
 
 
-class Binary(NamedTuple):
+# The subject's options, which the agent fills in.
+OPTIONS: dict[str, str] = {}
+# The lengths of each built-in kernel's inputs, and of its output.
+SHAPES = {"empty": [], "sub": [32, 32, 32], "dot": [256, 256]}
+
+
+@dataclass
+class Binary:
     """A kernel's code, and what a launch needs to know of it."""
 
     facts: dict[str, Any]
     code: bytes
     # Triton's own object, held as a program holds it. A loaded kernel has none.
     compiled: Any = None
+    loaded: Function | None = None
 
 
 def target(options: dict[str, str]) -> str:
@@ -68,7 +78,7 @@ def functions_in(module: str | None, path: str, source: str | None) -> dict[str,
 
 def function_of(kernel: Any) -> Any:
     """The entry, else the function named like the kernel, else the only one that none calls."""
-    name = kernel.entry or kernel.name
+    name = kernel.entry or kernel.like or kernel.name
     try:
         found = functions_in(kernel.module, kernel.path or BUILTIN, kernel.source)
     except ImportError as error:
@@ -182,7 +192,31 @@ def compile(kernel: Any) -> Binary:
         options={name: int(given[name]) for name in LAUNCH_OPTIONS if name in given},
     )
     facts = {name: getattr(compiled.metadata, name) for name in ("name", "shared", "num_warps")}
-    return Binary({**facts, "types": list(types.items())}, compiled.kernel, compiled)
+    like = kernel.like if kernel.path or kernel.module else kernel.name
+    facts.update(types=list(types.items()), like=like, variant=kernel.variant)
+    is_ptx = kernel.options.get("output") == "ptx"
+    return Binary(facts, compiled.asm["ptx"].encode() if is_ptx else compiled.kernel, compiled)
+
+
+def buffers_of(like: str, variant: int) -> list[list[float]]:
+    """As `Builtin::buffers` makes them; the check against its reference keeps the two the same."""
+    state, buffers = variant, []
+    for length in SHAPES[like][:-1]:
+        floats = []
+        for _ in range(length):
+            state = (state * 1_664_525 + 1_013_904_223) % 2**32
+            floats.append(1.0 + (state >> 27))
+        buffers.append(floats)
+    return buffers + [[float("nan")] * length for length in SHAPES[like][-1:]]
+
+
+def run(binary: Binary) -> Any:
+    facts = binary.facts
+    if "device" not in OPTIONS or facts.get("like") not in SHAPES:
+        return NotImplemented
+    binary.loaded = binary.loaded or Function(binary.code, facts["name"])
+    buffers = buffers_of(facts["like"], facts["variant"])
+    return binary.loaded.run(buffers, 32 * facts["num_warps"], facts["shared"])
 
 
 def dump(binary: Binary) -> bytes:

@@ -26,6 +26,8 @@ struct Agent<'a> {
     registry: &'a Registry,
     name: String,
     options: Options,
+    #[cfg(feature = "cuda")]
+    hold: Option<crate::gpu::hold::Hold>,
     // Before `subject`, so that they are dropped first.
     artifacts: BTreeMap<Handle, Box<dyn Any>>,
     subject: Option<Box<dyn Loaded>>,
@@ -39,6 +41,8 @@ pub fn serve(registry: &Registry) -> std::io::Result<()> {
         registry,
         name: String::new(),
         options: Options::default(),
+        #[cfg(feature = "cuda")]
+        hold: None,
         artifacts: BTreeMap::new(),
         subject: None,
     };
@@ -115,6 +119,24 @@ impl Agent<'_> {
                 self.artifacts.insert(handle, artifact);
             }
             Request::Forget { handle } => drop(self.artifacts.remove(&handle)),
+            #[cfg(feature = "cuda")]
+            Request::Hold { image, count, seconds } => {
+                let limit = std::time::Duration::from_secs(seconds);
+                self.hold = Some(crate::gpu::hold::Hold::start(
+                    &BASE64_STANDARD.decode(image)?,
+                    count,
+                    limit,
+                )?);
+            }
+            #[cfg(feature = "cuda")]
+            Request::LetGo => {
+                self.hold
+                    .take()
+                    .filter(|hold| hold.is_running())
+                    .ok_or("the busy kernel reached its time limit")?;
+            }
+            #[cfg(not(feature = "cuda"))]
+            Request::Hold { .. } | Request::LetGo => return Err("built without `cuda`".into()),
             Request::Enlist => os::ignore(nix::sys::signal::SIGINT)?,
             Request::Build { kernel } => {
                 let subject = self.subject()?;
@@ -134,6 +156,8 @@ impl Agent<'_> {
             }
             Request::CollectorOn | Request::Exit { .. } => {}
         }
+        #[cfg(feature = "cuda")]
+        crate::gpu::driver::take_drop_errors()?;
         Ok(Reply::Done)
     }
 

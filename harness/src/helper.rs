@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use crate::error::{Error, ErrorKind};
 use crate::protocol::{AGENT_FLAG, KEEPER_FLAG};
 use crate::subject::{Registry, Subject};
 
@@ -34,8 +35,9 @@ impl Setup {
 }
 
 /// The program's own subjects, if it can serve as a helper at all.
-pub fn registry() -> Option<&'static Registry> {
-    REGISTRY.get()
+pub fn registry() -> Result<&'static Registry, Error> {
+    let why = "call `forkcheck::Setup::new().init()` first in `main`";
+    REGISTRY.get().ok_or_else(|| Error::new(ErrorKind::Setup, why))
 }
 
 /// Returns only if this process was not started as one of them.
@@ -51,6 +53,18 @@ pub fn serve_if_asked(registry: &Registry) {
         (Some(flag), Some(folder)) if flag == KEEPER_FLAG => {
             name(c"forkcheck-keep");
             crate::keeper::serve(folder.into())
+        }
+        #[cfg(feature = "cuda")]
+        (Some(flag), None) if flag == crate::protocol::PROBE_FLAG => {
+            serde_json::to_string(&crate::gpu::driver::probe())
+                .map(|found| println!("{found}"))
+                .map_err(Into::into)
+        }
+        #[cfg(feature = "cuda")]
+        (Some(flag), Some(_)) if flag == crate::protocol::COTENANT_FLAG => {
+            name(c"forkcheck-busy");
+            crate::busy::serve(&Vec::from_iter(std::env::args_os().skip(2)))
+                .map_err(std::io::Error::other)
         }
         _ => return drop(REGISTRY.set(registry.clone())),
     };

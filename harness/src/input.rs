@@ -107,7 +107,9 @@ impl Source {
 
     /// Parses the text as TOML.
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
-        toml::from_str(&self.text).map_err(|error| {
+        // Text from a web page has no-break spaces. Two plain ones keep every offset as it is.
+        let retry = |_| toml::from_str(&self.text.replace('\u{a0}', "  "));
+        toml::from_str(&self.text).or_else(retry).map_err(|error| {
             let span = error.span().unwrap_or(0..0);
             self.explain(error.message(), span.start).at(self, span)
         })
@@ -126,9 +128,6 @@ impl Source {
         match line.unwrap_or_default() {
             line if line.contains(['“', '”', '‘', '’']) => {
                 mistake.help("TOML needs straight quotes, and this line has curly ones")
-            }
-            line if line.contains('\u{a0}') => {
-                mistake.help("this line has a no-break space; type a plain one")
             }
             _ => mistake,
         }

@@ -23,6 +23,8 @@ pub struct Kernel {
     /// For each key, these stand in for the subject's options.
     pub(crate) options: Vec<(String, String)>,
     pub(crate) tier: Option<usize>,
+    /// The built-in kernel that a user's file is launched like, and checked against.
+    pub(crate) like: Option<String>,
 }
 
 impl Kernel {
@@ -128,6 +130,16 @@ impl Kernel {
     /// The text of a user's kernel file. For a built-in kernel, a subject brings its own.
     pub fn source(&self) -> Option<&str> {
         self.source.as_deref()
+    }
+
+    /// The built-in kernel whose inputs it takes and whose result it should give, if any.
+    pub(crate) fn model(&self) -> Option<&'static forkcheck_kernels::Builtin> {
+        self.builtin().or_else(|| forkcheck_kernels::find(self.like.as_ref()?))
+    }
+
+    /// The name of its function, where it has a [model](Self::model).
+    pub(crate) fn function(&self) -> &str {
+        self.entry.as_deref().or(self.like.as_deref()).unwrap_or(&self.name)
     }
 
     /// The built-in kernel that this is, unless it comes from a user's file.

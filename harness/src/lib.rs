@@ -18,16 +18,19 @@ compile_error!("forkcheck needs x86-64 Linux with glibc: it reads /proc and regi
 
 mod agent;
 mod artifact;
+mod busy;
 mod case;
 #[cfg(feature = "cli")]
 mod cli;
 mod config;
 mod diagnosis;
 mod error;
+mod gpu;
 mod helper;
 mod input;
 mod keeper;
 mod kernel;
+mod link;
 mod os;
 mod output;
 mod pool;
@@ -41,6 +44,8 @@ mod text;
 mod verdict;
 
 pub use artifact::Artifact;
+#[cfg(feature = "cuda")]
+pub use busy::BusyKernel;
 pub use error::{Error, ErrorKind};
 pub use helper::Setup;
 pub use kernel::Kernel;

@@ -146,9 +146,10 @@ impl Suite {
             // Decided while listing, because nextest shows a later skip as a pass.
             let (wanted, saves) = (subject.is_wanted(), subject.spec.may_save(&self.registry));
             for (case, &start) in cases.iter().flat_map(|c| c.starts.iter().map(move |s| (c, s))) {
-                let ignored = !wanted
-                    || case.script.needs_binaries() && !saves
-                    || Unit::new(&subject, case, start).mismatch().is_some();
+                let unit = Unit::new(&subject, case, start);
+                let unfit =
+                    !wanted || case.script.needs_binaries() && !saves || unit.mismatch().is_some();
+                let ignored = unfit && !unit.lacks_required_gpu();
                 trials.push(
                     self.trial(subject.clone(), case.clone(), start).with_ignored_flag(ignored),
                 );

@@ -12,6 +12,9 @@ pub const CUDA_HEADER: (&str, &str) = ("forkcheck.cuh", include_str!("../cuda/fo
 pub const TRITON_MODULE: (&str, &str) =
     ("forkcheck_kernels.py", include_str!("../triton/forkcheck_kernels.py"));
 
+/// The CUDA source of the kernel that keeps multiprocessors busy.
+pub const BUSY: &str = include_str!("../cuda/busy.cu");
+
 const SIDE: usize = 16;
 
 /// A built-in kernel. It takes a pointer for each input, then one for the output if it has any.
@@ -80,6 +83,13 @@ impl Builtin {
         };
         let fill = |&length| (0..length).map(|_| next()).collect();
         self.inputs.iter().map(fill).collect()
+    }
+
+    /// The inputs, and then the output if there is one. That is all NaN, so that a kernel that
+    /// writes nothing cannot pass.
+    pub fn buffers(&self, variant: u32) -> Vec<Vec<f32>> {
+        let output = (self.output > 0).then(|| vec![f32::NAN; self.output]);
+        self.inputs(variant).into_iter().chain(output).collect()
     }
 
     /// The right output for [`Self::inputs`].

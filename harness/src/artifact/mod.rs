@@ -39,6 +39,7 @@ struct Recipe {
     #[serde(default)]
     files: BTreeMap<String, String>,
     entry: Option<String>,
+    like: Option<String>,
     #[serde(default)]
     signature: BTreeMap<String, String>,
     #[serde(default)]
@@ -87,6 +88,7 @@ impl Artifact {
             file,
             files: files.unwrap_or_default(),
             entry: kernel.entry.clone(),
+            like: kernel.like.clone(),
             signature: kernel.signature.clone(),
             constants: kernel.constants.clone(),
             options: Some(inherited.chain(&kernel.options).cloned().collect()),
@@ -175,6 +177,7 @@ impl Artifact {
             name: recipe.name,
             variant: recipe.variant,
             entry: recipe.entry,
+            like: recipe.like,
             signature: recipe.signature,
             constants: recipe.constants,
             import: recipe.module,

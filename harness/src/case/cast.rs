@@ -18,6 +18,7 @@ struct Process {
     /// The size of its pool, and whether that has jobs to collect.
     workers: usize,
     has_jobs: bool,
+    is_holding: bool,
 }
 
 #[derive(Clone)]
@@ -115,6 +116,17 @@ impl Cast {
                 }
                 self.saved.extend(matches!(action, Action::Save(_)).then(|| id.clone()));
             }
+            Action::LetGo if !process.is_holding => {
+                return lacks(format!("`{name}` holds no multiprocessors"), "hold 50%".to_owned());
+            }
+            Action::Hold(_) if process.is_holding => {
+                return lacks(
+                    format!("`{name}` holds multiprocessors already"),
+                    "let-go".to_owned(),
+                );
+            }
+            Action::Hold(_) | Action::LetGo => process.is_holding ^= true,
+            Action::Cotenant(_) => {}
             Action::StartPool(_) if process.workers > 0 => {
                 return Err(Mistake::new(format!("`{name}` has a pool already")));
             }
@@ -135,7 +147,7 @@ impl Cast {
                 "this case is over the limit of {PROCESS_LIMIT} processes"
             )));
         }
-        self.steps.push(Step { number, process: name, action });
+        self.steps.push(Step { number, process: name, action, may_fail: false });
         Ok(())
     }
 

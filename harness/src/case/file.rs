@@ -23,6 +23,8 @@ struct CaseFile {
     #[serde(default)]
     about: String,
     start: Option<Spanned<Starts>>,
+    #[serde(default)]
+    needs: Vec<Spanned<String>>,
     steps: Spanned<Vec<Spanned<String>>>,
     #[serde(default)]
     kernels: BTreeMap<String, KernelTable>,
@@ -40,6 +42,7 @@ enum Starts {
 struct KernelTable {
     file: Spanned<String>,
     entry: Option<String>,
+    like: Option<Spanned<String>>,
     #[serde(default)]
     signature: BTreeMap<String, String>,
     #[serde(default)]
@@ -53,7 +56,9 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake
     let mut kernels = Kernels { folder, declared: BTreeMap::new(), used: BTreeMap::new() };
     for (name, table) in file.kernels {
         let read = kernels.read(&name, table.file.get_ref().trim());
+        let models = forkcheck_kernels::ALL.iter().map(|kernel| kernel.name);
         let kernel = Kernel {
+            like: table.like.map(|like| one_of("kernel", &like, models, source)).transpose()?,
             entry: table.entry,
             signature: table.signature,
             constants: table.constants,
@@ -72,14 +77,39 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake
         })?;
     }
     cast.finish().map_err(|mistake| mistake.at(source, file.steps.span()))?;
+    let needs =
+        file.needs.iter().map(|need| one_of("need", need, ["gpu", "ptx"].into_iter(), source));
+    let needs = needs.collect::<Result<Vec<_>, _>>()?;
+    let needs_ptx = needs.iter().any(|need| need == "ptx");
+    let mut script = Script { steps: cast.steps, kernels: kernels.used };
+    for kernel in script.kernels.values_mut().filter(|_| needs_ptx) {
+        kernel.options.push(("output".to_owned(), "ptx".to_owned()));
+    }
     Ok(Case {
         name: name.to_owned(),
         about: file.about.trim().to_owned(),
         argument: source.name.clone(),
         starts,
-        script: Script { steps: cast.steps, kernels: kernels.used },
         needs_fork: cast.needs_fork,
+        needs_gpu: !needs.is_empty() || script.needs_busy_kernel(),
+        needs_ptx,
+        script,
     })
+}
+
+fn one_of<'a>(
+    what: &str,
+    written: &Spanned<String>,
+    choices: impl Iterator<Item = &'a str> + Clone,
+    source: &Source,
+) -> Result<String, Mistake> {
+    let word = written.get_ref().trim().to_lowercase();
+    if choices.clone().any(|choice| choice == word) {
+        return Ok(word);
+    }
+    let mistake =
+        Mistake::new(format!("unknown {what} `{word}`")).help(text::suggest(&word, choices));
+    Err(mistake.at(source, written.span()))
 }
 
 fn starts(written: Option<&Spanned<Starts>>, source: &Source) -> Result<Vec<Start>, Mistake> {
@@ -112,7 +142,20 @@ fn add_step<'a>(
     number: usize,
     line: &'a str,
 ) -> Result<(), Flaw<'a>> {
-    let line::Line { process, verb } = line::parse(line)?;
+    let line::Line { process, verb, may_fail } = line::parse(line)?;
+    let before = cast.steps.len();
+    add_actions(cast, kernels, number, process, verb)?;
+    cast.steps[before..].iter_mut().for_each(|step| step.may_fail = may_fail);
+    Ok(())
+}
+
+fn add_actions<'a>(
+    cast: &mut Cast,
+    kernels: &mut Kernels,
+    number: usize,
+    process: &'a str,
+    verb: Verb<'a>,
+) -> Result<(), Flaw<'a>> {
     let index = cast.living(process).map_err(|mistake| (mistake, process))?;
     let ((action, takes_latest), operand, variants) = match verb {
         Verb::Whole(action, part) => return cast.add(number, index, action).map_err(|m| (m, part)),
@@ -240,6 +283,9 @@ mod tests {
             (&["parent: start-pool 1", "parent: call sub"], "no hot swap"),
             (&["parent: load sub"], "was not saved"),
             (&["parent: start-pool 40"], "limit of 32 processes"),
+            (&["parent: try exit"], "goes only before"),
+            (&["parent: hold 100%"], "such as `64`"),
+            (&["parent: let-go"], "holds no multiprocessors"),
             (&[], "at least one step"),
             (&crowd, "limit of 32 processes"),
         ] {

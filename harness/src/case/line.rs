@@ -1,8 +1,9 @@
-//! The grammar of one step: `PROCESS: VERB [OPERAND] [variant N | variants A..B]`.
+//! The grammar of one step: `PROCESS: [try] VERB [OPERAND] [variant N | variants A..B]`.
 
 use std::ops::RangeInclusive;
 
 use super::Action;
+use crate::gpu::Share;
 use crate::input::Mistake;
 use crate::kernel::KernelId;
 use crate::text;
@@ -16,6 +17,7 @@ pub type Flaw<'a> = (Mistake, &'a str);
 pub struct Line<'a> {
     pub process: &'a str,
     pub verb: Verb<'a>,
+    pub may_fail: bool,
 }
 
 pub enum Verb<'a> {
@@ -39,7 +41,8 @@ const ON_KERNELS: [(&str, OnKernel); 9] = [
     ("rebuild", (Action::Rebuild, false)),
 ];
 
-const BARE: [Action; 8] = [
+const BARE: [Action; 9] = [
+    Action::LetGo,
     Action::Release,
     Action::CollectorOn,
     Action::DeleteCache,
@@ -56,15 +59,23 @@ pub fn parse(line: &str) -> Result<Line<'_>, Flaw<'_>> {
         return Err((mistake.help("for example `parent: compile sub`"), line));
     };
     let process = process_name(process)?;
-    let (word, operand) = first_word(rest);
+    let (first, after) = first_word(rest);
+    let may_fail = first.eq_ignore_ascii_case("try");
+    let (word, operand) = if may_fail { first_word(after) } else { (first, after) };
     let needs = |what: &str| match operand {
         "" => Err((Mistake::new(format!("`{word}` needs {what}")), word)),
         _ => Ok(operand),
     };
     let child = || process_name(needs("a name for the new process")?).map(str::to_lowercase);
+    let share = || {
+        let mistake = Mistake::new("write a number of multiprocessors, such as `64` or `50%`");
+        Share::parse(needs("a number of multiprocessors")?).ok_or((mistake, operand))
+    };
     let verb = match word.to_lowercase().replace('_', "-").as_str() {
         "start" => Verb::Whole(Action::Start(child()?), operand),
         "fork" => Verb::Whole(Action::Fork(child()?), operand),
+        "cotenant" => Verb::Whole(Action::Cotenant(share()?), operand),
+        "hold" => Verb::Whole(Action::Hold(share()?), operand),
         "start-pool" => match needs("a number of workers")?.parse() {
             Ok(size @ 1..) => Verb::Whole(Action::StartPool(size), operand),
             _ => return Err((Mistake::new("a pool has 1 worker or more"), operand)),
@@ -77,7 +88,10 @@ pub fn parse(line: &str) -> Result<Line<'_>, Flaw<'_>> {
             None => Verb::Whole(bare(other, word, operand)?, line),
         },
     };
-    Ok(Line { process, verb })
+    if may_fail && !["run", "release"].contains(&word.to_lowercase().as_str()) {
+        return Err((Mistake::new("`try` goes only before `run` and `release`"), first));
+    }
+    Ok(Line { process, verb, may_fail })
 }
 
 fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, Flaw<'a>> {
@@ -93,8 +107,13 @@ fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, Flaw<
             return Err((Mistake::new(format!("`{verb}` takes nothing after it")), operand));
         }
         None => {
-            let all =
-                ON_KERNELS.iter().map(|(name, _)| *name).chain(["start", "fork", "start-pool"]);
+            let all = ON_KERNELS.iter().map(|(name, _)| *name).chain([
+                "start",
+                "fork",
+                "start-pool",
+                "cotenant",
+                "hold",
+            ]);
             let all = all.map(String::from).chain(names);
             let title = match word {
                 "" => "this step has no verb".to_owned(),

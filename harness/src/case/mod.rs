@@ -10,6 +10,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gpu::Share;
 use crate::kernel::{Kernel, KernelId};
 use crate::verdict::Start;
 
@@ -28,6 +29,9 @@ pub struct Case {
     pub script: Script,
     /// Why only `fork` can play the script, if that is so.
     pub needs_fork: Option<String>,
+    pub needs_gpu: bool,
+    /// Its kernels go to the driver as PTX, which only the built-in subjects can be told to do.
+    pub needs_ptx: bool,
 }
 
 /// What the keeper plays.
@@ -44,6 +48,8 @@ pub struct Step {
     pub number: usize,
     pub process: String,
     pub action: Action,
+    /// An error that the subject reports is a warning, and the case goes on.
+    pub may_fail: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +72,9 @@ pub enum Action {
     Save(KernelId),
     Load(KernelId),
     Rebuild(KernelId),
+    Cotenant(Share),
+    Hold(Share),
+    LetGo,
     /// Only in a control: compiles, runs and dumps a kernel, and with `true` each tier of it.
     Probe(KernelId, bool),
     Exit,
@@ -93,6 +102,9 @@ impl fmt::Display for Action {
             Action::Save(kernel) => write!(f, "save {kernel}"),
             Action::Load(kernel) => write!(f, "load {kernel}"),
             Action::Rebuild(kernel) => write!(f, "rebuild {kernel}"),
+            Action::Cotenant(share) => write!(f, "cotenant {share}"),
+            Action::Hold(share) => write!(f, "hold {share}"),
+            Action::LetGo => f.write_str("let-go"),
             Action::Probe(kernel, _) => write!(f, "compile, run and dump {kernel}"),
             Action::Exit => f.write_str("exit"),
             Action::ExitNow => f.write_str("exit-now"),
@@ -132,7 +144,8 @@ impl Script {
     }
 
     fn with_actions(&self, actions: Vec<Action>) -> Script {
-        let step = |(number, action)| Step { number, process: PARENT.to_owned(), action };
+        let step =
+            |(number, action)| Step { number, process: PARENT.to_owned(), action, may_fail: false };
         Script { steps: (1..).zip(actions).map(step).collect(), kernels: self.kernels.clone() }
     }
 
@@ -146,6 +159,14 @@ impl Script {
             Action::Run(id) | Action::Probe(id, _) => Some(id),
             _ => None,
         })
+    }
+
+    pub fn always_forks(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::Fork(_)))
+    }
+
+    pub fn needs_busy_kernel(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::Cotenant(_) | Action::Hold(_)))
     }
 
     /// Whether it moves binaries between processes, and is nothing without that.

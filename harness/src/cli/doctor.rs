@@ -74,7 +74,7 @@ fn installing() -> String {
 }
 
 fn machine(records: &[Record]) -> [(&'static str, String); 3] {
-    let Machine { kernel, libc, gpus, driver } = Machine::here();
+    let Machine { kernel, libc, driver, .. } = Machine::here();
     let tracing = match records.iter().find(|record| record.runs > 0).map(|record| &record.untraced)
     {
         Some(None) => "works".to_owned(),
@@ -83,10 +83,16 @@ fn machine(records: &[Record]) -> [(&'static str, String); 3] {
         ),
         None => "not tried, as no compiler runs".to_owned(),
     };
-    let gpu: Vec<String> =
-        gpus.into_iter().chain(driver.map(|driver| format!("driver {driver}"))).collect();
-    let gpu =
-        if gpu.is_empty() { "none, and no case needs one".to_owned() } else { gpu.join(", ") };
+    let gpu = match crate::gpu::device() {
+        Ok(found) => {
+            let (name, driver) = (&found.name, driver.unwrap_or_default());
+            format!(
+                "found: {name}, sm_{}, {} multiprocessors, driver {driver}",
+                found.capability, found.multiprocessors
+            )
+        }
+        Err(why) => format!("missing: {why}, so CUDA kernels are compiled but not launched"),
+    };
     let system = Vec::from_iter(kernel.into_iter().chain(libc)).join(", ");
     [("system", system), ("ptrace", tracing), ("gpu", gpu)]
 }

@@ -39,10 +39,14 @@ pub fn list(arguments: &Arguments) -> Result<u8, Mistake> {
 }
 
 fn about(case: &Case) -> String {
-    match case.starts == Start::ALL {
-        true => case.about.clone(),
-        false => format!("{} ({} only)", case.about, text::list(&case.starts, "and")),
-    }
+    let starts =
+        (case.starts != Start::ALL).then(|| format!(" ({} only)", text::list(&case.starts, "and")));
+    format!(
+        "{}{}{}",
+        case.about,
+        starts.unwrap_or_default(),
+        if case.needs_gpu { " (needs a GPU)" } else { "" }
+    )
 }
 
 fn in_full(case: &Case) -> String {

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod command;
+mod cotenant;
 mod doctor;
 mod list;
 mod precompile;
@@ -44,6 +46,8 @@ enum Command {
     Watch(watch::Arguments),
     /// Compile every combination of a kernel's constants in a pool, and save the artifacts
     Precompile(precompile::Arguments),
+    /// Run a command while a busy kernel shares its GPU
+    Cotenant(cotenant::Arguments),
     /// List the cases, subjects and kernels
     List(list::Arguments),
     /// Say what is found on this machine, what is not, and how to get it
@@ -57,6 +61,7 @@ pub fn main() -> ExitCode {
         Command::Watch(arguments) => watch::watch(arguments),
         Command::List(arguments) => list::list(&arguments),
         Command::Precompile(arguments) => precompile::precompile(&arguments),
+        Command::Cotenant(arguments) => cotenant::cotenant(&arguments),
         Command::Doctor => doctor::doctor(),
     };
     ExitCode::from(status.unwrap_or_else(|mistake| {
@@ -76,15 +81,21 @@ fn say_aside(text: &str) {
 }
 
 /// `20s`, `500ms`, `2m`, or a number of seconds.
-fn parse_timeout(text: &str) -> Result<Duration, String> {
+fn parse_pause(text: &str) -> Result<Duration, String> {
     const LIMIT: Duration = Duration::from_secs(30 * 24 * 3600);
     let seconds = text.trim().parse().ok().and_then(|s| Duration::try_from_secs_f64(s).ok());
     // To humantime, `M` is months.
     match seconds.or_else(|| humantime::parse_duration(&text.trim().to_lowercase()).ok()) {
-        Some(time) if !time.is_zero() && time <= LIMIT => Ok(time),
-        Some(_) => Err("a timeout is more than 0 and at most 30 days".to_owned()),
+        Some(time) if time <= LIMIT => Ok(time),
+        Some(_) => Err("the limit is 30 days".to_owned()),
         None => Err("write a time such as 20s, 500ms or 2m".to_owned()),
     }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    Some(parse_pause(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("it must be more than 0".to_owned())
 }
 
 fn no_signals(error: std::io::Error) -> crate::input::Mistake {

@@ -40,7 +40,7 @@ pub struct Arguments {
     /// Write the results as JSON; - is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Fail, instead of skipping, if this subject is absent; alone, every subject
+    /// Fail, instead of skipping, if this subject or the `gpu` is absent; alone, every subject
     /// [env: FORKCHECK_REQUIRE]
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "all")]
     require: Vec<String>,
@@ -57,7 +57,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Denied {
-    /// Threads or an initialised GPU driver at a fork, and faults that no step reported
+    /// Threads or an initialised GPU driver at a fork, and faults that failed no step
     Hazards,
 }
 

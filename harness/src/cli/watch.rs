@@ -2,20 +2,17 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use nix::libc::{SI_KERNEL, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use nix::libc::{SI_KERNEL, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, siginfo_t};
 
+use super::command::{exit_status, supervise, user_command};
 use super::{FINDINGS, INTERRUPTED, parse_timeout, say_aside};
 use crate::diagnosis::Finding;
 use crate::input::Mistake;
-use crate::keeper::{Answer, Keeper, Order, Watch, Watched};
+use crate::keeper::{Answer, Order, Watch, Watched};
 use crate::os::Status;
 use crate::report::json::Destination;
 use crate::report::{Record, Style};
@@ -77,39 +74,23 @@ impl Teller {
 }
 
 pub fn watch(arguments: Arguments) -> Result<u8, Mistake> {
-    let Arguments { json, timeout, no_trace, verbose, mut command } = arguments;
+    let Arguments { json, timeout, no_trace, verbose, command } = arguments;
     let words: Vec<String> =
         command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
-    let program = command.remove(0);
-    if which::which(&program).is_err() {
-        return Err(Mistake::new(format!(
-            "cannot run {}: it is not found, or not executable",
-            words[0]
-        )));
-    }
+    let command = user_command(command)?;
     let json = json.as_deref().map(Destination::new).transpose()?;
     let style = Style { colour: true, verbose };
     let teller = Teller { command: words.join(" "), began: Instant::now(), style };
-    let ignored = crate::os::proc::status(nix::unistd::getpid()).map_or(0, |status| status.sigign);
-    let watch = Watch {
-        ignored,
-        program,
-        arguments: command,
-        timeout,
-        trace: Settings::default().trace && !no_trace,
-    };
+    let watch = Watch { command, timeout, trace: Settings::default().trace && !no_trace };
     let (watched, interrupted) =
         follow(watch, &teller).map_err(|error| Mistake::new(error.to_string()))?;
 
-    let (status, own) = match watched.status {
-        Some(Status::Exited(0)) => (0, teller.record(Verdict::Pass, String::new())),
-        Some(ended @ Status::Exited(code)) => {
-            (code as u8, teller.record(Verdict::Error, format!("it {ended}")))
-        }
-        Some(ended @ Status::Killed(signal)) => {
-            (128 + signal as u8, teller.record(Verdict::Crash, format!("it {ended}")))
-        }
-        None => (FINDINGS, teller.record(Verdict::Error, "it was interrupted".to_owned())),
+    let status = watched.status.map_or(FINDINGS, exit_status);
+    let own = match watched.status {
+        Some(Status::Exited(0)) => teller.record(Verdict::Pass, String::new()),
+        Some(ended @ Status::Exited(_)) => teller.record(Verdict::Error, format!("it {ended}")),
+        Some(ended @ Status::Killed(_)) => teller.record(Verdict::Crash, format!("it {ended}")),
+        None => teller.record(Verdict::Error, "it was interrupted".to_owned()),
     };
     let own = watched.finding.map_or(own, |finding| teller.finding(finding));
     let mut records = vec![Record { untraced: watched.untraced, ..own }];
@@ -128,37 +109,23 @@ pub fn watch(arguments: Arguments) -> Result<u8, Mistake> {
 
 /// Waits for the keeper's account. Also returns whether forkcheck itself was told to stop.
 fn follow(watch: Watch, teller: &Teller) -> io::Result<(Watched, bool)> {
-    let (readable, alert) = UnixStream::pair()?;
-    let handled = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2];
-    let mut signals = SignalDelivery::with_pipe(readable, alert, WithRawSiginfo, handled)?;
-    let mut keeper = Keeper::start()?;
-    let streams =
-        vec![io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
-    keeper.send(&Order::Watch(watch), streams)?;
     let mut interrupted = false;
-    loop {
-        match keeper.receive_unless(Some(signals.get_read().as_fd()))? {
-            Some(Answer::Watched(watched)) => {
-                interrupted |= signals.pending().any(|signal| ends_run(&signal));
-                return Ok((*watched, interrupted));
-            }
-            Some(Answer::Warning(finding)) => {
-                let why = "this process cannot wake; the command goes on, as it may yet end it";
-                teller.warn(&teller.finding(*finding), why);
-            }
-            Some(Answer::Failed(why)) => return Err(io::Error::other(why)),
-            Some(other) => unreachable!("a watch was answered with {other:?}"),
-            // A key on the terminal has reached the command too, and it is the command's to handle.
-            None => {
-                for signal in signals.pending().filter(|signal| signal.si_code != SI_KERNEL) {
-                    interrupted |= ends_run(&signal);
-                    keeper.send(&Order::Signal(signal.si_signo), Vec::new())?;
-                }
-            }
-        }
+    let on_signal = |signal: &siginfo_t| {
+        // A key on the terminal has reached the command too, and it is the command's to handle.
+        let sent = Some(signal.si_signo).filter(|_| signal.si_code != SI_KERNEL);
+        interrupted |= matches!(sent, Some(SIGINT | SIGTERM));
+        sent
+    };
+    let why = "this process cannot wake; the command goes on, as it may yet end it";
+    let on_warning = |finding| teller.warn(&teller.finding(finding), why);
+    match supervise(
+        &Order::Watch(watch),
+        &[SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2],
+        on_signal,
+        on_warning,
+    )? {
+        Answer::Watched(watched) => Ok((*watched, interrupted)),
+        Answer::Failed(why) => Err(io::Error::other(why)),
+        other => unreachable!("a watch was answered with {other:?}"),
     }
-}
-
-fn ends_run(signal: &nix::libc::siginfo_t) -> bool {
-    signal.si_code != SI_KERNEL && matches!(signal.si_signo, SIGINT | SIGTERM)
 }

@@ -69,8 +69,8 @@ impl<'a> Company<'a> {
         Ok((Company { stage, scratch, start, limits, load, server: None, numbers: 0 }, command))
     }
 
-    /// Starts the parent and has it load the subject.
-    pub fn open(&mut self, command: Command, has_children: bool) -> Result<(Who, Identity), Halt> {
+    /// Starts the parent, which has yet to load the subject.
+    pub fn open(&mut self, command: Command, has_children: bool) -> Result<Who, Halt> {
         let place = &Place::unasked(PARENT, "load");
         let parent = self.stage.open(command, place, self.limits.load)?;
         if self.start == Start::Forkserver && has_children {
@@ -78,7 +78,7 @@ impl<'a> Company<'a> {
             self.server =
                 Some(self.stage.start(parent, "(forkserver)", false, place, self.limits.load)?);
         }
-        Ok((parent, self.load(parent, place)?))
+        Ok(parent)
     }
 
     /// Starts a child. Unless it is a fork of its parent, it has yet to load the subject.

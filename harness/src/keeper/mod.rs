@@ -4,7 +4,9 @@
 //! every descendant reaped and the scratch folder empty, so one keeper can serve many in turn.
 
 mod client;
+mod command;
 mod company;
+mod cotenant;
 mod evidence;
 mod install;
 mod lifeline;
@@ -29,7 +31,9 @@ use lifeline::Lifeline;
 use scratch::Scratch;
 
 pub use client::{Interrupt, Keeper};
+pub use command::UserCommand;
 pub use company::Limits;
+pub use cotenant::Cotenancy;
 pub use install::Install;
 pub use play::{Known, Outcome, Play};
 pub use pool::Failure;
@@ -44,6 +48,8 @@ pub enum Order {
     Install(Install),
     /// Comes with two descriptors: the command's standard input and output.
     Watch(Watch),
+    /// So does this.
+    Cotenant(Cotenancy),
     /// Passes a signal on to the watched command.
     Signal(i32),
     /// Opens a pool, which then takes `Call`s until the runner hangs up.
@@ -59,6 +65,8 @@ pub enum Answer {
     Played(Box<Outcome>),
     Installed,
     Watched(Box<Watched>),
+    /// How the command beside a cotenant ended, unless it was interrupted.
+    Cohabited(Option<crate::os::Status>),
     Response(Box<Response>),
     /// A call failed, and the pool goes on.
     Refused(Box<Finding>),
@@ -99,13 +107,14 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
     let mut libraries = Libraries::default();
     while let Ok(order) = lifeline.next_order() {
         // Out of the runner's session, a signal to its whole group leaves us to clean up.
-        if !matches!(order, Order::Watch(_)) {
+        if !matches!(order, Order::Watch(_) | Order::Cotenant(_)) {
             let _ = nix::unistd::setsid();
         }
         let answer = match order {
             Order::Play(play) => play::play(&play, &mut lifeline, &mut scratch, &mut libraries),
             Order::Install(install) => install::install(&install, &mut lifeline),
             Order::Watch(watch) => watch::watch(&watch, &mut lifeline, &mut libraries),
+            Order::Cotenant(job) => cotenant::cohabit(&job, &mut lifeline, &mut libraries),
             Order::Serve(service) => {
                 service::serve(&service, &mut lifeline, &mut scratch, &mut libraries)
             }

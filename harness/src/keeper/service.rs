@@ -79,10 +79,12 @@ pub fn serve(
     let limits = Limits { load, ..Limits::default().map(|_| service.timeout) };
     let (mut company, command) =
         Company::new(stage, scratch, &service.launch, service.start, limits)?;
-    let (owner, identity) = company.open(command, true)?;
-    let place = &Place::unasked(PARENT, "start-pool");
-    let traits = company.describe(owner, place)?;
-    let pool = Pool::open(&mut company, owner, service.workers, place)?;
+    let (owner, place) = (company.open(command, true)?, &Place::unasked(PARENT, "load"));
+    let hire = |company: &mut Company| Pool::open(company, owner, service.workers, place);
+    // Workers that load the subject for themselves do so while the parent does.
+    let early = (service.start != Start::Fork).then(|| hire(&mut company)).transpose()?;
+    let (identity, traits) = (company.load(owner, place)?, company.describe(owner, place)?);
+    let pool = early.map_or_else(|| hire(&mut company), Ok)?;
     let (jobs, swaps, tiers) = (HashMap::new(), BTreeMap::new(), traits.tiers.len());
     let mut server = Server { company, pool, tiers, jobs, swaps };
     server.respond(Answer::Response(Box::new(Response::Opened(identity, traits))))?;

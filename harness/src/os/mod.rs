@@ -1,6 +1,7 @@
 //! The system calls that need `unsafe`, or that nix cannot make with a real-time signal.
 #![allow(unsafe_code)]
 
+mod capture;
 pub mod proc;
 pub mod ptrace;
 pub mod puppet;
@@ -13,6 +14,8 @@ use nix::libc;
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};
+
+pub use capture::output_of;
 
 /// Forks. The parent gets the child's id.
 pub fn fork() -> nix::Result<Option<Pid>> {
@@ -124,4 +127,11 @@ pub fn ignore(signal: Signal) -> nix::Result<()> {
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Sets a variable for all that we start from now on. There must be no other thread yet.
+pub fn set_variable_while_alone(name: &str, value: &str) {
+    assert_eq!(proc::threads(nix::unistd::getpid()).len(), 1);
+    // SAFETY: no other thread can be reading the environment.
+    unsafe { std::env::set_var(name, value) }
 }

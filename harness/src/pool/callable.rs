@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::link::{Link, error_of};
 use crate::artifact::{Artifact, Maker};
 use crate::error::{Error, ErrorKind};
 use crate::keeper::{Call, Progress, Response};
 use crate::kernel::Kernel;
+use crate::link::{Link, error_of};
 use crate::protocol::Handle;
 
 /// A kernel in the parent, which is dropped there with this.

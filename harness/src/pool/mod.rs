@@ -1,7 +1,6 @@
 //! The library's pool of compile workers.
 
 mod callable;
-mod link;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,10 +10,10 @@ use crate::artifact::{Artifact, Maker};
 use crate::error::{Error, ErrorKind};
 use crate::keeper::{Call, Interrupt, Response, Service};
 use crate::kernel::Kernel;
+use crate::link::{self, Link};
 use crate::runner::{Notes, Prepared, Progress, Readiness, Required, Setback, Settings, Slot};
 use crate::subject::Spec;
 use crate::verdict::Start;
-use link::Link;
 
 pub use callable::{Counters, HotSwap, Loaded};
 
@@ -80,9 +79,7 @@ impl PoolBuilder {
 
     /// Loads the subject and starts the workers. A release that is not here yet is installed.
     pub fn open(self) -> Result<Pool, Error> {
-        let registry = crate::helper::registry().ok_or_else(|| {
-            Error::new(ErrorKind::Setup, "call `forkcheck::Setup::new().init()` first in `main`")
-        })?;
+        let registry = crate::helper::registry()?;
         self.open_with(Spec::parse(&self.subject, registry)?, Arc::default(), &Notes)
     }
 

@@ -12,6 +12,10 @@ pub use channel::Channel;
 pub const AGENT_FLAG: &str = "--forkcheck-agent";
 /// The same for a keeper.
 pub const KEEPER_FLAG: &str = "--forkcheck-keeper";
+/// Has it print what GPU there is, and leave.
+pub const PROBE_FLAG: &str = "--forkcheck-probe";
+/// Makes it the built-in cotenant.
+pub const COTENANT_FLAG: &str = "--forkcheck-cotenant";
 
 /// Names an artifact in the agent that holds it, and in that agent's forks.
 pub type Handle = u64;
@@ -51,6 +55,13 @@ pub enum Request {
     },
     Release,
     CollectorOn,
+    /// Starts the busy kernel on this many multiprocessors of its own context.
+    Hold {
+        image: String,
+        count: u32,
+        seconds: u64,
+    },
+    LetGo,
     /// Makes it a worker: it ignores SIGINT, and collects its garbage.
     Enlist,
     /// Compiles and dumps, and holds nothing.

@@ -1,6 +1,7 @@
 //! What the other starts say about a finding, and the remedy that the evidence supports.
 
 use super::Record;
+use crate::diagnosis::Hazard;
 use crate::text;
 use crate::verdict::{Start, Verdict};
 
@@ -56,6 +57,15 @@ pub fn remedy(record: &Record, row: &[Record]) -> Option<String> {
         );
     } else if blames_fork && hangs && !finding.lost_threads.is_empty() {
         ways.push("fork before those threads start, or after they have ended".to_owned());
+    }
+    let driver = record.hazards.iter().find_map(|hazard| match hazard {
+        Hazard::GpuDriver { initialised_in, .. } => initialised_in.as_ref(),
+        _ => None,
+    });
+    if let Some(step) =
+        driver.filter(|_| blames_fork && finding.detail.contains("CUDA_ERROR_NOT_INITIALIZED"))
+    {
+        ways.push(format!("fork before {step}, as CUDA cannot be used in a fork of a process that has initialised it"));
     }
     if let Some(step) = record.after_exit.filter(|_| blames_fork) {
         ways.push(format!("leave the child through `_exit`, as step {step} ran the exit handlers that it inherited"));

@@ -88,6 +88,13 @@ impl Style {
             ));
         }
         lines.extend(groups(&finding.lost_threads).map(|group| format!("the fork lost {group}")));
+        lines.extend(
+            record
+                .hazards
+                .iter()
+                .filter(|hazard| matches!(hazard, Hazard::GpuDriver { .. }))
+                .flat_map(describe),
+        );
         let output: Vec<&str> =
             finding.output.lines().filter(|line| !line.trim().is_empty()).collect();
         let hidden = if self.verbose { 0 } else { output.len().saturating_sub(OUTPUT_LINES) };
@@ -153,30 +160,33 @@ impl Style {
 
     /// A hazard, and the cases that passed in spite of it.
     pub fn hazard(self, hazard: &Hazard, records: &[&Record]) -> String {
-        let mut lines: Vec<String> = match hazard {
-            Hazard::Threads { process, threads } => {
-                groups(threads).map(|group| format!("{process} forked with {group}")).collect()
-            }
-            Hazard::IgnoredFault { process, detail } => {
-                vec![format!(
-                    "{process} had a fault that no step reported: {}",
-                    text::shorten(detail, WIDTH)
-                )]
-            }
-            Hazard::GpuDriver { process, device, initialised_in } => {
-                let step = initialised_in
-                    .as_ref()
-                    .map_or_else(String::new, |place| format!(" in {place}"));
-                vec![format!(
-                    "{process} forked after it had initialised the GPU driver{step} ({device} is open)"
-                )]
-            }
-        };
+        let mut lines = describe(hazard);
         let cases = abridged(records.iter().map(|record| record.title()), 6);
         lines.push(format!("passed all the same: {cases}"));
         let subject = records.first().map_or("", |record| &record.subject);
         let subject = self.paint(Effects::BOLD.into(), printable(subject));
         format!("{}  {subject}\n{}", self.warning("hazard"), indented(&lines))
+    }
+}
+
+fn describe(hazard: &Hazard) -> Vec<String> {
+    match hazard {
+        Hazard::Threads { process, threads } => {
+            groups(threads).map(|group| format!("{process} forked with {group}")).collect()
+        }
+        Hazard::IgnoredFault { process, detail } => {
+            vec![format!(
+                "{process} had a fault that failed no step: {}",
+                text::shorten(detail, WIDTH)
+            )]
+        }
+        Hazard::GpuDriver { process, device, initialised_in } => {
+            let step =
+                initialised_in.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
+            vec![format!(
+                "{process} forked after it had initialised the GPU driver{step} ({device} is open)"
+            )]
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use anstyle::Effects;
 
 use super::{Record, Style, frames, rows};
 
+use crate::diagnosis::Hazard;
 use crate::protocol::Identity;
 use crate::text::{self, printable};
 use crate::verdict::{Start, Verdict};
@@ -72,7 +73,17 @@ fn signature(record: &Record) -> (&str, Verdict, String) {
             let in_python = stack.native.iter().all(frames::is_glue);
             format!("{native:?} {:?}", frames::python(stack).first().filter(|_| in_python))
         }
-        None => text::gist(finding.map_or(&record.detail, |finding| &finding.detail)),
+        None => {
+            // The same refusal from the GPU is another finding if another verb initialised its driver.
+            let verbs = record.hazards.iter().filter_map(|hazard| match hazard {
+                Hazard::GpuDriver { initialised_in, .. } => {
+                    initialised_in.as_ref()?.text.split(' ').next()
+                }
+                _ => None,
+            });
+            text::gist(finding.map_or(&record.detail, |finding| &finding.detail))
+                + &String::from_iter(verbs)
+        }
     };
     (&record.subject, record.verdict, fault)
 }

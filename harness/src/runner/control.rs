@@ -33,8 +33,13 @@ impl Control {
 
     pub fn outcome(&self, launch: &Launch, slot: &mut Slot) -> Result<&Outcome, Setback> {
         let first = self.first.get_or_init(|| {
-            let mut first =
-                self.play(launch, slot, &self.script, self.references(), "the control")?;
+            let mut first = self.play(
+                launch,
+                slot,
+                &self.script,
+                self.references(launch, true),
+                "the control",
+            )?;
             self.keep_stable_binaries(launch, slot, &mut first.results)?;
             Ok(first)
         });
@@ -78,16 +83,36 @@ impl Control {
         second.as_ref().map(drop).map_err(Setback::clone)
     }
 
-    fn references(&self) -> Vec<Known> {
+    /// The references for the built-in kernels, or for the users' files that are like one.
+    pub fn references(&self, launch: &Launch, built_in: bool) -> Vec<Known> {
         let reference = |id: &KernelId| {
-            let floats = self.script.kernels[&id.name].builtin()?.reference(id.variant);
+            let kernel = Some(&self.script.kernels[&id.name])
+                .filter(|kernel| kernel.like.is_none() == built_in);
+            let floats = kernel?.model()?.reference(id.variant);
             Some(Known {
                 id: id.clone(),
                 result: Some(serde_json::json!(floats).to_string()),
                 binary: None,
             })
         };
-        self.script.runs().filter(|_| self.has_references).filter_map(reference).collect()
+        self.script
+            .runs()
+            .filter(|_| self.has_references || launch.launches())
+            .filter_map(reference)
+            .collect()
+    }
+
+    /// What a case is held against. A user's kernel that misses its reference is a finding, and no
+    /// fault of the set-up, so the control is not judged on it.
+    pub fn expected(&self, launch: &Launch, outcome: &Outcome) -> Vec<Known> {
+        let mut known = outcome.results.clone();
+        for reference in self.references(launch, false) {
+            let same = |known: &&mut Known| {
+                known.id.name == reference.id.name && known.id.variant == reference.id.variant
+            };
+            known.iter_mut().filter(same).for_each(|known| known.result = reference.result.clone());
+        }
+        known
     }
 
     fn play(
@@ -107,6 +132,8 @@ impl Control {
             expected,
             usual_compile: Duration::ZERO,
             is_control: true,
+            launches_elsewhere: false,
+            busy: None,
             trace: slot.settings.trace,
         })?;
         let Some(mut finding) = outcome.finding.take() else {

@@ -6,6 +6,7 @@ mod prepare;
 mod require;
 #[cfg(feature = "cli")]
 mod schedule;
+mod turns;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -113,6 +114,13 @@ impl<'a> Slot<'a> {
     }
 }
 
+fn busy_kernel() -> Result<(Vec<u8>, u32), Setback> {
+    let artifact =
+        crate::busy::for_device().map_err(|error| Setback::Broken(error.to_string(), None))?;
+    let total = crate::gpu::device().map_or(0, |device| device.multiprocessors);
+    Ok((artifact.binary().unwrap_or_default().to_vec(), total))
+}
+
 /// A subject, a case and a start: what gets one verdict.
 pub struct Unit<'a> {
     pub subject: &'a Prepared,
@@ -129,19 +137,38 @@ impl<'a> Unit<'a> {
     /// Why this subject could not play this case even if it were here.
     pub fn mismatch(&self) -> Option<String> {
         let spec = &self.subject.spec;
+        if self.case.needs_gpu
+            && let Some(why) = spec.off_device()
+        {
+            return Some(why);
+        }
+        if self.case.needs_ptx && spec.kind.keys().is_none() {
+            return Some("only nvrtc and triton can be told to emit PTX".to_owned());
+        }
         let foreign = self.case.script.kernels.values().find(|kernel| !spec.kind.reads(kernel));
         let foreign = foreign.and_then(|kernel| kernel.path()?.file_name());
         (foreign.map(|file| format!("{} is not in {}'s language", file.display(), spec.name)))
             .or_else(|| self.case.needs_fork.clone().filter(|_| self.start != Start::Fork))
     }
 
+    /// Waits until the GPU has room for this unit, if it uses the GPU.
+    fn turn(&self, launch: &Launch) -> Option<turns::Turn> {
+        (launch.launches() || self.case.needs_gpu).then(turns::Turn::take)
+    }
+
+    pub fn lacks_required_gpu(&self) -> bool {
+        self.case.needs_gpu && self.subject.gpu_required && crate::gpu::device().is_err()
+    }
+
     /// Runs the case once. `None` on an interrupt.
     pub fn run(&self, slot: &mut Slot) -> Option<Record> {
         let mut record = Record::new(&self.subject.spec.label, &self.case.name, Some(self.start));
         record.replay = Some(self.replay(slot.settings));
-        record.always_forks =
-            self.case.script.steps.iter().any(|step| matches!(step.action, Action::Fork(_)));
+        record.always_forks = self.case.script.always_forks();
         let ran = match (self.mismatch(), self.subject.readiness()) {
+            (Some(why), _) if self.lacks_required_gpu() => {
+                Err(Setback::Broken(format!("a GPU is required, but {why}"), None))
+            }
             (Some(why), _) => return Some(record.ended(Verdict::Skipped, why)),
             (_, Readiness::Absent(why)) => {
                 return Some(record.ended(Verdict::Skipped, why.clone()));
@@ -165,6 +192,7 @@ impl<'a> Unit<'a> {
         slot: &mut Slot,
         record: &mut Record,
     ) -> Result<(), Setback> {
+        let _turn = self.turn(launch);
         let control = self.control.outcome(launch, slot)?;
         self.subject.identity.get_or_init(|| control.identity.clone().unwrap_or_default());
         if self.case.script.needs_binaries() && !control.saves {
@@ -172,13 +200,19 @@ impl<'a> Unit<'a> {
                 (Verdict::Skipped, "the subject has no `dump` and `load`".to_owned());
             return Ok(());
         }
+        let busy = self.case.script.needs_busy_kernel().then(busy_kernel).transpose()?;
+
         let began = Instant::now();
         let outcome = slot.play(Play {
             launch: launch.clone(),
             script: self.case.script.clone(),
             start: self.start,
             limits: control::limits(control, slot.settings),
-            expected: control.results.clone(),
+            expected: self.control.expected(launch, control),
+            launches_elsewhere: launch.launches()
+                && !self.case.needs_gpu
+                && (self.start == Start::Fork || record.always_forks),
+            busy,
             usual_compile: control.quickest_compile.unwrap_or_default(),
             is_control: false,
             trace: slot.settings.trace,

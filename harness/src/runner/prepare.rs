@@ -21,6 +21,7 @@ pub struct Prepared {
     pub spec: Spec,
     /// What its first control loaded.
     pub identity: OnceLock<Identity>,
+    pub gpu_required: bool,
     required: bool,
     readiness: OnceLock<Readiness>,
     controls: Mutex<HashMap<Vec<u8>, Arc<Control>>>,
@@ -28,9 +29,9 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(spec: Spec, required: &Required) -> Prepared {
-        let required = required.covers(&spec);
+        let (gpu_required, required) = (required.gpu(), required.covers(&spec));
         let (identity, readiness, controls) = Default::default();
-        Prepared { spec, identity, required, readiness, controls }
+        Prepared { spec, identity, gpu_required, required, readiness, controls }
     }
 
     /// Whether its tests should run, as far as that can be told at once and with no network.

@@ -5,6 +5,8 @@ use crate::subject::{BUILTIN, Spec};
 use crate::text;
 
 const VARIABLE: &str = "FORKCHECK_REQUIRE";
+/// Not a subject, and not a part of `all`: most machines that want every compiler have no GPU.
+const GPU: &str = "gpu";
 const EVERY: [&str; 4] = ["all", "1", "true", "yes"];
 const NONE: [&str; 4] = ["", "0", "false", "no"];
 
@@ -27,21 +29,26 @@ impl Required {
     pub fn new(flags: &[String], specs: &[Spec]) -> Result<Required, Mistake> {
         let variable = std::env::var(VARIABLE).unwrap_or_default();
         let own = || specs.iter().map(|spec| spec.name.as_str());
-        let unmatched = |name: &String| !specs.iter().any(|spec| matches(name, spec));
+        let unmatched =
+            |name: &String| name != GPU && !specs.iter().any(|spec| matches(name, spec));
         if let Some(name) = flags.iter().flat_map(|list| names(list)).find(unmatched) {
             let mistake = Mistake::new(format!(
                 "--require names `{name}`, which is not a subject of this run"
             ));
-            return Err(mistake.help(text::suggest(&name, own().chain(["all"]))));
+            return Err(mistake.help(text::suggest(&name, own().chain(["all", GPU]))));
         }
         // One variable serves many runs, so it may name a built-in subject that this run lacks.
         let builtin = || BUILTIN.iter().map(|(name, ..)| *name);
         let unknown = |name: &String| !builtin().any(|known| name.split('@').next() == Some(known));
         if let Some(name) = names(&variable).filter(unmatched).find(unknown) {
             let mistake = Mistake::new(format!("{VARIABLE} names the unknown subject `{name}`"));
-            return Err(mistake.help(text::suggest(&name, builtin().chain(["all"]))));
+            return Err(mistake.help(text::suggest(&name, builtin().chain(["all", GPU]))));
         }
         Ok(Required(flags.iter().chain([&variable]).flat_map(|list| names(list)).collect()))
+    }
+
+    pub fn gpu(&self) -> bool {
+        self.0.iter().any(|name| name == GPU)
     }
 
     pub fn covers(&self, spec: &Spec) -> bool {

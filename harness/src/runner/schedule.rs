@@ -36,6 +36,7 @@ pub fn run_all(
         let slot = &mut Slot::new(settings, interrupt);
         while let Some(unit) = next(&controls) {
             if let Readiness::Ready(launch) = unit.subject.readiness() {
+                let _turn = unit.turn(launch);
                 // Its units report a failure.
                 let _ = unit.control.outcome(launch, slot);
             }

@@ -11,6 +11,9 @@ use crate::protocol::{self, Request};
 
 pub const CACHE_VARIABLE: &str = "FORKCHECK_CACHE_DIR";
 
+/// Tells `nvrtc` and `triton` that they compile for the GPU that is here, and are to launch on it.
+pub const DEVICE_OPTION: &str = "device";
+
 /// Each variable that names a compiler's cache, and its folder within ours.
 const CACHES: [(&str, &str); 12] = [
     ("XDG_CACHE_HOME", "xdg"),
@@ -31,6 +34,7 @@ const CACHES: [(&str, &str); 12] = [
 const REMOTE_CACHES: [&str; 2] = ["TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"];
 
 const AGENT: (&str, &str) = ("forkcheck_agent.py", include_str!("../../python/forkcheck_agent.py"));
+const CUDA: (&str, &str) = ("forkcheck_cuda.py", include_str!("../../python/forkcheck_cuda.py"));
 const TRITON: (&str, &str) =
     ("forkcheck_triton.py", include_str!("../../python/forkcheck_triton.py"));
 
@@ -51,6 +55,19 @@ pub(super) enum Host {
 }
 
 impl Launch {
+    pub fn library(&self) -> Option<&Path> {
+        match &self.host {
+            Host::Nvrtc { library } => Some(library),
+            _ => None,
+        }
+    }
+
+    /// Whether its `run` is known to launch on the GPU.
+    pub fn launches(&self) -> bool {
+        matches!(self.host, Host::Nvrtc { .. } | Host::Triton { .. })
+            && self.options.get(DEVICE_OPTION).is_some()
+    }
+
     /// The subject as a saved artifact names it. An adapter goes by its file's name.
     pub fn portable_name(&self) -> String {
         self.name.rsplit('/').next().unwrap_or_default().to_owned()
@@ -88,7 +105,9 @@ impl Launch {
             Host::Triton { python, lld, pinned } => {
                 let files = [TRITON, forkcheck_kernels::TRITON_MODULE];
                 let mut command = python_agent(python, support, &files)?;
-                command.envs(lld.iter().map(|lld| ("TRITON_HIP_LLD_PATH", lld)));
+                if let Some(lld) = lld {
+                    command.env("TRITON_HIP_LLD_PATH", as_ld_lld(lld, support)?);
+                }
                 if *pinned {
                     unshadow(&mut command, &self.name);
                 }
@@ -109,13 +128,22 @@ impl Launch {
 
 fn python_agent(python: &Path, support: &Path, files: &[(&str, &str)]) -> io::Result<Command> {
     fs::create_dir(support)?;
-    for (name, text) in files.iter().chain([&AGENT]) {
+    for (name, text) in files.iter().chain([&AGENT, &CUDA]) {
         fs::write(support.join(name), text)?;
     }
     let mut command = Command::new(python);
     // Unbuffered, so that the last words before a crash or a hang are seen.
     command.arg("-u").arg(support.join(AGENT.0));
     Ok(command)
+}
+
+/// lld takes its flavour from the name that it is run by, and Rust's copy has another.
+fn as_ld_lld(lld: &Path, support: &Path) -> io::Result<PathBuf> {
+    if !lld.ends_with("rust-lld") {
+        return Ok(lld.to_owned());
+    }
+    std::os::unix::fs::symlink(lld, support.join("ld.lld"))?;
+    Ok(support.join("ld.lld"))
 }
 
 /// Drops the entries of `PYTHONPATH` that would put another copy in a pinned release's place.

@@ -39,7 +39,7 @@ pub fn locate(spec: &Spec) -> Presence {
     };
     match host {
         Ok(host) => {
-            Presence::Found(Launch { name: spec.name.clone(), options: spec.options.clone(), host })
+            Presence::Found(Launch { name: spec.name.clone(), options: spec.options_here(), host })
         }
         Err(why) => Presence::Absent(why),
     }
@@ -128,7 +128,7 @@ fn outside_linker(backend: &Path) -> Result<Option<PathBuf>, String> {
     let in_rust_toolchain = || {
         let rustc = std::process::Command::new("rustc").args(["--print", "sysroot"]).output();
         let root = String::from_utf8(rustc.ok()?.stdout).ok()?;
-        matching(Path::new(root.trim()), "lib/rustlib/*/bin/gcc-ld/ld.lld").next()
+        matching(Path::new(root.trim()), "lib/rustlib/*/bin/rust-lld").next()
     };
     let chosen = std::env::var_os("TRITON_HIP_LLD_PATH").map(PathBuf::from);
     let usual = [backend.join("llvm/bin/ld.lld"), "/opt/rocm/llvm/bin/ld.lld".into()];

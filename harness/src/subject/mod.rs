@@ -23,7 +23,6 @@ pub use locate::{Presence, locate};
 #[cfg(feature = "cli")]
 pub use python::Interpreter;
 pub use release::Release;
-#[cfg(feature = "cli")]
 pub use release::{home, installed};
 pub use spec::{BUILTIN, Kind, Spec};
 

@@ -1,6 +1,7 @@
-//! NVRTC as a subject, through cudarc. It compiles to CUBIN, and needs no GPU.
+//! NVRTC as a subject, through cudarc. It compiles with no GPU, and launches where there is one.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,9 @@ use cudarc::nvrtc::{result, sys};
 use forkcheck_kernels::{CUDA_HEADER, VARIANT};
 use procfs::process::MMapPath;
 
-use super::launch::{is_local_flag, names_arch};
+use super::launch::{DEVICE_OPTION, is_local_flag, names_arch};
 use super::{Failure, Options, Subject};
+use crate::gpu::driver::Function;
 use crate::kernel::Kernel;
 
 const TIERS: [&str; 3] = ["reference", "fast", "full"];
@@ -19,12 +21,14 @@ pub struct Nvrtc {
     library: PathBuf,
     flags: Vec<String>,
     version: (i32, i32),
+    has_device: bool,
 }
 
 pub enum Compiled {
     /// The first tier of a hot swap: the plain Rust reference, where the kernel has one.
     Reference(Option<Vec<f32>>),
-    Cubin(Vec<u8>),
+    /// A CUBIN or PTX, which its first run loads onto the device.
+    Image(Vec<u8>, Box<Kernel>, RefCell<Option<Function>>),
 }
 
 impl Nvrtc {
@@ -56,12 +60,12 @@ impl Subject for Nvrtc {
         let mut version = (0, 0);
         // SAFETY: both pointers are to live integers.
         unsafe { sys::nvrtcVersion(&mut version.0, &mut version.1) }.result()?;
-        Ok(Nvrtc { library, flags, version })
+        Ok(Nvrtc { library, flags, version, has_device: options.get(DEVICE_OPTION).is_some() })
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Compiled, Failure> {
         if kernel.tier == Some(0) {
-            let reference = kernel.builtin().map(|builtin| builtin.reference(kernel.variant));
+            let reference = kernel.model().map(|builtin| builtin.reference(kernel.variant));
             return Ok(Compiled::Reference(reference));
         }
         let mut flags = self.flags_for(kernel);
@@ -88,25 +92,40 @@ impl Subject for Nvrtc {
             (None, None) => return Err(format!("NVRTC has no kernel `{}`", kernel.name).into()),
         };
         program.compile(&flags)?;
-        program.cubin().map(Compiled::Cubin)
+        let image =
+            if kernel.option("output") == Some("ptx") { program.ptx() } else { program.cubin() };
+        Subject::load(self, kernel, &image?)
     }
 
     fn run(&self, compiled: &Compiled) -> Result<Option<serde_json::Value>, Failure> {
         Ok(match compiled {
             Compiled::Reference(floats) => floats.as_ref().map(|floats| serde_json::json!(floats)),
-            Compiled::Cubin(_) => None,
+            Compiled::Image(image, kernel, loaded) => {
+                let Some(model) = kernel.model().filter(|_| self.has_device) else {
+                    return Ok(None);
+                };
+                let mut loaded = loaded.borrow_mut();
+                let function = match &mut *loaded {
+                    Some(function) => function,
+                    none => none.insert(Function::load(image, kernel.function())?),
+                };
+                // One thread for each float of the output.
+                let output =
+                    function.run(model.buffers(kernel.variant), model.output.max(1) as u32)?;
+                Some(serde_json::json!(output))
+            }
         })
     }
 
     fn dump(&self, compiled: &Compiled) -> Result<Option<Vec<u8>>, Failure> {
         Ok(match compiled {
             Compiled::Reference(_) => None,
-            Compiled::Cubin(cubin) => Some(cubin.clone()),
+            Compiled::Image(image, ..) => Some(image.clone()),
         })
     }
 
-    fn load(&self, _: &Kernel, binary: &[u8]) -> Result<Compiled, Failure> {
-        Ok(Compiled::Cubin(binary.to_vec()))
+    fn load(&self, kernel: &Kernel, binary: &[u8]) -> Result<Compiled, Failure> {
+        Ok(Compiled::Image(binary.to_vec(), Box::new(kernel.clone()), RefCell::default()))
     }
 
     fn tiers(&self) -> Vec<String> {
@@ -182,6 +201,11 @@ impl Program {
         let log = unsafe { result::get_program_log(self.0) }.unwrap_or_default();
         let log: Vec<u8> = log.iter().map(|&c| c as u8).take_while(|&c| c != 0).collect();
         Err(format!("{:?}: {}", error.0, String::from_utf8_lossy(&log).trim()).into())
+    }
+
+    fn ptx(&self) -> Result<Vec<u8>, Failure> {
+        // SAFETY: the program lives until `drop`.
+        Ok(unsafe { result::get_ptx(self.0) }?.iter().map(|&c| c as u8).collect())
     }
 
     fn cubin(&self) -> Result<Vec<u8>, Failure> {

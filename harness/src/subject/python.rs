@@ -1,15 +1,11 @@
 //! Asks a Python interpreter what it has.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
 use serde::Deserialize;
-
-const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Interpreter {
@@ -46,37 +42,14 @@ impl Interpreter {
 
 fn ask(path: &Path) -> Result<Interpreter, String> {
     let shown = path.display();
-    let output = output_of(path).map_err(|error| format!("cannot run {shown}: {error}"))?;
+    let output = crate::os::output_of(
+        Command::new(path).args(["-c", include_str!("../../python/probe.py")]),
+    )
+    .map_err(|error| format!("cannot run {shown}: {error}"))?;
     let found = output.lines().rev().find_map(|line| serde_json::from_str(line).ok());
     match found {
         Some(found @ Interpreter { version, .. }) if version >= (3, 9, 0) => Ok(found),
         Some(_) => Err(format!("{shown} is older than Python 3.9")),
         None => Err(format!("{shown} did not answer as a Python 3 interpreter")),
     }
-}
-
-fn output_of(path: &Path) -> std::io::Result<String> {
-    // A file cannot fill up as a pipe does, nor be held open by what a wrapper leaves running.
-    let mut file =
-        std::fs::File::from(rustix::fs::memfd_create("probe", rustix::fs::MemfdFlags::CLOEXEC)?);
-    let mut child = Command::new(path)
-        .args(["-c", include_str!("../../python/probe.py")])
-        .stdin(Stdio::null())
-        .stderr(Stdio::null())
-        .stdout(file.try_clone()?)
-        .spawn()?;
-    let began = Instant::now();
-    // An error means that SIGCHLD is ignored here and the child is gone.
-    while matches!(child.try_wait(), Ok(None)) {
-        if began.elapsed() > PATIENCE {
-            child.kill()?;
-            child.wait()?;
-            return Err(std::io::ErrorKind::TimedOut.into());
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.take(1 << 20).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -18,7 +18,6 @@ pub fn home() -> Result<PathBuf, String> {
 }
 
 /// The names of the installed releases.
-#[cfg(feature = "cli")]
 pub fn installed() -> Vec<String> {
     let entries = home().ok().and_then(|home| home.join("releases").read_dir().ok());
     let mut names: Vec<String> = (entries.into_iter().flatten().flatten())

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::launch::{DEVICE_OPTION, names_arch};
 use super::{Options, Registry};
+use crate::gpu;
 use crate::input::{self, Mistake, Source};
 use crate::kernel::Kernel;
 use crate::text;
@@ -85,6 +87,43 @@ impl Spec {
             return Err((mistake.help("give only one of them"), text));
         }
         Ok(spec)
+    }
+
+    /// Why a built-in subject cannot launch on the GPU, if it cannot. A user's own is taken to.
+    pub fn off_device(&self) -> Option<String> {
+        let device = match gpu::device() {
+            Ok(device) => device,
+            Err(why) => return Some(why.to_owned()),
+        };
+        let flags = self.options.iter().filter(|(key, flag)| *key == "flag" && names_arch(flag));
+        let chosen = match self.kind {
+            Kind::Wasmtime => return Some("wasmtime does not use the GPU".to_owned()),
+            Kind::Nvrtc => flags.map(|(_, flag)| flag).last().or(self.options.get("arch")),
+            Kind::Triton => self.options.get("target"),
+            Kind::Adapter(_) | Kind::Registered => None,
+        }?;
+        let number =
+            chosen.rsplit(['_', ':']).next().unwrap_or(chosen).trim_end_matches(['a', 'f']);
+        (number != device.capability.to_string())
+            .then(|| format!("`{chosen}` is not for the {} that is here", device.name))
+    }
+
+    /// Its options, with the target of the GPU that is here unless it names another.
+    pub(super) fn options_here(&self) -> Options {
+        let (key, prefix) = match self.kind {
+            Kind::Nvrtc => ("arch", "sm_"),
+            Kind::Triton => ("target", "cuda:"),
+            _ => return self.options.clone(),
+        };
+        let device = gpu::device().ok().filter(|_| self.off_device().is_none());
+        let here = device.iter().flat_map(|device| {
+            [(key, format!("{prefix}{}", device.capability)), (DEVICE_OPTION, "0".to_owned())]
+        });
+        Options(
+            here.map(|(key, value)| (key.to_owned(), value))
+                .chain(self.options.0.clone())
+                .collect(),
+        )
     }
 
     /// Whether it has `dump` and `load`, as far as that shows without loading it.

@@ -68,8 +68,8 @@ impl Subject for Wasmtime {
     fn run(&self, (module, kernel): &Self::Artifact) -> Result<Option<Value>, Failure> {
         let mut store = Store::new(module.engine(), ());
         let instance = Instance::new(&mut store, module, &[])?;
-        Ok(Some(match kernel.builtin() {
-            Some(builtin) => run_builtin(&mut store, instance, builtin, kernel.variant)?,
+        Ok(Some(match kernel.model() {
+            Some(builtin) => run_builtin(&mut store, instance, builtin, kernel)?,
             None => run_file(&mut store, instance, kernel)?,
         }))
     }
@@ -135,22 +135,17 @@ fn run_builtin(
     store: &mut Store<()>,
     instance: Instance,
     builtin: &Builtin,
-    variant: u32,
+    kernel: &Kernel,
 ) -> Result<Value, Failure> {
     let memory = instance.get_memory(&mut *store, "memory").ok_or("no exported memory")?;
-    let mut buffers = builtin.inputs(variant);
-    if builtin.output > 0 {
-        // Poisoned, so that a kernel that writes nothing cannot pass.
-        buffers.push(vec![f32::NAN; builtin.output]);
-    }
     let (mut pointers, mut end) = (Vec::new(), 0);
-    for buffer in buffers {
+    for buffer in builtin.buffers(kernel.variant) {
         let bytes: Vec<u8> = buffer.iter().flat_map(|float| float.to_le_bytes()).collect();
         memory.write(&mut *store, end, &bytes)?;
         pointers.push(Val::I32(end as i32));
         end += bytes.len();
     }
-    let function = instance.get_func(&mut *store, builtin.name).ok_or("no exported kernel")?;
+    let function = instance.get_func(&mut *store, kernel.function()).ok_or("no exported kernel")?;
     function.call(&mut *store, &pointers, &mut [])?;
     let (output, _) = memory.data(&*store)[end - 4 * builtin.output..end].as_chunks();
     Ok(json!(Vec::from_iter(output.iter().copied().map(f32::from_le_bytes))))

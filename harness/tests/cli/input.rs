@@ -63,7 +63,7 @@ fn mistakes_are_refused_before_anything_runs() {
 }
 
 fn files_as_editors_save_them_work() {
-    let text = "about = 'café'\r\nstart = ' Spawn '\r\nsteps = [\r\n ' Parent :  START child',\r\n'child: Compile sub ', 'child: RUN sub']\r\n";
+    let text = "about = 'café'\r\nstart\u{a0}= ' Spawn '\r\nsteps = [\r\n ' Parent :  START child',\r\n'child: Compile sub ', 'child: RUN sub']\r\n";
     let project = Project::new();
     project.write("mes cas/é bom.toml", format!("\u{feff}{text}"));
     project.write(

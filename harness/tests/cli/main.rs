@@ -1,6 +1,7 @@
 //! The real program, run in throw-away projects. A test whose needs are absent is ignored.
 
 mod cleanup;
+mod cotenant;
 mod diagnosis;
 mod input;
 mod install;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         ("input", input::TESTS),
         ("watch", watch::TESTS),
         ("workers", workers::TESTS),
+        ("cotenant", cotenant::TESTS),
         ("real", real::TESTS),
         ("install", install::TESTS),
     ];

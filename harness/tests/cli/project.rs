@@ -73,7 +73,8 @@ impl Project {
         for variable in ["FORKCHECK_REQUIRE", "FORKCHECK_NO_TRACE", "CLICOLOR_FORCE"] {
             command.env_remove(variable);
         }
-        command.stdin(Stdio::null());
+        // These tests give the same verdicts on a machine that has a GPU.
+        command.env("CUDA_VISIBLE_DEVICES", "").stdin(Stdio::null());
         command
     }
 

@@ -20,6 +20,9 @@ crate::tests! {
     a_subject_that_reaps_its_children_passes: "python3";
     absence_is_skipped_unless_required: "python3";
     a_replay_command_replays: "python3";
+    gpu_cases_are_skipped_without_one_unless_required;
+    an_error_under_try_is_a_warning: "python3";
+    a_file_like_a_builtin_kernel_is_held_to_its_reference;
     the_report_records_what_ran;
     colour_only_where_it_is_wanted;
 }
@@ -199,6 +202,42 @@ fn a_replay_command_replays() {
     let replay = ran.out.lines().find_map(|line| line.strip_prefix("  replay: forkcheck")).unwrap();
     let mut shell = project.command_of("sh", "-c");
     project.finish(shell.arg(format!("'{PROGRAM}' {replay} --json report.json"))).gives(1, "error");
+}
+
+fn gpu_cases_are_skipped_without_one_unless_required() {
+    let (project, cases) = (Project::new(), "inherited-context run-inherited");
+    project.run(cases).gives(0, "skipped pass").says("GPU");
+    project.run(&format!("{cases} --require all")).gives(0, "skipped pass");
+    project
+        .run(&format!("{cases} --require gpu"))
+        .gives(2, "broken pass")
+        .says("a GPU is required");
+}
+
+fn an_error_under_try_is_a_warning() {
+    let project = Project::new();
+    project.write("a.py", "import os\nPID = os.getpid()\ndef compile(k): pass\ndef run(a): assert os.getpid() == PID, 'forked'");
+    project.case(
+        "tries",
+        "parent: compile sub; parent: start child; child: try run sub; parent: run sub",
+    );
+    project
+        .run("tries.toml --start fork -s a.py")
+        .gives(0, "pass")
+        .says("`try run sub` gave AssertionError: forked");
+}
+
+fn a_file_like_a_builtin_kernel_is_held_to_its_reference() {
+    let (project, source) = (Project::new(), forkcheck_kernels::find("sub").unwrap().wat);
+    project.write(
+        "own.toml",
+        "steps = ['parent: compile k', 'parent: run k']\n[kernels.k]\nfile = 'k.wat'\nlike = 'sub'",
+    );
+    project.write("k.wat", source).run("own.toml --start spawn").gives(0, "pass");
+    project
+        .write("k.wat", source.replace("777", "778"))
+        .run("own.toml --start spawn")
+        .gives(1, "wrong-result");
 }
 
 fn the_report_records_what_ran() {

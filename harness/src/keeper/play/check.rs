@@ -35,7 +35,7 @@ impl Player<'_> {
         place: &Place,
     ) -> Result<(), Halt> {
         let began = Instant::now();
-        let result = self.company.run(who, handle, place)?.map(result::condense);
+        let result = self.run(who, id, handle, place)?.map(result::condense);
         self.outcome.times.run = self.outcome.times.run.max(began.elapsed());
         *self.outcome.checked.get_or_insert(true) &= result.is_some();
         // A reference is the same for every tier.

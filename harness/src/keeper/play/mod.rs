@@ -1,6 +1,7 @@
 //! The one interpreter of steps.
 
 mod check;
+mod device;
 mod hazards;
 mod workers;
 
@@ -39,6 +40,10 @@ pub struct Play {
     pub usual_compile: Duration,
     /// A control is not judged for leaks, which are a finding and no fault of the set-up.
     pub is_control: bool,
+    /// Kernels are launched by a clean process, and not by those of the case.
+    pub launches_elsewhere: bool,
+    /// The busy kernel, and how many multiprocessors the device has.
+    pub busy: Option<(Vec<u8>, u32)>,
     pub trace: bool,
 }
 
@@ -70,7 +75,14 @@ pub fn play(
 ) -> Result<Answer, Halt> {
     let stage = Stage::new(Tree::new(play.trace, libraries), lifeline, !play.is_control);
     let (company, command) = Company::new(stage, scratch, &play.launch, play.start, play.limits)?;
-    let mut player = Player { play, company, cast: BTreeMap::new(), outcome: Outcome::default() };
+    let mut player = Player {
+        play,
+        company,
+        cast: BTreeMap::new(),
+        launcher: None,
+        holders: Vec::new(),
+        outcome: Outcome::default(),
+    };
     let ended = player.perform(command);
     let Player { mut outcome, company: Company { stage, scratch, .. }, .. } = player;
     outcome.untraced = stage.tree.untraced.clone();
@@ -102,6 +114,9 @@ struct Player<'a> {
     company: Company<'a>,
     /// The living, but for the one whose step is under way.
     cast: BTreeMap<&'a str, Role>,
+    launcher: Option<Who>,
+    /// The agents whose busy kernels run.
+    holders: Vec<Who>,
     outcome: Outcome,
 }
 
@@ -109,9 +124,11 @@ impl<'a> Player<'a> {
     fn perform(&mut self, command: std::process::Command) -> Result<(), Halt> {
         let (steps, began) = (&self.play.script.steps, Instant::now());
         let starts = |step: &Step| matches!(step.action, Action::Start(_) | Action::StartPool(_));
-        let (parent, identity) = self.company.open(command, steps.iter().any(starts))?;
+        let parent = self.company.open(command, steps.iter().any(starts))?;
+        let loading = &Place::unasked(PARENT, "load");
+        let identity = self.company.load(parent, loading)?;
         (self.outcome.identity, self.outcome.times.load) = (Some(identity), began.elapsed());
-        self.note_driver(parent, &Place::unasked(PARENT, "load"));
+        self.note_driver(parent, loading);
         self.cast.insert(PARENT, Role { who: parent, ..Role::default() });
         for step in steps {
             let place = &Place {
@@ -119,12 +136,24 @@ impl<'a> Player<'a> {
                 ..Place::unasked(&step.process, &step.action.to_string())
             };
             let mut role = self.cast.remove(&*step.process).expect("cases are checked beforehand");
-            self.step(&mut role, &step.action, place)?;
+            match self.step(&mut role, &step.action, place) {
+                Err(Halt::Refused(finding)) if step.may_fail => {
+                    let (process, detail) = (
+                        step.process.clone(),
+                        format!("`try {}` gave {}", step.action, finding.detail),
+                    );
+                    self.outcome.hazards.push(Hazard::IgnoredFault { process, detail });
+                }
+                other => other?,
+            }
             self.note_driver(role.who, place);
             self.cast.insert(&step.process, role);
         }
         for mut role in std::mem::take(&mut self.cast).into_values() {
             self.close_pool(&mut role, true)?;
+        }
+        for who in self.holders.clone() {
+            self.let_go(who, &Place::unasked(&self.company.stage.members[who].name, "let-go"))?;
         }
         // Whoever is left ends as in `multiprocessing`: children at once, the parent normally.
         let stage = &mut self.company.stage;
@@ -154,7 +183,11 @@ impl<'a> Player<'a> {
             Action::DeleteCache => drop(self.company.scratch.folder("cache")?),
             Action::Start(name) => self.start(role, name, self.play.start, place)?,
             Action::Fork(name) => self.start(role, name, Start::Fork, place)?,
+            Action::Cotenant(share) => self.cotenant(*share, place)?,
+            Action::Hold(share) => self.hold(who, *share, place)?,
+            Action::LetGo => self.let_go(who, place)?,
             Action::Exit | Action::ExitNow => {
+                self.let_go(who, place)?;
                 self.close_pool(role, true)?;
                 self.company.stage.exit(who, *action == Action::ExitNow, place, limit)?;
             }

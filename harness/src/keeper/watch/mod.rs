@@ -3,25 +3,21 @@
 mod blocked;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, setpgid};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::command::{OBEY, UserCommand};
 use super::lifeline::Lifeline;
 use super::proof::Prover;
 use super::stage::{LEAK_GRACE, STUCK};
 use super::tree::Tree;
 use super::{Answer, Halt, Order};
 use crate::diagnosis::waits::{self, Thread};
-use crate::diagnosis::{Finding, Libraries, wakers};
-use crate::os::{self, Status, proc};
+use crate::diagnosis::{Finding, Libraries};
+use crate::os::{Status, proc};
 use crate::text;
 use crate::verdict::Verdict;
 use blocked::Calm;
@@ -31,18 +27,13 @@ const LOOK: Duration = Duration::from_millis(100);
 const NOTICED: Duration = Duration::from_millis(500);
 /// How long a stuck process is given while a timer or another thread could still end it.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// How long the command gets to obey a signal that was sent to forkcheck.
-const OBEY: Duration = Duration::from_millis(700);
 const NOTE_LIMIT: usize = 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Watch {
-    pub program: OsString,
-    pub arguments: Vec<OsString>,
+    pub command: UserCommand,
     pub timeout: Option<Duration>,
     pub trace: bool,
-    /// The mask of the signals that forkcheck was started with ignored, as by `nohup`.
-    pub ignored: u64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -82,7 +73,8 @@ pub fn watch(
     // They stay open here: that is how a wait on the outside world is told from one within the tree.
     let streams = lifeline.take_descriptors();
     let mut tree = Tree::new(watch.trace, libraries);
-    let root = start(watch, &streams, &mut tree)?;
+    let (root, gate) = watch.command.start(&streams, &mut tree)?;
+    gate.open()?;
     let (prover, stuck, watched) = Default::default();
     let mut watcher = Watcher { tree, lifeline, prover, root, stuck, watched };
     watcher.follow(watch.timeout)?;
@@ -90,31 +82,6 @@ pub fn watch(
     watched.parked.extend(stuck.into_values().filter_map(|stuck| stuck.finding).take(NOTE_LIMIT));
     watched.untraced = tree.untraced.clone();
     Ok(Answer::Watched(Box::new(watched)))
-}
-
-/// Forks by hand, as the command must be traced before it can start anything.
-fn start(watch: &Watch, streams: &[OwnedFd], tree: &mut Tree) -> io::Result<Pid> {
-    let [stdin, stdout] = streams else {
-        return Err(io::Error::other("the command's streams did not arrive"));
-    };
-    let mut command = Command::new(&watch.program);
-    command.args(&watch.arguments).stdin(stdin.try_clone()?).stdout(stdout.try_clone()?);
-    let (mut gate, opener) = io::pipe()?;
-    let Some(root) = os::fork()? else {
-        drop(opener);
-        for signal in
-            Signal::iterator().filter(|&signal| watch.ignored & wakers::bit(signal as i32) != 0)
-        {
-            let _ = os::ignore(signal);
-        }
-        let _ = gate.read_to_end(&mut Vec::new());
-        eprintln!("forkcheck: cannot run {}: {}", watch.program.display(), command.exec());
-        os::exit_now(126);
-    };
-    tree.plant(root);
-    // The command stays in the runner's group, with its terminal. We leave it, to outlive it.
-    setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-    Ok(root)
 }
 
 fn name_of(pid: Pid, command: &str) -> String {
