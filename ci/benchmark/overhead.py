@@ -34,7 +34,7 @@ def peer_commands(folder: str) -> dict[str, Command]:
     nextest = [shutil.which("cargo-nextest") or "cargo-nextest", "nextest", "run", "-j1"]
     nextest += ["--binaries-metadata", binaries, "--cargo-metadata", metadata]
     return {
-        "bare loop": [str(PEERS / "target/release/peers"), str(TESTS)],
+        "bare loop": [str(PEERS / "target/release/examples/bare"), str(TESTS)],
         "forkcheck": [FORKCHECK, "run", CASE, "--repeat", str(TESTS), "-j1"],
         "rusty-fork": [rusty, "--test-threads=1"],
         "nextest": [*nextest, "-E", "binary(nextest)"],

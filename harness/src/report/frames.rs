@@ -36,7 +36,8 @@ pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
     let top =
         &frames[..frames.iter().position(|frame| !frame.is_runtime()).unwrap_or(frames.len())];
     let in_c = |frame: &&Frame| frame.function.as_deref().is_some_and(|name| !name.contains("::"));
-    let entry = top.iter().rfind(in_c).or(top.first());
+    let entry =
+        top.iter().rfind(in_c).or(top.first().filter(|_| crashed || top.len() == frames.len()));
     // The first frame below them is where it happened, even in the interpreter. From the next one
     // there, Python's own frames tell more.
     let rest = frames[top.len()..].iter().enumerate();

@@ -1,4 +1,6 @@
-//! The floor: `peers N` spawns itself N times, and each copy forks once. All are waited for.
+//! The floor: `bare N` spawns itself N times, and each copy forks once. All are waited for.
+//!
+//! It is an example because `cargo install --git` refuses a repository with two programs.
 
 use std::process::Command;
 
