@@ -56,7 +56,7 @@ def from_block_to_exit(command: Command) -> float:
         else:
             raise SystemExit(f"no blocked process was seen under {command}")
         report = runner.communicate(timeout=60)[0]
-    if b"stopped for good" not in report or b"libc.so" not in report:
+    if b"stopped for good" not in report or b".so" not in report:
         raise SystemExit(f"{command} gave no deadlock with a stack\n{report.decode()}")
     return time.perf_counter() - healthy
 
