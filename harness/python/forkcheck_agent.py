@@ -1,7 +1,7 @@
 """The Python agent: loads one adapter and answers the keeper's requests.
 
-It knows nothing of cases, starts no thread, and imports little, so that a process holds only
-what the compiler under test brought into it. The messages are those of src/protocol.
+It knows nothing of cases, starts no thread unasked, and imports little, so that a process holds
+only what the compiler under test brought into it. The messages are those of src/protocol.
 """
 
 from __future__ import annotations
@@ -109,6 +109,27 @@ def plain(value: Any) -> Any:
 def as_text(text: str) -> str:
     """Cuts text to size, and spells out the lone surrogates that JSON readers refuse."""
     return text[:ERROR_LIMIT].encode(errors="backslashreplace").decode()
+
+
+class Aside(threading.Thread):
+    """A second thread, which compiles while the first one goes on answering."""
+
+    def __init__(self, agent: Agent, kernel: Message, endless: bool) -> None:
+        super().__init__(daemon=True)
+        self.agent, self.kernel, self.endless = agent, kernel, endless
+        self.error: BaseException | None = None
+        self.gate = threading.Lock()
+        self.gate.acquire()
+
+    def run(self) -> None:
+        self.gate.acquire()
+        try:
+            self.agent.compile(self.kernel)
+            while self.endless:
+                self.kernel["variant"] += 1
+                self.agent.compile(self.kernel)
+        except BaseException as error:
+            self.error = error
 
 
 class Agent:
@@ -238,6 +259,28 @@ class Agent:
 
     def on_forget(self, request: Message) -> Message:
         self.artifacts.pop(request["handle"], None)
+        return {"reply": "done"}
+
+    def on_aside(self, request: Message) -> Message:
+        self.aside = Aside(self, request["kernel"], request["endless"])
+        self.aside.start()
+        return {"reply": "started", "pid": self.aside.native_id}
+
+    def on_go(self, _: Message) -> Message:
+        self.aside.gate.release()
+        return {"reply": "done"}
+
+    def on_join(self, _: Message) -> Message:
+        self.aside.endless = False
+        self.aside.join()
+        if self.aside.error is not None:
+            raise self.aside.error
+        return {"reply": "done"}
+
+    def on_expose_locks(self, _: Message) -> Message:
+        import forkcheck_locks
+
+        forkcheck_locks.expose(Aside.run.__code__)
         return {"reply": "done"}
 
     def on_hold(self, request: Message) -> Message:

@@ -156,6 +156,13 @@ pub struct KernelId {
     pub tier: Option<usize>,
 }
 
+impl KernelId {
+    /// The variant after this one.
+    pub fn next(&self) -> KernelId {
+        KernelId { variant: self.variant + 1, ..self.clone() }
+    }
+}
+
 impl std::fmt::Display for KernelId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.variant {

@@ -179,7 +179,7 @@ impl Suite {
             let interrupt = Interrupt::default();
             let slot = &mut Slot::new(&settings, &interrupt);
             subject.prepare(slot, &Notes);
-            let record = Unit::new(&subject, &case, start).run(slot).ok_or("interrupted")?;
+            let record = Unit::new(&subject, &case, start).run_series(slot).ok_or("interrupted")?;
             judge(&Record { replay: Some(replay), ..record }, expected, deny_hazards)
         })
     }

@@ -68,6 +68,19 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// Orders findings by the harm that they do. A wrong result is the worst, as no one is told.
+    pub(crate) fn gravity(self) -> u8 {
+        match self {
+            Verdict::Pass | Verdict::Skipped | Verdict::Broken => 0,
+            Verdict::Leak => 1,
+            Verdict::Error => 2,
+            Verdict::Timeout => 3,
+            Verdict::Deadlock => 4,
+            Verdict::Crash => 5,
+            Verdict::WrongResult => 6,
+        }
+    }
+
     /// Whether this is a fault of the subject, as opposed to a pass or a case that did not run.
     pub(crate) fn is_finding(self) -> bool {
         !matches!(self, Verdict::Pass | Verdict::Skipped | Verdict::Broken)

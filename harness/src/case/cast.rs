@@ -19,6 +19,7 @@ struct Process {
     workers: usize,
     has_jobs: bool,
     is_holding: bool,
+    is_compiling: bool,
 }
 
 #[derive(Clone)]
@@ -89,11 +90,30 @@ impl Cast {
             Action::Load(id) | Action::Rebuild(id) if !self.saved.contains(id) => {
                 return lacks(format!("`{id}` was not saved"), format!("save {id}"));
             }
-            Action::Compile(id) | Action::Load(id) | Action::Rebuild(id) => {
-                process.holds.push(held(id, false))
+            Action::StopCompiling if !process.is_compiling => {
+                return lacks(
+                    format!("`{name}` has no second thread"),
+                    "keep-compiling sub".to_owned(),
+                );
             }
+            Action::KeepCompiling(_) | Action::Exit | Action::Release if process.is_compiling => {
+                return lacks(
+                    format!("a second thread of `{name}` is compiling"),
+                    "stop-compiling".to_owned(),
+                );
+            }
+            Action::KeepCompiling(_) | Action::StopCompiling => process.is_compiling ^= true,
+            Action::Compile(id)
+            | Action::Load(id)
+            | Action::Rebuild(id)
+            | Action::Race(id)
+            | Action::DeleteWhileWriting(id) => process.holds.push(held(id, false)),
             Action::HotSwap(id) => process.holds.push(held(id, true)),
-            Action::Run(id) | Action::Save(id) | Action::Call(id) | Action::AwaitSwap(id) => {
+            Action::Run(id)
+            | Action::Check(id)
+            | Action::Save(id)
+            | Action::Call(id)
+            | Action::AwaitSwap(id) => {
                 let is_swap = matches!(action, Action::Call(_) | Action::AwaitSwap(_));
                 match process.holds.iter().rfind(|held| held.id == *id && held.is_swap == is_swap) {
                     Some(held) if held.needs_fork => {
@@ -134,12 +154,19 @@ impl Cast {
             Action::Submit(_) => process.has_jobs = true,
             Action::Collect => process.has_jobs = false,
             Action::Release => process.holds.clear(),
-            Action::Exit | Action::ExitNow | Action::Kill => {
-                (process.ended_in, process.has_jobs) = (Some(number), false);
+            Action::Exit | Action::ExitNow | Action::Kill | Action::KillWhileWriting(_) => {
+                (process.ended_in, process.has_jobs, process.is_compiling) =
+                    (Some(number), false, false);
             }
             Action::Start(child) => self.start(index, child, true)?,
             Action::Fork(child) => self.start(index, child, false)?,
-            Action::CollectorOn | Action::DeleteCache | Action::KillWorker | Action::Probe(..) => {}
+            Action::CollectorOn
+            | Action::DeleteCache
+            | Action::KillWorker
+            | Action::DamageCache(_)
+            | Action::Probe(..)
+            | Action::Rehearse(_)
+            | Action::CompileAside(_) => {}
         }
         let crowd = self.processes.iter().map(|process| 1 + process.workers.min(PROCESS_LIMIT));
         if crowd.sum::<usize>() > PROCESS_LIMIT {
@@ -162,14 +189,16 @@ impl Cast {
         Ok(())
     }
 
-    /// Refuses a case whose jobs could fail unseen.
+    /// Refuses a case whose jobs or second thread could fail unseen.
     pub fn finish(&self) -> Result<(), Mistake> {
-        match self.processes.iter().find(|process| process.has_jobs) {
-            Some(Process { name, .. }) => {
-                Err(Mistake::new(format!("the jobs of `{name}` are never collected"))
-                    .help(format!("add the step `{name}: collect`")))
-            }
-            None => Ok(()),
-        }
+        let Some(process) = self.processes.iter().find(|p| p.has_jobs || p.is_compiling) else {
+            return Ok(());
+        };
+        let name = &process.name;
+        let (title, step) = match process.has_jobs {
+            true => (format!("the jobs of `{name}` are never collected"), "collect"),
+            false => (format!("the second thread of `{name}` is never stopped"), "stop-compiling"),
+        };
+        Err(Mistake::new(title).help(format!("add the step `{name}: {step}`")))
     }
 }

@@ -8,7 +8,7 @@ use toml::Spanned;
 
 use super::cast::Cast;
 use super::line::{self, Flaw, Verb};
-use super::{Case, Script};
+use super::{Action, Case, Script};
 use crate::input::{self, Mistake, Source};
 use crate::kernel::{Kernel, KernelId};
 use crate::text;
@@ -22,6 +22,10 @@ const SOURCES_LIMIT: usize = 2 << 20;
 struct CaseFile {
     #[serde(default)]
     about: String,
+    #[serde(default)]
+    tags: Vec<String>,
+    #[serde(default)]
+    racy: bool,
     start: Option<Spanned<Starts>>,
     #[serde(default)]
     needs: Vec<Spanned<String>>,
@@ -77,21 +81,30 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake
         })?;
     }
     cast.finish().map_err(|mistake| mistake.at(source, file.steps.span()))?;
-    let needs =
-        file.needs.iter().map(|need| one_of("need", need, ["gpu", "ptx"].into_iter(), source));
+    let needs = file
+        .needs
+        .iter()
+        .map(|need| one_of("need", need, ["gpu", "ptx", "cache"].into_iter(), source));
     let needs = needs.collect::<Result<Vec<_>, _>>()?;
     let needs_ptx = needs.iter().any(|need| need == "ptx");
-    let mut script = Script { steps: cast.steps, kernels: kernels.used };
+    let actions = || cast.steps.iter().map(|step| &step.action);
+    let is_racy = file.racy || actions().any(Action::is_racy);
+    let needs_cache = needs.iter().any(|need| need == "cache")
+        || actions()
+            .any(|a| a.aims_at_writes() || matches!(a, Action::DamageCache(_) | Action::Check(_)));
+    let mut script = Script { steps: cast.steps, kernels: kernels.used, needs_cache };
     for kernel in script.kernels.values_mut().filter(|_| needs_ptx) {
         kernel.options.push(("output".to_owned(), "ptx".to_owned()));
     }
     Ok(Case {
         name: name.to_owned(),
         about: file.about.trim().to_owned(),
+        tags: file.tags.iter().map(|tag| tag.trim().to_lowercase()).collect(),
+        is_racy,
         argument: source.name.clone(),
         starts,
         needs_fork: cast.needs_fork,
-        needs_gpu: !needs.is_empty() || script.needs_busy_kernel(),
+        needs_gpu: needs.iter().any(|need| need != "cache") || script.needs_busy_kernel(),
         needs_ptx,
         script,
     })
@@ -286,6 +299,10 @@ mod tests {
             (&["parent: try exit"], "goes only before"),
             (&["parent: hold 100%"], "such as `64`"),
             (&["parent: let-go"], "holds no multiprocessors"),
+            (&["parent: stop-compiling"], "has no second thread"),
+            (&["parent: keep-compiling sub"], "never stopped"),
+            (&["parent: keep-compiling sub", "parent: exit"], "is compiling"),
+            (&["parent: kill-while-writing sub", "parent: release"], "ended in step 1"),
             (&[], "at least one step"),
             (&crowd, "limit of 32 processes"),
         ] {

@@ -43,6 +43,22 @@ pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, Mistake> {
     Ok(cases)
 }
 
+/// Those of `cases` that have one of the tags; all of them if there is no tag.
+pub fn tagged(mut cases: Vec<Case>, tags: &[String]) -> Result<Vec<Case>, Mistake> {
+    let tags = Vec::from_iter(tags.iter().map(|tag| tag.trim().to_lowercase()));
+    let known: std::collections::BTreeSet<&String> =
+        cases.iter().flat_map(|case| &case.tags).collect();
+    if let Some(tag) = tags.iter().find(|tag| !known.contains(tag)) {
+        let help = match known.is_empty() {
+            true => format!("give a case `tags = [\"{tag}\"]`"),
+            false => text::suggest(tag, known),
+        };
+        return Err(Mistake::new(format!("none of these cases has the tag `{tag}`")).help(help));
+    }
+    cases.retain(|case| tags.is_empty() || case.tags.iter().any(|tag| tags.contains(tag)));
+    Ok(cases)
+}
+
 fn named(path: &Path) -> Result<Vec<Case>, Mistake> {
     let typed = path.to_string_lossy();
     let lowered = typed.trim().to_lowercase();

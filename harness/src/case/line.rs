@@ -29,7 +29,13 @@ pub enum Verb<'a> {
 /// Makes a kernel's action, and says whether it takes the latest variant by default, or 0.
 pub type OnKernel = (fn(KernelId) -> Action, bool);
 
-const ON_KERNELS: [(&str, OnKernel); 9] = [
+const ON_KERNELS: [(&str, OnKernel); 15] = [
+    ("check", (Action::Check, true)),
+    ("keep-compiling", (Action::KeepCompiling, false)),
+    ("race", (Action::Race, false)),
+    ("kill-while-writing", (Action::KillWhileWriting, false)),
+    ("delete-while-writing", (Action::DeleteWhileWriting, false)),
+    ("damage-cache", (Action::DamageCache, false)),
     ("compile", (Action::Compile, false)),
     ("run", (Action::Run, true)),
     ("submit", (Action::Submit, false)),
@@ -41,7 +47,8 @@ const ON_KERNELS: [(&str, OnKernel); 9] = [
     ("rebuild", (Action::Rebuild, false)),
 ];
 
-const BARE: [Action; 9] = [
+const BARE: [Action; 10] = [
+    Action::StopCompiling,
     Action::LetGo,
     Action::Release,
     Action::CollectorOn,

@@ -14,7 +14,7 @@ use crate::gpu::Share;
 use crate::kernel::{Kernel, KernelId};
 use crate::verdict::Start;
 
-pub use find::find;
+pub use find::{find, tagged};
 
 /// The process that every case begins with.
 pub const PARENT: &str = "parent";
@@ -23,6 +23,9 @@ pub const PARENT: &str = "parent";
 pub struct Case {
     pub name: String,
     pub about: String,
+    pub tags: Vec<String>,
+    /// Its verdict is a matter of timing, so it repeats by itself.
+    pub is_racy: bool,
     /// What names this case on a command line.
     pub argument: String,
     pub starts: Vec<Start>,
@@ -40,6 +43,8 @@ pub struct Script {
     pub steps: Vec<Step>,
     /// The kernels that the steps name, each at variant 0.
     pub kernels: BTreeMap<String, Kernel>,
+    /// It tests the subject's disk cache, and is nothing without one.
+    pub needs_cache: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,11 +77,23 @@ pub enum Action {
     Save(KernelId),
     Load(KernelId),
     Rebuild(KernelId),
+    /// Runs an artifact, and compares its binary too.
+    Check(KernelId),
+    KeepCompiling(KernelId),
+    StopCompiling,
+    Race(KernelId),
+    KillWhileWriting(KernelId),
+    DeleteWhileWriting(KernelId),
+    DamageCache(KernelId),
     Cotenant(Share),
     Hold(Share),
     LetGo,
     /// Only in a control: compiles, runs and dumps a kernel, and with `true` each tier of it.
     Probe(KernelId, bool),
+    /// Only in a control: a probe that also counts the writes to the cache.
+    Rehearse(KernelId),
+    /// Only in a control: compiles on a second thread, which not every subject can.
+    CompileAside(KernelId),
     Exit,
     ExitNow,
     Kill,
@@ -86,6 +103,7 @@ impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Action::Compile(kernel) => write!(f, "compile {kernel}"),
+            Action::CompileAside(kernel) => write!(f, "compile {kernel} on a second thread"),
             Action::Run(kernel) => write!(f, "run {kernel}"),
             Action::Release => f.write_str("release"),
             Action::CollectorOn => f.write_str("collector-on"),
@@ -102,10 +120,19 @@ impl fmt::Display for Action {
             Action::Save(kernel) => write!(f, "save {kernel}"),
             Action::Load(kernel) => write!(f, "load {kernel}"),
             Action::Rebuild(kernel) => write!(f, "rebuild {kernel}"),
+            Action::Check(kernel) => write!(f, "check {kernel}"),
+            Action::KeepCompiling(kernel) => write!(f, "keep-compiling {kernel}"),
+            Action::StopCompiling => f.write_str("stop-compiling"),
+            Action::Race(kernel) => write!(f, "race {kernel}"),
+            Action::KillWhileWriting(kernel) => write!(f, "kill-while-writing {kernel}"),
+            Action::DeleteWhileWriting(kernel) => write!(f, "delete-while-writing {kernel}"),
+            Action::DamageCache(kernel) => write!(f, "damage-cache {kernel}"),
             Action::Cotenant(share) => write!(f, "cotenant {share}"),
             Action::Hold(share) => write!(f, "hold {share}"),
             Action::LetGo => f.write_str("let-go"),
-            Action::Probe(kernel, _) => write!(f, "compile, run and dump {kernel}"),
+            Action::Probe(kernel, _) | Action::Rehearse(kernel) => {
+                write!(f, "compile, run and dump {kernel}")
+            }
             Action::Exit => f.write_str("exit"),
             Action::ExitNow => f.write_str("exit-now"),
             Action::Kill => f.write_str("kill"),
@@ -113,40 +140,94 @@ impl fmt::Display for Action {
     }
 }
 
+impl Action {
+    fn is_racy(&self) -> bool {
+        matches!(self, Action::KeepCompiling(_)) || self.aims_at_writes()
+    }
+
+    fn aims_at_writes(&self) -> bool {
+        matches!(
+            self,
+            Action::Race(_) | Action::KillWhileWriting(_) | Action::DeleteWhileWriting(_)
+        )
+    }
+}
+
 impl Script {
+    /// One process does these things to built-in kernels.
+    pub fn of(actions: impl IntoIterator<Item = Action>) -> Script {
+        let names = forkcheck_kernels::ALL.iter().map(|kernel| kernel.name);
+        let kernels = names.map(|name| (name.to_owned(), Kernel::named(name))).collect();
+        Script { kernels, ..Script::default() }.with_steps(actions.into_iter().map(|a| (PARENT, a)))
+    }
+
     /// The control: one process compiles and runs, once each, what this script does.
     ///
     /// It never loads a binary, so that a faulty `load` cannot become the reference.
     pub fn control(&self) -> Script {
         let mut actions = Vec::new();
         for step in &self.steps {
-            let action = match &step.action {
-                action @ (Action::Compile(_) | Action::Run(_)) => action.clone(),
-                Action::Submit(id) | Action::Save(id) => Action::Probe(id.clone(), false),
-                Action::HotSwap(id) => Action::Probe(id.clone(), true),
+            let own = match step.action.clone() {
+                action @ (Action::Compile(_) | Action::Run(_)) => vec![action],
+                Action::Submit(id)
+                | Action::Save(id)
+                | Action::Check(id)
+                | Action::DamageCache(id) => {
+                    vec![Action::Probe(id, false)]
+                }
+                Action::HotSwap(id) => vec![Action::Probe(id, true)],
+                Action::KeepCompiling(id) => {
+                    vec![Action::CompileAside(id.clone()), Action::CompileAside(id.next())]
+                }
+                Action::Race(id)
+                | Action::KillWhileWriting(id)
+                | Action::DeleteWhileWriting(id) => {
+                    vec![Action::Rehearse(id)]
+                }
                 _ => continue,
             };
-            if !actions.contains(&action) {
-                actions.push(action);
+            for action in own {
+                if !actions.contains(&action) {
+                    actions.push(action);
+                }
             }
         }
-        self.with_actions(actions)
+        self.with_steps(actions.into_iter().map(|action| (PARENT, action)))
     }
 
     /// A control's probes in another order and after another compile, as a worker may meet them.
+    /// For a case about the cache, a fresh process then takes them from the cache.
     pub fn reshuffled(&self) -> Script {
-        let probes = self.steps.iter().rev().map(|step| step.action.clone());
-        let mut actions: Vec<Action> = probes.filter(|a| matches!(a, Action::Probe(..))).collect();
-        if let Some(Action::Probe(id, _)) = actions.first() {
-            actions.insert(0, Action::Compile(KernelId { variant: id.variant ^ 1, ..id.clone() }));
+        const READER: &str = "reader";
+        let probes =
+            Vec::from_iter(self.steps.iter().rev().filter_map(|step| match &step.action {
+                probe @ Action::Probe(..) => Some(probe.clone()),
+                Action::Rehearse(id) => Some(Action::Probe(id.clone(), false)),
+                _ => None,
+            }));
+        let mut steps = Vec::from_iter(probes.iter().map(|probe| (PARENT, probe.clone())));
+        if let Some(Action::Probe(id, _)) = probes.first() {
+            steps.insert(
+                0,
+                (PARENT, Action::Compile(KernelId { variant: id.variant ^ 1, ..id.clone() })),
+            );
         }
-        self.with_actions(actions)
+        if self.needs_cache {
+            steps.push((PARENT, Action::Start(READER.to_owned())));
+            steps.extend(probes.into_iter().map(|probe| (READER, probe)));
+        }
+        self.with_steps(steps)
     }
 
-    fn with_actions(&self, actions: Vec<Action>) -> Script {
-        let step =
-            |(number, action)| Step { number, process: PARENT.to_owned(), action, may_fail: false };
-        Script { steps: (1..).zip(actions).map(step).collect(), kernels: self.kernels.clone() }
+    fn with_steps<'a>(&self, steps: impl IntoIterator<Item = (&'a str, Action)>) -> Script {
+        let step = |(number, (process, action)): (usize, (&str, Action))| Step {
+            number,
+            process: process.to_owned(),
+            action,
+            may_fail: false,
+        };
+        let steps = (1..).zip(steps).map(step).collect();
+        Script { steps, kernels: self.kernels.clone(), needs_cache: self.needs_cache }
     }
 
     pub fn kernel(&self, id: &KernelId) -> Kernel {
@@ -156,7 +237,7 @@ impl Script {
     /// The kernels that a control runs.
     pub fn runs(&self) -> impl Iterator<Item = &KernelId> {
         self.steps.iter().filter_map(|step| match &step.action {
-            Action::Run(id) | Action::Probe(id, _) => Some(id),
+            Action::Run(id) | Action::Probe(id, _) | Action::Rehearse(id) => Some(id),
             _ => None,
         })
     }

@@ -20,7 +20,7 @@ pub fn doctor() -> Result<u8, Mistake> {
     for (name, ..) in BUILTIN {
         let subject = Prepared::new(Spec::parse(name, &Registry::default())?, &Required::default());
         subject.prepare(slot, &Meter::new(0));
-        let Some(record) = Unit::new(&subject, case, Start::Spawn).run(slot) else {
+        let Some(record) = Unit::new(&subject, case, Start::Spawn).run(slot, 0) else {
             return Ok(INTERRUPTED);
         };
         compilers.push((name, compiler(&subject, &record)));

@@ -7,6 +7,7 @@ mod list;
 mod precompile;
 mod progress;
 mod run;
+mod sweep;
 mod watch;
 
 use std::io::Write;
@@ -42,6 +43,8 @@ struct Cli {
 enum Command {
     /// Run cases on compilers, and judge how every process ends
     Run(run::Arguments),
+    /// Fork at each place where a compiling thread holds a lock, and let the child compile
+    Sweep(sweep::Arguments),
     /// Run any command, and end it with a diagnosis if a deadlock blocks it
     Watch(watch::Arguments),
     /// Compile every combination of a kernel's constants in a pool, and save the artifacts
@@ -58,6 +61,7 @@ pub fn main() -> ExitCode {
     crate::helper::serve_if_asked(&Registry::default());
     let status = match Cli::parse().command {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Sweep(arguments) => sweep::sweep(&arguments),
         Command::Watch(arguments) => watch::watch(arguments),
         Command::List(arguments) => list::list(&arguments),
         Command::Precompile(arguments) => precompile::precompile(&arguments),

@@ -14,10 +14,17 @@ pub struct Meter(ProgressBar);
 
 impl Meter {
     pub fn new(runs: usize) -> Meter {
-        let style =
-            ProgressStyle::with_template("{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
-        let style = style.expect("the template is valid").progress_chars("=> ");
-        let bar = ProgressBar::new(runs as u64).with_style(style);
+        Meter::with(runs, "{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}")
+    }
+
+    /// For work whose amount is not known beforehand.
+    pub fn counting(things: &str) -> Meter {
+        Meter::with(0, &format!("{{spinner}} {{pos}} {things} {{elapsed}} {{wide_msg}}"))
+    }
+
+    fn with(length: usize, template: &str) -> Meter {
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let bar = ProgressBar::new(length as u64).with_style(style.progress_chars("=> "));
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
@@ -66,7 +73,7 @@ impl Progress for Meter {
 impl Drop for Meter {
     fn drop(&mut self) {
         match self.0.is_hidden() {
-            true if self.0.position() > 0 => say_aside("\n"),
+            true if self.0.position() > 0 && self.0.length() > Some(0) => say_aside("\n"),
             true => {}
             false => self.0.finish_and_clear(),
         }

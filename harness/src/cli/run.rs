@@ -9,7 +9,7 @@ use super::progress::Meter;
 use super::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, no_signals, parse_timeout, say, say_aside};
 use crate::input::Mistake;
 use crate::keeper::Interrupt;
-use crate::report::json::Destination;
+use crate::report::{Destination, json};
 use crate::report::{Record, Style, summary};
 use crate::runner::{self, Prepared, Required, Settings, Slot, Unit};
 use crate::subject::Registry;
@@ -28,9 +28,15 @@ pub struct Arguments {
     /// Only this start: fork, spawn or forkserver; may repeat
     #[arg(long = "start", value_name = "START", value_delimiter = ',', value_parser = Start::parse)]
     starts: Vec<Start>,
-    /// Run each case N times; the verdict is the first failure's
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000))]
-    repeat: u32,
+    /// Only the cases with this tag; may repeat
+    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Run each case N times
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    repeat: Option<u32>,
+    /// Seed
+    #[arg(long)]
+    seed: Option<u64>,
     /// The bound on each step [default: 20 times the control's time, and at least 10s]
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     timeout: Option<Duration>,
@@ -63,7 +69,7 @@ enum Denied {
 
 pub fn run(arguments: &Arguments) -> Result<u8, Mistake> {
     let began = Instant::now();
-    let cases = case::find(&arguments.cases)?;
+    let cases = case::tagged(case::find(&arguments.cases)?, &arguments.tags)?;
     let specs = config::subjects(&arguments.subjects, &Registry::default())?;
     let required = Required::new(&arguments.require, &specs)?;
     let subjects: Vec<Prepared> =
@@ -77,7 +83,8 @@ pub fn run(arguments: &Arguments) -> Result<u8, Mistake> {
 
     let loaded: Vec<_> =
         subjects.iter().map(|s| (s.spec.label.as_str(), s.identity.get())).collect();
-    let written = json.as_ref().map(|json| json.write(&records, &[], &loaded, interrupted));
+    let written =
+        json.as_ref().map(|to| to.write(&json::render(&records, &[], &loaded, interrupted)));
     let (status, why) = match judge(&records, arguments.deny.contains(&Denied::Hazards)) {
         _ if interrupted => (INTERRUPTED, "; interrupted"),
         judged => judged,
@@ -116,13 +123,14 @@ fn observe(
     interrupt: &Interrupt,
 ) -> Vec<Record> {
     let mut settings = Settings {
-        repeat: arguments.repeat as usize,
+        repeat: arguments.repeat.map(|n| n as usize),
         timeout: arguments.timeout,
         ..Settings::default()
     };
     settings.trace &= !arguments.no_trace;
+    settings.seed = arguments.seed.unwrap_or(settings.seed);
     let jobs = arguments.jobs.map_or_else(crate::os::cores, |jobs| jobs as usize);
-    let meter = Meter::new(units.len() * settings.repeat);
+    let meter = Meter::new(units.iter().map(|unit| unit.most_runs(&settings)).sum());
     for subject in subjects {
         subject.prepare(&mut Slot::new(&settings, interrupt), &meter);
     }

@@ -33,9 +33,14 @@ pub struct Library {
     file: Rc<Mmap>,
     /// The range of file offsets of each loaded segment, and its address.
     segments: Vec<(Range<u64>, u64)>,
+    /// The end of its last segment, zeroed data included.
+    pub extent: u64,
     unwinder: UnwinderX86_64<Section>,
     cache: CacheX86_64,
     names: HashMap<u64, Option<String>>,
+    passes: usize,
+    /// Every symbol's extent and the place of its name in the file, by address.
+    index: Vec<(Range<u64>, Range<usize>)>,
 }
 
 /// The files opened so far.
@@ -89,10 +94,13 @@ impl Library {
         Some(Library {
             name: name.to_owned(),
             segments: segments.collect(),
+            extent: elf.segments().map(|s| s.address().saturating_add(s.size())).max()?,
             file: file.clone(),
             unwinder,
             cache: CacheX86_64::new(),
             names: HashMap::new(),
+            passes: 0,
+            index: Vec::new(),
         })
     }
 
@@ -103,19 +111,23 @@ impl Library {
         Some(offset - range.start + address)
     }
 
-    /// Where a mapping holds the function of this name, if it does.
-    pub fn function(&self, map: &MemoryMap, name: &str) -> Option<u64> {
-        let mut found = None;
-        self.each_function(|range, symbol| {
-            if symbol() == name.as_bytes() {
-                found = Some(range.start);
-            }
+    /// Where a mapping holds the functions whose names are `wanted`, with what that gave for each.
+    pub fn functions<T>(
+        &self,
+        map: &MemoryMap,
+        wanted: impl Fn(&[u8]) -> Option<T>,
+    ) -> Vec<(u64, T)> {
+        let mapped = |own: u64| {
+            let offset = self.segments.iter().find_map(|(range, address)| {
+                Some(own.checked_sub(*address)? + range.start).filter(|at| range.contains(at))
+            })?;
+            Some(offset.checked_sub(map.offset)? + map.address.0).filter(|&at| at < map.address.1)
+        };
+        let mut found = Vec::new();
+        self.each_symbol(|range, name| {
+            found.extend(mapped(range.start).and_then(|at| Some((at, wanted(name())?))));
         });
-        let found = found?;
-        let offset = self.segments.iter().find_map(|(range, address)| {
-            Some(found.checked_sub(*address)? + range.start).filter(|at| range.contains(at))
-        })?;
-        Some(offset.checked_sub(map.offset)? + map.address.0).filter(|&at| at < map.address.1)
+        found
     }
 
     /// Moves `regs` to the caller of the code at `address`, and returns where it goes on.
@@ -140,25 +152,56 @@ impl Library {
         let mut best: Vec<Option<Vec<u8>>> = vec![None; wanted.len()];
         // Of a function's aliases, the public one has the fewest underscores in front.
         let privacy = |name: &[u8]| name.iter().take_while(|&&c| c == b'_').count();
-        self.each_function(|range, name| {
+        let mut visit = |range: Range<u64>, name: &dyn Fn() -> Vec<u8>| {
             let first = wanted.partition_point(|&at| at < range.start);
             let covered = wanted[first..].iter().take_while(|&&at| at < range.end).count();
             for slot in &mut best[first..first + covered] {
-                if slot.as_ref().is_none_or(|old| privacy(name()) < privacy(old)) {
-                    *slot = Some(name().to_vec());
+                if slot.as_ref().is_none_or(|old| privacy(&name()) < privacy(old)) {
+                    *slot = Some(name());
                 }
             }
-        });
+        };
+        if self.is_indexed() {
+            for &at in &wanted {
+                let below =
+                    &self.index[..self.index.partition_point(|(range, _)| range.start <= at)];
+                let nearest = below.chunk_by(|a, b| a.0.start == b.0.start).next_back();
+                for (range, name) in nearest.unwrap_or_default() {
+                    visit(range.clone(), &|| self.file[name.clone()].to_vec());
+                }
+            }
+        } else {
+            self.each_symbol(|range, name| visit(range, &|| name().to_vec()));
+        }
         let names = best.into_iter().map(|name| Some(demangle(&String::from_utf8_lossy(&name?))));
         self.names.extend(wanted.into_iter().zip(names));
+    }
+
+    /// A finding asks for names once or twice, and a sweep a thousand times.
+    fn is_indexed(&mut self) -> bool {
+        const PASSES: usize = 8;
+        self.passes += 1;
+        if self.passes == PASSES {
+            let mut index = Vec::new();
+            self.each_symbol(|range, name| {
+                let name = Some(name()).filter(|name| !name.is_empty());
+                let start = name.map(|name| name.as_ptr() as usize - self.file.as_ptr() as usize);
+                index.extend(
+                    start.zip(name).map(|(start, name)| (range, start..start + name.len())),
+                );
+            });
+            index.sort_by_key(|(range, _)| range.start);
+            self.index = index;
+        }
+        self.passes >= PASSES
     }
 
     pub fn name_at(&self, address: u64) -> Option<String> {
         self.names.get(&address)?.clone()
     }
 
-    /// Visits each function's extent. The name is read only on request, as that touches new pages.
-    fn each_function<'a>(&'a self, mut visit: impl FnMut(Range<u64>, &dyn Fn() -> &'a [u8])) {
+    /// Visits each function and variable. The name is read only on request, as that touches new pages.
+    fn each_symbol<'a>(&'a self, mut visit: impl FnMut(Range<u64>, &dyn Fn() -> &'a [u8])) {
         let Ok(elf) = Elf::parse(&**self.file) else {
             return;
         };
@@ -166,7 +209,9 @@ impl Library {
         for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
             for symbol in table.symbols() {
                 let (start, size) = (symbol.st_value(endian), symbol.st_size(endian));
-                if symbol.st_type() == object::elf::STT_FUNC && size > 0 {
+                if [object::elf::STT_FUNC, object::elf::STT_OBJECT].contains(&symbol.st_type())
+                    && size > 0
+                {
                     let name = || symbol.name(endian, table.strings()).unwrap_or_default();
                     visit(start..start.saturating_add(size), &name);
                 }

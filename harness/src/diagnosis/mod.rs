@@ -52,6 +52,44 @@ pub struct Finding {
     pub lost_threads: Vec<LostThread>,
     /// The lost thread that holds the lock that the process waits for.
     pub lock_owner: Option<LostThread>,
+    /// The address of the futex that the process waits on.
+    pub waits_on: Option<u64>,
+    /// Each damage to a cache file that the subject failed on, the gravest first.
+    pub damage: Vec<Damage>,
+    pub timeline: Timeline,
+}
+
+/// How the subject failed on one damaged file of its cache.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Damage {
+    /// Within the cache folder.
+    pub file: String,
+    pub damage: String,
+    pub verdict: Verdict,
+    pub detail: String,
+}
+
+/// What each process did until a finding. Times are in seconds since the case began.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timeline {
+    pub seconds: f64,
+    pub processes: Vec<Lane>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lane {
+    #[serde(flatten)]
+    pub life: Span,
+    pub steps: Vec<Span>,
+    /// Those alive at the finding, but for the main one.
+    pub threads: Vec<Span>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Span {
+    pub name: String,
+    pub began: f64,
+    pub ended: Option<f64>,
 }
 
 impl Finding {
@@ -65,6 +103,9 @@ impl Finding {
             stacks: Vec::new(),
             lost_threads: Vec::new(),
             lock_owner: None,
+            waits_on: None,
+            damage: Vec::new(),
+            timeline: Timeline::default(),
         }
     }
 }
@@ -144,13 +185,16 @@ impl Hazard {
 impl Frame {
     /// Whether the frame is in the C, C++ or Rust runtime, which is on every stack.
     pub fn is_runtime(&self) -> bool {
-        const LIBRARIES: [&str; 7] =
-            ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "libgcc", "ld-"];
         const FUNCTIONS: [&str; 7] =
             ["std::", "core::", "alloc::", "__rust", "__gthread", "__pthread", "pthread_"];
-        let library = self.library.as_deref().unwrap_or_default();
         let function = self.function.as_deref().unwrap_or_default().trim_start_matches('<');
+        self.is_in_runtime_library() || FUNCTIONS.iter().any(|prefix| function.starts_with(prefix))
+    }
+
+    pub fn is_in_runtime_library(&self) -> bool {
+        const LIBRARIES: [&str; 7] =
+            ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "libgcc", "ld-"];
+        let library = self.library.as_deref().unwrap_or_default();
         LIBRARIES.iter().any(|prefix| library.starts_with(prefix))
-            || FUNCTIONS.iter().any(|prefix| function.starts_with(prefix))
     }
 }

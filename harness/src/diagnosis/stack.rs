@@ -1,5 +1,7 @@
 //! Native stacks, from the registers and memory of a stopped thread.
 
+use std::rc::Rc;
+
 use framehop::FrameAddress;
 use framehop::x86_64::UnwindRegsX86_64 as Regs;
 use nix::unistd::Pid;
@@ -46,19 +48,30 @@ pub type Trace = Vec<Option<u64>>;
 /// The address space of one process.
 pub struct Space<'a> {
     tid: Pid,
-    maps: Vec<MemoryMap>,
+    maps: Rc<[MemoryMap]>,
     libraries: &'a mut Libraries,
 }
 
 impl<'a> Space<'a> {
     pub fn of(tid: Pid, libraries: &'a mut Libraries) -> Self {
-        Space { tid, maps: proc::maps(tid), libraries }
+        Space::with(tid, proc::maps(tid).into(), libraries)
+    }
+
+    /// For a caller that knows when the mappings change, as reading them is slow.
+    pub fn with(tid: Pid, maps: Rc<[MemoryMap]>, libraries: &'a mut Libraries) -> Self {
+        Space { tid, maps, libraries }
+    }
+
+    /// The innermost frames of a thread that is stopped now.
+    pub fn unwind_top(&mut self, tid: Pid, frames: usize) -> Trace {
+        let Some(top) = Snapshot::take(tid) else { return Vec::new() };
+        self.walk(top.regs, &|at| top.word(at).or_else(|| proc::word(tid, at)), frames)
     }
 
     /// The stack of a thread that is stopped now.
     pub fn unwind(&mut self, tid: Pid) -> Trace {
         let read = |address| proc::word(tid, address);
-        registers(tid).map_or_else(Vec::new, |regs| self.walk(regs, &read))
+        registers(tid).map_or_else(Vec::new, |regs| self.walk(regs, &read, FRAME_LIMIT))
     }
 
     /// The stack in a snapshot of this process, or of one that it was forked from.
@@ -69,7 +82,7 @@ impl<'a> Space<'a> {
             Some(caller) => regs = Regs::new(caller, regs.sp() + 8, regs.bp()),
             None => regs.set_ip(regs.ip() - 1),
         }
-        self.walk(regs, &|address| snapshot.word(address))
+        self.walk(regs, &|address| snapshot.word(address), FRAME_LIMIT)
     }
 
     fn is_code(&self, address: u64) -> bool {
@@ -77,11 +90,11 @@ impl<'a> Space<'a> {
         map.is_some_and(|map| map.perms.contains(MMPermissions::EXECUTE))
     }
 
-    fn walk(&mut self, mut regs: Regs, read: &impl Fn(u64) -> Option<u64>) -> Trace {
+    fn walk(&mut self, mut regs: Regs, read: &impl Fn(u64) -> Option<u64>, limit: usize) -> Trace {
         let mut trace = Vec::new();
         // Whether the code was interrupted here, as opposed to making a call just before here.
         let mut exact = true;
-        while trace.len() < FRAME_LIMIT {
+        while trace.len() < limit {
             if read(regs.ip()) == Some(SIGRETURN) {
                 trace.push(None);
                 // The `ucontext_t` at the stack pointer holds the interrupted registers.
@@ -139,7 +152,7 @@ impl<'a> Space<'a> {
     /// Names the frames of several traces, with one pass over each library's symbols.
     pub fn name(&mut self, traces: &[Trace]) -> Vec<Vec<Frame>> {
         let all: Vec<u64> = traces.iter().flatten().flatten().copied().collect();
-        for map in &self.maps {
+        for map in self.maps.iter() {
             let mut inside = all.iter().filter(|at| (map.address.0..map.address.1).contains(at));
             if inside.clone().next().is_some()
                 && let Some(library) = self.libraries.of(self.tid, map)
@@ -169,17 +182,39 @@ impl<'a> Space<'a> {
         Frame { function: None, library, address: at }
     }
 
-    /// The address of a function of the Python interpreter, if the process holds one.
-    pub fn python_function(&mut self, name: &str) -> Option<u64> {
-        self.maps.iter().find_map(|map| {
-            let MMapPath::Path(path) = &map.pathname else {
-                return None;
-            };
-            let file = path.file_name()?.to_str()?;
-            let wanted = is_python(file) && map.perms.contains(MMPermissions::EXECUTE);
-            self.libraries.of(self.tid, wanted.then_some(map)?)?.function(map, name)
+    /// The static variable at an address, in the form of a frame. `None` for a heap or a stack.
+    pub fn variable_at(&mut self, address: u64) -> Option<Frame> {
+        let below = &self.maps[..self.maps.partition_point(|map| map.address.0 <= address)];
+        // A library's zeroed data is in no file, so it is found from the library's first mapping.
+        let first = below
+            .iter()
+            .rfind(|map| map.offset == 0 && matches!(map.pathname, MMapPath::Path(_)))?;
+        let library = self.libraries.of(self.tid, first)?;
+        let own = library.address_of(first, first.address.0)? + (address - first.address.0);
+        (own < library.extent).then(|| {
+            library.learn_names(std::iter::once(own));
+            Frame {
+                function: library.name_at(own),
+                library: Some(library.name.clone()),
+                address: own,
+            }
         })
     }
+
+    /// The address of a function of the Python interpreter, if the process holds one.
+    pub fn python_function(&mut self, name: &str) -> Option<u64> {
+        let code =
+            |map: &&MemoryMap| map.perms.contains(MMPermissions::EXECUTE) && holds_python(map);
+        self.maps.iter().filter(code).find_map(|map| {
+            let named = |symbol: &[u8]| (symbol == name.as_bytes()).then_some(());
+            Some(self.libraries.of(self.tid, map)?.functions(map, named).first()?.0)
+        })
+    }
+}
+
+pub fn holds_python(map: &MemoryMap) -> bool {
+    matches!(&map.pathname, MMapPath::Path(path)
+        if path.file_name().and_then(|name| name.to_str()).is_some_and(is_python))
 }
 
 /// Whether a file's name is that of the Python interpreter or its library.

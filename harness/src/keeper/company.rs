@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::Halt;
@@ -115,6 +116,23 @@ impl<'a> Company<'a> {
     pub fn compile(&mut self, who: Who, kernel: Kernel, place: &Place) -> Result<Handle, Halt> {
         let handle = self.number();
         ask!(self, who, &Request::Compile { kernel, handle }, place, compile, Reply::Done => handle)
+    }
+
+    /// Gives an agent a second thread, which compiles after `Request::Go`. Returns its id.
+    pub fn aside(
+        &mut self,
+        who: Who,
+        kernel: Kernel,
+        endless: bool,
+        place: &Place,
+    ) -> Result<Pid, Halt> {
+        let request = &Request::Aside { kernel, endless };
+        ask!(self, who, request, place, load, Reply::Started { pid } => Pid::from_raw(pid))
+    }
+
+    /// Lets that thread begin, or waits for it. In Python, either may take as long as a compile.
+    pub fn direct_aside(&mut self, who: Who, request: &Request, place: &Place) -> Result<(), Halt> {
+        ask!(self, who, request, place, compile, Reply::Done => ())
     }
 
     pub fn run(&mut self, who: Who, handle: Handle, place: &Place) -> Result<Option<String>, Halt> {

@@ -62,6 +62,7 @@ impl Tree<'_> {
         finding.lost_threads = self.lost_threads(pid, pid);
         if let (Wait::Futex { address, .. }, Some(stack)) = (wait, finding.stacks.first()) {
             let owner = lock_owner(pid, address, &stack.native);
+            finding.waits_on = Some(address);
             finding.lock_owner =
                 finding.lost_threads.iter().find(|t| Some(t.tid) == owner).cloned();
         }
@@ -90,6 +91,12 @@ impl Tree<'_> {
         stacks
     }
 
+    /// The stack of one thread that is paused, and stays so.
+    pub fn stack_of_paused(&mut self, pid: Pid, tid: Pid, state: &str) -> Option<Stack> {
+        let (name, state) = (proc::living_name(tid)?, state.to_owned());
+        self.stacks_of(pid, &mut [Held { tid, name, state, stop: Stop::Paused }], false).pop()
+    }
+
     fn stacks_of(&mut self, pid: Pid, held: &mut [Held], doomed: bool) -> Vec<Stack> {
         let Some(first) = held.first() else {
             return Vec::new();
@@ -98,7 +105,8 @@ impl Tree<'_> {
         let traces: Vec<_> = held.iter().map(|thread| space.unwind(thread.tid)).collect();
         let native = space.name(&traces);
         let usable = |thread: &&mut Held| {
-            thread.stop == Stop::Paused || doomed && !matches!(thread.stop, Stop::Event(_))
+            thread.stop == Stop::Paused
+                || doomed && !matches!(thread.stop, Stop::Event(_) | Stop::Syscall)
         };
         let python = held.iter_mut().find(usable).and_then(|thread| {
             let (printer, puppet) = (Printer::find(&mut space, doomed)?, Puppet::new(thread.tid)?);

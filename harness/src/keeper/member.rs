@@ -13,6 +13,7 @@ use crate::os::{self, Status, proc};
 use crate::protocol::{Channel, Reply};
 
 const TAIL_BYTES: usize = 4096;
+const HISTORY_LIMIT: usize = 100;
 
 /// A pipe that a process writes to, of which only the end is kept.
 pub struct Output {
@@ -75,6 +76,9 @@ pub struct Member {
     pub ignored: Option<String>,
     pub closed_at: Option<Instant>,
     pub task: Option<Task>,
+    pub born: Instant,
+    /// Its latest steps, with when each began and ended.
+    pub history: VecDeque<(String, Instant, Option<Instant>)>,
     /// How it is to end, once it has agreed to or has been killed.
     pub fate: Option<Status>,
     pub ended: Option<(Status, Instant)>,
@@ -106,6 +110,8 @@ impl Member {
             ignored: None,
             closed_at: None,
             task: None,
+            born: Instant::now(),
+            history: VecDeque::new(),
             fate: None,
             ended: None,
             pidfd: None,
@@ -117,6 +123,23 @@ impl Member {
             retired: false,
         };
         Ok((member, [socket, writer]))
+    }
+
+    pub fn begin(&mut self, place: &Place, limit: Duration) {
+        let began = Instant::now();
+        self.task = Some(Task { place: place.clone(), began, limit, earlier: None });
+        match self.history.back_mut().filter(|(text, ..)| *text == place.text) {
+            Some((.., ended)) => *ended = None,
+            None => self.history.push_back((place.text.clone(), began, None)),
+        }
+        self.history.drain(..self.history.len().saturating_sub(HISTORY_LIMIT));
+    }
+
+    pub fn finish(&mut self) {
+        self.task = None;
+        if let Some((.., ended)) = self.history.back_mut() {
+            *ended = Some(Instant::now());
+        }
     }
 
     /// Its id, unless it has ended.

@@ -10,6 +10,7 @@ mod cotenant;
 mod evidence;
 mod install;
 mod lifeline;
+mod lockstep;
 mod member;
 mod play;
 mod pool;
@@ -18,7 +19,9 @@ mod scratch;
 mod service;
 mod stage;
 mod swap;
+pub mod sweep;
 mod tree;
+mod tripwire;
 mod watch;
 
 use std::io;
@@ -45,6 +48,7 @@ pub use watch::{Watch, Watched};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Play(Box<Play>),
+    Sweep(Box<sweep::Sweep>),
     Install(Install),
     /// Comes with two descriptors: the command's standard input and output.
     Watch(Watch),
@@ -57,12 +61,15 @@ pub enum Order {
     Call(Box<Call>),
 }
 
-/// To the runner. `Line` and `Warning` may come before the one that ends a job.
+/// To the runner. `Line`, `Warning` and `Site` may come before the one that ends a job.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Line(String),
     Warning(Box<Finding>),
     Played(Box<Outcome>),
+    /// A site of a sweep, as soon as it is judged.
+    Site(Box<sweep::Site>),
+    Swept(Box<sweep::Swept>),
     Installed,
     Watched(Box<Watched>),
     /// How the command beside a cotenant ended, unless it was interrupted.
@@ -112,6 +119,7 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
         }
         let answer = match order {
             Order::Play(play) => play::play(&play, &mut lifeline, &mut scratch, &mut libraries),
+            Order::Sweep(job) => sweep::sweep(&job, &mut lifeline, &mut scratch, &mut libraries),
             Order::Install(install) => install::install(&install, &mut lifeline),
             Order::Watch(watch) => watch::watch(&watch, &mut lifeline, &mut libraries),
             Order::Cotenant(job) => cotenant::cohabit(&job, &mut lifeline, &mut libraries),

@@ -115,7 +115,8 @@ impl Prover {
         });
         let quiet = quiet && is_unchanged(sample, &held);
         for &(tid, stop) in &held {
-            tree.resume(tid, stop);
+            // One whose system calls are followed would stop again at once, and is not to be followed further.
+            if quiet { ptrace::resume(tid, stop) } else { tree.resume(tid, stop) }
         }
         // They are to be seen asleep again by whoever looks next.
         let began = Instant::now();

@@ -96,3 +96,39 @@ fn unlock(path: &Path) {
         path.read_dir().into_iter().flatten().flatten().for_each(|entry| unlock(&entry.path()));
     }
 }
+
+/// The regular files below a folder, relative to it and in order. No link is followed.
+pub fn files(folder: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let name = PathBuf::from(entry.file_name());
+        match entry.file_type() {
+            Ok(kind) if kind.is_dir() => {
+                found.extend(files(&entry.path()).iter().map(|file| name.join(file)))
+            }
+            Ok(kind) if kind.is_file() => found.push(name),
+            _ => {}
+        }
+    }
+    found.sort();
+    found
+}
+
+/// Copies what a folder holds into another, with the times by which a cache may judge it.
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in from.read_dir()? {
+        let entry = entry?;
+        let (source, target, facts) = (entry.path(), to.join(entry.file_name()), entry.metadata()?);
+        if facts.is_dir() {
+            fs::create_dir(&target)?;
+            copy(&source, &target)?;
+            fs::set_permissions(&target, facts.permissions())?;
+        } else if facts.is_symlink() {
+            std::os::unix::fs::symlink(source.read_link()?, &target)?;
+        } else if facts.is_file() {
+            fs::copy(&source, &target)?;
+            fs::File::open(&target)?.set_modified(facts.modified()?)?;
+        }
+    }
+    Ok(())
+}

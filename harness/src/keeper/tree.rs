@@ -10,6 +10,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
 
 use super::evidence::Crash;
+use super::lockstep::Lockstep;
+use super::sweep::Snare;
+use super::tripwire::Tripwire;
 use crate::diagnosis::stack::Snapshot;
 use crate::diagnosis::{Frame, Libraries, Place};
 use crate::os::ptrace::{self, Stop};
@@ -20,6 +23,7 @@ const CLAIM: Duration = Duration::from_millis(200);
 /// How long killed processes get to die. One that waits in a driver may not.
 const DYING: Duration = Duration::from_secs(5);
 const LINEAGE_LIMIT: usize = 64;
+const LINGER: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub struct Process {
@@ -31,6 +35,8 @@ pub struct Process {
     /// Without tracing, an orphan's lineage is only the likeliest one.
     pub is_guessed: bool,
     pub is_agent: bool,
+    /// It is a fork, with memory of its own, and not the child of a `vfork`.
+    pub is_copy: bool,
     pub crash: Option<Crash>,
     pub status: Option<Status>,
 }
@@ -44,6 +50,7 @@ pub struct Lost {
 
 pub struct Thread {
     pub process: Pid,
+    pub born: Instant,
     pub born_in: Option<Place>,
     /// The stack of the thread that started it, at that moment.
     pub creator: Option<Snapshot>,
@@ -58,7 +65,13 @@ pub struct Tree<'a> {
     pub place: Option<Place>,
     pub processes: HashMap<Pid, Process>,
     pub libraries: &'a mut Libraries,
-    threads: HashMap<Pid, Rc<Thread>>,
+    /// Gets the breakpoints that tracees hit.
+    pub snare: Option<Snare>,
+    /// While it is armed, tracees stop at every system call.
+    pub tripwire: Option<Tripwire>,
+    /// So they do under this.
+    pub lockstep: Option<Lockstep>,
+    pub threads: HashMap<Pid, Rc<Thread>>,
     unclaimed: HashMap<Pid, (Instant, Stop)>,
     empty: bool,
 }
@@ -67,7 +80,18 @@ impl<'a> Tree<'a> {
     pub fn new(trace: bool, libraries: &'a mut Libraries) -> Self {
         let untraced = (!trace).then(|| "ptrace is switched off (--no-trace)".to_owned());
         let (processes, threads, unclaimed) = Default::default();
-        Tree { untraced, place: None, processes, libraries, threads, unclaimed, empty: true }
+        Tree {
+            untraced,
+            place: None,
+            processes,
+            libraries,
+            snare: None,
+            tripwire: None,
+            lockstep: None,
+            threads,
+            unclaimed,
+            empty: true,
+        }
     }
 
     /// Takes charge of a child of the keeper that has not started anything yet.
@@ -94,9 +118,17 @@ impl<'a> Tree<'a> {
         // left has raised SIGCHLD anew, as tracees were resumed.
         const BATCH: usize = 4096;
         let mut ended = Vec::new();
+        let mut stopped: Option<Instant> = None;
         for _ in 0..BATCH {
             match os::news() {
-                News::Stopped(tid, stop) => self.resume(tid, stop),
+                News::Stopped(tid, stop) => {
+                    self.resume(tid, stop);
+                    stopped = (self.snare.is_some() || self.follows_syscalls()).then(Instant::now);
+                }
+                // Stops then come in swarms, and falling asleep costs more than waiting for the next.
+                News::Nothing if stopped.is_some_and(|at| at.elapsed() < LINGER) => {
+                    std::thread::yield_now()
+                }
                 News::Ended(tid, status) => {
                     self.threads.remove(&tid);
                     self.unclaimed.remove(&tid);
@@ -116,6 +148,9 @@ impl<'a> Tree<'a> {
                 }
             }
         }
+        if let Some(tripwire) = self.tripwire.as_mut().filter(|_| self.untraced.is_some()) {
+            tripwire.look(None);
+        }
         let overdue = self.unclaimed.iter().filter(|(_, (since, _))| since.elapsed() > CLAIM);
         for tid in Vec::from_iter(overdue.map(|(&tid, _)| tid)) {
             self.claim(None, tid, true);
@@ -130,7 +165,7 @@ impl<'a> Tree<'a> {
             if matches!(stop, Stop::Paused | Stop::Suspended) {
                 self.unclaimed.insert(tid, (Instant::now(), stop));
             } else {
-                ptrace::resume(tid, stop);
+                self.go_on(tid, stop);
             }
             return;
         };
@@ -144,14 +179,50 @@ impl<'a> Tree<'a> {
                 {
                     self.claim(Some((pid, tid)), new, event == libc::PTRACE_EVENT_CLONE);
                     if event == libc::PTRACE_EVENT_FORK {
+                        self.processes.entry(new).or_default().is_copy = true;
                         self.note_lost(pid, tid, new);
                     }
                 }
             }
-            Stop::Signal(signal) => stop = self.note_crash(pid, tid, signal),
+            Stop::Signal(signal) => {
+                let is_copy = self.processes.get(&pid).is_some_and(|process| process.is_copy);
+                let snare = self.snare.as_mut().filter(|_| signal == libc::SIGTRAP);
+                match snare.and_then(|snare| snare.on_trap(pid, tid, is_copy, self.libraries)) {
+                    Some(Some(next)) => stop = next,
+                    Some(None) => return,
+                    None => stop = self.note_crash(pid, tid, signal),
+                }
+            }
+            Stop::Syscall if self.tripwire.as_mut().is_some_and(|wire| wire.look(Some(tid))) => {
+                return;
+            }
+            Stop::Syscall if self.lockstep.as_mut().is_some_and(|lockstep| lockstep.holds(tid)) => {
+                return;
+            }
             Stop::Paused | Stop::Suspended | Stop::Syscall => {}
         }
-        ptrace::resume(tid, stop);
+        self.go_on(tid, stop);
+    }
+
+    fn follows_syscalls(&self) -> bool {
+        self.lockstep.is_some() || self.tripwire.as_ref().is_some_and(Tripwire::is_armed)
+    }
+
+    fn go_on(&self, tid: Pid, stop: Stop) {
+        match self.follows_syscalls() {
+            true => ptrace::resume_to_syscall(tid, stop),
+            false => ptrace::resume(tid, stop),
+        }
+    }
+
+    /// Has a new tripwire or lockstep take effect on `pid`, and on what it has started.
+    pub fn follow(&mut self, pid: Pid) {
+        let branch = std::iter::once(pid).chain(self.started_by(pid));
+        for tid in branch.flat_map(proc::threads) {
+            if let Some(stop) = self.untraced.is_none().then(|| ptrace::halt(tid)).flatten() {
+                self.resume(tid, stop);
+            }
+        }
     }
 
     /// Records a newborn. `creator` is a process and its thread, which is stopped.
@@ -164,13 +235,16 @@ impl<'a> Tree<'a> {
             None => self.add_process(creator.map(|(pid, _)| pid), new),
         }
         if let Some((_, stop)) = self.unclaimed.remove(&new) {
-            ptrace::resume(new, stop);
+            self.go_on(new, stop);
         }
     }
 
     fn add_thread(&mut self, process: Pid, tid: Pid, creator: Option<Snapshot>) {
         let (born_in, started_by) = (self.place.clone(), OnceCell::new());
-        self.threads.insert(tid, Rc::new(Thread { process, born_in, creator, started_by }));
+        self.threads.insert(
+            tid,
+            Rc::new(Thread { process, born: Instant::now(), born_in, creator, started_by }),
+        );
     }
 
     fn add_process(&mut self, parent: Option<Pid>, pid: Pid) {

@@ -1,6 +1,7 @@
 //! The system calls that need `unsafe`, or that nix cannot make with a real-time signal.
 #![allow(unsafe_code)]
 
+pub mod breakpoints;
 mod capture;
 pub mod proc;
 pub mod ptrace;

@@ -50,12 +50,21 @@ pub fn seize(tid: Pid) -> nix::Result<()> {
 
 /// Lets a tracee go on as if it had not been traced. It may have been killed meanwhile.
 pub fn resume(tid: Pid, stop: Stop) {
+    restart(tid, stop, libc::PTRACE_CONT);
+}
+
+/// The same, but it stops again when it enters or leaves a system call.
+pub fn resume_to_syscall(tid: Pid, stop: Stop) {
+    restart(tid, stop, libc::PTRACE_SYSCALL);
+}
+
+fn restart(tid: Pid, stop: Stop, request: libc::c_uint) {
     let (request, signal) = match stop {
-        Stop::Signal(signal) => (libc::PTRACE_CONT, signal),
+        Stop::Signal(signal) => (request, signal),
         Stop::Suspended => (libc::PTRACE_LISTEN, 0),
-        Stop::Paused | Stop::Syscall | Stop::Event(_) => (libc::PTRACE_CONT, 0),
+        Stop::Paused | Stop::Syscall | Stop::Event(_) => (request, 0),
     };
-    // SAFETY: neither request takes a pointer.
+    // SAFETY: none of these requests takes a pointer.
     unsafe { libc::ptrace(request, tid.as_raw(), 0usize, signal as usize) };
 }
 

@@ -52,8 +52,8 @@ impl Puppet {
         (!(-4095..0).contains(&(result as i64))).then_some(result)
     }
 
-    /// Calls a function on the stack that ends at `top`, until it returns, faults or blocks.
-    pub fn call(&self, function: u64, arguments: [u64; 4], top: u64) -> Option<()> {
+    /// Calls a function on the stack that ends at `top`, until it returns a value, faults or blocks.
+    pub fn call(&self, function: u64, arguments: [u64; 4], top: u64) -> Option<u64> {
         const MOST_STOPS: usize = 400_000;
         let [rdi, rsi, rdx, rcx] = arguments;
         let (rip, rsp, orig_rax) = (function, top - 8, NO_CALL);
@@ -64,7 +64,8 @@ impl Puppet {
         let mut stops = std::iter::from_fn(|| self.next_syscall_stop()).take(MOST_STOPS);
         let regs = stops.find(|regs| regs.rip == self.gadget + 2 && regs.rsp == top)?;
         ptrace::setregs(self.tid, user_regs_struct { orig_rax, ..regs }).ok()?;
-        self.next_syscall_stop().map(drop)
+        // What it returned is taken for the number of that call.
+        self.next_syscall_stop().map(|_| regs.orig_rax)
     }
 
     fn next_syscall_stop(&self) -> Option<user_regs_struct> {

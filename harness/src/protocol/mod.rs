@@ -68,6 +68,16 @@ pub enum Request {
     Build {
         kernel: Kernel,
     },
+    /// Starts a second thread, and is answered with its id. After `Go` it compiles the kernel once,
+    /// or with `endless` one variant after another until `Join`.
+    Aside {
+        kernel: Kernel,
+        endless: bool,
+    },
+    Go,
+    Join,
+    /// Before `Load`: has Python's locks tell the tracer when they are taken.
+    ExposeLocks,
     /// Comes with two descriptors: the child's channel, and the pipe for its output.
     /// `reap` names children that have ended.
     Start {

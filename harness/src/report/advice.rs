@@ -37,6 +37,19 @@ pub fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     if record.verdict == Verdict::Leak {
         return Some("have the helper leave when a pipe from its owner closes".to_owned());
     }
+    if !finding.damage.is_empty() {
+        return Some(
+            "store a checksum with each entry, and compile again when it does not match".to_owned(),
+        );
+    }
+    if record.tests_cache
+        && !row
+            .iter()
+            .any(|other| other.start == Some(Start::Spawn) && other.verdict == Verdict::Pass)
+    {
+        let ways = "write each entry under a private name and rename it, and take a failed read or write for a miss; or give each process a cache of its own";
+        return Some(ways.to_owned());
+    }
     let mut ways = Vec::new();
     let safe: Vec<Start> = passing(row).into_iter().filter(|&start| start != Start::Fork).collect();
     let blames_fork =

@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Effects};
 
 use super::{Record, advice, frames};
-use crate::diagnosis::{Finding, Frame, Hazard, LostThread, Stack};
+use crate::diagnosis::{Damage, Finding, Frame, Hazard, LostThread, Stack};
 use crate::text::{self, printable};
 use crate::verdict::Verdict;
 
@@ -47,6 +47,7 @@ impl Style {
             heading += &format!("  {}", text::duration(record.time));
         }
         let mut lines = self.evidence(record);
+        lines.extend(record.confidence());
         if record.verdict == Verdict::Broken {
             lines.push(
                 "the set-up is at fault, and nothing is claimed about fork safety".to_owned(),
@@ -65,12 +66,11 @@ impl Style {
 
     /// A finding outside any case.
     pub fn diagnosis(self, finding: &Finding) -> String {
-        let record = Record::new("", "", None).ended(finding.verdict, finding.detail.clone());
-        let lines = self.evidence(&Record { finding: Some(finding.clone()), ..record });
+        let lines = self.evidence(&Record::of(finding));
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
     }
 
-    fn evidence(self, record: &Record) -> Vec<String> {
+    pub(super) fn evidence(self, record: &Record) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
         let finding = record.finding.as_ref();
         lines.extend(finding.filter(|_| record.verdict.is_finding()).map(headline));
@@ -103,6 +103,18 @@ impl Style {
             let show = |line: &&str| format!("  | {}", text::shorten(&printable(line), WIDTH));
             lines.extend(output[hidden..].iter().map(show));
         }
+        if let [_, others @ ..] = &finding.damage[..]
+            && !others.is_empty()
+        {
+            lines.push("other damage that it fails on:".to_owned());
+            lines.extend(others.iter().map(|Damage { file, damage, verdict, detail }| {
+                let detail = text::shorten(detail.lines().next().unwrap_or_default(), WIDTH / 2);
+                format!(
+                    "  {verdict:12}  `{}` {damage}: {detail}",
+                    if self.verbose { file } else { file.rsplit('/').next().unwrap_or(file) }
+                )
+            }));
+        }
         lines
     }
 
@@ -126,7 +138,7 @@ impl Style {
         lines
     }
 
-    fn frames(self, stack: &Stack, crashed: bool) -> Vec<String> {
+    pub(super) fn frames(self, stack: &Stack, crashed: bool) -> Vec<String> {
         let (native, python) = match self.verbose {
             true => (stack.native.iter().collect(), stack.python.iter().collect()),
             false => (frames::native(stack, crashed), frames::python(stack)),
@@ -191,7 +203,7 @@ fn describe(hazard: &Hazard) -> Vec<String> {
 }
 
 /// Every line passes through here, so nothing that a subject wrote can steer the terminal.
-fn indented(lines: &[String]) -> String {
+pub fn indented(lines: &[String]) -> String {
     lines.iter().map(|line| format!("  {}\n", printable(line))).collect()
 }
 
@@ -218,7 +230,7 @@ fn function(frame: &Frame) -> String {
 }
 
 /// A function's name without its template arguments, and `<Type as Trait>::f` as `Type::f`.
-fn brief(frame: &Frame) -> String {
+pub fn brief(frame: &Frame) -> String {
     let name = function(frame);
     let method = name.strip_prefix('<').and_then(|rest| {
         Some(format!("{}::{}", rest.split_once(" as ")?.0, rest.rsplit_once(">::")?.1))
@@ -235,7 +247,7 @@ fn brief(frame: &Frame) -> String {
     brief
 }
 
-fn abridged(items: impl Iterator<Item = String>, limit: usize) -> String {
+pub fn abridged(items: impl Iterator<Item = String>, limit: usize) -> String {
     let items: Vec<String> = items.collect();
     match items.len().saturating_sub(limit) {
         0 => items.join(", "),

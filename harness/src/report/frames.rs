@@ -57,7 +57,11 @@ pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
 }
 
 pub fn python(stack: &Stack) -> Vec<&PythonFrame> {
-    let ours = |frame: &&PythonFrame| frame.file.ends_with("/forkcheck_agent.py");
+    let ours = |frame: &&PythonFrame| {
+        ["/forkcheck_agent.py", "/forkcheck_locks.py"].iter().any(|own| frame.file.ends_with(own))
+            || frame.function.starts_with("_bootstrap") && frame.file.ends_with("/threading.py")
+            || frame.file.starts_with("<frozen importlib") && frame.function != "acquire"
+    };
     let frames: Vec<&PythonFrame> = stack.python.iter().filter(|frame| !ours(frame)).collect();
     let installed = |frame: &PythonFrame| {
         ["/lib/python", "/lib64/python", "-packages/", "<frozen ", "/forkcheck_"]

@@ -1,17 +1,12 @@
 //! The JSON report, format 1. Fields may be added; none is removed or changes its meaning.
 
-use std::io::{self, BufWriter, Write};
-
-use std::path::{Path, PathBuf};
-
 use serde::Serialize;
 
 use super::machine::Machine;
 use super::summary::Subjects;
 use super::{Record, advice, rows};
-use crate::diagnosis::{Hazard, LostThread, Stack};
-use crate::input::Mistake;
-use crate::output;
+use crate::diagnosis::{Damage, Hazard, LostThread, Stack};
+
 use crate::protocol::Identity;
 use crate::verdict::{Start, Verdict};
 
@@ -45,6 +40,11 @@ struct Entry<'a> {
     detail: &'a str,
     runs: usize,
     failures: usize,
+    racy: bool,
+    seed: Option<u64>,
+    moments: Vec<f64>,
+    failure_rate: Option<[f64; 2]>,
+    damage: &'a [Damage],
     seconds: f64,
     results_checked: Option<bool>,
     binaries_compared: bool,
@@ -73,6 +73,11 @@ fn entry<'a>(record: &'a Record, row: &[Record]) -> Entry<'a> {
         detail: &record.detail,
         runs: record.runs,
         failures: record.failures,
+        racy: record.racing.is_some(),
+        seed: record.racing.as_ref().map(|r| r.seed),
+        moments: record.racing.iter().flat_map(|r| r.moments.values().copied()).collect(),
+        failure_rate: record.rate(),
+        damage: finding.map_or(&[], |finding| &finding.damage),
         seconds: record.time.as_micros() as f64 / 1e6,
         results_checked: record.checked,
         binaries_compared: record.compared,
@@ -88,70 +93,29 @@ fn entry<'a>(record: &'a Record, row: &[Record]) -> Entry<'a> {
     }
 }
 
-/// Where a report is to go. It is tried first, so that no run is lost to a slip in its name.
-pub struct Destination(PathBuf);
+pub fn text(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("reports have only text for keys") + "\n"
+}
 
-impl Destination {
-    pub fn new(path: &Path) -> Result<Destination, Mistake> {
-        let destination = Destination(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
-        let tried = match () {
-            () if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            () if destination.is_stream() => Ok(()),
-            () => output::draft(&destination.0).map(drop),
-        };
-        tried.map_err(|error| destination.mistake(&error))?;
-        Ok(destination)
-    }
-
-    pub fn is_stdout(&self) -> bool {
-        self.0 == Path::new("-")
-            || Path::new("/dev/stdout").canonicalize().is_ok_and(|out| out == self.0)
-            || self.0 == Path::new("/dev/stdout")
-    }
-
-    fn is_stream(&self) -> bool {
-        self.is_stdout() || self.0.exists() && !self.0.is_file()
-    }
-
-    fn mistake(&self, error: &io::Error) -> Mistake {
-        Mistake::new(format!("cannot write {}: {}", self.0.display(), error.kind()))
-    }
-
-    /// Writes the report. A file is replaced whole or not at all.
-    pub fn write(
-        &self,
-        records: &[Record],
-        warnings: &[Record],
-        subjects: &Subjects,
-        interrupted: bool,
-    ) -> Result<(), Mistake> {
-        let subjects = subjects.iter().map(|&(subject, identity)| Subject {
-            subject,
-            identity: identity.cloned().unwrap_or_default(),
-        });
-        let report = Report {
-            format: 1,
-            forkcheck: env!("CARGO_PKG_VERSION"),
-            interrupted,
-            machine: Machine::here(),
-            subjects: subjects.collect(),
-            results: rows(records)
-                .flat_map(|row| row.iter().map(|record| entry(record, row)))
-                .collect(),
-            warnings: warnings.iter().map(|record| entry(record, &[])).collect(),
-        };
-        let print = |to: &mut dyn Write| {
-            let mut to = BufWriter::new(to);
-            serde_json::to_writer_pretty(&mut to, &report)?;
-            writeln!(to).and_then(|()| to.flush())
-        };
-        let written = match () {
-            () if self.is_stdout() => print(&mut io::stdout()),
-            () if self.is_stream() => {
-                std::fs::File::create(&self.0).and_then(|mut to| print(&mut to))
-            }
-            () => output::replace(&self.0, |file| print(file)),
-        };
-        written.map_err(|error| self.mistake(&error))
-    }
+pub fn render(
+    records: &[Record],
+    warnings: &[Record],
+    subjects: &Subjects,
+    interrupted: bool,
+) -> String {
+    let subjects = subjects.iter().map(|&(subject, identity)| Subject {
+        subject,
+        identity: identity.cloned().unwrap_or_default(),
+    });
+    text(&Report {
+        format: 1,
+        forkcheck: env!("CARGO_PKG_VERSION"),
+        interrupted,
+        machine: Machine::here(),
+        subjects: subjects.collect(),
+        results: rows(records)
+            .flat_map(|row| row.iter().map(|record| entry(record, row)))
+            .collect(),
+        warnings: warnings.iter().map(|record| entry(record, &[])).collect(),
+    })
 }

@@ -1,6 +1,9 @@
 //! What a run found, and the forms in which it is told.
 
 mod advice;
+mod confidence;
+#[cfg(feature = "cli")]
+mod destination;
 mod finding;
 mod frames;
 #[cfg(feature = "cli")]
@@ -9,13 +12,26 @@ pub mod json;
 pub mod machine;
 #[cfg(feature = "cli")]
 pub mod summary;
+#[cfg(feature = "cli")]
+pub mod sweep;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::diagnosis::{Finding, Hazard};
 use crate::verdict::{Start, Verdict};
 
+#[cfg(feature = "cli")]
+pub use destination::Destination;
 pub use finding::Style;
+
+/// How the runs of a racy case were timed.
+#[derive(Clone, Debug)]
+pub struct Racing {
+    pub seed: u64,
+    /// What each run aimed at, by its number.
+    pub moments: BTreeMap<usize, f64>,
+}
 
 /// The result for one subject, case and start, over all of its runs.
 #[derive(Clone, Debug)]
@@ -29,6 +45,9 @@ pub struct Record {
     pub finding: Option<Finding>,
     pub runs: usize,
     pub failures: usize,
+    /// The number of the run whose verdict it carries.
+    pub first_run: usize,
+    pub racing: Option<Racing>,
     pub time: Duration,
     /// Whether its `run` steps had a result to check; None if it has no such step.
     pub checked: Option<bool>,
@@ -41,6 +60,7 @@ pub struct Record {
     pub after_exit: Option<usize>,
     /// Whether the case forks a child whatever its start.
     pub always_forks: bool,
+    pub tests_cache: bool,
     pub replay: Option<String>,
 }
 
@@ -55,6 +75,8 @@ impl Record {
             finding: None,
             runs: 0,
             failures: 0,
+            first_run: 0,
+            racing: None,
             time: Duration::ZERO,
             checked: None,
             compared: false,
@@ -62,24 +84,36 @@ impl Record {
             untraced: None,
             after_exit: None,
             always_forks: false,
+            tests_cache: false,
             replay: None,
         }
+    }
+
+    /// A finding outside any case.
+    pub fn of(finding: &Finding) -> Record {
+        let record = Record::new("", "", None).ended(finding.verdict, finding.detail.clone());
+        Record { finding: Some(finding.clone()), ..record }
     }
 
     pub fn ended(self, verdict: Verdict, detail: String) -> Record {
         Record { verdict, detail, ..self }
     }
 
-    /// Counts another record's runs in, and keeps this one's verdict.
-    #[cfg(feature = "cli")]
-    pub fn plus(mut self, other: Record) -> Record {
-        self.runs += other.runs;
-        self.failures += other.failures;
-        self.time += other.time;
-        if self.hazards.is_empty() {
-            self.hazards = other.hazards;
+    /// The sum of two records' runs. The first failure speaks for all, in the order of beginning.
+    pub fn plus(self, other: Record) -> Record {
+        let mut both = [self, other];
+        both.sort_by_key(|record| (record.verdict == Verdict::Pass, record.first_run));
+        let [mut sum, other] = both;
+        sum.runs += other.runs;
+        sum.failures += other.failures;
+        sum.time += other.time;
+        if sum.hazards.is_empty() {
+            sum.hazards = other.hazards;
         }
-        self
+        if let Some((sum, other)) = sum.racing.as_mut().zip(other.racing) {
+            sum.moments.extend(other.moments);
+        }
+        sum
     }
 
     /// `case (start)`.

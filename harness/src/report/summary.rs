@@ -6,7 +6,7 @@ use anstyle::Effects;
 
 use super::{Record, Style, frames, rows};
 
-use crate::diagnosis::Hazard;
+use crate::diagnosis::{Finding, Hazard};
 use crate::protocol::Identity;
 use crate::text::{self, printable};
 use crate::verdict::{Start, Verdict};
@@ -47,7 +47,7 @@ pub fn counts(records: &[Record], style: Style) -> String {
 }
 
 /// Groups in the order of their first members.
-fn grouped<T, K: Eq + std::hash::Hash>(
+pub fn grouped<T, K: Eq + std::hash::Hash>(
     items: impl Iterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<Vec<T>> {
@@ -62,30 +62,31 @@ fn grouped<T, K: Eq + std::hash::Hash>(
     groups
 }
 
-/// What two records of the same fault have in common: the place in the code, else the message.
-fn signature(record: &Record) -> (&str, Verdict, String) {
-    let finding = record.finding.as_ref();
-    let fault = match finding.and_then(|finding| finding.stacks.first()) {
-        Some(stack) => {
-            // A spinning thread is somewhere else each time, so addresses are left out.
-            let native = frames::native(stack, record.verdict == Verdict::Crash);
-            let native: Vec<_> = native.iter().take(4).map(|f| (&f.function, &f.library)).collect();
-            let in_python = stack.native.iter().all(frames::is_glue);
-            format!("{native:?} {:?}", frames::python(stack).first().filter(|_| in_python))
-        }
-        None => {
-            // The same refusal from the GPU is another finding if another verb initialised its driver.
-            let verbs = record.hazards.iter().filter_map(|hazard| match hazard {
-                Hazard::GpuDriver { initialised_in, .. } => {
-                    initialised_in.as_ref()?.text.split(' ').next()
-                }
-                _ => None,
-            });
-            text::gist(finding.map_or(&record.detail, |finding| &finding.detail))
-                + &String::from_iter(verbs)
-        }
+/// What two sightings of the same fault have in common: the place in the code, else the message.
+pub fn fault(finding: &Finding) -> (Verdict, String) {
+    let Some(stack) = finding.stacks.first() else {
+        return (finding.verdict, text::gist(&finding.detail));
     };
-    (&record.subject, record.verdict, fault)
+    // A spinning thread is somewhere else each time, so addresses are left out.
+    let native = frames::native(stack, finding.verdict == Verdict::Crash);
+    let native: Vec<_> = native.iter().take(4).map(|f| (&f.function, &f.library)).collect();
+    let in_python = stack.native.iter().all(frames::is_glue);
+    (
+        finding.verdict,
+        format!("{native:?} {:?}", frames::python(stack).first().filter(|_| in_python)),
+    )
+}
+
+fn signature(record: &Record) -> (&str, Verdict, String) {
+    let fault = record.finding.as_ref().map_or_else(|| text::gist(&record.detail), |f| fault(f).1);
+    // The same refusal from the GPU is another finding if another verb initialised its driver.
+    let verbs = record.hazards.iter().filter_map(|hazard| match hazard {
+        Hazard::GpuDriver { initialised_in, .. } => initialised_in.as_ref()?.text.split(' ').next(),
+        _ => None,
+    });
+    // A racy case has its own rate to tell.
+    let case = record.racing.as_ref().filter(|_| record.runs > 0).map(|_| record.case.as_str());
+    (&record.subject, record.verdict, fault + &String::from_iter(verbs.chain(case)))
 }
 
 fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {
@@ -121,6 +122,12 @@ fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {
     let skipped = records.iter().filter(|record| record.verdict == Verdict::Skipped);
     for twins in grouped(skipped, |record| &record.detail) {
         lines.push(format!("  skipped: {}", text::shorten(&printable(&twins[0].detail), 600)));
+    }
+    let clean =
+        records.iter().filter(|record| record.verdict == Verdict::Pass && record.racing.is_some());
+    for twins in grouped(clean, |record| record.runs) {
+        let cases = text::list(twins.iter().map(|record| printable(&record.title())), "and");
+        lines.extend(twins[0].confidence().map(|confidence| format!("  {cases}: {confidence}")));
     }
     if records.iter().any(|record| record.checked == Some(false)) {
         lines.push(

@@ -53,7 +53,8 @@ impl Control {
         slot: &Slot,
         known: &mut [Known],
     ) -> Result<(), Setback> {
-        if known.iter().all(|known| known.result.is_some() || known.binary.is_none()) {
+        let has_result = |known: &Known| known.result.is_some() && !self.script.needs_cache;
+        if known.iter().all(|known| has_result(known) || known.binary.is_none()) {
             return Ok(());
         }
         // Another keeper has another scratch folder, whose path a binary may hold.
@@ -66,7 +67,9 @@ impl Control {
             "a second control",
         )?;
         let differs = |other: &Known| {
-            !known.iter().any(|known| known.id == other.id && known.binary == other.binary)
+            known.iter().any(|known| {
+                known.id == other.id && known.binary.is_some() && known.binary != other.binary
+            })
         };
         if again.results.iter().any(differs) {
             known.iter_mut().for_each(|known| known.binary = None);
@@ -130,7 +133,8 @@ impl Control {
             start: Start::Spawn,
             limits: Limits::default().map(|_| limit),
             expected,
-            usual_compile: Duration::ZERO,
+            timings: Vec::new(),
+            moment: 0.0,
             is_control: true,
             launches_elsewhere: false,
             busy: None,

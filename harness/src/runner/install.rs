@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::time::{Duration, Instant};
 
 use super::{Progress, Setback, Slot};
-use crate::keeper::{Install, Order};
+use crate::keeper::{Answer, Install, Order};
 use crate::subject::Release;
 use crate::text;
 
@@ -44,7 +44,11 @@ fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Resul
     progress.note(&format!("installing {} into {}", release.name, destination.display()));
     let (order, began) =
         (Order::Install(Install { staging, built, destination, commands }), Instant::now());
-    slot.work(&order, |line| progress.detail(line))?;
+    slot.work(&order, |news| {
+        if let Answer::Line(line) = news {
+            progress.detail(&line)
+        }
+    })?;
     progress.note(&format!("installed {} in {}", release.name, text::duration(began.elapsed())));
     Ok(())
 }

@@ -11,11 +11,10 @@ use crate::report::Record;
 #[derive(Default)]
 struct Tally {
     done: usize,
-    /// Their sum, and the number of the run whose verdict it carries.
-    sum: Option<(usize, Record)>,
+    sum: Option<Record>,
 }
 
-/// Runs each unit `repeat` times. After an interrupt, returns the records that there are.
+/// Runs each unit as often as it takes. After an interrupt, returns the records that there are.
 pub fn run_all(
     units: &[Unit],
     settings: &Settings,
@@ -29,7 +28,9 @@ pub fn run_all(
         .iter()
         .filter(|unit| unit.mismatch().is_none() && seen.insert(Arc::as_ptr(&unit.control)));
     let controls = Vec::from_iter(controls).into_iter();
-    let runs = (0..units.len()).flat_map(|unit| (0..settings.repeat).map(move |run| (unit, run)));
+    let runs = (0..units.len())
+        .flat_map(|unit| (0..units[unit].most_runs(settings)).map(move |run| (unit, run)));
+    let total = units.iter().map(|unit| unit.most_runs(settings)).sum();
     let (controls, runs) = (Mutex::new(controls), Mutex::new(runs));
     let tallies: Vec<Mutex<Tally>> = units.iter().map(|_| Mutex::default()).collect();
     let work = || {
@@ -42,35 +43,27 @@ pub fn run_all(
             }
         }
         while let Some((index, run)) = next(&runs) {
-            let Some(record) = units[index].run(slot) else {
-                break;
+            let (unit, tally) =
+                (&units[index], || tallies[index].lock().unwrap_or_else(PoisonError::into_inner));
+            let is_needed = tally().sum.as_ref().is_none_or(|sum| !unit.has_enough(sum, settings));
+            let record = match is_needed.then(|| unit.run(slot, run)) {
+                Some(None) => break,
+                ran => ran.flatten(),
             };
-            let mut tally = tallies[index].lock().unwrap_or_else(PoisonError::into_inner);
-            tally.add(run, record);
-            let whole = tally.sum.as_ref().filter(|_| tally.done == settings.repeat);
-            progress.ran(whole.map(|(_, record)| record));
+            let mut tally = tally();
+            tally.done += 1;
+            tally.sum = tally.sum.take().into_iter().chain(record).reduce(Record::plus);
+            progress.ran(tally.sum.as_ref().filter(|_| tally.done == unit.most_runs(settings)));
         }
     };
     std::thread::scope(|scope| {
-        for _ in 0..jobs.min(units.len().saturating_mul(settings.repeat)) {
+        for _ in 0..jobs.min(total) {
             scope.spawn(work);
         }
     });
-    let sums = tallies.into_iter().filter_map(|tally| tally.into_inner().ok()?.sum);
-    sums.map(|(_, record)| record).collect()
+    tallies.into_iter().filter_map(|tally| tally.into_inner().ok()?.sum).collect()
 }
 
 fn next<T>(queue: &Mutex<impl Iterator<Item = T>>) -> Option<T> {
     queue.lock().unwrap_or_else(PoisonError::into_inner).next()
-}
-
-impl Tally {
-    fn add(&mut self, run: usize, record: Record) {
-        self.done += 1;
-        let mut both =
-            [Some((run, record)), self.sum.take()].into_iter().flatten().collect::<Vec<_>>();
-        // The first failure speaks for all, in the order in which the runs were begun.
-        both.sort_by_key(|(run, record)| (record.verdict == crate::Verdict::Pass, *run));
-        self.sum = both.into_iter().reduce(|(run, sum), (_, other)| (run, sum.plus(other)));
-    }
 }

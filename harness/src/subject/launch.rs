@@ -11,6 +11,9 @@ use crate::protocol::{self, Request};
 
 pub const CACHE_VARIABLE: &str = "FORKCHECK_CACHE_DIR";
 
+/// In an option's value, stands for that folder.
+const CACHE_PLACEHOLDER: &str = "{cache}";
+
 /// Tells `nvrtc` and `triton` that they compile for the GPU that is here, and are to launch on it.
 pub const DEVICE_OPTION: &str = "device";
 
@@ -35,6 +38,7 @@ const REMOTE_CACHES: [&str; 2] = ["TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_B
 
 const AGENT: (&str, &str) = ("forkcheck_agent.py", include_str!("../../python/forkcheck_agent.py"));
 const CUDA: (&str, &str) = ("forkcheck_cuda.py", include_str!("../../python/forkcheck_cuda.py"));
+const LOCKS: (&str, &str) = ("forkcheck_locks.py", include_str!("../../python/forkcheck_locks.py"));
 const TRITON: (&str, &str) =
     ("forkcheck_triton.py", include_str!("../../python/forkcheck_triton.py"));
 
@@ -95,6 +99,10 @@ impl Launch {
     ) -> io::Result<(Command, Request)> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut options = self.options.0.clone();
+        for (_, value) in &mut options {
+            *value = value.replace(CACHE_PLACEHOLDER, &text(cache));
+        }
+
         let (mut command, subject) = match &self.host {
             Host::Rust => (protocol::this_program(protocol::AGENT_FLAG), self.name.clone()),
             Host::Nvrtc { library } => {
@@ -128,7 +136,7 @@ impl Launch {
 
 fn python_agent(python: &Path, support: &Path, files: &[(&str, &str)]) -> io::Result<Command> {
     fs::create_dir(support)?;
-    for (name, text) in files.iter().chain([&AGENT, &CUDA]) {
+    for (name, text) in files.iter().chain([&AGENT, &CUDA, &LOCKS]) {
         fs::write(support.join(name), text)?;
     }
     let mut command = Command::new(python);

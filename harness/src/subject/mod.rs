@@ -111,7 +111,7 @@ impl Options {
 }
 
 /// A [`Subject`] with its types erased, as the Rust agent holds it.
-pub trait Loaded {
+pub trait Loaded: Send + Sync {
     fn compile(&self, kernel: &Kernel) -> Result<Box<dyn Any>, Failure>;
     fn run(&self, artifact: &dyn Any) -> Result<Option<serde_json::Value>, Failure>;
     fn dump(&self, artifact: &dyn Any) -> Result<Option<Vec<u8>>, Failure>;

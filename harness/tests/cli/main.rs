@@ -7,7 +7,9 @@ mod input;
 mod install;
 mod needs;
 mod project;
+mod races;
 mod real;
+mod sweep;
 mod verdicts;
 mod watch;
 mod workers;
@@ -35,6 +37,8 @@ fn main() -> std::process::ExitCode {
         ("workers", workers::TESTS),
         ("cotenant", cotenant::TESTS),
         ("real", real::TESTS),
+        ("sweep", sweep::TESTS),
+        ("races", races::TESTS),
         ("install", install::TESTS),
     ];
     let trials = modules.into_iter().flat_map(|(module, tests)| {

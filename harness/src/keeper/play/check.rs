@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 
 use super::Player;
 use crate::diagnosis::Place;
-use crate::keeper::Halt;
 use crate::keeper::stage::Who;
+use crate::keeper::{Halt, scratch};
 use crate::kernel::KernelId;
 use crate::protocol::Handle;
 use crate::result;
@@ -20,12 +20,13 @@ pub struct Known {
     pub id: KernelId,
     /// `None` from a subject that does not run it.
     pub result: Option<String>,
-    /// The digest of its binary, where that is worth comparing.
-    pub binary: Option<String>,
+    /// The size and the digest of its binary, where that is worth comparing.
+    pub binary: Option<(usize, String)>,
 }
 
 impl Player<'_> {
-    /// Runs an artifact and checks its result. With `or_binary`, one that has none is checked by its dump.
+    /// Runs an artifact and checks its result. With `or_binary`, one that has none is checked by its
+    /// dump, and in a case about the cache every one is.
     pub(super) fn check(
         &mut self,
         who: Who,
@@ -34,6 +35,23 @@ impl Player<'_> {
         or_binary: bool,
         place: &Place,
     ) -> Result<(), Halt> {
+        // Before the run, which damaged bytes may only crash.
+        let compares = |known: &&Known| {
+            known.id == *id && (known.result.is_none() || self.play.script.needs_cache)
+        };
+        let binary =
+            self.play.expected.iter().filter(compares).find_map(|known| known.binary.as_ref());
+        if let Some(expected) = binary.filter(|_| or_binary && !self.play.is_control) {
+            self.outcome.compared = true;
+            let got = self.digest(who, handle, place)?.unwrap_or_default();
+            if got != *expected {
+                let (got, expected) = (got.0, expected.0);
+                let detail = format!(
+                    "its binary ({got} bytes) differs from the one that two clean processes agree on ({expected} bytes)"
+                );
+                return self.wrong(who, id, detail);
+            }
+        }
         let began = Instant::now();
         let result = self.run(who, id, handle, place)?.map(result::condense);
         self.outcome.times.run = self.outcome.times.run.max(began.elapsed());
@@ -50,29 +68,24 @@ impl Player<'_> {
         }
         if self.play.is_control {
             let binary = if or_binary { self.digest(who, handle, place)? } else { None };
+            self.outcome.wrote_cache |=
+                !scratch::files(&self.company.scratch.path("cache")?).is_empty();
             self.outcome.saves |= binary.is_some();
             self.outcome.results.push(Known { id: id.clone(), result, binary });
-            return Ok(());
-        }
-        let mut digests =
-            self.play.expected.iter().filter(|known| known.id == *id && known.result.is_none());
-        if let Some(expected) =
-            digests.find_map(|known| known.binary.as_ref()).filter(|_| or_binary)
-        {
-            self.outcome.compared = true;
-            if self.digest(who, handle, place)?.as_ref() != Some(expected) {
-                let detail = "its binary differs from the one that two clean processes agree on";
-                return self.wrong(who, id, detail.to_owned());
-            }
         }
         Ok(())
     }
 
-    fn digest(&mut self, who: Who, handle: Handle, place: &Place) -> Result<Option<String>, Halt> {
-        Ok(self
-            .company
-            .dump(who, handle, place)?
-            .map(|binary| format!("{:x}", Sha256::digest(binary))))
+    fn digest(
+        &mut self,
+        who: Who,
+        handle: Handle,
+        place: &Place,
+    ) -> Result<Option<(usize, String)>, Halt> {
+        // It is in Base64, which has 6 bits a character.
+        let size = |binary: &str| binary.trim_end_matches('=').len() * 6 / 8;
+        let binary = self.company.dump(who, handle, place)?;
+        Ok(binary.map(|binary| (size(&binary), format!("{:x}", Sha256::digest(binary)))))
     }
 
     fn wrong(&mut self, who: Who, id: &KernelId, detail: String) -> Result<(), Halt> {

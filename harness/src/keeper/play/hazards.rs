@@ -23,6 +23,7 @@ impl Player<'_> {
             self.company.stage.tree.processes.get(&parent_pid).map_or(0, |p| p.lost.len());
         let mut threads = self.company.stage.tree.lost_threads(child_pid, parent_pid);
         threads.drain(..inherited.min(threads.len()));
+        threads.retain(|thread| !self.asides.iter().any(|own| own.as_raw() == thread.tid));
         let driver = members[parent].driver.clone().map(|(initialised_in, device)| {
             Hazard::GpuDriver { process: process.clone(), device, initialised_in }
         });

@@ -1,8 +1,10 @@
 //! The one interpreter of steps.
 
 mod check;
+mod damage;
 mod device;
 mod hazards;
+mod races;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -13,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::company::{Company, Limits};
 use super::lifeline::Lifeline;
 use super::pool::Pool;
-use super::scratch::Scratch;
+use super::scratch::{self, Scratch};
 use super::stage::{Stage, Who};
 use super::swap::Swap;
 use super::tree::Tree;
@@ -26,6 +28,7 @@ use crate::subject::Launch;
 use crate::verdict::Start;
 
 pub use check::Known;
+pub use races::Timing;
 
 /// One run of one script.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,8 +39,10 @@ pub struct Play {
     pub limits: Limits,
     /// What each kernel should give, as far as that is known.
     pub expected: Vec<Known>,
-    /// The control's quickest compile, to aim at the middle of one.
-    pub usual_compile: Duration,
+    /// The control's compiles, to aim at a moment within one.
+    pub timings: Vec<Timing>,
+    /// That moment, as a fraction from 0 to 1.
+    pub moment: f64,
     /// A control is not judged for leaks, which are a finding and no fault of the set-up.
     pub is_control: bool,
     /// Kernels are launched by a clean process, and not by those of the case.
@@ -62,7 +67,11 @@ pub struct Outcome {
     pub compared: bool,
     /// The longest step of each kind.
     pub times: Limits,
-    pub quickest_compile: Option<Duration>,
+    pub timings: Vec<Timing>,
+    /// Whether a control had a file in the cache, before its exit or after.
+    pub wrote_cache: bool,
+    /// Why it showed nothing, though nothing failed.
+    pub skipped: Option<String>,
     /// Why there are no stacks, if that is so.
     pub untraced: Option<String>,
 }
@@ -81,21 +90,36 @@ pub fn play(
         cast: BTreeMap::new(),
         launcher: None,
         holders: Vec::new(),
+        asides: Vec::new(),
+        circumstance: None,
         outcome: Outcome::default(),
     };
-    let ended = player.perform(command);
-    let Player { mut outcome, company: Company { stage, scratch, .. }, .. } = player;
+    let mut ended = player.perform(command);
+    let Player { mut outcome, company: Company { stage, scratch, .. }, circumstance, .. } = player;
+    if let Err(Halt::Finding(finding) | Halt::Refused(finding)) = &mut ended {
+        finding.detail.extend(circumstance.map(|circumstance| format!("\n{circumstance}")));
+        if finding.timeline.processes.is_empty() {
+            finding.timeline = stage.timeline();
+        }
+    }
     outcome.untraced = stage.tree.untraced.clone();
     outcome.hazards.extend(stage.members.iter().filter_map(|member| {
         Some(Hazard::IgnoredFault { process: member.name.clone(), detail: member.ignored.clone()? })
     }));
     drop(stage);
+    if play.is_control && play.script.needs_cache {
+        outcome.wrote_cache |= !scratch::files(&scratch.path("cache")?).is_empty();
+    }
     scratch.clear()?;
     match ended {
         Err(Halt::Finding(finding) | Halt::Refused(finding)) => outcome.finding = Some(*finding),
         other => other?,
     }
     Ok(Answer::Played(Box::new(outcome)))
+}
+
+fn place_of(step: &Step) -> Place {
+    Place { number: Some(step.number), ..Place::unasked(&step.process, &step.action.to_string()) }
 }
 
 /// A named process of the case, and what it has.
@@ -117,6 +141,10 @@ struct Player<'a> {
     launcher: Option<Who>,
     /// The agents whose busy kernels run.
     holders: Vec<Who>,
+    /// The second threads that steps have started.
+    asides: Vec<nix::unistd::Pid>,
+    /// What was done to the cache, for a finding to say.
+    circumstance: Option<String>,
     outcome: Outcome,
 }
 
@@ -130,11 +158,13 @@ impl<'a> Player<'a> {
         (self.outcome.identity, self.outcome.times.load) = (Some(identity), began.elapsed());
         self.note_driver(parent, loading);
         self.cast.insert(PARENT, Role { who: parent, ..Role::default() });
-        for step in steps {
-            let place = &Place {
-                number: Some(step.number),
-                ..Place::unasked(&step.process, &step.action.to_string())
-            };
+        let races = |step: &Step| matches!(step.action, Action::Race(_));
+        for together in steps.chunk_by(|a, b| races(a) && races(b)) {
+            let (step, place) = (&together[0], &place_of(&together[0]));
+            if races(step) {
+                self.race(together)?;
+                continue;
+            }
             let mut role = self.cast.remove(&*step.process).expect("cases are checked beforehand");
             match self.step(&mut role, &step.action, place) {
                 Err(Halt::Refused(finding)) if step.may_fail => {
@@ -205,6 +235,20 @@ impl<'a> Player<'a> {
             Action::Save(id) => self.save(role, id, place)?,
             Action::Load(id) => self.revive(role, id, true, place)?,
             Action::Rebuild(id) => self.revive(role, id, false, place)?,
+            Action::Check(id) => self.check(who, id, role.held[id], true, place)?,
+            Action::KeepCompiling(id) => self.keep_compiling(who, id, place)?,
+            Action::StopCompiling => self.company.direct_aside(who, &Request::Join, place)?,
+            Action::KillWhileWriting(id) => {
+                self.kill_while_writing(who, id, place)?;
+                self.close_pool(role, false)?;
+            }
+            Action::DeleteWhileWriting(id) => {
+                _ = role.held.insert(id.clone(), self.delete_while_writing(who, id, place)?)
+            }
+            Action::DamageCache(id) => self.damage_cache(who, id, place)?,
+            Action::Rehearse(id) => self.rehearse(who, id, place)?,
+            Action::CompileAside(id) => self.compile_aside(who, id, place)?,
+            Action::Race(_) => unreachable!("racing steps are played together"),
         }
         Ok(())
     }
@@ -212,10 +256,15 @@ impl<'a> Player<'a> {
     fn compile(&mut self, who: Who, id: &KernelId, place: &Place) -> Result<Handle, Halt> {
         let began = Instant::now();
         let handle = self.company.compile(who, self.play.script.kernel(id), place)?;
-        let (time, outcome) = (began.elapsed(), &mut self.outcome);
-        outcome.times.compile = outcome.times.compile.max(time);
-        outcome.quickest_compile = Some(outcome.quickest_compile.map_or(time, |old| old.min(time)));
+        self.note_time(id, began.elapsed());
         Ok(handle)
+    }
+
+    fn note_time(&mut self, id: &KernelId, time: Duration) {
+        self.outcome.times.compile = self.outcome.times.compile.max(time);
+        if self.play.is_control {
+            self.outcome.timings.push(Timing { id: id.clone(), time, writes: 0 });
+        }
     }
 
     fn start(

@@ -97,7 +97,8 @@ impl Player<'_> {
             }
         };
         let (stage, began) = (&mut self.company.stage, Instant::now());
-        while began.elapsed() < self.play.usual_compile / 2 && stage.members[who].task.is_some() {
+        let usual = self.play.timings.iter().map(|timing| timing.time).min().unwrap_or_default();
+        while began.elapsed() < usual / 2 && stage.members[who].task.is_some() {
             stage.turn()?;
         }
         if let Some(pid) = stage.members[who].living().filter(|_| !stage.members[who].retired) {

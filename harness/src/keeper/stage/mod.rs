@@ -1,6 +1,7 @@
 //! The agents of one job: starting them, asking them, and the one loop that waits on them all.
 
 mod judge;
+mod timeline;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -13,7 +14,7 @@ use nix::unistd::Pid;
 
 use super::Halt;
 use super::lifeline::{Lifeline, interest};
-use super::member::{Member, Task};
+use super::member::Member;
 use super::proof::Prover;
 use super::tree::Tree;
 use crate::diagnosis::{Finding, Place};
@@ -61,12 +62,26 @@ impl<'a> Stage<'a> {
         drop(command);
         let pid = Pid::from_raw(child.id() as i32);
         self.tree.plant(pid);
-        self.greet(who, pid, place, limit)?;
-        Ok(who)
+        self.introduce(who, pid, place, limit);
+        self.greet(who)
     }
 
     /// Has an agent start another, and waits until that one is ready.
     pub fn start(
+        &mut self,
+        parent: Who,
+        name: &str,
+        fork: bool,
+        place: &Place,
+        limit: Duration,
+    ) -> Result<Who, Halt> {
+        let who = self.post_start(parent, name, fork, place, limit)?;
+        self.admit(parent, who, fork, place, limit)?;
+        self.greet(who)
+    }
+
+    /// The first part of [`Self::start`], which waits for nothing.
+    pub fn post_start(
         &mut self,
         parent: Who,
         name: &str,
@@ -79,6 +94,18 @@ impl<'a> Stage<'a> {
         self.members[who].parent = Some(parent);
         self.assign(parent, place, limit);
         self.members[parent].channel.send(&Request::Start { fork, reap }, descriptors.into())?;
+        Ok(who)
+    }
+
+    /// The second part: waits for the parent's word. The child has yet to say that it is ready.
+    pub fn admit(
+        &mut self,
+        parent: Who,
+        who: Who,
+        fork: bool,
+        place: &Place,
+        limit: Duration,
+    ) -> Result<(), Halt> {
         let (Reply::Started { pid }, Some(parent)) =
             (self.reply(parent)?, self.members[parent].pid)
         else {
@@ -89,8 +116,8 @@ impl<'a> Stage<'a> {
             self.tree.adopt(parent, pid, fork);
             self.members[who].pidfd = crate::os::pidfd(pid);
         }
-        self.greet(who, pid, place, limit)?;
-        Ok(who)
+        self.introduce(who, pid, place, limit);
+        Ok(())
     }
 
     fn add(&mut self, name: &str) -> Result<(Who, [OwnedFd; 2]), Halt> {
@@ -109,19 +136,21 @@ impl<'a> Stage<'a> {
         Ok((who, descriptors))
     }
 
-    fn greet(&mut self, who: Who, pid: Pid, place: &Place, limit: Duration) -> Result<(), Halt> {
+    fn introduce(&mut self, who: Who, pid: Pid, place: &Place, limit: Duration) {
         self.members[who].pid = Some(pid);
         self.tree.processes.entry(pid).or_default().is_agent = true;
         self.assign(who, place, limit);
+    }
+
+    fn greet(&mut self, who: Who) -> Result<Who, Halt> {
         match self.reply(who)? {
-            Reply::Ready => Ok(()),
+            Reply::Ready => Ok(who),
             _ => Err(self.out_of_turn(who)),
         }
     }
 
     fn assign(&mut self, who: Who, place: &Place, limit: Duration) {
-        let began = Instant::now();
-        self.members[who].task = Some(Task { place: place.clone(), began, limit, earlier: None });
+        self.members[who].begin(place, limit);
         self.tree.place = Some(place.clone());
     }
 
@@ -149,7 +178,8 @@ impl<'a> Stage<'a> {
         self.reply(who)
     }
 
-    fn reply(&mut self, who: Who) -> Result<Reply, Halt> {
+    /// Waits for the success of what was posted.
+    pub fn reply(&mut self, who: Who) -> Result<Reply, Halt> {
         loop {
             match self.take_reply(who) {
                 Some(reply) => return reply.map_err(Halt::Refused),
@@ -164,7 +194,7 @@ impl<'a> Stage<'a> {
             Reply::Failed { message } => Err(Box::new(self.finding(who, Verdict::Error, message))),
             reply => Ok(reply),
         };
-        self.members[who].task = None;
+        self.members[who].finish();
         self.members[who].pid.inspect(|&pid| self.tree.survey(pid));
         Some(reply)
     }
@@ -177,6 +207,17 @@ impl<'a> Stage<'a> {
         if let Some(pid) = member.pid {
             self.tree.kill_branch(pid);
         }
+    }
+
+    /// The same, and waits until it is gone, with the locks and files that it had open.
+    pub fn dismiss(&mut self, who: Who) -> Result<(), Halt> {
+        const DYING: Duration = Duration::from_secs(5);
+        let began = Instant::now();
+        self.retire(who);
+        while self.members[who].ended.is_none() && began.elapsed() < DYING {
+            self.turn()?;
+        }
+        Ok(())
     }
 
     pub fn lifeline(&mut self) -> &mut Lifeline {
@@ -217,7 +258,7 @@ impl<'a> Stage<'a> {
         while self.members[who].ended.is_none() {
             self.turn()?;
         }
-        self.members[who].task = None;
+        self.members[who].finish();
         Ok(())
     }
 
@@ -225,6 +266,14 @@ impl<'a> Stage<'a> {
     pub fn settle(&mut self) -> Result<(), Halt> {
         while self.judges_leaks && !self.tree.is_empty() {
             self.turn()?;
+        }
+        Ok(())
+    }
+
+    /// Lets time pass, to within microseconds, and judges the agents meanwhile.
+    pub fn pause_until(&mut self, end: Instant) -> Result<(), Halt> {
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            if left > GLANCE { self.turn()? } else { self.sleep(left)? }
         }
         Ok(())
     }
@@ -257,12 +306,15 @@ impl<'a> Stage<'a> {
             self.judge_leaks()?;
             self.glanced = Instant::now();
         }
-        // With no tracer, nothing announces the end of a grandchild.
+        // With no tracer, nothing announces the end of a grandchild, or a write to the cache.
         let ending = |member: &Member| {
             (member.closed_at.is_some() || member.retired) && member.living().is_some()
         };
-        let blind = self.tree.untraced.is_some() && self.members.iter().any(ending);
-        let at_rest = !self.judges_leaks && self.members.iter().all(|member| member.task.is_none());
+        let blind = self.tree.untraced.is_some()
+            && (self.tree.tripwire.is_some() || self.members.iter().any(ending));
+        let at_rest = !self.judges_leaks
+            && self.tree.snare.is_none()
+            && self.members.iter().all(|member| member.task.is_none());
         self.sleep(match () {
             () if blind => GLANCE / 20,
             () if at_rest => GLANCE * 100,

@@ -1,12 +1,15 @@
 //! The Rust agent: loads one subject and answers the keeper's requests.
 //!
-//! It knows nothing of cases and starts no thread.
+//! It knows nothing of cases, and starts a thread only when a step asks for one.
+
+mod aside;
 
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -17,6 +20,7 @@ use crate::os;
 use crate::protocol::{self, BINARY_LIMIT, Channel, Handle, Identity, Reply, Request};
 use crate::subject::{Failure, Loaded, Options, Registry};
 use crate::text;
+use aside::Aside;
 
 const ERROR_LIMIT: usize = 4000;
 
@@ -30,7 +34,8 @@ struct Agent<'a> {
     hold: Option<crate::gpu::hold::Hold>,
     // Before `subject`, so that they are dropped first.
     artifacts: BTreeMap<Handle, Box<dyn Any>>,
-    subject: Option<Box<dyn Loaded>>,
+    subject: Option<Arc<dyn Loaded>>,
+    aside: Option<Aside>,
 }
 
 /// Serves until told to exit. Returning is the normal exit: it drops what the process holds.
@@ -45,6 +50,7 @@ pub fn serve(registry: &Registry) -> std::io::Result<()> {
         hold: None,
         artifacts: BTreeMap::new(),
         subject: None,
+        aside: None,
     };
     agent.reply(&Reply::Ready)?;
     loop {
@@ -78,12 +84,12 @@ impl Agent<'_> {
         self.channel.send(reply, Vec::new())
     }
 
-    fn subject(&mut self) -> Result<&dyn Loaded, Failure> {
+    fn subject(&mut self) -> Result<&Arc<dyn Loaded>, Failure> {
         let subject = match self.subject.take() {
             Some(subject) => subject,
-            None => self.registry.load(&self.name, &self.options)?,
+            None => self.registry.load(&self.name, &self.options)?.into(),
         };
-        Ok(&**self.subject.insert(subject))
+        Ok(self.subject.insert(subject))
     }
 
     fn held(&self, handle: Handle) -> Result<(&dyn Loaded, &dyn Any), Failure> {
@@ -140,7 +146,7 @@ impl Agent<'_> {
             Request::Enlist => os::ignore(nix::sys::signal::SIGINT)?,
             Request::Build { kernel } => {
                 let subject = self.subject()?;
-                return dump(subject, &*subject.compile(&kernel)?);
+                return dump(&**subject, &*subject.compile(&kernel)?);
             }
             Request::Release => {
                 self.artifacts.clear();
@@ -154,7 +160,13 @@ impl Agent<'_> {
                 let [channel, output] = descriptors.map_err(|_| "too many open files")?;
                 return if fork { self.fork(channel, output) } else { spawn(channel, output) };
             }
-            Request::CollectorOn | Request::Exit { .. } => {}
+            Request::Aside { kernel, endless } => {
+                let aside = Aside::start(self.subject()?.clone(), kernel, endless)?;
+                return Ok(Reply::Started { pid: self.aside.insert(aside).tid.as_raw() });
+            }
+            Request::Go => self.aside.as_ref().ok_or("no second thread")?.go(),
+            Request::Join => self.aside.take().ok_or("no second thread")?.join()?,
+            Request::CollectorOn | Request::ExposeLocks | Request::Exit { .. } => {}
         }
         #[cfg(feature = "cuda")]
         crate::gpu::driver::take_drop_errors()?;
@@ -167,6 +179,8 @@ impl Agent<'_> {
         if let Some(child) = os::fork()? {
             return Ok(Reply::Started { pid: child.as_raw() });
         }
+        // That thread is not in this process.
+        std::mem::forget(self.aside.take());
         self.channel = Channel::moved_up(&channel)?;
         self.pid = unistd::getpid();
         unistd::dup2_stdout(&output)?;

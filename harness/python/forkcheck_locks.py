@@ -1,0 +1,127 @@
+"""Shows a sweep where Python's locks are taken and released.
+
+The tracer has a breakpoint on `statvfs`. Python calls that with the GIL released, so a thread can
+be parked there while another forks, and the path carries the message.
+"""
+
+from __future__ import annotations
+
+import _imp
+import _thread
+import gc
+import json
+import os
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+MARK = "/forkcheck-lock/"
+FRAME_LIMIT = 24
+STANDARD = os.path.dirname(os.__file__) + os.sep
+
+Method = Callable[..., Any]
+
+
+def is_importer(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith("<frozen importlib")
+
+
+def is_standard(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return file.startswith(("<frozen ", STANDARD)) and "-packages" + os.sep not in file
+
+
+class Teller:
+    """Speaks for every thread of this process but the main one, which is the one that forks."""
+
+    def __init__(self, root: CodeType) -> None:
+        self.pid, self.main, self.root = os.getpid(), _thread.get_ident(), root
+        self.statvfs = os.statvfs
+        self.imports: dict[int, int] = {}
+
+    def listens(self) -> bool:
+        return _thread.get_ident() != self.main and os.getpid() == self.pid
+
+    def tell(self, event: object) -> None:
+        try:
+            self.statvfs(MARK + json.dumps(event))
+        except OSError:
+            pass  # There is no such path.
+
+    def took(self, kind: str, caller: FrameType, module: str | None = None) -> None:
+        frames: list[FrameType] = []
+        frame: FrameType | None = caller
+        while frame is not None and frame.f_code is not self.root:
+            if frame.f_code.co_filename != __file__:
+                frames.append(frame)
+            frame = frame.f_back
+        own = [frame for frame in frames if not is_standard(frame)]
+        if not own:
+            return  # A thread's own start and end, or the agent's.
+        # A lock in a helper may be another lock for each caller.
+        keys = frames[:1] if kind == "import-lock" else [] if module else frames[:1] + own[:2]
+        key = [f"{os.path.basename(at.f_code.co_filename)}:{at.f_lineno}" for at in keys]
+        stack = [
+            {"function": at.f_code.co_name, "file": at.f_code.co_filename, "line": at.f_lineno}
+            for at in frames
+            if not (module and is_importer(at))
+        ]
+        self.tell({"kind": kind, "key": key, "module": module, "frames": stack[:FRAME_LIMIT]})
+
+    def taking(self, kind: str, acquire: Method) -> Method:
+        def take(*arguments: Any, **keywords: Any) -> Any:
+            taken = acquire(*arguments, **keywords)
+            # The importer's own small locks are the parts of a module's lock.
+            if taken is not False and self.listens():
+                caller = sys._getframe(1)
+                if kind == "import-lock" or not is_importer(caller):
+                    self.took(kind, caller)
+            return taken
+
+        return take
+
+    def releasing(self, release: Method) -> Method:
+        def give_up(*arguments: Any) -> Any:
+            result = release(*arguments)
+            if self.listens():
+                self.tell(None)
+            return result
+
+        return give_up
+
+    def watch_modules(self, lock_type: Any) -> None:
+        """An import within an import is no new site: a child stops at the outer one."""
+        acquire, release = lock_type.acquire, lock_type.release
+
+        def take(lock: Any) -> Any:
+            taken, thread = acquire(lock), _thread.get_ident()
+            self.imports[thread] = self.imports.get(thread, 0) + 1
+            if self.imports[thread] == 1 and self.listens():
+                self.took("module-lock", sys._getframe(1), lock.name)
+            return taken
+
+        def give_up(lock: Any) -> None:
+            release(lock)
+            self.imports[_thread.get_ident()] = self.imports.get(_thread.get_ident(), 1) - 1
+
+        lock_type.acquire, lock_type.release = take, give_up
+
+
+def expose(root: CodeType) -> None:
+    """Wraps the methods of the lock types themselves, so that every lock is seen and none changes.
+
+    `root` is the agent's function that compiles, where stacks end.
+    """
+    teller = Teller(root)
+    for kind, lock_type in (("python-lock", _thread.LockType), ("python-rlock", _thread.RLock)):
+        # These types refuse `setattr`, but the collector knows the table behind their `__dict__`.
+        (methods,) = gc.get_referents(lock_type.__dict__)
+        for name in ("acquire", "__enter__"):
+            methods[name] = teller.taking(kind, methods[name])
+        for name in ("release", "__exit__"):
+            methods[name] = teller.releasing(methods[name])
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    _imp.acquire_lock = teller.taking("import-lock", _imp.acquire_lock)
+    _imp.release_lock = teller.releasing(_imp.release_lock)
+    teller.watch_modules(sys.modules["_frozen_importlib"]._ModuleLock)

@@ -1,0 +1,55 @@
+//! An agent's second thread, which compiles while the first one goes on answering.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::{Builder, JoinHandle};
+
+use nix::unistd::{Pid, gettid};
+
+use crate::kernel::Kernel;
+use crate::subject::{Failure, Loaded};
+
+/// Compilers recurse deeply, and are used to a main thread's stack.
+const STACK_SIZE: usize = 16 << 20;
+
+pub struct Aside {
+    pub tid: Pid,
+    gate: mpsc::Sender<()>,
+    goes_on: Arc<AtomicBool>,
+    thread: JoinHandle<Result<(), Failure>>,
+}
+
+impl Aside {
+    /// The thread waits for [`Self::go`], so that its own start is not taken for the compile.
+    pub fn start(
+        subject: Arc<dyn Loaded>,
+        mut kernel: Kernel,
+        endless: bool,
+    ) -> Result<Aside, Failure> {
+        let ((gate, opened), (tell, told)) = (mpsc::channel(), mpsc::channel());
+        let goes_on = Arc::new(AtomicBool::new(endless));
+        let again = goes_on.clone();
+        let thread = Builder::new().stack_size(STACK_SIZE).spawn(move || {
+            tell.send(gettid())?;
+            opened.recv()?;
+            loop {
+                subject.compile(&kernel)?;
+                if !again.load(Ordering::Relaxed) {
+                    return Ok(());
+                }
+                kernel.variant = kernel.variant.wrapping_add(1);
+            }
+        })?;
+        Ok(Aside { tid: told.recv()?, gate, goes_on, thread })
+    }
+
+    pub fn go(&self) {
+        // If the thread is gone, `join` says why.
+        let _ = self.gate.send(());
+    }
+
+    pub fn join(self) -> Result<(), Failure> {
+        self.goes_on.store(false, Ordering::Relaxed);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}

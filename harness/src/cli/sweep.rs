@@ -1,0 +1,84 @@
+//! `forkcheck sweep`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+use super::progress::Meter;
+use super::{FINDINGS, INTERRUPTED, SUCCESS, no_signals, parse_timeout, say, say_aside};
+use crate::input::Mistake;
+use crate::keeper::Interrupt;
+use crate::report::{Destination, Style};
+use crate::runner::sweep::{self, Aim};
+use crate::runner::{Prepared, Required, Setback, Settings, Slot};
+use crate::subject::{Registry, Spec};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// NAME[@VERSION][,key=value]... or an adapter's path
+    #[arg(short, long, value_name = "SUBJECT")]
+    subject: String,
+    /// Try only this site, by the id that a sweep gave it
+    #[arg(long, value_name = "ID", value_parser = parse_id)]
+    site: Option<String>,
+    /// Sweep the first compile of a process, with its imports and one-time initialisers
+    #[arg(long)]
+    cold: bool,
+    /// Try every one-time initialiser, even after the first few have failed
+    #[arg(long)]
+    all: bool,
+    /// Write the sites and the locks as JSON; - is standard output
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// The bound on each step [default: 20 times the control's time, and at least 10s]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    timeout: Option<Duration>,
+    /// How many children compile at once [default: the number of cores]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
+    jobs: Option<u32>,
+    /// Show every site, and every frame
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+fn parse_id(text: &str) -> Result<String, String> {
+    let id = Some(text.trim().to_lowercase());
+    id.filter(|id| id.len() == 10 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .ok_or("an id is 10 hexadecimal digits, as a sweep prints it".to_owned())
+}
+
+pub fn sweep(arguments: &Arguments) -> Result<u8, Mistake> {
+    let spec = Spec::parse(&arguments.subject, &Registry::default())?;
+    let json = arguments.json.as_deref().map(Destination::new).transpose()?;
+    let settings = Settings { timeout: arguments.timeout, ..Settings::default() };
+    if !settings.trace {
+        return Err(Mistake::new("a sweep needs ptrace, and FORKCHECK_NO_TRACE is set"));
+    }
+    let jobs = arguments.jobs.map_or_else(crate::os::cores, |jobs| jobs as usize);
+    let aim = Aim { all: arguments.all, cold: arguments.cold, site: arguments.site.clone(), jobs };
+    let interrupt = Interrupt::on_signals().map_err(no_signals)?;
+    let (subject, slot) =
+        (Prepared::new(spec, &Required::default()), &mut Slot::new(&settings, &interrupt));
+    let (survey, done) = sweep::sweep(&subject, &aim, slot, &Meter::counting("sites"));
+
+    let setback = match (&done, &aim.site) {
+        (Err(Setback::Interrupted), _) => Some("interrupted".to_owned()),
+        (Err(Setback::Broken(why, _)), _) => Some(why.clone()),
+        (Ok(()), Some(id)) if survey.sites.is_empty() && survey.unaimed.is_none() => Some(format!(
+            "no compile reached the site {id}; an id holds for one build of one compiler, and a first compile's needs `--cold`"
+        )),
+        (Ok(()), _) => None,
+    };
+    let written = json.as_ref().map(|to| to.write(&survey.json(setback.as_deref())));
+    if setback.is_none() || !survey.sites.is_empty() {
+        let print = if json.is_some_and(|json| json.is_stdout()) { say_aside } else { say };
+        print(&survey.text(Style { colour: true, verbose: arguments.verbose }));
+    }
+    written.transpose()?;
+    match setback {
+        _ if interrupt.is_raised() => Ok(INTERRUPTED),
+        Some(why) => Err(Mistake::new(format!("cannot sweep {}: {why}", survey.subject))),
+        None => Ok(if survey.has_findings() { FINDINGS } else { SUCCESS }),
+    }
+}

@@ -1,0 +1,101 @@
+//! The step that damages each file of the cache in turn, for a fresh process to meet.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::Player;
+use crate::diagnosis::{Damage, Finding, Place};
+use crate::keeper::stage::Who;
+use crate::keeper::{Halt, scratch};
+use crate::kernel::KernelId;
+use crate::text;
+use crate::verdict::Start;
+
+const FILE_LIMIT: usize = 100;
+const READER: &str = "(reader)";
+
+impl Player<'_> {
+    /// Tries every damage, and fails with the gravest outcome.
+    pub(super) fn damage_cache(
+        &mut self,
+        parent: Who,
+        id: &KernelId,
+        place: &Place,
+    ) -> Result<(), Halt> {
+        let (cache, whole) =
+            (self.company.scratch.path("cache")?, self.company.scratch.folder("whole-cache")?);
+        scratch::copy(&cache, &whole)?;
+        let size = |file: &Path| whole.join(file).metadata().map_or(0, |facts| facts.len());
+        let mut files = scratch::files(&whole);
+        files.retain(|file| size(file) > 0);
+        let mut faults: Vec<(Damage, Box<Finding>)> = Vec::new();
+        for file in files.iter().take(FILE_LIMIT) {
+            for (damage, length) in [("cut in half", size(file) / 2), ("emptied", 0)] {
+                scratch::copy(&whole, &self.company.scratch.folder("cache")?)?;
+                truncate(&cache.join(file), length)?;
+                if let Some(finding) = self.read_cache(parent, id, place)? {
+                    let (file, damage) = (file.to_string_lossy().into_owned(), damage.to_owned());
+                    let detail = text::shorten(&finding.detail, 300);
+                    faults
+                        .push((Damage { file, damage, verdict: finding.verdict, detail }, finding));
+                }
+            }
+        }
+        scratch::copy(&whole, &self.company.scratch.folder("cache")?)?;
+        faults.sort_by_key(|(damage, _)| std::cmp::Reverse(damage.verdict.gravity()));
+        let (all, findings): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
+        if let Some(mut gravest) = findings.into_iter().next() {
+            gravest.detail = format!(
+                "with the cache file `{}` {}: {}",
+                all[0].file, all[0].damage, gravest.detail
+            );
+            gravest.damage = all;
+            return Err(Halt::Finding(gravest));
+        }
+        self.outcome.skipped = match files.len() {
+            0 => Some("the cache holds nothing to damage".to_owned()),
+            1..=FILE_LIMIT => None,
+            count => Some(format!(
+                "the cache has {count} files, and only the first {FILE_LIMIT} were damaged"
+            )),
+        };
+        Ok(())
+    }
+
+    /// Has a new process compile, and returns its fault.
+    fn read_cache(
+        &mut self,
+        parent: Who,
+        id: &KernelId,
+        place: &Place,
+    ) -> Result<Option<Box<Finding>>, Halt> {
+        let who = self.company.beget(parent, READER, self.play.start, place)?;
+        let mut read = || {
+            if self.play.start != Start::Fork {
+                self.company.load(who, place)?;
+            }
+            let handle = self.compile(who, id, place)?;
+            self.check(who, id, handle, true, place)
+        };
+        let fault = match read() {
+            Err(Halt::Finding(mut finding) | Halt::Refused(mut finding))
+                if finding.process == READER =>
+            {
+                finding.timeline = self.company.stage.timeline();
+                Some(finding)
+            }
+            other => other.map(|()| None)?,
+        };
+        self.company.stage.dismiss(who)?;
+        Ok(fault)
+    }
+}
+
+/// A cache may make its files read-only.
+fn truncate(path: &Path, length: u64) -> std::io::Result<()> {
+    let permissions = path.metadata()?.permissions();
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    fs::File::options().write(true).open(path)?.set_len(length)?;
+    fs::set_permissions(path, permissions)
+}

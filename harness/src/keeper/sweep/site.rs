@@ -1,0 +1,120 @@
+//! Lock sites: the kinds of lock, and the names that a site keeps from run to run.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::diagnosis::{Finding, Frame, PythonFrame, Stack};
+use crate::kernel::KernelId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Mutex,
+    ReadLock,
+    WriteLock,
+    SpinLock,
+    Semaphore,
+    Once,
+    StaticGuard,
+    PythonLock,
+    PythonRlock,
+    ImportLock,
+    ModuleLock,
+}
+
+impl Kind {
+    pub fn is_initialiser(self) -> bool {
+        matches!(self, Kind::Once | Kind::StaticGuard)
+    }
+    pub fn is_python(self) -> bool {
+        matches!(self, Kind::PythonLock | Kind::PythonRlock | Kind::ImportLock | Kind::ModuleLock)
+    }
+}
+
+/// How far a site got.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Progress {
+    /// It was reached only while another site was being tried.
+    Missed,
+    /// Its thread held the GIL each time, so no other thread could have forked.
+    UnderGil,
+    /// It stands for the locks past the limit on those of one caller.
+    Excess,
+    /// It is a one-time initialiser past the first few.
+    Deferred,
+    /// It was reached while a fork was waiting in an at-fork handler.
+    Shielded,
+    Tried,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    pub id: String,
+    pub kind: Kind,
+    /// The lock, where it is a static variable.
+    pub variable: Option<Frame>,
+    /// The module whose import it guards.
+    pub module: Option<String>,
+    /// The code that takes it: one of these is empty.
+    pub caller: Option<Frame>,
+    pub python: Vec<PythonFrame>,
+    pub progress: Progress,
+    /// False while each attempt to take the lock here has failed.
+    pub is_reached: bool,
+    /// The address of a native lock, in the process that was swept.
+    pub address: Option<u64>,
+    pub holder: Option<Stack>,
+    /// The fork waited until the lock was released.
+    pub guarded: bool,
+    pub finding: Option<Finding>,
+    /// What the child's kernel gave.
+    pub result: Option<(KernelId, String)>,
+}
+
+/// What `forkcheck_locks.py` tells of a lock that was taken.
+#[derive(Deserialize)]
+pub struct Told {
+    kind: Kind,
+    key: Vec<String>,
+    module: Option<String>,
+    frames: Vec<PythonFrame>,
+}
+
+impl Site {
+    fn new(kind: Kind, key: &str) -> Site {
+        Site {
+            id: format!("{:x}", Sha256::digest(format!("{kind:?} {key}")))[..10].to_owned(),
+            kind,
+            variable: None,
+            module: None,
+            caller: None,
+            python: Vec::new(),
+            progress: Progress::Missed,
+            is_reached: false,
+            address: None,
+            holder: None,
+            guarded: false,
+            finding: None,
+            result: None,
+        }
+    }
+
+    /// `ordinal` tells apart the shared locks on the heap that one caller takes.
+    pub fn native(
+        kind: Kind,
+        caller: Option<Frame>,
+        variable: Option<Frame>,
+        ordinal: Option<usize>,
+    ) -> Site {
+        // Code that no file holds is at another address in each run.
+        let place =
+            |frame: &Frame| Some(format!("{}+{:x} ", frame.library.as_ref()?, frame.address));
+        let key = String::from_iter(caller.iter().chain(&variable).filter_map(place));
+        Site { variable, caller, ..Site::new(kind, &format!("{key}{ordinal:?}")) }
+    }
+
+    pub fn python(Told { kind, key, module, frames }: Told) -> Site {
+        let site = Site::new(kind, &format!("{key:?} {module:?}"));
+        Site { module, python: frames, ..site }
+    }
+}

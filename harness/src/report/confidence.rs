@@ -1,0 +1,72 @@
+//! What a count of failures says about their rate: exact binomial bounds, at 95% confidence.
+
+use super::Record;
+
+/// The chance of at most `failures` in `runs`.
+fn at_most(failures: usize, runs: usize, rate: f64) -> f64 {
+    let none = runs as f64 * (-rate).ln_1p();
+    let next = |log: &mut f64, count: usize| {
+        *log += ((runs - count) as f64 / (count + 1) as f64 * rate / (1.0 - rate)).ln();
+        Some(log.exp())
+    };
+    none.exp() + (0..failures).scan(none, next).sum::<f64>()
+}
+
+/// The highest rate that gives so few failures with more than this chance.
+fn upper(failures: usize, runs: usize, chance: f64) -> f64 {
+    let halve = |(low, high): (f64, f64), _| match (low + high) / 2.0 {
+        middle if at_most(failures, runs, middle) > chance => (middle, high),
+        middle => (low, middle),
+    };
+    (0..40).fold((0.0, 1.0), halve).1
+}
+
+fn interval(failures: usize, runs: usize) -> [f64; 2] {
+    match failures {
+        // Only one side is in doubt.
+        0 => [0.0, upper(0, runs, 0.05)],
+        _ => [1.0 - upper(runs - failures, runs, 0.025), upper(failures, runs, 0.025)],
+    }
+}
+
+fn percent(rate: f64) -> String {
+    let decimals = if rate < 0.01 { 1.0 - (rate * 100.0).log10().floor() } else { 0.0 };
+    format!("{:.*}%", decimals.min(6.0) as usize, rate * 100.0)
+}
+
+impl Record {
+    /// The bounds on its rate of failure, if it was racy or repeated.
+    pub fn rate(&self) -> Option<[f64; 2]> {
+        let counts = self.runs > usize::from(self.racing.is_none()) && self.failures <= self.runs;
+        counts.then(|| interval(self.failures, self.runs))
+    }
+
+    pub fn confidence(&self) -> Option<String> {
+        let ([low, high], runs) = (self.rate()?.map(percent), crate::text::count(self.runs, "run"));
+        Some(match self.failures {
+            0 => format!(
+                "no failure in {runs}, which could have missed a rate below {high} (95% confidence)"
+            ),
+            failures => format!(
+                "{failures} of {runs} failed, so the rate is {low} to {high} (95% confidence)"
+            ),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bounds_match_closed_forms_and_tables() {
+        for (failures, runs, expected) in [
+            (0, 20, [0.0, 1.0 - 0.05f64.powf(1.0 / 20.0)]),
+            (20, 20, [0.025f64.powf(1.0 / 20.0), 1.0]),
+            (5, 10, [0.1871, 0.8129]),
+            (0, 1_000_000, [0.0, 3e-6]),
+        ] {
+            let [low, high] = super::interval(failures, runs);
+            assert!((low - expected[0]).abs() + (high - expected[1]).abs() < 1e-4, "{low} {high}");
+        }
+        assert_eq!([0.139, 0.003].map(super::percent), ["14%", "0.30%"]);
+    }
+}

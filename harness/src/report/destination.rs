@@ -1,0 +1,50 @@
+//! The file or the stream that a report goes to.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::input::Mistake;
+use crate::output;
+
+/// Where a report is to go. It is tried first, so that no run is lost to a slip in its name.
+pub struct Destination(PathBuf);
+
+impl Destination {
+    pub fn new(path: &Path) -> Result<Destination, Mistake> {
+        let destination = Destination(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
+        let tried = match () {
+            () if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+            () if destination.is_stream() => Ok(()),
+            () => output::draft(&destination.0).map(drop),
+        };
+        tried.map_err(|error| destination.mistake(&error))?;
+        Ok(destination)
+    }
+
+    pub fn is_stdout(&self) -> bool {
+        self.0 == Path::new("-")
+            || Path::new("/dev/stdout").canonicalize().is_ok_and(|out| out == self.0)
+            || self.0 == Path::new("/dev/stdout")
+    }
+
+    fn is_stream(&self) -> bool {
+        self.is_stdout() || self.0.exists() && !self.0.is_file()
+    }
+
+    fn mistake(&self, error: &io::Error) -> Mistake {
+        Mistake::new(format!("cannot write {}: {}", self.0.display(), error.kind()))
+    }
+
+    /// A file is replaced whole or not at all.
+    pub fn write(&self, text: &str) -> Result<(), Mistake> {
+        let print = |to: &mut dyn Write| to.write_all(text.as_bytes()).and_then(|()| to.flush());
+        let written = match () {
+            () if self.is_stdout() => print(&mut io::stdout()),
+            () if self.is_stream() => {
+                std::fs::File::create(&self.0).and_then(|mut to| print(&mut to))
+            }
+            () => output::replace(&self.0, |file| print(file)),
+        };
+        written.map_err(|error| self.mistake(&error))
+    }
+}

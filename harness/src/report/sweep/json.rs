@@ -1,0 +1,68 @@
+//! A sweep as JSON, format 1. Fields may be added; none is removed or changes its meaning.
+
+use serde_json::{Value, json};
+
+use super::text::holder;
+use super::{Lock, Survey, UNSEEN, describe, is_guarded, verdict, why_skipped};
+use crate::diagnosis::Finding;
+use crate::keeper::sweep::Site;
+use crate::report::machine::Machine;
+
+impl Survey {
+    /// `setback` says why the sweep did not get to its end.
+    pub fn json(&self, setback: Option<&str>) -> String {
+        let locks = self.locks();
+        let site = |site: &Site| {
+            let lock = locks.iter().find(|lock| lock.sites.iter().any(|other| other.id == site.id));
+            json!({
+                "id": site.id,
+                "verdict": verdict(site),
+                "kind": site.kind,
+                "about": describe(site),
+                "guarded": is_guarded(site),
+                "detail": site.finding.as_ref().map(|f| f.detail.as_str()).or(why_skipped(site)),
+                "lock": lock.map(|lock| &lock.sites[0].id),
+                "replay": self.replay(site),
+            })
+        };
+        let lock = |Lock { sites, finding }: &Lock| {
+            json!({
+                "id": sites[0].id,
+                "kind": sites[0].kind,
+                "about": describe(sites[0]),
+                "sites": Vec::from_iter(sites.iter().map(|site| &site.id)),
+                "holder": holder(sites[0]),
+                "finding": fault(finding),
+                "replay": self.replay(sites[0]),
+            })
+        };
+        let skipped = self.count(|site| why_skipped(site).is_some());
+        crate::report::json::text(&json!({
+            "format": 1,
+            "forkcheck": env!("CARGO_PKG_VERSION"),
+            "machine": Machine::here(),
+            "subject": self.subject,
+            "loaded": self.identity,
+            "cold": self.cold,
+            "unfinished": setback,
+            "seconds": self.time.as_secs_f64(),
+            "tried": self.sites.len() - skipped,
+            "skipped": skipped,
+            "unseen": UNSEEN,
+            "unaimed": self.unaimed.as_ref().map(fault),
+            "sites": Vec::from_iter(self.sites.iter().map(site)),
+            "locks": Vec::from_iter(locks.iter().map(lock)),
+        }))
+    }
+}
+
+fn fault(finding: &Finding) -> Value {
+    json!({
+        "verdict": finding.verdict,
+        "process": finding.process,
+        "step": finding.place.as_ref().map(|place| &place.text),
+        "detail": finding.detail,
+        "output": finding.output,
+        "stacks": finding.stacks,
+    })
+}

@@ -1,0 +1,137 @@
+//! A sweep as text.
+
+use anstyle::Effects;
+
+use super::{Lock, Survey, UNSEEN, describe, is_guarded, verdict, why_skipped};
+use crate::diagnosis::{Finding, Stack};
+use crate::keeper::sweep::{Kind, Site};
+use crate::report::finding::{abridged, indented};
+use crate::report::summary::grouped;
+use crate::report::{Record, Style};
+use crate::text::{self, printable};
+use crate::verdict::Verdict;
+
+/// A first compile may have hundreds of locks. Past this many of a kind, each gets two lines.
+const IN_FULL: usize = 8;
+
+impl Survey {
+    pub fn text(&self, style: Style) -> String {
+        let version = self.identity.version.as_deref().unwrap_or_default();
+        let which = if self.cold { "first compiles" } else { "warm compiles" };
+        let subject = style.paint(Effects::BOLD.into(), printable(&self.subject));
+        let mut parts = vec![format!("{subject}  {}  {which}\n", printable(version))];
+        parts.extend(self.unaimed.iter().map(|finding| self.unaimed_text(finding, style)));
+        let (locks, mut brief) = (self.locks(), String::new());
+        for kin in grouped(locks.iter(), |lock| lock.sites[0].kind) {
+            let (full, rest) =
+                kin.split_at(if style.verbose { kin.len() } else { kin.len().min(IN_FULL) });
+            parts.extend(
+                full.iter().map(|lock| self.lock_text(lock, self.evidence(lock, style), style)),
+            );
+            brief.extend(rest.iter().map(|lock| self.lock_text(lock, Vec::new(), style)));
+        }
+        parts
+            .extend((!brief.is_empty()).then(|| brief + "(-v, or a replay, shows their stacks)\n"));
+        let guarded = Vec::from_iter(self.sites.iter().filter(|site| is_guarded(site)).map(line));
+        if !guarded.is_empty() {
+            let heading = "an at-fork handler makes the fork wait for these";
+            parts.push(format!(
+                "{}  {heading}\n{}",
+                style.verdict(Verdict::Pass, "safe"),
+                indented(&guarded)
+            ));
+        }
+        if style.verbose {
+            let all = self.sites.iter().map(|site| format!("{:12}  {}", verdict(site), line(site)));
+            parts.push(format!("sites\n{}", indented(&Vec::from_iter(all))));
+        }
+        parts.push(self.totals(locks.len()));
+        parts.join("\n")
+    }
+
+    fn unaimed_text(&self, finding: &Finding, style: Style) -> String {
+        let heading = match self.sites.is_empty() {
+            true => "with no lock aimed at, so no site was tried",
+            false => "after the sites below, which ended the sweep",
+        };
+        let mut lines = style.evidence(&Record::of(finding));
+        lines.push(format!("replay: {}", self.command));
+        format!(
+            "{}  {heading}\n{}",
+            style.verdict(finding.verdict, finding.verdict),
+            indented(&lines)
+        )
+    }
+
+    fn lock_text(&self, lock: &Lock, mut lines: Vec<String>, style: Style) -> String {
+        let (site, verdict) = (lock.sites[0], lock.finding.verdict);
+        lines.push(format!("replay: {}", self.replay(site)));
+        let heading = style.paint(Effects::BOLD.into(), printable(&line(site)));
+        format!("{}  {heading}\n{}", style.verdict(verdict, verdict), indented(&lines))
+    }
+
+    fn evidence(&self, lock: &Lock, style: Style) -> Vec<String> {
+        let site = lock.sites[0];
+        let mut lines = vec!["the parent forked while its second thread held the lock".to_owned()];
+        lines.extend(holder(site).iter().flat_map(|stack| style.frames(stack, false)));
+        let finding =
+            Finding { lost_threads: Vec::new(), lock_owner: None, ..lock.finding.clone() };
+        lines.extend(style.evidence(&Record::of(&finding)));
+        if lock.sites.len() > 1 {
+            lines.push(format!(
+                "also at: {}",
+                abridged(lock.sites[1..].iter().map(|site| site.id.clone()), 6)
+            ));
+        }
+        let remedy = match site.kind {
+            _ if site.guarded => {
+                "check the at-fork handlers: the fork waited for this thread, and still failed"
+            }
+            Kind::ModuleLock => "import the module before any thread compiles",
+            kind if kind.is_initialiser() => "compile once before any thread or fork",
+            kind if kind.is_python() => {
+                "take the lock in `os.register_at_fork`, and release it on both sides"
+            }
+            _ => "take the lock in a `pthread_atfork` handler, and release it on both sides",
+        };
+        lines.push(format!("remedy: {remedy}; or start children with spawn or forkserver"));
+        lines
+    }
+
+    fn totals(&self, locks: usize) -> String {
+        let skipped = Vec::from_iter(self.sites.iter().filter_map(why_skipped));
+        let mut lines =
+            vec!["a sweep cannot see these; the case `fork-mid-compile` may".to_owned()];
+        lines.extend(UNSEEN.map(|kind| format!("  {kind}")));
+        lines.extend(
+            (!self.cold)
+                .then(|| "  what only a first compile locks, unless `--cold` is given".to_owned()),
+        );
+        lines.push(String::new());
+        for twins in grouped(skipped.iter(), |why| **why) {
+            lines.push(format!("skipped {}: {}", text::count(twins.len(), "site"), twins[0]));
+        }
+        let (failed, guarded) = (self.count(|site| site.finding.is_some()), self.count(is_guarded));
+        lines.push(format!(
+            "{} tried, {} skipped: {failed} failed on {}, {guarded} guarded, in {}",
+            text::count(self.sites.len() - skipped.len(), "site"),
+            skipped.len(),
+            text::count(locks, "lock"),
+            text::duration(self.time)
+        ));
+        lines.join("\n") + "\n"
+    }
+}
+
+fn line(site: &Site) -> String {
+    format!("{}  {}", site.id, describe(site))
+}
+
+/// For a Python lock, the native frames are only those of the parking.
+pub(super) fn holder(site: &Site) -> Option<Stack> {
+    let stack = site.holder.clone()?;
+    Some(match site.kind.is_python() {
+        true => Stack { native: Vec::new(), python: site.python.clone(), ..stack },
+        false => stack,
+    })
+}

@@ -1,0 +1,237 @@
+//! One subject, case and start: each run of it, and how many there are.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::control::{self, Control};
+use super::{Prepared, Readiness, Setback, Settings, Slot, turns};
+use crate::case::{Action, Case};
+use crate::diagnosis::{Finding, Hazard};
+use crate::keeper::Play;
+use crate::report::{Racing, Record};
+use crate::subject::Launch;
+use crate::text::operand;
+use crate::verdict::{Start, Verdict};
+
+/// A racy case runs this often...
+const RACY_RUNS: usize = 20;
+/// ...or until its runs have taken this long...
+const RACY_TIME: Duration = Duration::from_secs(15);
+/// ...but never less often than this.
+const FEWEST_RUNS: usize = 4;
+
+/// The moment that a run aims at, from 0 to 1. Steps of the golden ratio leave no wide gap.
+fn moment(seed: u64, run: usize) -> f64 {
+    const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+    let first = seed.wrapping_add(1).wrapping_mul(0xd134_2543_de82_ef95);
+    (first.wrapping_add(GOLDEN.wrapping_mul(run as u64)) >> 48) as f64 / 65536.0
+}
+
+fn busy_kernel() -> Result<(Vec<u8>, u32), Setback> {
+    let artifact =
+        crate::busy::for_device().map_err(|error| Setback::Broken(error.to_string(), None))?;
+    let total = crate::gpu::device().map_or(0, |device| device.multiprocessors);
+    Ok((artifact.binary().unwrap_or_default().to_vec(), total))
+}
+
+/// A subject, a case and a start: what gets one verdict.
+pub struct Unit<'a> {
+    pub subject: &'a Prepared,
+    pub case: &'a Case,
+    pub start: Start,
+    pub(super) control: Arc<Control>,
+}
+
+impl<'a> Unit<'a> {
+    pub fn new(subject: &'a Prepared, case: &'a Case, start: Start) -> Self {
+        Unit { subject, case, start, control: subject.control_for(&case.script) }
+    }
+
+    /// Why this subject could not play this case even if it were here.
+    pub fn mismatch(&self) -> Option<String> {
+        let spec = &self.subject.spec;
+        if self.case.needs_gpu
+            && let Some(why) = spec.off_device()
+        {
+            return Some(why);
+        }
+        if self.case.needs_ptx && spec.kind.keys().is_none() {
+            return Some("only nvrtc and triton can be told to emit PTX".to_owned());
+        }
+        let foreign = self.case.script.kernels.values().find(|kernel| !spec.kind.reads(kernel));
+        let foreign = foreign.and_then(|kernel| kernel.path()?.file_name());
+        (foreign.map(|file| format!("{} is not in {}'s language", file.display(), spec.name)))
+            .or_else(|| self.case.needs_fork.clone().filter(|_| self.start != Start::Fork))
+    }
+
+    /// Waits until the GPU has room for this unit, if it uses the GPU.
+    pub(super) fn turn(&self, launch: &Launch) -> Option<turns::Turn> {
+        (launch.launches() || self.case.needs_gpu).then(turns::Turn::take)
+    }
+
+    pub fn lacks_required_gpu(&self) -> bool {
+        self.case.needs_gpu && self.subject.gpu_required && crate::gpu::device().is_err()
+    }
+
+    pub fn most_runs(&self, settings: &Settings) -> usize {
+        settings.repeat.unwrap_or(if self.case.is_racy {
+            RACY_RUNS * settings.effort as usize
+        } else {
+            1
+        })
+    }
+
+    /// Whether the runs that `sum` holds make further ones needless.
+    pub fn has_enough(&self, sum: &Record, settings: &Settings) -> bool {
+        let is_slow = sum.runs >= FEWEST_RUNS * settings.effort as usize
+            && sum.time > RACY_TIME * settings.effort;
+        sum.runs == 0 || settings.repeat.is_none() && is_slow
+    }
+
+    /// All of its runs, one after another. `None` on an interrupt.
+    pub fn run_series(&self, slot: &mut Slot) -> Option<Record> {
+        let mut sum = self.run(slot, 0)?;
+        for run in 1..self.most_runs(slot.settings) {
+            if self.has_enough(&sum, slot.settings) {
+                break;
+            }
+            sum = sum.plus(self.run(slot, run)?);
+        }
+        Some(sum)
+    }
+
+    /// Runs the case once. `None` on an interrupt.
+    pub fn run(&self, slot: &mut Slot, run: usize) -> Option<Record> {
+        let mut record = Record::new(&self.subject.spec.label, &self.case.name, Some(self.start));
+        record.replay = Some(self.replay(slot.settings));
+        record.always_forks = self.case.script.always_forks();
+        record.first_run = run;
+        record.tests_cache = self.case.script.needs_cache;
+        record.racing = self
+            .case
+            .is_racy
+            .then(|| Racing { seed: slot.settings.seed, moments: Default::default() });
+        let ran = match (self.mismatch(), self.subject.readiness()) {
+            (Some(why), _) if self.lacks_required_gpu() => {
+                Err(Setback::Broken(format!("a GPU is required, but {why}"), None))
+            }
+            (Some(why), _) => return Some(record.ended(Verdict::Skipped, why)),
+            (_, Readiness::Absent(why)) => {
+                return Some(record.ended(Verdict::Skipped, why.clone()));
+            }
+            (_, Readiness::Failed(setback)) => Err(setback.clone()),
+            (_, Readiness::Ready(launch)) => self.observe(launch, slot, &mut record),
+        };
+        match ran {
+            Ok(()) => Some(record),
+            Err(Setback::Interrupted) => None,
+            Err(Setback::Broken(why, finding)) => {
+                record.finding = finding.map(|finding| *finding);
+                Some(record.ended(Verdict::Broken, why))
+            }
+        }
+    }
+
+    fn observe(
+        &self,
+        launch: &Launch,
+        slot: &mut Slot,
+        record: &mut Record,
+    ) -> Result<(), Setback> {
+        let _turn = self.turn(launch);
+        let control = self.control.outcome(launch, slot)?;
+        self.subject.identity.get_or_init(|| control.identity.clone().unwrap_or_default());
+        let lack = match &self.case.script {
+            script if script.needs_binaries() && !control.saves => {
+                Some("the subject has no `dump` and `load`".to_owned())
+            }
+            script if script.needs_cache && !control.wrote_cache => {
+                Some("the subject writes no cache".to_owned())
+            }
+            _ => control.skipped.clone(),
+        };
+        if let Some(why) = lack {
+            (record.verdict, record.detail) = (Verdict::Skipped, why);
+            return Ok(());
+        }
+        let moment = moment(slot.settings.seed, record.first_run);
+        let busy = self.case.script.needs_busy_kernel().then(busy_kernel).transpose()?;
+
+        let began = Instant::now();
+        let outcome = slot.play(Play {
+            launch: launch.clone(),
+            script: self.case.script.clone(),
+            start: self.start,
+            limits: control::limits(control, slot.settings),
+            expected: self.control.expected(launch, control),
+            launches_elsewhere: launch.launches()
+                && !self.case.needs_gpu
+                && (self.start == Start::Fork || record.always_forks),
+            busy,
+            timings: control.timings.clone(),
+            moment,
+            is_control: false,
+            trace: slot.settings.trace,
+        })?;
+        if let Some(why) = outcome.skipped.filter(|_| outcome.finding.is_none()) {
+            (record.verdict, record.detail) = (Verdict::Skipped, why);
+            return Ok(());
+        }
+        (record.runs, record.time) = (1, began.elapsed());
+        if let Some(racing) = &mut record.racing {
+            racing.moments.insert(record.first_run, moment);
+        }
+        (record.checked, record.compared) = (outcome.checked, outcome.compared);
+        (record.hazards, record.untraced) = (outcome.hazards, outcome.untraced);
+        // What a clean process ignores too is no news. A control has no other kind of hazard.
+        let usual = |hazard: &Hazard| {
+            control.hazards.iter().any(|other| other.signature() == hazard.signature())
+        };
+        record.hazards.retain(|hazard| !usual(hazard));
+        if let Some(finding) = outcome.finding {
+            if finding.verdict == Verdict::WrongResult {
+                self.control.confirm(launch, slot)?;
+            }
+            record.after_exit = self.exit_before(&finding);
+            (record.verdict, record.failures) = (finding.verdict, 1);
+            (record.detail, record.finding) = (finding.detail.clone(), Some(finding));
+        }
+        Ok(())
+    }
+
+    /// The step in which a forked process ran its exit handlers, if one did before the finding.
+    fn exit_before(&self, finding: &Finding) -> Option<usize> {
+        let failed = finding.place.as_ref()?.number.unwrap_or(usize::MAX);
+        let mut earlier = self.case.script.steps.iter().filter(|step| step.number < failed);
+        let exit = earlier
+            .rfind(|step| step.action == Action::Exit && step.process != crate::case::PARENT);
+        exit.filter(|_| self.start == Start::Fork).map(|step| step.number)
+    }
+
+    fn replay(&self, settings: &Settings) -> String {
+        let (case, subject) = (operand(&self.case.argument), operand(&self.subject.spec.label));
+        let mut command = format!("forkcheck run {case} -s {subject} --start {}", self.start);
+        if self.most_runs(settings) > 1 && (settings.repeat.is_some() || settings.effort > 1) {
+            command += &format!(" --repeat {}", self.most_runs(settings));
+        }
+        if self.case.is_racy {
+            command += &format!(" --seed {}", settings.seed);
+        }
+        command + &settings.flags()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn twenty_runs_reach_every_tenth_of_a_compile(seed: u64) {
+            let tenths = std::collections::BTreeSet::from_iter((0..20).map(|run| (super::moment(seed, run) * 10.0) as u8));
+            prop_assert!(tenths.into_iter().eq(0..10));
+        }
+    }
+}
