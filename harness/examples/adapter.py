@@ -1,6 +1,6 @@
 """A compiler behind a Python adapter. The compiler here is Python's own.
 
-Run it with `forkcheck run -s harness/examples/adapter.py,optimize=2`.
+Run it with `forkcheck run -s adapter.py,optimize=2`. Only `compile` is required.
 """
 
 import builtins

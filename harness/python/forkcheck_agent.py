@@ -203,8 +203,8 @@ class Agent:
     def on_load(self, request: Message) -> Message:
         self.options = dict(request["options"])
         self.adapter = import_file(request["subject"])
-        if os.path.dirname(request["subject"]) == os.path.dirname(SELF):
-            # Only a built-in adapter: `load` and `run` are not given the options.
+        if request["subject"] == os.path.join(os.path.dirname(SELF), "forkcheck_triton.py"):
+            # It launches on the GPU, and `load` and `run` are not given the options.
             self.adapter.OPTIONS.update(self.options)
         if not callable(getattr(self.adapter, "compile", None)):
             raise TypeError(f"{request['subject']} has no function `compile(kernel)`")

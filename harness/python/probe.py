@@ -15,6 +15,9 @@ sys.path = [entry for entry in sys.path if entry]
 found = {
     "executable": sys.executable,
     "version": sys.version_info[:3],
-    "packages": {name: folders(name) for name in ("triton", "nvidia", "ensurepip")},
+    "packages": {
+        name: folders(name)
+        for name in ("triton", "nvidia", "numba", "jax", "torch", "ensurepip", "pip")
+    },
 }
 print("\n" + json.dumps(found))

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::de::DeserializeOwned;
@@ -78,6 +79,10 @@ impl Source {
 
     /// Reads a text file as editors save it: UTF-8 or UTF-16, with any line ends, or Windows-1252.
     pub fn read(path: &Path) -> Result<Self, Mistake> {
+        Source::read_up_to(path, FILE_LIMIT)
+    }
+
+    pub fn read_up_to(path: &Path, limit: u64) -> Result<Self, Mistake> {
         let name = path.display().to_string();
         let unreadable = |error| Mistake::new(format!("cannot read {name}: {error}"));
         if path.is_dir() {
@@ -89,9 +94,12 @@ impl Source {
         }
         let mut bytes = Vec::new();
         let file = std::fs::File::open(path).map_err(unreadable)?;
-        file.take(FILE_LIMIT + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-        if bytes.len() as u64 > FILE_LIMIT {
-            return Err(Mistake::new(format!("{name} is larger than the limit of 1 MiB")));
+        file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        if bytes.len() as u64 > limit {
+            return Err(Mistake::new(format!(
+                "{name} is larger than the limit of {} MiB",
+                limit >> 20
+            )));
         }
         let fallback = match std::str::from_utf8(&bytes) {
             Ok(_) => encoding_rs::UTF_8,
@@ -170,4 +178,22 @@ pub fn missing_file(what: &str, typed: &str, path: &Path) -> Mistake {
         Some(near) => mistake.help(format!("did you mean `{near}`?")),
         None => mistake.help(format!("looked for {}", path.display())),
     }
+}
+
+/// `20s`, `500ms`, `2m`, or a number of seconds.
+pub fn parse_pause(text: &str) -> Result<Duration, String> {
+    const LIMIT: Duration = Duration::from_secs(30 * 24 * 3600);
+    let seconds = text.trim().parse().ok().and_then(|s| Duration::try_from_secs_f64(s).ok());
+    // To humantime, `M` is months.
+    match seconds.or_else(|| humantime::parse_duration(&text.trim().to_lowercase()).ok()) {
+        Some(time) if time <= LIMIT => Ok(time),
+        Some(_) => Err("the limit is 30 days".to_owned()),
+        None => Err("write a time such as 20s, 500ms or 2m".to_owned()),
+    }
+}
+
+pub fn parse_timeout(text: &str) -> Result<Duration, String> {
+    Some(parse_pause(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("it must be more than 0".to_owned())
 }

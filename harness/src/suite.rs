@@ -5,16 +5,17 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use libtest_mimic::{Arguments, Failed, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-use crate::case::{self, Case};
+use crate::case::Case;
+use crate::config::Config;
 use crate::input::Mistake;
 use crate::keeper::Interrupt;
-use crate::report::{Record, Style};
+use crate::report::{Known, Record, Standing, Style};
 use crate::runner::{Notes, Prepared, Required, Settings, Slot, Unit};
-use crate::subject::{Registry, Spec, Subject};
+use crate::subject::{Kind, Registry, Spec, Subject};
+use crate::text;
 use crate::verdict::{Start, Verdict};
-use crate::{config, text};
 
 /// The whole of a test program: one test, `SUBJECT::CASE::START`, for each subject, case and start.
 ///
@@ -46,6 +47,9 @@ use crate::{config, text};
 /// }
 /// ```
 ///
+/// The cases, defaults and known findings of `forkcheck.toml` apply too. It is looked for in the
+/// package's folder, and up to the workspace's.
+///
 /// The tests of an absent compiler are ignored, unless `FORKCHECK_REQUIRE` names it. A release
 /// that is not installed yet counts as absent, and is installed if it is required.
 #[derive(Debug, Default)]
@@ -55,7 +59,8 @@ pub struct Suite {
     subjects: Vec<String>,
     cases: Vec<PathBuf>,
     expected: Vec<(String, Verdict)>,
-    settings: Settings,
+    tags: Vec<String>,
+    timeout: Option<Duration>,
     deny_hazards: bool,
 }
 
@@ -64,7 +69,7 @@ fn test_name(subject: &str, case: &str, start: Start) -> String {
 }
 
 impl Suite {
-    /// A suite of the built-in cases, on the subjects of `./forkcheck.toml`, else on `wasmtime`.
+    /// A suite of the built-in cases, on the subjects of `forkcheck.toml`, else on `wasmtime`.
     pub fn new() -> Suite {
         Suite::default()
     }
@@ -94,7 +99,15 @@ impl Suite {
         self
     }
 
-    /// Asserts a known fault. The test then fails on any other verdict, and on a pass.
+    /// Keeps only the cases with this tag, or with another that is added: `lifecycle`, `workers`,
+    /// `races`, `cache`, `gpu`, or one of your own.
+    pub fn tag(mut self, tag: impl Into<String>) -> Suite {
+        self.tags.push(tag.into());
+        self
+    }
+
+    /// Asserts a known fault. The test then fails on any other verdict, and on a pass unless the
+    /// case is racy.
     pub fn expect(mut self, subject: &str, case: &str, start: Start, verdict: Verdict) -> Suite {
         self.expected.push((test_name(subject, case, start), verdict));
         self
@@ -102,7 +115,7 @@ impl Suite {
 
     /// Bounds each step. The default is 20 times the control's time, and at least 10 s.
     pub fn timeout(mut self, timeout: Duration) -> Suite {
-        self.settings.timeout = Some(timeout);
+        self.timeout = Some(timeout);
         self
     }
 
@@ -129,29 +142,39 @@ impl Suite {
         }
     }
 
-    fn specs(&self) -> Result<Vec<Spec>, Mistake> {
+    fn specs(&self, config: &Config) -> Result<Vec<Spec>, Mistake> {
         let named = |name: &&str| {
             self.subjects.iter().any(|s| s.split(',').next().map(str::trim) == Some(name))
         };
         let bare = self.registry.names().filter(|name| !named(name)).map(str::to_owned);
-        config::subjects(&Vec::from_iter(bare.chain(self.subjects.clone())), &self.registry)
+        config.subjects(&Vec::from_iter(bare.chain(self.subjects.clone())), &self.registry)
     }
 
     fn trials(&self) -> Result<Vec<Trial>, Mistake> {
-        let cases: Vec<Arc<Case>> = case::find(&self.cases)?.into_iter().map(Arc::new).collect();
-        let specs = self.specs()?;
-        let required = Required::new(&[], &specs)?;
+        let config = Arc::new(Config::for_tests()?);
+        let cases = config.cases(&self.cases, &self.tags)?;
+        let (starts, specs) = (config.starts(&[], &cases), self.specs(&config)?);
+        let cases: Vec<Arc<Case>> = cases.into_iter().map(Arc::new).collect();
+        let required = Required::new(&[], &config.defaults().require, &specs)?;
         let mut trials = Vec::new();
         for subject in specs.into_iter().map(|spec| Arc::new(Prepared::new(spec, &required))) {
             // Decided while listing, because nextest shows a later skip as a pass.
-            let (wanted, saves) = (subject.is_wanted(), subject.spec.may_save(&self.registry));
+            let (spec, wanted) = (&subject.spec, subject.is_wanted());
+            let can_wait = matches!(spec.kind, Kind::Adapter(_) | Kind::Registered)
+                && std::env::var_os("NEXTEST").is_none();
+            let (saves, caches) =
+                (spec.may_save(&self.registry), can_wait || spec.may_cache(&self.registry));
             for (case, &start) in cases.iter().flat_map(|c| c.starts.iter().map(move |s| (c, s))) {
                 let unit = Unit::new(&subject, case, start);
-                let unfit =
-                    !wanted || case.script.needs_binaries() && !saves || unit.mismatch().is_some();
-                let ignored = unfit && !unit.lacks_required_gpu();
+                let unfit = !wanted
+                    || case.script.needs_binaries() && !saves
+                    || case.script.needs_cache && !caches
+                    || unit.mismatch().is_some()
+                    || self.is_moot(&config, &unit);
+                let ignored = unfit && !unit.lacks_required_gpu() || !starts.contains(&start);
                 trials.push(
-                    self.trial(subject.clone(), case.clone(), start).with_ignored_flag(ignored),
+                    self.trial(&config, subject.clone(), case.clone(), start)
+                        .with_ignored_flag(ignored),
                 );
             }
         }
@@ -169,37 +192,78 @@ impl Suite {
         Ok(trials)
     }
 
-    fn trial(&self, subject: Arc<Prepared>, case: Arc<Case>, start: Start) -> Trial {
+    /// Where any fork after a compile is known to fail, one during a compile could only say so again.
+    fn is_moot(&self, config: &Config, unit: &Unit) -> bool {
+        let (subject, start) = (&unit.subject.spec.label, unit.start);
+        let is_known = |case| {
+            config.mentions(subject, case, start)
+                || self.expected.iter().any(|(name, _)| *name == test_name(subject, case, start))
+        };
+        unit.case.name == "fork-mid-compile"
+            && is_known("compile-after-parent")
+            && !is_known(&unit.case.name)
+    }
+
+    fn trial(
+        &self,
+        config: &Arc<Config>,
+        subject: Arc<Prepared>,
+        case: Arc<Case>,
+        start: Start,
+    ) -> Trial {
         let name = test_name(&subject.spec.label, &case.name, start);
-        let known = self.expected.iter().rfind(|(known, _)| *known == name);
-        let expected = known.map_or(Verdict::Pass, |&(_, verdict)| verdict);
-        let (settings, deny_hazards) = (self.settings.clone(), self.deny_hazards);
-        let replay = format!("cargo test -- --exact {}", text::shell_word(&name));
-        Trial::test(name, move || {
+        let expected =
+            self.expected.iter().rfind(|(known, _)| *known == name).map(|&(_, verdict)| verdict);
+        let (config, own) = (config.clone(), Settings::from(config.defaults()));
+        let settings = Settings { timeout: self.timeout.or(own.timeout), ..own };
+        let deny_hazards = self.deny_hazards || config.defaults().denies_hazards;
+        let mut replay = format!("cargo test -- --exact {}", text::shell_word(&name));
+        if case.is_racy {
+            replay = format!("FORKCHECK_SEED={} {replay}", settings.seed);
+        }
+        Trial::ignorable_test(name, move || {
             let interrupt = Interrupt::default();
             let slot = &mut Slot::new(&settings, &interrupt);
             subject.prepare(slot, &Notes);
             let record = Unit::new(&subject, &case, start).run_series(slot).ok_or("interrupted")?;
-            judge(&Record { replay: Some(replay), ..record }, expected, deny_hazards)
+            let known = match expected {
+                Some(verdict) if verdict == record.verdict && !verdict.is_finding() => {
+                    return Ok(Completion::Completed);
+                }
+                Some(Verdict::Pass) => Vec::new(),
+                Some(verdict) => vec![Known { verdict, reason: "by `Suite::expect`".to_owned() }],
+                None => config.known(&record, subject.identity.get()),
+            };
+            // Only a run can show that there is no cache, or no second thread.
+            if record.verdict == Verdict::Skipped
+                && (case.is_racy || case.script.needs_cache)
+                && subject.identity.get().is_some()
+            {
+                return Ok(Completion::ignored_with(text::printable(&record.detail)));
+            }
+            judge(&Record { replay: Some(replay), known, ..record }.advised(&[]), deny_hazards)
         })
     }
 }
 
-fn judge(record: &Record, expected: Verdict, deny_hazards: bool) -> Result<(), Failed> {
+fn judge(record: &Record, deny_hazards: bool) -> Result<Completion, Failed> {
     let style = Style::default();
-    let hazards = record.hazards.iter().map(|hazard| style.hazard(hazard, &[record]));
-    let complaint = match record.verdict {
-        Verdict::Pass if expected != Verdict::Pass => {
+    let expected = record.known.first().map_or(Verdict::Pass, |known| known.verdict);
+    let complaint = match record.standing() {
+        Standing::Passed if deny_hazards && !record.hazards.is_empty() => {
+            record.hazards.iter().map(|hazard| style.hazard(hazard, &[record])).collect()
+        }
+        Standing::Passed | Standing::Known => return Ok(Completion::Completed),
+        Standing::UnexpectedPass => {
             format!(
-                "expected {expected}, but the case passed; if the fault is fixed, remove its `expect`"
+                "expected {expected}, but the case passed; if the fault is fixed, remove its `expect` or its `[[known]]`"
             )
         }
-        Verdict::Pass if deny_hazards && !record.hazards.is_empty() => hazards.collect(),
-        verdict if verdict == expected => return Ok(()),
-        verdict => {
+        _ => {
             let untraced = style.untraced(std::slice::from_ref(record)).unwrap_or_default();
             format!(
-                "expected {expected}, got {verdict}\n{}{untraced}",
+                "expected {expected}, got {}\n{}{untraced}",
+                record.verdict,
                 style.finding(record, &[], &[])
             )
         }

@@ -2,18 +2,24 @@
 
 use std::time::Duration;
 
-/// Spells out the characters that a terminal would obey or that reorder a line.
+/// Spells out what a terminal or a CI runner would obey, what reorders a line, and what XML forbids.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         match c {
             '\t' => shown.push_str("    "),
-            c if c.is_control() || reorders => shown.extend(c.escape_default()),
+            c if c.is_control() || reorders || matches!(c, '\u{fffe}' | '\u{ffff}') => {
+                shown.extend(c.escape_default())
+            }
             c => shown.push(c),
         }
     }
-    shown
+    // GitHub's runner takes these for commands: the first after any indentation, the second anywhere.
+    if shown.trim_start().starts_with("::") {
+        shown = shown.replacen(':', "\\u{3a}", 1);
+    }
+    shown.replace("##[", "##\\u{5b}")
 }
 
 /// Cuts text to at most `limit` characters and marks the cut.
@@ -103,6 +109,11 @@ mod tests {
     #[test]
     fn escape_codes_become_text() {
         assert_eq!(printable("é\x1b[2J\r\u{202e}"), "é\\u{1b}[2J\\r\\u{202e}");
+    }
+
+    #[test]
+    fn workflow_commands_become_text() {
+        assert_eq!(printable(" ::error::a::b ##[group]"), " \\u{3a}:error::a::b ##\\u{5b}group]");
     }
 
     #[test]

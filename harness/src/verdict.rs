@@ -68,6 +68,15 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// Reads the name of a finding in any letter case. The error is a hint for the user.
+    pub(crate) fn parse_finding(text: &str) -> Result<Verdict, String> {
+        use Verdict::{Crash, Deadlock, Error, Leak, Timeout, WrongResult};
+        let (text, all) =
+            (text.trim().to_lowercase(), [Deadlock, Timeout, Crash, Error, WrongResult, Leak]);
+        let found = all.into_iter().find(|verdict| verdict.to_string() == text);
+        found.ok_or_else(|| crate::text::suggest(&text, all.map(|verdict| verdict.to_string())))
+    }
+
     /// Orders findings by the harm that they do. A wrong result is the worst, as no one is told.
     pub(crate) fn gravity(self) -> u8 {
         match self {

@@ -166,7 +166,8 @@ impl Cast {
             | Action::DamageCache(_)
             | Action::Probe(..)
             | Action::Rehearse(_)
-            | Action::CompileAside(_) => {}
+            | Action::CompileAside(_)
+            | Action::StartElder(_) => {}
         }
         let crowd = self.processes.iter().map(|process| 1 + process.workers.min(PROCESS_LIMIT));
         if crowd.sum::<usize>() > PROCESS_LIMIT {

@@ -3,6 +3,7 @@
 mod cast;
 mod file;
 mod find;
+mod handover;
 mod line;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use crate::kernel::{Kernel, KernelId};
 use crate::verdict::Start;
 
 pub use find::{find, tagged};
+pub use handover::handovers;
 
 /// The process that every case begins with.
 pub const PARENT: &str = "parent";
@@ -94,6 +96,8 @@ pub enum Action {
     Rehearse(KernelId),
     /// Only in a control: compiles on a second thread, which not every subject can.
     CompileAside(KernelId),
+    /// Only in a comparison: starts the old release, on the same cache.
+    StartElder(String),
     Exit,
     ExitNow,
     Kill,
@@ -108,7 +112,7 @@ impl fmt::Display for Action {
             Action::Release => f.write_str("release"),
             Action::CollectorOn => f.write_str("collector-on"),
             Action::DeleteCache => f.write_str("delete-cache"),
-            Action::Start(process) => write!(f, "start {process}"),
+            Action::Start(process) | Action::StartElder(process) => write!(f, "start {process}"),
             Action::Fork(process) => write!(f, "fork {process}"),
             Action::StartPool(size) => write!(f, "start-pool {size}"),
             Action::Submit(kernel) => write!(f, "submit {kernel}"),

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{SUCCESS, say};
-use crate::case::{self, Case};
+use crate::case::Case;
+use crate::config::Config;
 use crate::input::Mistake;
 use crate::subject::BUILTIN;
 use crate::text::{self, printable};
@@ -19,7 +20,7 @@ pub struct Arguments {
 }
 
 pub fn list(arguments: &Arguments) -> Result<u8, Mistake> {
-    let cases = case::find(&arguments.cases)?;
+    let cases = Config::load(None)?.all_cases(&arguments.cases)?;
     if !arguments.cases.is_empty() {
         say(&cases.iter().map(in_full).collect::<Vec<_>>().join("\n"));
         return Ok(SUCCESS);
@@ -42,7 +43,8 @@ fn about(case: &Case) -> String {
     let starts =
         (case.starts != Start::ALL).then(|| format!(" ({} only)", text::list(&case.starts, "and")));
     format!(
-        "{}{}{}",
+        "{}{}{}{}",
+        case.tags.iter().map(|tag| format!("[{tag}] ")).collect::<String>(),
         case.about,
         starts.unwrap_or_default(),
         if case.needs_gpu { " (needs a GPU)" } else { "" }
@@ -62,5 +64,7 @@ fn in_full(case: &Case) -> String {
 pub fn columns<'a>(rows: impl Iterator<Item = (&'a str, String)>) -> String {
     let rows: Vec<_> = rows.collect();
     let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
-    rows.iter().map(|(name, about)| format!("  {name:width$}  {}\n", printable(about))).collect()
+    rows.iter()
+        .map(|(name, about)| format!("  {:width$}  {}\n", printable(name), printable(about)))
+        .collect()
 }

@@ -1,21 +1,28 @@
 //! The command line.
 
+mod bisect;
+mod cache;
 mod command;
+mod compare;
 mod cotenant;
 mod doctor;
+mod init;
 mod list;
+mod outputs;
+mod plan;
 mod precompile;
 mod progress;
+mod report;
 mod run;
 mod sweep;
 mod watch;
 
 use std::io::Write;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::input::{parse_pause, parse_timeout};
 use crate::subject::Registry;
 
 /// Everything was as expected.
@@ -45,6 +52,12 @@ enum Command {
     Run(run::Arguments),
     /// Fork at each place where a compiling thread holds a lock, and let the child compile
     Sweep(sweep::Arguments),
+    /// Tell what an upgrade breaks and fixes; exit 1 only for a regression
+    Compare(compare::Arguments),
+    /// Find the published release at which a case's verdict changes
+    Bisect(bisect::Arguments),
+    /// Merge JSON reports, and write them in any format
+    Report(report::Arguments),
     /// Run any command, and end it with a diagnosis if a deadlock blocks it
     Watch(watch::Arguments),
     /// Compile every combination of a kernel's constants in a pool, and save the artifacts
@@ -55,6 +68,12 @@ enum Command {
     List(list::Arguments),
     /// Say what is found on this machine, what is not, and how to get it
     Doctor,
+    /// Write a starter forkcheck.toml and adapter
+    Init,
+    /// List and remove the releases that forkcheck has installed
+    Cache(cache::Arguments),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -67,6 +86,17 @@ pub fn main() -> ExitCode {
         Command::Precompile(arguments) => precompile::precompile(&arguments),
         Command::Cotenant(arguments) => cotenant::cotenant(&arguments),
         Command::Doctor => doctor::doctor(),
+        Command::Compare(arguments) => compare::compare(&arguments),
+        Command::Bisect(arguments) => bisect::bisect(&arguments),
+        Command::Report(arguments) => report::report(&arguments),
+        Command::Init => init::init(),
+        Command::Cache(arguments) => cache::cache(&arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "forkcheck", &mut script);
+            say(&String::from_utf8_lossy(&script));
+            Ok(SUCCESS)
+        }
     };
     ExitCode::from(status.unwrap_or_else(|mistake| {
         say_aside(&format!("{}\n", mistake.render(&annotate_snippets::Renderer::styled())));
@@ -82,24 +112,6 @@ fn say(text: &str) {
 /// The same for standard error.
 fn say_aside(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
-}
-
-/// `20s`, `500ms`, `2m`, or a number of seconds.
-fn parse_pause(text: &str) -> Result<Duration, String> {
-    const LIMIT: Duration = Duration::from_secs(30 * 24 * 3600);
-    let seconds = text.trim().parse().ok().and_then(|s| Duration::try_from_secs_f64(s).ok());
-    // To humantime, `M` is months.
-    match seconds.or_else(|| humantime::parse_duration(&text.trim().to_lowercase()).ok()) {
-        Some(time) if time <= LIMIT => Ok(time),
-        Some(_) => Err("the limit is 30 days".to_owned()),
-        None => Err("write a time such as 20s, 500ms or 2m".to_owned()),
-    }
-}
-
-fn parse_timeout(text: &str) -> Result<Duration, String> {
-    Some(parse_pause(text)?)
-        .filter(|time| !time.is_zero())
-        .ok_or("it must be more than 0".to_owned())
 }
 
 fn no_signals(error: std::io::Error) -> crate::input::Mistake {

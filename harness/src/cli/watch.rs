@@ -14,7 +14,7 @@ use crate::diagnosis::Finding;
 use crate::input::Mistake;
 use crate::keeper::{Answer, Order, Watch, Watched};
 use crate::os::Status;
-use crate::report::{Destination, json};
+use crate::report::{Destination, Run, json};
 use crate::report::{Record, Style};
 use crate::runner::Settings;
 use crate::text;
@@ -59,7 +59,7 @@ impl Teller {
 
     fn finding(&self, finding: Finding) -> Record {
         let record = self.record(finding.verdict, finding.detail.clone());
-        Record { finding: Some(finding), ..record }
+        Record { finding: Some(finding), ..record }.advised(&[])
     }
 
     fn tell(&self, record: &Record) {
@@ -97,7 +97,14 @@ pub fn watch(arguments: Arguments) -> Result<u8, Mistake> {
     records.extend(watched.others.into_iter().map(|finding| teller.finding(finding)));
     let parked: Vec<Record> =
         watched.parked.into_iter().map(|finding| teller.finding(finding)).collect();
-    let written = json.map(|to| to.write(&json::render(&records, &parked, &[], interrupted)));
+    let written = json.map(|to| {
+        let run = Run {
+            records: records.clone(),
+            warnings: parked.clone(),
+            ..Run::new(&[], Vec::new(), interrupted)
+        };
+        to.write(&json::render(&run))
+    });
     // After a success, they were helpers that are parked on purpose.
     for record in parked.iter().filter(|_| status != 0) {
         teller.warn(record, "this process could not wake, which may be why the command failed");

@@ -82,6 +82,23 @@ impl<'a> Company<'a> {
         Ok(parent)
     }
 
+    /// Starts and loads an agent that is no child of another. `cache` names its scratch folder for that.
+    pub fn open_apart(
+        &mut self,
+        launch: &Launch,
+        cache: &str,
+        place: &Place,
+    ) -> Result<(Who, Identity), Halt> {
+        let number = self.number();
+        let (cache, tmp) =
+            (self.scratch.path(cache)?, self.scratch.folder(&format!("tmp-{number}"))?);
+        std::fs::create_dir_all(&cache)?;
+        let (command, load) =
+            launch.prepare(&cache, &tmp, &self.scratch.path(&format!("support-{number}"))?)?;
+        let who = self.stage.open(command, place, self.limits.load)?;
+        ask!(self, who, &load, place, load, Reply::Loaded(identity) => (who, identity))
+    }
+
     /// Starts a child. Unless it is a fork of its parent, it has yet to load the subject.
     pub fn beget(
         &mut self,

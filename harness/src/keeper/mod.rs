@@ -15,7 +15,7 @@ mod member;
 mod play;
 mod pool;
 mod proof;
-mod scratch;
+pub mod scratch;
 mod service;
 mod stage;
 mod swap;

@@ -29,6 +29,13 @@ fn interval(failures: usize, runs: usize) -> [f64; 2] {
     }
 }
 
+/// Whether `failing` fails more often than `clean`, which never did: Fisher's exact test, at 5%.
+pub fn differ(failing: &Record, clean: &Record) -> bool {
+    let on_one_side =
+        |count| (failing.runs - count) as f64 / (failing.runs + clean.runs - count) as f64;
+    (0..failing.failures.min(failing.runs)).map(on_one_side).product::<f64>() <= 0.05 + f64::EPSILON
+}
+
 fn percent(rate: f64) -> String {
     let decimals = if rate < 0.01 { 1.0 - (rate * 100.0).log10().floor() } else { 0.0 };
     format!("{:.*}%", decimals.min(6.0) as usize, rate * 100.0)

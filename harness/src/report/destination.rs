@@ -27,6 +27,12 @@ impl Destination {
             || self.0 == Path::new("/dev/stdout")
     }
 
+    pub fn is_same(&self, other: &Destination) -> bool {
+        let whole = |to: &Destination| std::path::absolute(&to.0).ok().filter(|_| !to.is_stream());
+        self.is_stdout() && other.is_stdout()
+            || whole(self).is_some() && whole(self) == whole(other)
+    }
+
     fn is_stream(&self) -> bool {
         self.is_stdout() || self.0.exists() && !self.0.is_file()
     }

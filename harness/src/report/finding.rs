@@ -38,7 +38,7 @@ impl Style {
         self.paint(AnsiColor::Yellow.on_default().bold(), text)
     }
 
-    /// A record that did not pass. `row` has the same case's other starts; `also` its twins.
+    /// A record that did not pass, or that should not have. `row` has the same case's other starts; `also` its twins.
     pub fn finding(self, record: &Record, row: &[Record], also: &[&Record]) -> String {
         let mut heading = format!("{}  {}", record.subject, record.title());
         if record.runs > 1 {
@@ -46,22 +46,31 @@ impl Style {
         } else if record.runs == 1 {
             heading += &format!("  {}", text::duration(record.time));
         }
-        let mut lines = self.evidence(record);
-        lines.extend(record.confidence());
+        let (mut lines, is_pass) = (self.evidence(record), record.verdict == Verdict::Pass);
+        lines.extend(record.confidence().filter(|_| record.verdict != Verdict::Broken));
+        if !record.other_verdicts.is_empty() {
+            lines.push(format!("other runs gave {}", text::list(&record.other_verdicts, "and")));
+        }
+        lines.extend(record.known_lines());
         if record.verdict == Verdict::Broken {
             lines.push(
                 "the set-up is at fault, and nothing is claimed about fork safety".to_owned(),
             );
-        } else {
+        } else if !is_pass {
             lines.extend(advice::comparison(record, row));
         }
-        lines.extend(advice::remedy(record, row).map(|remedy| format!("remedy: {remedy}")));
+        lines.extend(record.remedy.iter().map(|remedy| format!("remedy: {remedy}")));
         if !also.is_empty() {
             lines.push(format!("also in: {}", abridged(also.iter().map(|twin| twin.title()), 6)));
         }
         lines.extend(record.replay.iter().map(|replay| format!("replay: {replay}")));
         let heading = self.paint(Effects::BOLD.into(), printable(&heading));
-        format!("{}  {heading}\n{}", self.verdict(record.verdict, record.verdict), indented(&lines))
+        let word = if is_pass {
+            self.verdict(Verdict::Error, "unexpected pass")
+        } else {
+            self.verdict(record.verdict, record.verdict)
+        };
+        format!("{word}  {heading}\n{}", indented(&lines))
     }
 
     /// A finding outside any case.
@@ -207,7 +216,7 @@ pub fn indented(lines: &[String]) -> String {
     lines.iter().map(|line| format!("  {}\n", printable(line))).collect()
 }
 
-fn headline(finding: &Finding) -> String {
+pub fn headline(finding: &Finding) -> String {
     let what = match finding.verdict {
         Verdict::Deadlock => "stopped for good",
         Verdict::Timeout => "ran out of time",

@@ -1,8 +1,9 @@
 //! The machine that a run was made on. The GPU is read from files, so no driver is initialised.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Machine {
     pub kernel: Option<String>,
     pub libc: Option<String>,

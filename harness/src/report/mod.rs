@@ -2,14 +2,30 @@
 
 mod advice;
 mod confidence;
-#[cfg(feature = "cli")]
-mod destination;
 mod finding;
 mod frames;
+mod standing;
+
+#[cfg(feature = "cli")]
+pub mod compare;
+#[cfg(feature = "cli")]
+mod destination;
+#[cfg(feature = "cli")]
+pub mod github;
+#[cfg(feature = "cli")]
+pub mod html;
 #[cfg(feature = "cli")]
 pub mod json;
 #[cfg(feature = "cli")]
+pub mod junit;
+#[cfg(feature = "cli")]
 pub mod machine;
+#[cfg(feature = "cli")]
+pub mod markdown;
+#[cfg(feature = "cli")]
+pub mod merge;
+#[cfg(feature = "cli")]
+mod run;
 #[cfg(feature = "cli")]
 pub mod summary;
 #[cfg(feature = "cli")]
@@ -24,6 +40,9 @@ use crate::verdict::{Start, Verdict};
 #[cfg(feature = "cli")]
 pub use destination::Destination;
 pub use finding::Style;
+#[cfg(feature = "cli")]
+pub use run::{Loaded, Run, Shard};
+pub use standing::{Known, Standing};
 
 /// How the runs of a racy case were timed.
 #[derive(Clone, Debug)]
@@ -48,6 +67,10 @@ pub struct Record {
     /// The number of the run whose verdict it carries.
     pub first_run: usize,
     pub racing: Option<Racing>,
+    /// The findings of its other runs, where they differ.
+    pub other_verdicts: Vec<Verdict>,
+    pub known: Vec<Known>,
+    pub remedy: Option<String>,
     pub time: Duration,
     /// Whether its `run` steps had a result to check; None if it has no such step.
     pub checked: Option<bool>,
@@ -77,6 +100,9 @@ impl Record {
             failures: 0,
             first_run: 0,
             racing: None,
+            other_verdicts: Vec::new(),
+            known: Vec::new(),
+            remedy: None,
             time: Duration::ZERO,
             checked: None,
             compared: false,
@@ -104,6 +130,11 @@ impl Record {
         let mut both = [self, other];
         both.sort_by_key(|record| (record.verdict == Verdict::Pass, record.first_run));
         let [mut sum, other] = both;
+        for verdict in other.faults() {
+            if !sum.faults().contains(&verdict) {
+                sum.other_verdicts.push(verdict);
+            }
+        }
         sum.runs += other.runs;
         sum.failures += other.failures;
         sum.time += other.time;
@@ -114,6 +145,31 @@ impl Record {
             sum.moments.extend(other.moments);
         }
         sum
+    }
+
+    /// With the remedy that its evidence supports. `row` has the same case's other starts.
+    pub fn advised(self, row: &[Record]) -> Record {
+        Record { remedy: advice::remedy(&self, row), ..self }
+    }
+
+    /// The finding on one line.
+    pub fn gist(&self) -> String {
+        let detail = self.detail.lines().next().unwrap_or_default();
+        let Some(finding) = self.finding.as_ref().filter(|_| self.verdict.is_finding()) else {
+            return detail.to_owned();
+        };
+        let frames = finding
+            .stacks
+            .first()
+            .map(|stack| frames::native(stack, self.verdict == Verdict::Crash));
+        let own = frames
+            .into_iter()
+            .flatten()
+            .find(|frame| !frames::is_glue(frame) && frame.function.is_some());
+        match own.filter(|_| self.verdict == Verdict::Deadlock) {
+            Some(frame) => format!("{}, in {}", finding::headline(finding), finding::brief(frame)),
+            None => format!("{}: {detail}", finding::headline(finding)),
+        }
     }
 
     /// `case (start)`.

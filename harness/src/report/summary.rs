@@ -4,46 +4,88 @@ use std::collections::HashMap;
 
 use anstyle::Effects;
 
-use super::{Record, Style, frames, rows};
-
+use super::finding::abridged;
+use super::{Record, Run, Standing, Style, frames, rows};
 use crate::diagnosis::{Finding, Hazard};
-use crate::protocol::Identity;
 use crate::text::{self, printable};
 use crate::verdict::{Start, Verdict};
 
-/// A subject's label, and what was loaded for it.
-pub type Subjects<'a> = [(&'a str, Option<&'a Identity>)];
-
-pub fn render(records: &[Record], subjects: &Subjects, style: Style) -> String {
-    let tables = records.chunk_by(|a, b| a.subject == b.subject);
-    let mut parts: Vec<String> = tables.map(|records| table(records, subjects, style)).collect();
-    let failed = rows(records).flat_map(|row| row.iter().map(move |record| (record, row)));
-    let failed =
-        failed.filter(|(record, _)| !matches!(record.verdict, Verdict::Pass | Verdict::Skipped));
-    for twins in grouped(failed, |(record, _)| signature(record)) {
-        let also: Vec<&Record> = twins[1..].iter().map(|(record, _)| *record).collect();
-        parts.push(style.finding(twins[0].0, twins[0].1, &also));
-    }
-    let passed = records.iter().filter(|record| record.verdict == Verdict::Pass);
-    let hazards =
-        passed.flat_map(|record| record.hazards.iter().map(move |hazard| (record, hazard)));
-    for twins in grouped(hazards, |(record, hazard)| (&record.subject, hazard.signature())) {
-        let mut records: Vec<&Record> = twins.iter().map(|(record, _)| *record).collect();
-        records.dedup_by_key(|record| (&record.case, record.start));
-        parts.push(style.hazard(twins[0].1, &records));
-    }
-    parts.extend(style.untraced(records));
+pub fn render(run: &Run, style: Style) -> String {
+    let mut parts: Vec<String> =
+        run.by_subject().map(|records| table(records, run, style)).collect();
+    parts.extend(findings(run, style).into_iter().map(|(_, text)| text));
+    parts.extend(hazards(run, style).into_iter().map(|(_, text)| text));
+    parts.extend(style.untraced(&run.records));
     parts.join("\n")
 }
 
-/// `17 pass, 5 deadlock`.
-pub fn counts(records: &[Record], style: Style) -> String {
-    let mut groups = grouped(records.iter(), |record| record.verdict);
-    groups.sort_by_key(|group| group[0].verdict as u8);
-    let count = |group: &Vec<&Record>| {
-        style.verdict(group[0].verdict, format!("{} {}", group.len(), group[0].verdict))
+/// Each distinct finding once, with the first record that has it. Known ones are left to `-v`.
+pub fn findings(run: &Run, style: Style) -> Vec<(&Record, String)> {
+    let told =
+        |record: &Record| record.is_news() || style.verbose && record.standing() == Standing::Known;
+    let groups = grouped(run.with_rows().filter(|(record, _)| told(record)), |(record, _)| {
+        signature(record)
+    });
+    let tell = |twins: Vec<(_, _)>| {
+        let also: Vec<&Record> = twins[1..].iter().map(|(record, _)| *record).collect();
+        (twins[0].0, style.finding(twins[0].0, twins[0].1, &also))
     };
-    groups.iter().map(count).collect::<Vec<_>>().join(", ")
+    groups.into_iter().map(tell).collect()
+}
+
+/// The same for the hazards of cases that passed.
+pub fn hazards(run: &Run, style: Style) -> Vec<(&Record, String)> {
+    let passed = run.records.iter().filter(|record| record.verdict == Verdict::Pass);
+    let hazards =
+        passed.flat_map(|record| record.hazards.iter().map(move |hazard| (record, hazard)));
+    let groups = grouped(hazards, |(record, hazard)| (&record.subject, hazard.signature()));
+    let tell = |twins: Vec<(_, _)>| {
+        let mut records: Vec<&Record> = twins.iter().map(|(record, _)| *record).collect();
+        records.dedup_by_key(|record| (&record.case, record.start));
+        (twins[0].0, style.hazard(twins[0].1, &records))
+    };
+    groups.into_iter().map(tell).collect()
+}
+
+/// `17 pass, 2 known, 5 deadlock`.
+pub fn counts(run: &Run, style: Style) -> String {
+    let word = |record: &Record| match record.standing() {
+        Standing::Known => "known".to_owned(),
+        _ => record.cell(),
+    };
+    let mut groups = grouped(run.records.iter(), |record| word(record));
+    groups.sort_by_key(|group| (group[0].standing() as u8, group[0].verdict as u8));
+    let count = |group: &Vec<&Record>| {
+        paint(style, group[0], format!("{} {}", group.len(), word(group[0])))
+    };
+    match groups.is_empty() {
+        true => "no result".to_owned(),
+        false => groups.iter().map(count).collect::<Vec<_>>().join(", "),
+    }
+}
+
+/// What the counts do not show, to follow them.
+pub fn caveat(run: &Run) -> String {
+    let denied = run
+        .records
+        .iter()
+        .any(|record| run.denies(record))
+        .then(|| "hazards are denied".to_owned());
+    let shard = run.shard.as_ref().map(|shard| format!("shard {}/{}", shard.index, shard.count));
+    shard
+        .into_iter()
+        .chain(run.gap())
+        .chain(denied)
+        .map(|part| format!("; {}", printable(&part)))
+        .collect()
+}
+
+fn paint(style: Style, record: &Record, text: String) -> String {
+    match record.standing() {
+        Standing::Known => style.verdict(Verdict::Skipped, text),
+        Standing::UnexpectedPass => style.verdict(Verdict::Error, text),
+        _ => style.verdict(record.verdict, text),
+    }
 }
 
 /// Groups in the order of their first members.
@@ -77,7 +119,7 @@ pub fn fault(finding: &Finding) -> (Verdict, String) {
     )
 }
 
-fn signature(record: &Record) -> (&str, Verdict, String) {
+pub fn signature(record: &Record) -> (&str, String, String) {
     let fault = record.finding.as_ref().map_or_else(|| text::gist(&record.detail), |f| fault(f).1);
     // The same refusal from the GPU is another finding if another verb initialised its driver.
     let verbs = record.hazards.iter().filter_map(|hazard| match hazard {
@@ -86,62 +128,92 @@ fn signature(record: &Record) -> (&str, Verdict, String) {
     });
     // A racy case has its own rate to tell.
     let case = record.racing.as_ref().filter(|_| record.runs > 0).map(|_| record.case.as_str());
-    (&record.subject, record.verdict, fault + &String::from_iter(verbs.chain(case)))
+    (
+        &record.subject,
+        record.cell(),
+        fault + &String::from_iter(verbs.chain(case)) + &record.known_lines().concat(),
+    )
 }
 
-fn table(records: &[Record], subjects: &Subjects, style: Style) -> String {
-    const CELL: usize = "wrong-result".len();
+fn table(records: &[Record], run: &Run, style: Style) -> String {
     let subject = &records[0].subject;
-    let identity = subjects.iter().find(|(label, _)| label == subject).and_then(|(_, id)| *id);
-    let version = identity.and_then(|identity| identity.version.as_deref()).unwrap_or_default();
-    let mut lines = vec![format!(
+    let heading = format!(
         "{}  {}",
         style.paint(Effects::BOLD.into(), printable(subject)),
-        printable(version)
-    )];
-    let used = |start: &Start| records.iter().any(|record| record.start == Some(*start));
-    let starts: Vec<Start> = Start::ALL.into_iter().filter(used).collect();
+        printable(run.version(subject))
+    );
+    let starts = starts(records);
     let width =
         records.iter().map(|record| printable(&record.case).chars().count()).max().unwrap_or(0);
-    let titles: String = starts.iter().map(|start| format!("  {start:CELL$}")).collect();
-    lines.push(format!("  {:width$}{titles}", ""));
+    let cell =
+        records.iter().map(|record| record.cell().len()).fold("wrong-result".len(), usize::max);
+    let titles: String =
+        starts.iter().map(|&start| format!("  {:cell$}", start.map_or("", Start::name))).collect();
+    let mut lines = vec![heading, format!("  {:width$}{titles}", "")];
     for row in rows(records) {
-        let cell = |&start: &Start| match row.iter().find(|record| record.start == Some(start)) {
-            Some(Record { verdict, .. }) => {
-                let padding = CELL - verdict.to_string().len();
-                format!("  {}{:padding$}", style.verdict(*verdict, verdict), "")
-            }
-            None => format!("  {:CELL$}", "-"),
+        let show = |start: &Option<Start>| match row.iter().find(|record| record.start == *start) {
+            Some(record) => format!(
+                "  {}{:2$}",
+                paint(style, record, record.cell()),
+                "",
+                cell - record.cell().len()
+            ),
+            None => format!("  {:cell$}", "-"),
         };
         lines.push(format!(
             "  {:width$}{}",
             printable(&row[0].case),
-            starts.iter().map(cell).collect::<String>()
+            String::from_iter(starts.iter().map(show))
         ));
     }
-    let skipped = records.iter().filter(|record| record.verdict == Verdict::Skipped);
-    for twins in grouped(skipped, |record| &record.detail) {
-        lines.push(format!("  skipped: {}", text::shorten(&printable(&twins[0].detail), 600)));
+    lines.extend(notes(records).iter().map(|note| format!("  {}", printable(note))));
+    lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+/// The starts that these records have, in order.
+pub fn starts(records: &[Record]) -> Vec<Option<Start>> {
+    let starts = std::collections::BTreeSet::from_iter(records.iter().map(|record| record.start));
+    starts.into_iter().collect()
+}
+
+/// What one subject's table does not say: what is known, and what a pass is worth.
+pub fn notes(records: &[Record]) -> Vec<String> {
+    let with = |standing| records.iter().filter(move |record| record.standing() == standing);
+    let titles = |twins: &[&Record]| abridged(twins.iter().map(|record| record.title()), 3);
+    let reasons = with(Standing::Known).flat_map(|record| {
+        let seen = record.known.iter().filter(|known| record.faults().contains(&known.verdict));
+        seen.map(move |known| (record, known))
+    });
+    let mut notes = Vec::new();
+    for twins in grouped(reasons, |(_, known)| (known.verdict, &known.reason)) {
+        let (known, records) =
+            (twins[0].1, Vec::from_iter(twins.iter().map(|(record, _)| *record)));
+        notes.push(format!("known {}: {}; in {}", known.verdict, known.reason, titles(&records)));
     }
-    let clean =
-        records.iter().filter(|record| record.verdict == Verdict::Pass && record.racing.is_some());
-    for twins in grouped(clean, |record| record.runs) {
-        let cases = text::list(twins.iter().map(|record| printable(&record.title())), "and");
-        lines.extend(twins[0].confidence().map(|confidence| format!("  {cases}: {confidence}")));
+    for twins in grouped(with(Standing::Skipped), |record| &record.detail) {
+        notes.push(format!("skipped: {}", text::shorten(&twins[0].detail, 600)));
     }
-    if records.iter().any(|record| record.checked == Some(false)) {
-        lines.push(
-            "  results were not checked: this subject did not run what it compiled".to_owned(),
+    for twins in
+        grouped(with(Standing::Passed).filter(|record| record.racing.is_some()), |record| {
+            record.runs
+        })
+    {
+        notes.extend(
+            twins[0].confidence().map(|confidence| format!("{confidence}: {}", titles(&twins))),
         );
     }
+    if records.iter().any(|record| record.checked == Some(false)) {
+        notes
+            .push("results were not checked: this subject did not run what it compiled".to_owned());
+    }
     let mut compared =
-        Vec::from_iter(records.iter().filter(|r| r.compared).map(|r| printable(&r.case)));
+        Vec::from_iter(records.iter().filter(|record| record.compared).map(|record| &record.case));
     compared.dedup();
     if !compared.is_empty() {
-        lines.push(format!(
-            "  binaries were compared with the control's in {}",
+        notes.push(format!(
+            "binaries were compared with the control's in {}",
             text::list(compared, "and")
         ));
     }
-    lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+    notes
 }

@@ -129,6 +129,7 @@ impl Control {
         let limit = slot.settings.timeout.unwrap_or(OWN_LIMIT);
         let mut outcome = slot.play(Play {
             launch: launch.clone(),
+            elder: None,
             script: script.clone(),
             start: Start::Spawn,
             limits: Limits::default().map(|_| limit),

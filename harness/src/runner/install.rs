@@ -20,13 +20,10 @@ pub fn install(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> R
 fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Result<(), Setback> {
     let name = release.folder.file_name().unwrap_or_default().to_string_lossy();
     let releases = release.folder.parent().unwrap_or(&release.folder);
-    let lock = fs::create_dir_all(releases)
-        .and_then(|()| File::create(releases.join(format!(".{name}.lock"))))
-        .map_err(|error| {
-            let why =
-                format!("{}: {error}; FORKCHECK_HOME names another folder", releases.display());
-            Setback::Broken(why, None)
-        })?;
+    let lock = crate::subject::lock_file(&release.folder).map_err(|error| {
+        let why = format!("{}: {error}; FORKCHECK_HOME names another folder", releases.display());
+        Setback::Broken(why, None)
+    })?;
     await_lock(&lock, release, slot, progress)?;
     if release.is_installed() {
         return Ok(());

@@ -14,6 +14,7 @@ mod unit;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use crate::config::Defaults;
 use crate::diagnosis::Finding;
 use crate::keeper::{Answer, Interrupt, Keeper, Order, Outcome, Play};
 #[cfg(feature = "cli")]
@@ -29,7 +30,7 @@ pub use unit::Unit;
 pub struct Settings {
     /// By default a racy case repeats by itself, and any other runs once.
     pub repeat: Option<usize>,
-    /// Multiplies the runs and the time that a racy case then gets.
+    /// Multiplies the runs and the time that a racy case gets.
     pub effort: u32,
     pub seed: u64,
     /// The bound on each step. By default it comes from the control.
@@ -37,16 +38,38 @@ pub struct Settings {
     pub trace: bool,
 }
 
+fn seed_from_variable() -> Option<u64> {
+    std::env::var("FORKCHECK_SEED").ok()?.trim().parse().ok()
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let off = std::env::var_os("FORKCHECK_NO_TRACE").is_some_and(|v| !v.is_empty() && v != "0");
         // Short, as people type it.
-        let seed = RandomState::new().hash_one(()) % 1_000_000;
+        let seed =
+            seed_from_variable().unwrap_or_else(|| RandomState::new().hash_one(()) % 1_000_000);
         Settings { repeat: None, effort: 1, seed, timeout: None, trace: !off }
     }
 }
 
+impl From<&Defaults> for Settings {
+    fn from(defaults: &Defaults) -> Settings {
+        let own = Settings::default();
+        Settings {
+            repeat: defaults.repeat,
+            seed: seed_from_variable().or(defaults.seed).unwrap_or(own.seed),
+            timeout: defaults.timeout,
+            ..own
+        }
+    }
+}
+
 impl Settings {
+    /// For a second look at racy cases: three times the runs, at other moments.
+    pub fn harder(&self) -> Settings {
+        Settings { effort: 3, seed: self.seed.wrapping_add(1), ..self.clone() }
+    }
+
     /// The options that a replay needs in order to judge alike.
     fn flags(&self) -> String {
         let timeout = self.timeout.map(|time| humantime::format_duration(time).to_string());

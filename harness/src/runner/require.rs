@@ -25,8 +25,8 @@ fn matches(name: &str, spec: &Spec) -> bool {
 }
 
 impl Required {
-    /// Joins `--require` and the variable. A slip in either would quietly require nothing.
-    pub fn new(flags: &[String], specs: &[Spec]) -> Result<Required, Mistake> {
+    /// Joins `--require`, the project's list and the variable. A slip would quietly require nothing.
+    pub fn new(flags: &[String], project: &[String], specs: &[Spec]) -> Result<Required, Mistake> {
         let variable = std::env::var(VARIABLE).unwrap_or_default();
         let own = || specs.iter().map(|spec| spec.name.as_str());
         let unmatched =
@@ -40,11 +40,21 @@ impl Required {
         // One variable serves many runs, so it may name a built-in subject that this run lacks.
         let builtin = || BUILTIN.iter().map(|(name, ..)| *name);
         let unknown = |name: &String| !builtin().any(|known| name.split('@').next() == Some(known));
-        if let Some(name) = names(&variable).filter(unmatched).find(unknown) {
-            let mistake = Mistake::new(format!("{VARIABLE} names the unknown subject `{name}`"));
-            return Err(mistake.help(text::suggest(&name, builtin().chain(["all", GPU]))));
+        for (source, list) in
+            project.iter().map(|list| ("`require`", list)).chain([(VARIABLE, &variable)])
+        {
+            // The project's list may name its own adapter, which this run has left out.
+            let is_file = |name: &String| source != VARIABLE && name.ends_with(".py");
+            if let Some(name) =
+                names(list).filter(unmatched).filter(unknown).find(|name| !is_file(name))
+            {
+                let mistake = Mistake::new(format!("{source} names the unknown subject `{name}`"));
+                return Err(mistake.help(text::suggest(&name, builtin().chain(["all", GPU]))));
+            }
         }
-        Ok(Required(flags.iter().chain([&variable]).flat_map(|list| names(list)).collect()))
+        Ok(Required(
+            flags.iter().chain(project).chain([&variable]).flat_map(|list| names(list)).collect(),
+        ))
     }
 
     pub fn gpu(&self) -> bool {

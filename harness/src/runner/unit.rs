@@ -1,6 +1,6 @@
 //! One subject, case and start: each run of it, and how many there are.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::control::{self, Control};
@@ -28,6 +28,11 @@ fn moment(seed: u64, run: usize) -> f64 {
 }
 
 fn busy_kernel() -> Result<(Vec<u8>, u32), Setback> {
+    static BUILT: OnceLock<Result<(Vec<u8>, u32), Setback>> = OnceLock::new();
+    BUILT.get_or_init(build_busy_kernel).clone()
+}
+
+fn build_busy_kernel() -> Result<(Vec<u8>, u32), Setback> {
     let artifact =
         crate::busy::for_device().map_err(|error| Setback::Broken(error.to_string(), None))?;
     let total = crate::gpu::device().map_or(0, |device| device.multiprocessors);
@@ -39,12 +44,18 @@ pub struct Unit<'a> {
     pub subject: &'a Prepared,
     pub case: &'a Case,
     pub start: Start,
+    /// The old release, for the cases of a comparison that start it.
+    elder: Option<&'a Prepared>,
     pub(super) control: Arc<Control>,
 }
 
 impl<'a> Unit<'a> {
     pub fn new(subject: &'a Prepared, case: &'a Case, start: Start) -> Self {
-        Unit { subject, case, start, control: subject.control_for(&case.script) }
+        Unit { subject, case, start, elder: None, control: subject.control_for(&case.script) }
+    }
+
+    pub fn after(self, elder: &'a Prepared) -> Self {
+        Unit { elder: Some(elder), ..self }
     }
 
     /// Why this subject could not play this case even if it were here.
@@ -74,11 +85,10 @@ impl<'a> Unit<'a> {
     }
 
     pub fn most_runs(&self, settings: &Settings) -> usize {
-        settings.repeat.unwrap_or(if self.case.is_racy {
-            RACY_RUNS * settings.effort as usize
-        } else {
-            1
-        })
+        match self.case.is_racy {
+            true => settings.repeat.unwrap_or(RACY_RUNS) * settings.effort as usize,
+            false => settings.repeat.unwrap_or(1),
+        }
     }
 
     /// Whether the runs that `sum` holds make further ones needless.
@@ -103,7 +113,7 @@ impl<'a> Unit<'a> {
     /// Runs the case once. `None` on an interrupt.
     pub fn run(&self, slot: &mut Slot, run: usize) -> Option<Record> {
         let mut record = Record::new(&self.subject.spec.label, &self.case.name, Some(self.start));
-        record.replay = Some(self.replay(slot.settings));
+        record.replay = self.elder.is_none().then(|| self.replay(slot.settings));
         record.always_forks = self.case.script.always_forks();
         record.first_run = run;
         record.tests_cache = self.case.script.needs_cache;
@@ -154,12 +164,22 @@ impl<'a> Unit<'a> {
             (record.verdict, record.detail) = (Verdict::Skipped, why);
             return Ok(());
         }
+        let elder = match self.elder.map(Prepared::readiness) {
+            Some(Readiness::Ready(elder)) => Some(elder.clone()),
+            Some(_) => {
+                (record.verdict, record.detail) =
+                    (Verdict::Skipped, "the old release is not here".to_owned());
+                return Ok(());
+            }
+            None => None,
+        };
         let moment = moment(slot.settings.seed, record.first_run);
         let busy = self.case.script.needs_busy_kernel().then(busy_kernel).transpose()?;
 
         let began = Instant::now();
         let outcome = slot.play(Play {
             launch: launch.clone(),
+            elder,
             script: self.case.script.clone(),
             start: self.start,
             limits: control::limits(control, slot.settings),

@@ -12,7 +12,7 @@ use crate::protocol::{self, Request};
 pub const CACHE_VARIABLE: &str = "FORKCHECK_CACHE_DIR";
 
 /// In an option's value, stands for that folder.
-const CACHE_PLACEHOLDER: &str = "{cache}";
+pub(super) const CACHE_PLACEHOLDER: &str = "{cache}";
 
 /// Tells `nvrtc` and `triton` that they compile for the GPU that is here, and are to launch on it.
 pub const DEVICE_OPTION: &str = "device";
@@ -56,6 +56,7 @@ pub(super) enum Host {
     Nvrtc { library: PathBuf },
     Triton { python: PathBuf, lld: Option<PathBuf>, pinned: bool },
     Adapter { python: PathBuf, adapter: PathBuf },
+    Packaged { python: PathBuf, package: String, adapter: (String, String), pinned: bool },
 }
 
 impl Launch {
@@ -81,7 +82,7 @@ impl Launch {
     pub fn portable_options(&self) -> Vec<(String, String)> {
         let shapes = |(key, value): &&(String, String)| match self.host {
             Host::Nvrtc { .. } => key == "flag" && !is_local_flag(value),
-            Host::Triton { .. } => false,
+            Host::Triton { .. } | Host::Packaged { .. } => false,
             Host::Rust if self.name == "wasmtime" => false,
             Host::Rust | Host::Adapter { .. } => !value.contains('/'),
         };
@@ -120,6 +121,13 @@ impl Launch {
                     unshadow(&mut command, &self.name);
                 }
                 (command, text(&support.join(TRITON.0)))
+            }
+            Host::Packaged { python, package, adapter: (file, source), pinned } => {
+                let mut command = python_agent(python, support, &[(file, source)])?;
+                if *pinned {
+                    unshadow(&mut command, package);
+                }
+                (command, text(&support.join(file)))
             }
             Host::Adapter { python, adapter } => {
                 (python_agent(python, support, &[])?, text(adapter))

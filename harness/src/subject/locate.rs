@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::launch::{Host, Launch};
+use super::packaged::Packaged;
 use super::python::Interpreter;
 use super::{Kind, Release, Spec};
 
@@ -34,6 +35,14 @@ pub fn locate(spec: &Spec) -> Presence {
         Kind::Wasmtime | Kind::Registered => Ok(Host::Rust),
         Kind::Nvrtc => nvrtc(spec, release.as_ref()),
         Kind::Triton => triton(spec, release.as_ref()),
+        Kind::Packaged(Packaged { package, adapter: (file, source), .. }) => {
+            with_package(spec, release.as_ref(), package).map(|(python, _)| Host::Packaged {
+                python,
+                package: (*package).to_owned(),
+                adapter: ((*file).to_owned(), (*source).to_owned()),
+                pinned: release.is_some(),
+            })
+        }
         Kind::Adapter(adapter) => Interpreter::find(spec.python.as_deref())
             .map(|found| Host::Adapter { python: found.executable, adapter: adapter.clone() }),
     };
@@ -100,20 +109,30 @@ fn nvrtc(spec: &Spec, release: Option<&Release>) -> Result<Host, String> {
     })
 }
 
-fn triton(spec: &Spec, release: Option<&Release>) -> Result<Host, String> {
-    let (python, package) = match release {
-        Some(release) => {
-            (release.python(), matching(&release.folder, "lib/*/site-packages/triton").next())
-        }
+/// The interpreter that has a package, and the package's folder.
+fn with_package(
+    spec: &Spec,
+    release: Option<&Release>,
+    package: &str,
+) -> Result<(PathBuf, PathBuf), String> {
+    let (python, folder) = match release {
+        Some(release) => (
+            release.python(),
+            matching(&release.folder, &format!("lib/*/site-packages/{package}")).next(),
+        ),
         None => {
             let python = Interpreter::find(spec.python.as_deref())?;
-            (python.executable.clone(), python.package("triton").first().cloned())
+            (python.executable.clone(), python.package(package).first().cloned())
         }
     };
-    let package = package.ok_or_else(|| {
-        let python = python.display();
-        format!("no Triton in {python}; use `triton@3.9.0` to install that release, or `triton,python=PATH`")
-    })?;
+    let (name, shown) = (&spec.name, python.display().to_string());
+    folder.map(|folder| (python, folder)).ok_or_else(|| {
+        format!("no {package} in {shown}; use `{name}@VERSION` to install a release, or `{name},python=PATH`")
+    })
+}
+
+fn triton(spec: &Spec, release: Option<&Release>) -> Result<Host, String> {
+    let (python, package) = with_package(spec, release, "triton")?;
     let is_hip = spec.options.get("target").is_some_and(|target| target.starts_with("hip"));
     let lld = if is_hip { outside_linker(&package.join("backends/amd"))? } else { None };
     Ok(Host::Triton { python, lld, pinned: release.is_some() })

@@ -1,12 +1,16 @@
 //! Subjects: the compilers under test, how they are named, found and started.
 
+#[cfg(feature = "cli")]
+pub mod index;
 mod launch;
 mod locate;
 #[cfg(feature = "cuda")]
 mod nvrtc;
+mod packaged;
 mod python;
 mod release;
 mod spec;
+mod values;
 #[cfg(feature = "wasmtime")]
 mod wasmtime;
 
@@ -23,7 +27,7 @@ pub use locate::{Presence, locate};
 #[cfg(feature = "cli")]
 pub use python::Interpreter;
 pub use release::Release;
-pub use release::{home, installed};
+pub use release::{home, installed, lock_file};
 pub use spec::{BUILTIN, Kind, Spec};
 
 /// Why a subject could not do what it was asked. Any error converts to it with `?`.
@@ -40,6 +44,10 @@ pub trait Subject: Sized + Send + Sync + 'static {
     /// Set this if you implement [`dump`](Self::dump) and [`load`](Self::load). Tests are listed
     /// before any compiler is loaded, and without it those that need them are ignored.
     const SAVES: bool = false;
+
+    /// Set this if the compiler keeps a cache in [`Options::cache_dir`]. Without it, nextest ignores the
+    /// tests of the cache, as it cannot show a test that finds nothing to do as other than a pass.
+    const CACHES: bool = false;
 
     /// Loads the compiler. A `release` step drops it, and the next compile loads it again.
     fn new(options: &Options) -> Result<Self, Failure>;
@@ -154,24 +162,45 @@ fn load<S: Subject>(options: &Options) -> Result<Box<dyn Loaded>, Failure> {
 
 /// The Rust subjects that a program adds to the built-in ones.
 #[derive(Clone, Debug, Default)]
-pub struct Registry(Vec<(String, Loader, bool)>);
+pub struct Registry(Vec<Registered>);
+
+#[derive(Clone, Debug)]
+struct Registered {
+    name: String,
+    load: Loader,
+    saves: bool,
+    caches: bool,
+}
 
 impl Registry {
     pub fn add<S: Subject>(&mut self, name: &str) {
-        self.0.push((name.to_owned(), load::<S>, S::SAVES));
+        self.0.push(Registered {
+            name: name.to_owned(),
+            load: load::<S>,
+            saves: S::SAVES,
+            caches: S::CACHES,
+        });
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(name, ..)| name.as_str())
+        self.0.iter().map(|known| known.name.as_str())
+    }
+
+    fn find(&self, name: &str) -> Option<&Registered> {
+        self.0.iter().find(|known| known.name == name)
     }
 
     pub fn saves(&self, name: &str) -> bool {
-        self.0.iter().any(|(known, _, saves)| known == name && *saves)
+        self.find(name).is_some_and(|known| known.saves)
+    }
+
+    pub fn caches(&self, name: &str) -> bool {
+        self.find(name).is_some_and(|known| known.caches)
     }
 
     pub fn load(&self, name: &str, options: &Options) -> Result<Box<dyn Loaded>, Failure> {
-        match (self.0.iter().find(|(known, ..)| known == name), name) {
-            (Some((_, load, _)), _) => load(options),
+        match (self.find(name), name) {
+            (Some(known), _) => (known.load)(options),
             #[cfg(feature = "wasmtime")]
             (None, "wasmtime") => load::<wasmtime::Wasmtime>(options),
             #[cfg(feature = "cuda")]

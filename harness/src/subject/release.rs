@@ -17,6 +17,14 @@ pub fn home() -> Result<PathBuf, String> {
     std::path::absolute(home).map_err(|error| error.to_string())
 }
 
+/// The file to lock while the release in this folder is installed or removed.
+pub fn lock_file(folder: &Path) -> std::io::Result<std::fs::File> {
+    let (releases, name) =
+        (folder.parent().unwrap_or(folder), folder.file_name().unwrap_or_default());
+    std::fs::create_dir_all(releases)?;
+    std::fs::File::create(releases.join(format!(".{}.lock", name.display())))
+}
+
 /// The names of the installed releases.
 pub fn installed() -> Vec<String> {
     let entries = home().ok().and_then(|home| home.join("releases").read_dir().ok());
@@ -26,6 +34,16 @@ pub fn installed() -> Vec<String> {
         .collect();
     names.sort();
     names
+}
+
+/// The name on the index of a subject's release.
+pub fn distribution(spec: &Spec, version: &str) -> String {
+    match (&spec.kind, version.split('.').next()) {
+        (Kind::Nvrtc, Some(major @ ("11" | "12"))) => format!("nvidia-cuda-nvrtc-cu{major}"),
+        (Kind::Nvrtc, _) => "nvidia-cuda-nvrtc".to_owned(),
+        (Kind::Packaged(packaged), _) => packaged.package.to_owned(),
+        _ => spec.name.clone(),
+    }
 }
 
 /// One release of a compiler, in a virtual environment of its own.
@@ -41,14 +59,15 @@ pub struct Release {
 
 impl Release {
     pub fn of(spec: &Spec, version: &str) -> Result<Release, String> {
-        let requirements = match (&spec.kind, version.split('.').next()) {
-            (Kind::Nvrtc, Some(major @ ("11" | "12"))) => {
-                vec![format!("nvidia-cuda-nvrtc-cu{major}=={version}")]
-            }
-            (Kind::Nvrtc, _) => vec![format!("nvidia-cuda-nvrtc=={version}")],
+        let companions = match spec.kind {
+            Kind::Packaged(packaged) => packaged.companions,
             // Old releases import setuptools without asking for it.
-            _ => vec![format!("{}=={version}", spec.name), "setuptools".to_owned()],
+            Kind::Triton => &["setuptools"],
+            _ => &[],
         };
+        let own = format!("{}=={version}", distribution(spec, version));
+        let requirements =
+            [own].into_iter().chain(companions.iter().map(|&name| name.to_owned())).collect();
         let name = format!("{}@{version}", spec.name);
         let folder = match &spec.python {
             Some(python) => {

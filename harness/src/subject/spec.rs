@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::launch::{DEVICE_OPTION, names_arch};
+use super::launch::{CACHE_PLACEHOLDER, DEVICE_OPTION, names_arch};
+use super::packaged::{self, Packaged};
+use super::values::{check_value, check_version, interpreter};
 use super::{Options, Registry};
 use crate::gpu;
 use crate::input::{self, Mistake, Source};
@@ -10,10 +12,17 @@ use crate::kernel::Kernel;
 use crate::text;
 
 /// The built-in subjects: name, kind and what it is.
-pub const BUILTIN: [(&str, Kind, &str); 3] = [
+pub const BUILTIN: [(&str, Kind, &str); 6] = [
     ("wasmtime", Kind::Wasmtime, "Wasmtime, embedded, with its disk cache"),
     ("nvrtc", Kind::Nvrtc, "NVIDIA's run-time CUDA C++ compiler"),
     ("triton", Kind::Triton, "Triton 3.0.0 or later, for the cuda and hip targets"),
+    ("numba", Kind::Packaged(&packaged::NUMBA), "Numba's parallel kernels, with its disk cache"),
+    (
+        "jax",
+        Kind::Packaged(&packaged::JAX),
+        "JAX and XLA on the processor, with the persistent cache",
+    ),
+    ("inductor", Kind::Packaged(&packaged::INDUCTOR), "PyTorch's torch.compile on the processor"),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +30,7 @@ pub enum Kind {
     Wasmtime,
     Nvrtc,
     Triton,
+    Packaged(&'static Packaged),
     Adapter(PathBuf),
     Registered,
 }
@@ -32,6 +42,7 @@ impl Kind {
             Kind::Wasmtime => Some(&["parallel"]),
             Kind::Nvrtc => Some(&["library", "flag", "arch", "python"]),
             Kind::Triton => Some(&["python", "target"]),
+            Kind::Packaged(packaged) => Some(packaged.keys),
             Kind::Adapter(_) | Kind::Registered => None,
         }
     }
@@ -42,6 +53,7 @@ impl Kind {
             Kind::Wasmtime => &["wat"],
             Kind::Nvrtc => &["cu", "cuh", "cpp", "cc", "cxx"],
             Kind::Triton => &["py"],
+            Kind::Packaged(_) => &[],
             Kind::Adapter(_) | Kind::Registered => return true,
         };
         kernel.path().is_none_or(|path| {
@@ -69,18 +81,23 @@ type Flaw<'a> = (Mistake, &'a str);
 impl Spec {
     /// Parses a subject that stands alone, as on a command line.
     pub fn parse(text: &str, registry: &Registry) -> Result<Spec, Mistake> {
-        Spec::parse_within(text, registry).map_err(|(mistake, part)| {
+        Spec::parse_within(text, registry, Path::new("")).map_err(|(mistake, part)| {
             mistake.at(&Source::new("subject", text), input::span_of(text, part))
         })
     }
 
     /// Parses a subject, and leaves it to the caller to place a mistake in its file.
-    pub fn parse_within<'a>(text: &'a str, registry: &Registry) -> Result<Spec, Flaw<'a>> {
-        let (head, pairs) = split(text.trim());
-        let mut spec = Spec::named(head, registry)?;
+    /// Its paths are relative to `base`.
+    pub fn parse_within<'a>(
+        text: &'a str,
+        registry: &Registry,
+        base: &Path,
+    ) -> Result<Spec, Flaw<'a>> {
+        let (head, pairs) = split(text.trim(), base);
+        let mut spec = Spec::named(head, registry, base)?;
         spec.label = text.trim().to_owned();
         for pair in pairs {
-            spec.add_option(pair)?;
+            spec.add_option(pair, base)?;
         }
         if spec.version.is_some() && spec.options.get("library").is_some() {
             let mistake = Mistake::new("a version and `library=` each choose the library");
@@ -97,7 +114,9 @@ impl Spec {
         };
         let flags = self.options.iter().filter(|(key, flag)| *key == "flag" && names_arch(flag));
         let chosen = match self.kind {
-            Kind::Wasmtime => return Some("wasmtime does not use the GPU".to_owned()),
+            Kind::Wasmtime | Kind::Packaged(_) => {
+                return Some(format!("{} does not use the GPU here", self.name));
+            }
             Kind::Nvrtc => flags.map(|(_, flag)| flag).last().or(self.options.get("arch")),
             Kind::Triton => self.options.get("target"),
             Kind::Adapter(_) | Kind::Registered => None,
@@ -129,7 +148,11 @@ impl Spec {
     /// Whether it has `dump` and `load`, as far as that shows without loading it.
     pub fn may_save(&self, registry: &Registry) -> bool {
         let Kind::Adapter(path) = &self.kind else {
-            return self.kind != Kind::Registered || registry.saves(&self.name);
+            return match self.kind {
+                Kind::Registered => registry.saves(&self.name),
+                Kind::Packaged(_) => false,
+                _ => true,
+            };
         };
         let text = Source::read(path).map(|source| source.text).unwrap_or_default();
         let binds = |line: &str, name: &str| match line.split_once(" import ") {
@@ -141,7 +164,27 @@ impl Spec {
         ["dump", "load"].iter().all(|name| text.lines().any(|line| binds(line.trim(), name)))
     }
 
-    fn named<'a>(head: &'a str, registry: &Registry) -> Result<Spec, Flaw<'a>> {
+    /// Whether it writes a cache, as far as that shows without loading it.
+    pub fn may_cache(&self, registry: &Registry) -> bool {
+        match &self.kind {
+            Kind::Nvrtc => self.options.iter().any(|(_, value)| value.contains(CACHE_PLACEHOLDER)),
+            Kind::Registered => registry.caches(&self.name),
+            Kind::Adapter(path) => {
+                Source::read(path)
+                    .is_ok_and(|source| source.text.to_uppercase().contains("CACHE_DIR"))
+                    || self.label.contains(CACHE_PLACEHOLDER)
+            }
+            _ => true,
+        }
+    }
+
+    /// The same subject at another release.
+    pub fn at(&self, version: &str) -> Result<Spec, Mistake> {
+        let options = self.label.find(',').map_or("", |comma| &self.label[comma..]);
+        Spec::parse(&format!("{}@{version}{options}", self.name), &Registry::default())
+    }
+
+    fn named<'a>(head: &'a str, registry: &Registry, base: &Path) -> Result<Spec, Flaw<'a>> {
         let spec = |name: &str, kind, version: Option<&str>| Spec {
             label: String::new(),
             name: name.to_owned(),
@@ -154,7 +197,7 @@ impl Spec {
             return Ok(spec(head, Kind::Registered, None));
         }
         if is_adapter(head) || head.contains('/') {
-            let path = input::resolve(Path::new(""), head);
+            let path = input::resolve(base, head);
             if !path.is_file() {
                 return Err((input::missing_file("adapter file", head, &path), head));
             }
@@ -179,7 +222,7 @@ impl Spec {
         Ok(spec(name, kind, version))
     }
 
-    fn add_option<'a>(&mut self, pair: &'a str) -> Result<(), Flaw<'a>> {
+    fn add_option<'a>(&mut self, pair: &'a str, base: &Path) -> Result<(), Flaw<'a>> {
         let halves = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
         let Some((key, written)) = halves.filter(|(key, _)| !key.is_empty()) else {
             let mistake = Mistake::new(format!("the option `{pair}` is not `key=value`"));
@@ -199,9 +242,9 @@ impl Spec {
         }
         let value = written.replace("\\,", ",");
         if name == "python" && self.kind != Kind::Registered {
-            self.python = Some(interpreter(&value).map_err(|mistake| (mistake, written))?);
+            self.python = Some(interpreter(&value, base).map_err(|mistake| (mistake, written))?);
         } else {
-            let value = check_value(&self.kind, name, value).map_err(|m| (m, written))?;
+            let value = check_value(&self.kind, name, value, base).map_err(|m| (m, written))?;
             self.options.0.push((name.to_owned(), value));
         }
         Ok(())
@@ -213,69 +256,14 @@ fn is_adapter(text: &str) -> bool {
 }
 
 /// Splits at commas, but not at `\,` nor inside the path of an adapter that exists.
-fn split(text: &str) -> (&str, Vec<&str>) {
+fn split<'a>(text: &'a str, base: &Path) -> (&'a str, Vec<&'a str>) {
     let commas = text.match_indices(',').map(|(at, _)| at);
     let mut ends: Vec<usize> = commas.filter(|&at| !text[..at].ends_with('\\')).collect();
     ends.push(text.len());
-    let is_file = |&end: &usize| is_adapter(&text[..end]) && Path::new(&text[..end]).is_file();
+    let is_file = |&end: &usize| is_adapter(&text[..end]) && base.join(&text[..end]).is_file();
     let ends = &ends[ends.iter().position(is_file).unwrap_or(0)..];
     let pairs = ends.windows(2).map(|pair| text[pair[0] + 1..pair[1]].trim());
     (text[..ends[0]].trim(), pairs.filter(|pair| !pair.is_empty()).collect())
-}
-
-fn check_version(kind: &Kind, version: &str) -> Result<(), Mistake> {
-    let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
-    let plain = version.chars().all(|c| c.is_ascii_alphanumeric() || ".+".contains(c));
-    match (kind, major.filter(|_| plain && version.len() <= 40)) {
-        (Kind::Wasmtime, _) => Err(Mistake::new("wasmtime is embedded, and has only one version")),
-        (_, None) => Err(Mistake::new(format!("`{version}` is not a version"))
-            .help("write a release's number, as in `triton@3.1.0` or `nvrtc@12.9.86`")),
-        (Kind::Triton, Some(..3)) => Err(Mistake::new("forkcheck needs Triton 3.0.0 or later")),
-        (Kind::Nvrtc, Some(..11)) => Err(Mistake::new("NVRTC's wheels begin with release 11")),
-        _ => Ok(()),
-    }
-}
-
-fn interpreter(typed: &str) -> Result<PathBuf, Mistake> {
-    let path = input::resolve(Path::new(""), typed);
-    let found = match typed.contains('/') {
-        _ if path.join("bin/python").is_file() => which::which(path.join("bin/python")),
-        true => which::which(&path),
-        false => which::which(typed),
-    };
-    found.map_err(|_| input::missing_file("Python interpreter", typed, &path))
-}
-
-fn check_value(kind: &Kind, key: &str, value: String) -> Result<String, Mistake> {
-    let lowered = value.to_lowercase();
-    let follows = |prefix: &str, allowed: fn(&u8) -> bool| {
-        let rest = lowered.strip_prefix(prefix);
-        rest.is_some_and(|rest| !rest.is_empty() && rest.as_bytes().iter().all(allowed))
-    };
-    let (valid, help) = match (kind, key) {
-        (Kind::Wasmtime, "parallel") => {
-            (lowered == "true" || lowered == "false", text::suggest(&value, ["true", "false"]))
-        }
-        (Kind::Triton, "target") => (
-            follows("cuda:", u8::is_ascii_digit) || follows("hip:gfx", u8::is_ascii_hexdigit),
-            "write a target such as `cuda:90` or `hip:gfx942`".to_owned(),
-        ),
-        (Kind::Nvrtc, "arch") => {
-            (follows("sm_", u8::is_ascii_alphanumeric), "write one such as `sm_90`".to_owned())
-        }
-        (Kind::Nvrtc, "library") => {
-            let path = input::resolve(Path::new(""), &value);
-            return match super::locate::nvrtc_at(&path) {
-                Some(library) => Ok(library.to_string_lossy().into_owned()),
-                None => Err(input::missing_file("NVRTC library at", &value, &path)),
-            };
-        }
-        _ => return Ok(value),
-    };
-    if !valid {
-        return Err(Mistake::new(format!("`{value}` is not a value for `{key}`")).help(help));
-    }
-    Ok(lowered)
 }
 
 #[cfg(test)]

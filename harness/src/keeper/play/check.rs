@@ -36,9 +36,9 @@ impl Player<'_> {
         place: &Place,
     ) -> Result<(), Halt> {
         // Before the run, which damaged bytes may only crash.
-        let compares = |known: &&Known| {
-            known.id == *id && (known.result.is_none() || self.play.script.needs_cache)
-        };
+        // Another release's binary is no damage, if it gives the right result.
+        let is_strict = self.play.script.needs_cache && self.play.elder.is_none();
+        let compares = |known: &&Known| known.id == *id && (known.result.is_none() || is_strict);
         let binary =
             self.play.expected.iter().filter(compares).find_map(|known| known.binary.as_ref());
         if let Some(expected) = binary.filter(|_| or_binary && !self.play.is_control) {

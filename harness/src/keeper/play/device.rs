@@ -36,17 +36,9 @@ impl Player<'_> {
         let launcher = match self.launcher {
             Some(launcher) => launcher,
             None => {
-                let scratch = &mut self.company.scratch;
-                let (cache, tmp) =
-                    (scratch.folder("launcher-cache")?, scratch.folder("launcher-tmp")?);
-                let (command, load) =
-                    self.play.launch.prepare(&cache, &tmp, &scratch.path("launcher")?)?;
-                let (place, limit) = (
-                    &Place { process: "(launcher)".to_owned(), ..place.clone() },
-                    self.play.limits.load,
-                );
-                let launcher = self.company.stage.open(command, place, limit)?;
-                self.company.stage.ask(launcher, &load, place, limit)?;
+                let place = &Place { process: "(launcher)".to_owned(), ..place.clone() };
+                let (launcher, _) =
+                    self.company.open_apart(&self.play.launch, "launcher-cache", place)?;
                 *self.launcher.insert(launcher)
             }
         };

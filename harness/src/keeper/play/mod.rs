@@ -34,6 +34,8 @@ pub use races::Timing;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Play {
     pub launch: Launch,
+    /// The old release, for a case that starts it.
+    pub elder: Option<Launch>,
     pub script: Script,
     pub start: Start,
     pub limits: Limits,
@@ -126,6 +128,8 @@ fn place_of(step: &Step) -> Place {
 #[derive(Default)]
 struct Role {
     who: Who,
+    /// What it loaded, if it runs the old release.
+    elder: Option<Identity>,
     held: BTreeMap<KernelId, Handle>,
     swaps: BTreeMap<KernelId, Swap>,
     pool: Option<Pool>,
@@ -213,6 +217,15 @@ impl<'a> Player<'a> {
             Action::DeleteCache => drop(self.company.scratch.folder("cache")?),
             Action::Start(name) => self.start(role, name, self.play.start, place)?,
             Action::Fork(name) => self.start(role, name, Start::Fork, place)?,
+            Action::StartElder(name) => {
+                let launch = self.play.elder.as_ref().expect("a comparison names the old release");
+                let (who, identity) = self.company.open_apart(
+                    launch,
+                    "cache",
+                    &Place { process: name.clone(), ..place.clone() },
+                )?;
+                self.cast.insert(name, Role { who, elder: Some(identity), ..Role::default() });
+            }
             Action::Cotenant(share) => self.cotenant(*share, place)?,
             Action::Hold(share) => self.hold(who, *share, place)?,
             Action::LetGo => self.let_go(who, place)?,

@@ -198,11 +198,15 @@ impl Player<'_> {
         self.company.scratch.path(&format!("saved-{:x}", Sha256::digest(id.to_string())))
     }
 
+    fn maker(&mut self, role: &Role, place: &Place) -> Result<Maker, Halt> {
+        let own = (&self.play.launch, self.outcome.identity.clone().unwrap_or_default());
+        let (launch, identity) = self.play.elder.as_ref().zip(role.elder.clone()).unwrap_or(own);
+        Ok(Maker::new(launch, identity, self.company.describe(role.who, place)?))
+    }
+
     pub(super) fn save(&mut self, role: &Role, id: &KernelId, place: &Place) -> Result<(), Halt> {
         let binary = self.company.dump(role.who, role.held[id], place)?;
-        let identity = self.outcome.identity.clone().unwrap_or_default();
-        let maker =
-            Maker::new(&self.play.launch, identity, self.company.describe(role.who, place)?);
+        let maker = self.maker(role, place)?;
         let artifact =
             Artifact::new(&maker, &self.play.script.kernel(id), binary).map_err(own_fault)?;
         artifact.save(self.file_of(id)?).map_err(own_fault)
@@ -216,10 +220,18 @@ impl Player<'_> {
         place: &Place,
     ) -> Result<(), Halt> {
         let artifact = Artifact::open(self.file_of(id)?).map_err(own_fault)?;
-        let handle = self.company.revive(role.who, &artifact, from_binary, place)?;
+        // Another release's artifact is treated as a pool would treat it.
+        let is_stale =
+            self.play.elder.is_some() && artifact.mismatch(&self.maker(role, place)?).is_some();
+        let handle = self.company.revive(role.who, &artifact, from_binary && !is_stale, place)?;
         role.held.insert(id.clone(), handle);
         // A user's file is rebuilt under another path, which its binary may hold.
-        let comparable = from_binary || self.play.script.kernel(id).path.is_none();
+        let comparable = match &self.play.elder {
+            Some(elder) => {
+                is_stale && elder.portable_options() == self.play.launch.portable_options()
+            }
+            None => from_binary || self.play.script.kernel(id).path.is_none(),
+        };
         self.check(role.who, id, handle, comparable, place)
     }
 }

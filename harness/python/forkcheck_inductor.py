@@ -1,0 +1,26 @@
+"""PyTorch's `torch.compile` as a subject, on the processor. It needs a C++ compiler."""
+
+from typing import Any
+
+import torch
+
+__version__ = f"PyTorch {torch.__version__}"
+
+SOURCES = {
+    "empty": "lambda a: a + {variant}",
+    "sub": "lambda a: a[:2] - a[2:4] * (777 + {variant})",
+    "dot": "lambda a: a @ a + {variant}",
+}
+
+
+def compile(kernel: Any) -> Any:
+    # New code for each variant: past a few recompiles of one function, Dynamo stops compiling it.
+    function = eval(SOURCES[kernel.name].format(variant=kernel.variant))
+    compiled = torch.compile(function, backend="inductor", fullgraph=True, dynamic=False)
+    # It is the first call that compiles.
+    run(compiled)
+    return compiled
+
+
+def run(compiled: Any) -> Any:
+    return compiled((torch.arange(256.0) % 32).reshape(16, 16))

@@ -1,0 +1,163 @@
+//! `forkcheck compare`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::outputs::add_to_summary;
+use super::plan::{self, Plan};
+use super::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, say, say_aside};
+use crate::case;
+use crate::input::Mistake;
+use crate::report::compare::{self, Change, Pair};
+use crate::report::{Destination, Record, Run, Style, github, json, markdown, merge};
+use crate::runner::{Prepared, Settings, Unit};
+use crate::subject::{Kind, Registry, Spec};
+use crate::verdict::Verdict;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// What you have: a subject, or a JSON report
+    old: String,
+    /// What you would upgrade to: a subject, or a JSON report
+    new: String,
+    /// A case's name, a .toml file or a folder of them [default: all, or those of the report]
+    #[arg(value_name = "CASE")]
+    cases: Vec<PathBuf>,
+    #[command(flatten)]
+    plan: plan::Options,
+    /// Write the changes as JSON; - is standard output
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+/// A report, or a subject that has yet to run.
+fn side(text: &str) -> Result<Result<Run, Spec>, Mistake> {
+    let (path, spec) = (Path::new(text), Spec::parse(text, &Registry::default()));
+    let ends_in = |ending| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+    let is_named = spec.as_ref().is_ok_and(|spec| !matches!(spec.kind, Kind::Adapter(_)));
+    if is_named || !(path.is_file() && !ends_in("py") || ends_in("json") && !text.contains('=')) {
+        return spec.map(Err);
+    }
+    // Merging puts it in order. One shard can be compared with the same shard.
+    merge::merge(vec![(text.to_owned(), Run { shard: None, ..json::read(path)? })]).map(Ok)
+}
+
+pub fn compare(arguments: &Arguments) -> Result<u8, Mistake> {
+    let plan = Plan::new(&arguments.plan, &arguments.cases)?;
+    let mut sides = [side(&arguments.old)?, side(&arguments.new)?];
+    let json = arguments.json.as_deref().map(Destination::new).transpose()?;
+    for run in sides.iter_mut().flatten() {
+        run.records.retain(|record| plan.covers(record, !arguments.cases.is_empty()));
+    }
+    let subjects =
+        plan.prepared(sides.iter().filter_map(|side| side.as_ref().err().cloned()).collect())?;
+    let handovers = case::handovers();
+    let mut units = plan.units(&subjects)?;
+    if let Some(run) = sides.iter().flatten().next() {
+        units.retain(|unit| run.records.iter().any(|record| is_of(record, unit)));
+    }
+    if let [old, new] = &subjects[..]
+        && are_kin(&old.spec, &new.spec)
+    {
+        // The old release meets its own leavings too, so that an old fault is no regression.
+        for (subject, case) in
+            subjects.iter().flat_map(|s| handovers.iter().map(move |case| (s, case)))
+        {
+            units.push(Unit::new(subject, case, case.starts[0]).after(old));
+        }
+    }
+    let runs = observe(&plan, &subjects, units, sides)?;
+    let [old, new] = &runs;
+    let pairs = compare::pairs(old, new)?;
+
+    let written = json.as_ref().map(|to| to.write(&compare::json(old, new, &pairs)));
+    let print = if json.is_some_and(|json| json.is_stdout()) { say_aside } else { say };
+    print(&compare::render(old, new, &pairs, plan.style()));
+    if github::is_here() {
+        for pair in pairs.iter().filter(|pair| pair.change == Change::Regression) {
+            print(&github::annotation(
+                "error",
+                &format!("regression: {}", pair.line()),
+                &pair.evidence(Style::default()),
+            ));
+        }
+        add_to_summary(&markdown::block(&compare::render(old, new, &pairs, Style::default())));
+    }
+    written.transpose()?;
+    if plan.interrupt.is_raised() {
+        return Ok(INTERRUPTED);
+    }
+    status(&runs, &pairs)
+}
+
+fn is_of(record: &Record, unit: &Unit) -> bool {
+    record.case == unit.case.name && record.start == Some(unit.start)
+}
+
+/// Whether one could be expected to read what the other wrote.
+fn are_kin(old: &Spec, new: &Spec) -> bool {
+    old.kind == new.kind || matches!((&old.kind, &new.kind), (Kind::Adapter(_), Kind::Adapter(_)))
+}
+
+/// Runs the sides that are subjects, and then again the racy cases that differ.
+fn observe(
+    plan: &Plan,
+    subjects: &[Prepared],
+    units: Vec<Unit>,
+    sides: [Result<Run, Spec>; 2],
+) -> Result<[Run; 2], Mistake> {
+    let mut to_run = subjects.chunks(1);
+    let own = sides.each_ref().map(|side| side.as_ref().err().and_then(|_| to_run.next()));
+    let mut runs = sides.map(Result::unwrap_or_default);
+    let play = |runs: &mut [Run; 2], units: &[Unit], settings: &Settings| {
+        let records = plan.observe(subjects, units, settings);
+        // After an interrupt some are missing, and the rest cannot be told apart by their places.
+        let records = if plan.interrupt.is_raised() { Vec::new() } else { records };
+        for (run, subject) in runs.iter_mut().zip(own).filter_map(|(run, own)| Some((run, own?))) {
+            let mut all = std::mem::take(&mut run.records);
+            for (unit, record) in units
+                .iter()
+                .zip(&records)
+                .filter(|(unit, _)| std::ptr::eq(unit.subject, &subject[0]))
+            {
+                match all.iter_mut().find(|earlier| is_of(earlier, unit)) {
+                    Some(earlier) => *earlier = earlier.clone().plus(record.clone()),
+                    None => all.push(record.clone()),
+                }
+            }
+            *run = plan.run_of(subject, &all);
+        }
+    };
+    play(&mut runs, &units, &plan.settings);
+    let pairs = compare::pairs(&runs[0], &runs[1])?;
+    let in_doubt =
+        |pair: &Pair| pair.change <= Change::Unconfirmed && pair.record().racing.is_some();
+    let again = Vec::from_iter(
+        units
+            .into_iter()
+            .filter(|unit| pairs.iter().any(|pair| in_doubt(pair) && is_of(pair.record(), unit))),
+    );
+    if !again.is_empty() {
+        say_aside("running the racy cases that differ again\n");
+        play(&mut runs, &again, &plan.settings.harder());
+    }
+    Ok(runs)
+}
+
+fn status(runs: &[Run; 2], pairs: &[Pair]) -> Result<u8, Mistake> {
+    let any = |test: fn(Change) -> bool| pairs.iter().any(|pair| test(pair.change));
+    if any(|change| change == Change::Regression) {
+        return Ok(FINDINGS);
+    }
+    if runs.iter().flat_map(|run| &run.records).any(|record| record.verdict == Verdict::Broken) {
+        return Ok(TROUBLE);
+    }
+    if !any(|change| change <= Change::Unconfirmed || change == Change::Same) {
+        return Err(Mistake::new("nothing was compared: no case ran on both sides"));
+    }
+    match runs.iter().find_map(Run::gap) {
+        Some(gap) => Err(Mistake::new(format!("a side is not whole: {gap}"))),
+        None => Ok(SUCCESS),
+    }
+}

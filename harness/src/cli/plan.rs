@@ -1,0 +1,150 @@
+//! What `run`, `compare` and `bisect` share: their options, joined with `forkcheck.toml`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+use super::progress::Meter;
+use super::{no_signals, parse_timeout};
+use crate::case::Case;
+use crate::config::Config;
+use crate::input::Mistake;
+use crate::keeper::Interrupt;
+use crate::report::{Loaded, Record, Run, Style};
+use crate::runner::{self, Prepared, Required, Settings, Slot, Unit};
+use crate::subject::Spec;
+use crate::text;
+use crate::verdict::Start;
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Options {
+    /// Only the cases with this tag: lifecycle, workers, races, cache, gpu or your own; may repeat
+    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Only this start: fork, spawn or forkserver; may repeat
+    #[arg(long = "start", value_name = "START", value_delimiter = ',', value_parser = Start::parse)]
+    starts: Vec<Start>,
+    /// Run each case N times; the verdict is the first failure's [default: 1, or up to 20 if racy]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    repeat: Option<u32>,
+    /// Time the racy cases as an earlier run did [default: a random one] [env: FORKCHECK_SEED]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The bound on each step [default: 20 times the control's time, and at least 10s]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    timeout: Option<Duration>,
+    /// How many cases run at once [default: the number of cores]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
+    jobs: Option<u32>,
+    /// Fail, instead of skipping, if this subject or the `gpu` is absent; alone, every subject
+    /// [env: FORKCHECK_REQUIRE]
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "all")]
+    require: Vec<String>,
+    /// Do not use ptrace, as sanitizers need; there are then no stacks [env: FORKCHECK_NO_TRACE]
+    #[arg(long)]
+    no_trace: bool,
+    /// The project's file [default: ./forkcheck.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Show every frame of every thread, and known findings in full
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+pub struct Plan<'a> {
+    options: &'a Options,
+    pub config: Config,
+    pub cases: Vec<Case>,
+    pub settings: Settings,
+    pub interrupt: Interrupt,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(options: &'a Options, cases: &[PathBuf]) -> Result<Plan<'a>, Mistake> {
+        let config = Config::load(options.config.as_deref())?;
+        let cases = config.cases(cases, &options.tags)?;
+        let own = Settings::from(config.defaults());
+        let settings = Settings {
+            repeat: options.repeat.map(|count| count as usize).or(own.repeat),
+            seed: options.seed.unwrap_or(own.seed),
+            timeout: options.timeout.or(own.timeout),
+            trace: own.trace && !options.no_trace,
+            ..own
+        };
+        Ok(Plan {
+            options,
+            config,
+            cases,
+            settings,
+            interrupt: Interrupt::on_signals().map_err(no_signals)?,
+        })
+    }
+
+    pub fn style(&self) -> Style {
+        Style { colour: true, verbose: self.options.verbose }
+    }
+
+    pub fn prepared(&self, specs: Vec<Spec>) -> Result<Vec<Prepared>, Mistake> {
+        let required =
+            Required::new(&self.options.require, &self.config.defaults().require, &specs)?;
+        Ok(specs.into_iter().map(|spec| Prepared::new(spec, &required)).collect())
+    }
+
+    /// Whether `--start` and `--tag` leave a case of a report in.
+    pub fn covers(&self, record: &Record, has_named_cases: bool) -> bool {
+        let Options { starts, tags, .. } = self.options;
+        (starts.is_empty() || record.start.is_some_and(|start| starts.contains(&start)))
+            && (!has_named_cases && tags.is_empty()
+                || self.cases.iter().any(|case| case.name == record.case))
+    }
+
+    pub fn units<'b>(&'b self, subjects: &'b [Prepared]) -> Result<Vec<Unit<'b>>, Mistake> {
+        let starts = self.config.starts(&self.options.starts, &self.cases);
+        let mut units = Vec::new();
+        for (subject, case) in
+            subjects.iter().flat_map(|s| self.cases.iter().map(move |case| (s, case)))
+        {
+            let chosen = case.starts.iter().filter(|start| starts.contains(start));
+            units.extend(chosen.map(|&start| Unit::new(subject, case, start)));
+        }
+        match self.cases.first().filter(|_| units.is_empty() && !subjects.is_empty()) {
+            Some(case) => {
+                Err(Mistake::new("nothing to run: no case has the start that was asked for").help(
+                    format!("`{}` starts only with {}", case.name, text::list(&case.starts, "and")),
+                ))
+            }
+            None => Ok(units),
+        }
+    }
+
+    /// Installs what is missing, and runs the units.
+    pub fn observe(
+        &self,
+        subjects: &[Prepared],
+        units: &[Unit],
+        settings: &Settings,
+    ) -> Vec<Record> {
+        let jobs = self.options.jobs.map(|jobs| jobs as usize).or(self.config.defaults().jobs);
+        let meter = Meter::new(units.iter().map(|unit| unit.most_runs(settings)).sum());
+        for subject in subjects {
+            subject.prepare(&mut Slot::new(settings, &self.interrupt), &meter);
+        }
+        runner::run_all(
+            units,
+            settings,
+            jobs.unwrap_or_else(crate::os::cores),
+            &self.interrupt,
+            &meter,
+        )
+    }
+
+    pub fn run_of(&self, subjects: &[Prepared], records: &[Record]) -> Run {
+        let loaded = subjects.iter().map(|subject| Loaded {
+            subject: subject.spec.label.clone(),
+            identity: subject.identity.get().cloned().unwrap_or_default(),
+        });
+        Run::new(records, loaded.collect(), self.interrupt.is_raised())
+    }
+}

@@ -1,0 +1,32 @@
+//! `forkcheck report`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::outputs::{self, Outputs};
+use crate::input::Mistake;
+use crate::report::{Style, json, merge};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The JSON reports of runs or of shards
+    #[arg(value_name = "REPORT", required = true)]
+    reports: Vec<PathBuf>,
+    #[command(flatten)]
+    outputs: outputs::Options,
+    /// Show every frame of every thread, and known findings in full
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+pub fn report(arguments: &Arguments) -> Result<u8, Mistake> {
+    let read = |path: &PathBuf| Ok((path.display().to_string(), json::read(path)?));
+    let run = merge::merge(arguments.reports.iter().map(read).collect::<Result<_, Mistake>>()?)?;
+    Outputs::new(&arguments.outputs)?.tell(
+        &run,
+        Style { colour: true, verbose: arguments.verbose },
+        "",
+    )?;
+    Ok(outputs::status(&run))
+}

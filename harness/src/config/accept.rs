@@ -1,0 +1,149 @@
+//! `--accept`: makes the known findings those of a run, and leaves the rest of the file as it is.
+
+use std::io::Write;
+
+use toml_edit::{ArrayOfTables, DocumentMut, Item, RawString, Table, value};
+
+use super::Config;
+use crate::input::Mistake;
+use crate::report::{Record, Run};
+use crate::verdict::Verdict;
+use crate::{output, text};
+
+impl Config {
+    /// Refuses a file that [`Self::accept`] could not rewrite, before a run is spent on it.
+    pub fn check_acceptable(&self) -> Result<(), Mistake> {
+        self.document()?;
+        output::draft(&self.path).map(drop).map_err(|error| self.unwritable(&error))
+    }
+
+    fn unwritable(&self, error: &std::io::Error) -> Mistake {
+        Mistake::new(format!("cannot write {}: {}", self.path.display(), error.kind()))
+    }
+
+    fn document(&self) -> Result<DocumentMut, Mistake> {
+        let text = &self.source.text;
+        let parsed = text.parse().or_else(|_| text.replace('\u{a0}', " ").parse::<DocumentMut>());
+        let document = parsed.map_err(|error| Mistake::new(error.message()))?;
+        match document.get("known").filter(|known| !known.is_array_of_tables()) {
+            Some(_) => Err(Mistake::new(format!(
+                "--accept cannot rewrite `known = [...]` in {}",
+                self.source.name
+            ))
+            .help("write each finding as a table under `[[known]]`")),
+            None => Ok(document),
+        }
+    }
+
+    /// Returns how many entries it added, and how many it removed.
+    pub fn accept(&self, run: &Run) -> Result<(usize, usize), Mistake> {
+        // It may have been edited during the run.
+        let exists = self.path.symlink_metadata().is_ok();
+        let now = Config::load(exists.then_some(&self.path))?;
+        let mut document = now.document()?;
+        let (mut stale, mut new) = (vec![false; now.file.known.len()], Vec::new());
+        for record in
+            run.records.iter().filter(|record| record.runs > 0 && record.verdict != Verdict::Broken)
+        {
+            let mut unknown = record.faults();
+            let entries = now.file.known.iter().zip(&mut stale);
+            for (entry, is_stale) in
+                entries.filter(|(entry, _)| entry.covers(record, run.identity(&record.subject)))
+            {
+                *is_stale = record.racing.is_none() && !record.faults().contains(&entry.verdict);
+                unknown.retain(|verdict| *verdict != entry.verdict);
+            }
+            new.extend(unknown.into_iter().map(|verdict| table(record, verdict)));
+        }
+        let counts = (new.len(), stale.iter().filter(|&&is_stale| is_stale).count());
+        if counts == (0, 0) {
+            return Ok(counts);
+        }
+        if !exists {
+            let subjects = run.subjects.iter().map(|loaded| loaded.subject.as_str());
+            document["subjects"] = value(toml_edit::Array::from_iter(subjects));
+        }
+        rewrite(&mut document, &stale, new);
+        let old = std::fs::read(&self.path).unwrap_or_default();
+        let mut text = document.to_string();
+        if old.windows(2).any(|pair| pair == b"\r\n") {
+            text = text.replace('\n', "\r\n");
+        }
+        let mark = if old.starts_with("\u{feff}".as_bytes()) { "\u{feff}" } else { "" };
+        let write = |file: &mut std::fs::File| {
+            self.path.metadata().map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+            write!(file, "{mark}{text}")
+        };
+        output::replace(&self.path, write).map_err(|error| self.unwritable(&error))?;
+        Ok(counts)
+    }
+}
+
+fn table(record: &Record, verdict: Verdict) -> Table {
+    let reason = match verdict == record.verdict {
+        true => text::printable(&text::shorten(&record.gist(), 200)),
+        false => "in some runs".to_owned(),
+    };
+    let start = record.start.map(|start| start.to_string()).unwrap_or_default();
+    let fields = [
+        ("subject", &record.subject),
+        ("case", &record.case),
+        ("start", &start),
+        ("verdict", &verdict.to_string()),
+        ("reason", &reason),
+    ];
+    fields.into_iter().collect()
+}
+
+fn raw(text: Option<&RawString>) -> &str {
+    text.and_then(RawString::as_str).unwrap_or_default()
+}
+
+/// Every comment above and within a table, a line each.
+fn comments(table: &Table) -> String {
+    let of_field = |(key, item): (&str, &Item)| {
+        let above = table.key(key).and_then(|key| key.leaf_decor().prefix());
+        format!(
+            "{}\n{}\n",
+            raw(above),
+            raw(item.as_value().and_then(|value| value.decor().suffix()))
+        )
+    };
+    let own = format!("{}\n{}\n", raw(table.decor().prefix()), raw(table.decor().suffix()));
+    let all = own + &String::from_iter(table.iter().map(of_field));
+    all.lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .map(|line| format!("{line}\n"))
+        .collect()
+}
+
+/// The comments of an entry that is removed pass to the next, as one may speak of them all.
+fn rewrite(document: &mut DocumentMut, stale: &[bool], mut new: Vec<Table>) {
+    let old = document.remove("known").and_then(|known| known.into_array_of_tables().ok());
+    // Comments at the end of the file stay above what is added.
+    if let Some(first) = new.first_mut() {
+        first.decor_mut().set_prefix(format!("{}\n", raw(Some(document.trailing()))));
+        document.set_trailing("");
+    }
+    let (mut kept, mut orphans) = (ArrayOfTables::new(), String::new());
+    for (index, mut table) in old.into_iter().flatten().chain(new).enumerate() {
+        if stale.get(index) == Some(&true) {
+            orphans += &comments(&table);
+            continue;
+        }
+        if !orphans.is_empty() {
+            let prefix = format!(
+                "\n{}{}",
+                std::mem::take(&mut orphans),
+                raw(table.decor().prefix()).trim_start()
+            );
+            table.decor_mut().set_prefix(prefix);
+        }
+        kept.push(table);
+    }
+    if !orphans.is_empty() {
+        document.set_trailing(format!("\n{orphans}{}", raw(Some(document.trailing()))));
+    }
+    document["known"] = Item::ArrayOfTables(kept);
+}

@@ -1,0 +1,86 @@
+//! The tables `[[known]]`: findings that do not fail a run.
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use super::Config;
+use crate::protocol::Identity;
+use crate::report::{Known, Record};
+use crate::subject::BUILTIN;
+use crate::verdict::{Start, Verdict};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    subject: String,
+    /// It applies only where the compiler's own version string begins with this.
+    version: Option<String>,
+    case: String,
+    #[serde(deserialize_with = "start")]
+    start: Start,
+    #[serde(deserialize_with = "verdict")]
+    pub verdict: Verdict,
+    reason: String,
+}
+
+fn start<'de, D: Deserializer<'de>>(from: D) -> Result<Start, D::Error> {
+    super::defaults::start(&String::deserialize(from)?)
+}
+
+fn verdict<'de, D: Deserializer<'de>>(from: D) -> Result<Verdict, D::Error> {
+    let word = String::deserialize(from)?;
+    Verdict::parse_finding(&word)
+        .map_err(|help| Error::custom(format!("`{word}` is not a finding; {help}")))
+}
+
+/// A subject without the spacing, the letter case and the `./` that change nothing.
+fn plain(subject: &str) -> String {
+    let pieces = subject.split_inclusive([',', '@', '=']).map(|piece| {
+        let (word, mark) = piece.split_at(piece.trim_end_matches([',', '@', '=']).len());
+        let word = word.trim().trim_start_matches("./");
+        let builtin =
+            BUILTIN.iter().map(|(name, ..)| *name).find(|name| name.eq_ignore_ascii_case(word));
+        format!("{}{mark}", builtin.unwrap_or(word))
+    });
+    String::from_iter(pieces).trim_end_matches(',').to_owned()
+}
+
+impl Entry {
+    fn names(&self, subject: &str, case: &str, start: Option<Start>) -> bool {
+        Some(self.start) == start
+            && self.case.trim().eq_ignore_ascii_case(case)
+            && plain(&self.subject) == plain(subject)
+    }
+
+    pub fn covers(&self, record: &Record, loaded: Option<&Identity>) -> bool {
+        let version = loaded.and_then(|identity| identity.version.as_deref()).unwrap_or_default();
+        self.names(&record.subject, &record.case, record.start)
+            && self.version.as_ref().is_none_or(|prefix| version.starts_with(prefix.trim()))
+    }
+}
+
+impl Config {
+    /// What is known of a record's subject, case and start.
+    pub fn known(&self, record: &Record, loaded: Option<&Identity>) -> Vec<Known> {
+        let entries = self.file.known.iter().filter(|entry| entry.covers(record, loaded));
+        entries
+            .map(|entry| Known { verdict: entry.verdict, reason: entry.reason.trim().to_owned() })
+            .collect()
+    }
+
+    pub fn mentions(&self, subject: &str, case: &str, start: Start) -> bool {
+        self.file.known.iter().any(|entry| entry.names(subject, case, Some(start)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::plain;
+
+    #[test]
+    fn spelling_does_not_matter_but_options_do() {
+        assert_eq!(plain(" Triton @ 3.1.0 , target = cuda:80,"), "triton@3.1.0,target=cuda:80");
+        assert_eq!(plain("./a.py"), plain("a.py"));
+        assert_ne!(plain("nvrtc,flag=-DA"), plain("nvrtc,flag=-Da"));
+    }
+}

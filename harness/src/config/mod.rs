@@ -1,0 +1,133 @@
+//! `forkcheck.toml`: a project's subjects, cases, defaults and known findings.
+
+#[cfg(feature = "cli")]
+mod accept;
+mod defaults;
+mod known;
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::case::{self, Case};
+use crate::input::{self, Mistake, Source};
+use crate::subject::{Registry, Spec};
+use crate::verdict::Start;
+
+pub use defaults::Defaults;
+use known::Entry;
+
+pub const FILE: &str = "forkcheck.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    subjects: Vec<Spanned<String>>,
+    cases: Vec<Spanned<String>>,
+    defaults: Defaults,
+    known: Vec<Entry>,
+}
+
+pub struct Config {
+    /// Where it is, or would be.
+    pub path: PathBuf,
+    source: Source,
+    file: File,
+}
+
+impl Config {
+    /// Reads the file that was named; else `./forkcheck.toml`, if there is one.
+    pub fn load(named: Option<&Path>) -> Result<Config, Mistake> {
+        let path = named.unwrap_or(Path::new(FILE)).to_owned();
+        let source = match named.is_some() || path.symlink_metadata().is_ok() {
+            true => Source::read(&path)?,
+            false => Source::new(FILE, ""),
+        };
+        Ok(Config { file: source.toml()?, source, path })
+    }
+
+    /// Cargo runs a test in its package's folder, and the file may be at the workspace's root.
+    pub fn for_tests() -> Result<Config, Mistake> {
+        let here = std::env::current_dir().unwrap_or_default();
+        let depth = here.ancestors().position(|folder| folder.join("Cargo.lock").exists());
+        let mut files =
+            here.ancestors().take(1 + depth.unwrap_or(0)).map(|folder| folder.join(FILE));
+        Config::load(files.find(|file| file.symlink_metadata().is_ok()).as_deref())
+    }
+
+    pub fn defaults(&self) -> &Defaults {
+        &self.file.defaults
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// The subjects that were named, each once; else the file's; else `wasmtime`.
+    pub fn subjects(&self, named: &[String], registry: &Registry) -> Result<Vec<Spec>, Mistake> {
+        let listed = |written: &Spanned<String>| {
+            let text = written.get_ref();
+            Spec::parse_within(text, registry, self.folder()).map_err(|(mistake, part)| {
+                let span = self.source.narrow(written.span(), text, input::span_of(text, part));
+                mistake.at(&self.source, span)
+            })
+        };
+        let mut specs: Vec<Spec> = match (named, &self.file.subjects[..]) {
+            ([], []) => vec![Spec::parse("wasmtime", registry)?],
+            ([], own) => own.iter().map(listed).collect::<Result<_, _>>()?,
+            _ => named.iter().map(|text| Spec::parse(text, registry)).collect::<Result<_, _>>()?,
+        };
+        let mut seen = std::collections::HashSet::new();
+        specs.retain(|spec| seen.insert(spec.label.clone()));
+        Ok(specs)
+    }
+
+    /// The starts that were named; else the file's, unless none of the cases has one of those.
+    pub fn starts(&self, named: &[Start], cases: &[Case]) -> Vec<Start> {
+        let own = &self.defaults().start;
+        match named {
+            [] if cases.iter().flat_map(|case| &case.starts).any(|start| own.contains(start)) => {
+                own.clone()
+            }
+            [] => Start::ALL.into(),
+            named => named.into(),
+        }
+    }
+
+    /// What `cases` lists: folders, files and built-in names.
+    fn own_cases(&self) -> Result<Vec<Case>, Mistake> {
+        let read = |written: &Spanned<String>| {
+            let typed = written.get_ref().trim();
+            let path = match self.folder().join(typed) {
+                _ if typed.starts_with("~/") => input::resolve(self.folder(), typed),
+                path if path.exists() || typed.contains(['/', '.']) => path,
+                _ => typed.into(),
+            };
+            case::find(&[path]).map_err(|mistake| mistake.at(&self.source, written.span()))
+        };
+        Ok(self.file.cases.iter().map(read).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// The cases that were named, where a project's case goes by its name; else all.
+    pub fn all_cases(&self, named: &[PathBuf]) -> Result<Vec<Case>, Mistake> {
+        let (own, defaults) = (self.own_cases()?, self.defaults());
+        let mut paths = Vec::from_iter(named.iter().map(|name| {
+            let found = own.iter().find(|case| Path::new(&case.name) == name);
+            found.map_or_else(|| name.clone(), |case| case.argument.clone().into())
+        }));
+        if named.is_empty() {
+            let builtin =
+                forkcheck_cases::ALL.iter().filter(|_| defaults.builtin_cases || own.is_empty());
+            paths.extend(builtin.map(|(name, _)| name.into()));
+            paths.extend(own.iter().map(|case| case.argument.clone().into()));
+        }
+        case::find(&paths)
+    }
+
+    /// Those of them that have one of the tags. The file's tags apply where nothing was chosen.
+    pub fn cases(&self, named: &[PathBuf], tags: &[String]) -> Result<Vec<Case>, Mistake> {
+        let tags = if tags.is_empty() && named.is_empty() { &self.defaults().tags } else { tags };
+        case::tagged(self.all_cases(named)?, tags)
+    }
+}

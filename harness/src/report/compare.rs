@@ -1,0 +1,256 @@
+//! Sets two runs side by side: what an upgrade breaks, and what it fixes.
+
+use anstyle::Effects;
+use serde::Serialize;
+
+use super::finding::indented;
+use super::summary::grouped;
+use super::{Record, Run, Style, confidence};
+use crate::input::Mistake;
+use crate::text::{self, printable};
+use crate::verdict::Verdict;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Change {
+    Regression,
+    Changed,
+    Fix,
+    /// Too few runs of a racy case differ to tell a change from luck.
+    Unconfirmed,
+    /// It ran before, and is now skipped, broken or absent.
+    Lost,
+    /// A finding in a case that did not run before.
+    New,
+    Same,
+    /// It did not run before, and has no finding now.
+    Uncompared,
+}
+
+pub struct Pair<'a> {
+    pub old: Option<&'a Record>,
+    pub new: Option<&'a Record>,
+    /// The new side's other starts.
+    row: &'a [Record],
+    pub change: Change,
+}
+
+pub fn classify(old: Option<&Record>, new: Option<&Record>) -> Change {
+    let ran = |record: &&Record| !matches!(record.verdict, Verdict::Skipped | Verdict::Broken);
+    let (old, new) = match (old.filter(ran), new.filter(ran)) {
+        (Some(old), Some(new)) => (old, new),
+        (Some(_), None) => return Change::Lost,
+        (None, Some(new)) if new.verdict.is_finding() => return Change::New,
+        (None, _) => return Change::Uncompared,
+    };
+    let is_racy = old.racing.is_some() || new.racing.is_some();
+    let place = |record: &Record| Some(record.finding.as_ref()?.place.as_ref()?.text.clone());
+    match (old.verdict.is_finding(), new.verdict.is_finding()) {
+        (false, false) => Change::Same,
+        (false, true) if !is_racy || confidence::differ(new, old) => Change::Regression,
+        (true, false) if !is_racy || confidence::differ(old, new) => Change::Fix,
+        (true, true)
+            if is_racy && old.faults().iter().any(|fault| new.faults().contains(fault)) =>
+        {
+            Change::Same
+        }
+        (true, true) if !is_racy && old.verdict == new.verdict && place(old) == place(new) => {
+            Change::Same
+        }
+        (true, true) => Change::Changed,
+        _ => Change::Unconfirmed,
+    }
+}
+
+/// Which subject of the old run stands against which of the new: the same, else the same but for its version.
+fn partners<'a>(old: &'a Run, new: &'a Run) -> Result<Vec<(&'a str, &'a str)>, Mistake> {
+    let [mut olds, mut news] =
+        [old, new].map(|run| Vec::from_iter(run.by_subject().map(|records| &*records[0].subject)));
+    let without_version = |subject: &str| {
+        let (head, options) = subject.split_once(',').unwrap_or((subject, ""));
+        format!("{},{options}", head.split('@').next().unwrap_or(head))
+    };
+    let mut pairs = Vec::new();
+    let keys: [&dyn Fn(&str) -> String; 3] = [&str::to_owned, &without_version, &|_| String::new()];
+    for key in keys {
+        for old in olds.clone() {
+            let alike = |all: &[&'a str]| {
+                Vec::from_iter(all.iter().copied().filter(|other| key(other) == key(old)))
+            };
+            if let ([_], [new]) = (&alike(&olds)[..], &alike(&news)[..]) {
+                pairs.push((old, *new));
+                olds.retain(|other| *other != old);
+                news.retain(|other| other != new);
+            }
+        }
+    }
+    if !olds.is_empty() && !news.is_empty() {
+        let (olds, news) = (text::list(olds, "and"), text::list(news, "and"));
+        return Err(Mistake::new(format!("cannot tell how {olds} stand against {news}"))
+            .help("compare reports of one subject each"));
+    }
+    Ok(pairs)
+}
+
+pub fn pairs<'a>(old: &'a Run, new: &'a Run) -> Result<Vec<Pair<'a>>, Mistake> {
+    let partners = partners(old, new)?;
+    let key = |record: &'a Record| (&*record.subject, &*record.case, record.start);
+    let mut unpaired = std::collections::HashMap::new();
+    for record in old.records.iter().rev() {
+        unpaired.insert(key(record), record);
+    }
+    let mut pairs = Vec::new();
+    for (record, row) in new.with_rows() {
+        let partner = partners.iter().find(|(_, new)| *new == record.subject);
+        let old =
+            partner.and_then(|(old, _)| unpaired.remove(&(*old, &*record.case, record.start)));
+        pairs.push(Pair { old, new: Some(record), row, change: classify(old, Some(record)) });
+    }
+    for old in old.records.iter().filter_map(|record| unpaired.remove(&key(record))) {
+        pairs.push(Pair { old: Some(old), new: None, row: &[], change: classify(Some(old), None) });
+    }
+    pairs.sort_by_key(|pair| pair.change);
+    Ok(pairs)
+}
+
+impl Change {
+    fn word(self) -> &'static str {
+        match self {
+            Change::Regression => "regression",
+            Change::Changed => "changed fault",
+            Change::Fix => "fix",
+            Change::Unconfirmed => "unconfirmed",
+            Change::Lost => "not checked any more",
+            Change::New => "new finding",
+            Change::Same => "unchanged",
+            Change::Uncompared => "not compared",
+        }
+    }
+
+    fn paint(self, style: Style, text: &str) -> String {
+        match self {
+            Change::Regression => style.verdict(Verdict::Error, text),
+            Change::Fix => style.verdict(Verdict::Pass, text),
+            Change::Same | Change::Uncompared => text.to_owned(),
+            _ => style.warning(text),
+        }
+    }
+}
+
+impl Pair<'_> {
+    pub fn record(&self) -> &Record {
+        self.new.or(self.old).expect("a pair has a side")
+    }
+
+    /// `case (start): pass -> deadlock`.
+    pub fn line(&self) -> String {
+        let side = |record: Option<&Record>| match record {
+            Some(record) if record.rate().is_some() => {
+                format!("{} ({} of {} runs failed)", record.verdict, record.failures, record.runs)
+            }
+            Some(record) => record.verdict.to_string(),
+            None => "not run".to_owned(),
+        };
+        printable(&format!(
+            "{}  {}: {} -> {}",
+            self.record().subject,
+            self.record().title(),
+            side(self.old),
+            side(self.new)
+        ))
+    }
+
+    /// What is said under its line.
+    pub fn evidence(&self, style: Style) -> String {
+        let was = self
+            .old
+            .filter(|old| old.verdict != Verdict::Pass)
+            .map(|old| format!("before: {}", old.gist()));
+        let was = indented(&Vec::from_iter(was));
+        match (self.change, self.new) {
+            (Change::Lost | Change::Uncompared, Some(new)) if new.verdict != Verdict::Pass => {
+                was + &indented(&[format!("now: {}", new.gist())])
+            }
+            (_, Some(new)) if new.verdict.is_finding() => {
+                let finding =
+                    style.finding(&Record { known: Vec::new(), ..new.clone() }, self.row, &[]);
+                was + finding.split_once('\n').map_or("", |(_, body)| body)
+            }
+            _ => was,
+        }
+    }
+}
+
+pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
+    let side = |name: &str, run: &Run| {
+        let subjects = run.by_subject().map(|records| {
+            let subject = &records[0].subject;
+            format!(
+                "{name}  {}  {}\n",
+                style.paint(Effects::BOLD.into(), printable(subject)),
+                printable(run.version(subject))
+            )
+        });
+        String::from_iter(subjects)
+    };
+    let mut parts = vec![side("old", old) + &side("new", new)];
+    let is_broken = |pair: &Pair| {
+        [pair.old, pair.new].into_iter().flatten().any(|r| r.verdict == Verdict::Broken)
+    };
+    let (told, quiet): (Vec<_>, Vec<_>) =
+        pairs.iter().partition(|pair| pair.change < Change::Same || is_broken(pair));
+    // One fault shows in many cases, and is told in full once.
+    let fault = |pair: &&Pair| {
+        let sides = [pair.old, pair.new]
+            .map(|side| side.map(|record| (record.verdict, super::summary::signature(record).2)));
+        (pair.change, pair.record().subject.clone(), sides)
+    };
+    for twins in grouped(told.into_iter(), fault) {
+        let lines = twins.iter().rev().map(|pair| {
+            format!("{}  {}\n", pair.change.paint(style, pair.change.word()), pair.line())
+        });
+        parts.push(String::from_iter(lines) + &twins[0].evidence(style));
+    }
+    let is_notable = |pair: &&Pair| {
+        style.verbose
+            || pair.record().verdict.is_finding()
+            || pair.record().case.starts_with("old-")
+    };
+    let notable = quiet
+        .into_iter()
+        .filter(is_notable)
+        .map(|pair| format!("{}  {}\n", pair.change.word(), pair.line()));
+    parts.extend(Some(String::from_iter(notable)).filter(|text| !text.is_empty()));
+    let counts =
+        grouped(pairs.iter(), |pair| pair.change).into_iter().map(|twins| match twins[0].change {
+            change @ (Change::Regression | Change::Changed | Change::New) => {
+                change.paint(style, &text::count(twins.len(), change.word()))
+            }
+            Change::Fix if twins.len() > 1 => {
+                Change::Fix.paint(style, &format!("{} fixes", twins.len()))
+            }
+            change => change.paint(style, &format!("{} {}", twins.len(), change.word())),
+        });
+    parts.push(Vec::from_iter(counts).join(", ") + "\n");
+    parts.join("\n")
+}
+
+pub fn json(old: &Run, new: &Run, pairs: &[Pair]) -> String {
+    let change = |pair: &Pair| {
+        serde_json::json!({
+            "case": pair.record().case,
+            "start": pair.record().start,
+            "change": pair.change,
+            "old": pair.old.map(super::json::result),
+            "new": pair.new.map(super::json::result),
+        })
+    };
+    super::json::text(&serde_json::json!({
+        "format": 1,
+        "forkcheck": env!("CARGO_PKG_VERSION"),
+        "interrupted": old.interrupted || new.interrupted,
+        "old": old.subjects,
+        "new": new.subjects,
+        "changes": Vec::from_iter(pairs.iter().map(change)),
+    }))
+}

@@ -1,0 +1,38 @@
+//! One finding's part of the page.
+
+use maud::{Markup, html};
+
+use super::{class, timeline};
+use crate::diagnosis::Stack;
+use crate::report::finding::indented;
+use crate::report::{Record, Style};
+use crate::text::printable;
+
+pub fn section(id: &str, record: &Record, row: &[Record]) -> Markup {
+    let text = Style::default().finding(record, row, &[]);
+    // The heading is the summary's, and the rest is indented under it.
+    let body =
+        Vec::from_iter(text.lines().skip(1).map(|line| line.strip_prefix("  ").unwrap_or(line)));
+    let stacks = record.finding.as_ref().map_or(&[][..], |finding| &finding.stacks);
+    html! {
+        section.finding id=(id) {
+            h3 {
+                span class={ "badge " (class(record)) } { (record.cell()) }
+                " " (printable(&record.subject)) " · " (printable(&record.title()))
+            }
+            @if let Some(finding) = &record.finding { (timeline::picture(finding)) }
+            pre { (body.join("\n")) }
+            @for stack in stacks { (thread(stack)) }
+        }
+    }
+}
+
+fn thread(stack: &Stack) -> Markup {
+    let every_frame = Style { colour: false, verbose: true };
+    html! {
+        details {
+            summary { "Every frame of thread " (stack.tid) " (" (printable(&stack.thread)) "), which " (printable(&stack.state)) }
+            pre.frames { (indented(&every_frame.frames(stack, false))) }
+        }
+    }
+}

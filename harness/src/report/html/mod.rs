@@ -1,0 +1,120 @@
+//! A run as one page that needs nothing else, and runs no script.
+
+mod finding;
+mod timeline;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::summary::{self, grouped};
+use super::{Record, Run, Standing, Style};
+use crate::text::printable;
+use crate::verdict::Verdict;
+
+fn class(record: &Record) -> &'static str {
+    match record.standing() {
+        Standing::Passed => "pass",
+        Standing::Known => "known",
+        Standing::Skipped => "skipped",
+        Standing::Failed | Standing::UnexpectedPass | Standing::Broken => "fault",
+    }
+}
+
+fn has_section(record: &Record) -> bool {
+    !matches!(record.standing(), Standing::Passed | Standing::Skipped)
+}
+
+/// The id of a record's section.
+fn anchor(run: &Run, record: &Record) -> String {
+    format!("result-{}", run.records.element_offset(record).unwrap_or_default())
+}
+
+pub fn render(run: &Run) -> String {
+    let counts = summary::counts(run, Style::default());
+    let mut findings = Vec::from_iter(run.with_rows().filter(|(record, _)| has_section(record)));
+    findings.sort_by_key(|(record, _)| !record.is_news());
+    let hazards = summary::hazards(run, Style::default());
+    let machine =
+        [&run.machine.kernel, &run.machine.libc, &run.machine.driver].into_iter().flatten();
+    let machine = Vec::from_iter(machine.chain(&run.machine.gpus).map(|fact| printable(fact)));
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { "forkcheck: " (counts) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                header {
+                    h1 { "forkcheck" }
+                    p.counts { (counts) strong { (summary::caveat(run)) } }
+                    p.quiet { (machine.join(" · ")) }
+                }
+                main {
+                    (matrix(run))
+                    @for records in run.by_subject() { (notes(run, records)) }
+                    @if !findings.is_empty() { h2 { "Findings" } }
+                    @for (record, row) in findings { (finding::section(&anchor(run, record), record, row)) }
+                    @if !hazards.is_empty() { h2 { "Hazards" } }
+                    @for (_, text) in hazards { pre { (text) } }
+                }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn matrix(run: &Run) -> Markup {
+    let columns = Vec::from_iter(
+        run.by_subject().map(|records| (&records[0].subject, summary::starts(records))),
+    );
+    html! {
+        div.scroll tabindex="0" { table.matrix {
+            thead {
+                tr {
+                    th rowspan="2" scope="col" { "case" }
+                    @for (subject, starts) in &columns { th colspan=(starts.len()) scope="colgroup" { (printable(subject)) } }
+                }
+                tr { @for start in columns.iter().flat_map(|(_, starts)| starts) {
+                    th.quiet scope="col" { @if let Some(start) = start { (start) } }
+                } }
+            }
+            tbody { @for records in grouped(run.records.iter(), |record| &record.case) {
+                tr {
+                    th scope="row" { (printable(&records[0].case)) }
+                    @for (subject, starts) in &columns { @for start in starts {
+                        (cell(run, records.iter().copied().find(|r| r.subject == **subject && r.start == *start)))
+                    } }
+                }
+            } }
+        } }
+    }
+}
+
+fn cell(run: &Run, record: Option<&Record>) -> Markup {
+    let Some(record) = record else {
+        return html! { td {} };
+    };
+    let hint = (record.verdict == Verdict::Skipped).then(|| printable(&record.detail));
+    html! {
+        td class=(class(record)) title=[hint.or(record.confidence())] {
+            @if has_section(record) {
+                a href={ "#" (anchor(run, record)) } { (record.cell()) }
+            } @else {
+                (record.cell())
+            }
+            @if record.rate().is_some() { " " small { (record.failures) "/" (record.runs) } }
+        }
+    }
+}
+
+fn notes(run: &Run, records: &[Record]) -> Markup {
+    let subject = &records[0].subject;
+    let path = run.identity(subject).and_then(|identity| identity.path.as_deref());
+    html! {
+        h3 { (printable(subject)) " " span.quiet title=[path.map(printable)] { (printable(run.version(subject))) } }
+        ul.notes { @for note in summary::notes(records) { li { (printable(&note)) } } }
+    }
+}

@@ -1,0 +1,99 @@
+//! A whole run: what every form of report is made from.
+
+use serde::{Deserialize, Serialize};
+
+use super::machine::Machine;
+use super::{Record, Standing, rows};
+use crate::protocol::Identity;
+use crate::text;
+
+#[derive(Clone, Default)]
+pub struct Run {
+    /// Those of one subject are side by side, and within that those of one case.
+    pub records: Vec<Record>,
+    /// For a watched command: processes that could not wake, but did not block it.
+    pub warnings: Vec<Record>,
+    pub subjects: Vec<Loaded>,
+    pub machine: Machine,
+    pub interrupted: bool,
+    pub denies_hazards: bool,
+    pub shard: Option<Shard>,
+    /// The shards that a merge did not get, as `K/N`.
+    pub missing_shards: Vec<String>,
+}
+
+/// A subject, and what was loaded for it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Loaded {
+    pub subject: String,
+    #[serde(flatten)]
+    pub identity: Identity,
+}
+
+/// Of the pairs of a subject and a case, every `count`th, beginning with the `index`th.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+    /// A digest of all that the shards share out, by which those of one run know each other.
+    pub plan: String,
+}
+
+impl Shard {
+    pub const LIMIT: usize = 1000;
+}
+
+impl Run {
+    /// A run that was made on this machine, just now.
+    pub fn new(records: &[Record], subjects: Vec<Loaded>, interrupted: bool) -> Run {
+        let advised =
+            rows(records).flat_map(|row| row.iter().map(|record| record.clone().advised(row)));
+        Run {
+            records: advised.collect(),
+            subjects,
+            machine: Machine::here(),
+            interrupted,
+            ..Run::default()
+        }
+    }
+
+    pub fn identity(&self, subject: &str) -> Option<&Identity> {
+        self.subjects.iter().find(|loaded| loaded.subject == subject).map(|loaded| &loaded.identity)
+    }
+
+    pub fn version(&self, subject: &str) -> &str {
+        self.identity(subject).and_then(|identity| identity.version.as_deref()).unwrap_or_default()
+    }
+
+    /// Each record, with the same case's other starts.
+    pub fn with_rows(&self) -> impl Iterator<Item = (&Record, &[Record])> {
+        rows(&self.records).flat_map(|row| row.iter().map(move |record| (record, row)))
+    }
+
+    pub fn by_subject(&self) -> impl Iterator<Item = &[Record]> {
+        self.records.chunk_by(|a, b| a.subject == b.subject)
+    }
+
+    /// Why results are missing, if they are.
+    pub fn gap(&self) -> Option<String> {
+        let ran = |record: &Record| record.standing() != Standing::Skipped;
+        match &self.missing_shards[..] {
+            [] if self.interrupted => Some("interrupted".to_owned()),
+            // One shard may well get only the cases that need a GPU.
+            [] if self.shard.is_none() && !self.records.iter().any(ran) => {
+                Some("nothing ran".to_owned())
+            }
+            [] => None,
+            [one] => Some(format!("the shard {one} is missing")),
+            many => Some(format!(
+                "the shards {} are missing",
+                text::shorten(&text::list(many, "and"), 200)
+            )),
+        }
+    }
+
+    /// Whether a record passed, but with a hazard that is not allowed.
+    pub fn denies(&self, record: &Record) -> bool {
+        self.denies_hazards && record.standing() == Standing::Passed && !record.hazards.is_empty()
+    }
+}

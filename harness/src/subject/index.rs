@@ -1,0 +1,69 @@
+//! The releases of a subject that the package index has. pip is asked, so its settings apply.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use super::release::distribution;
+use super::{Interpreter, Spec};
+
+/// Orders versions as numbers, so that 3.10 follows 3.9, and 3.2 is 3.2.0.
+pub fn version_key(version: &str) -> Vec<u64> {
+    let mut key =
+        Vec::from_iter(version.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok()));
+    key.truncate(key.iter().rposition(|&number| number != 0).map_or(0, |last| last + 1));
+    key
+}
+
+/// The final releases from `oldest` on that have a wheel for this machine, oldest first.
+pub fn published(spec: &Spec, oldest: &str) -> Result<Vec<String>, String> {
+    // NVRTC has had another name for each major release.
+    let names = BTreeSet::from([oldest, "12", "13"].map(|version| distribution(spec, version)));
+    let mut versions = Vec::new();
+    for name in names {
+        let own = |version: &String| distribution(spec, version) == name;
+        versions.extend(listed(spec, &name)?.into_iter().filter(own));
+    }
+    versions.retain(|version| version_key(version) >= version_key(oldest));
+    versions.sort_by_key(|version| version_key(version));
+    Ok(versions)
+}
+
+fn listed(spec: &Spec, name: &str) -> Result<Vec<String>, String> {
+    let (python, uv) = (Interpreter::find(spec.python.as_deref())?, which::which("uv").ok());
+    let mut pip = match &uv {
+        _ if !python.package("pip").is_empty() => Command::new(&python.executable),
+        Some(uv) => Command::new(uv),
+        None => return Err("listing releases needs pip or uv".to_owned()),
+    };
+    match python.package("pip").is_empty() {
+        true => pip.args(["tool", "run", "--python"]).arg(&python.executable).arg("pip"),
+        false => pip.args(["-m", "pip"]),
+    };
+    // It is uv that will install them.
+    for (theirs, ours) in [("UV_INDEX_URL", "PIP_INDEX_URL"), ("UV_DEFAULT_INDEX", "PIP_INDEX_URL")]
+    {
+        pip.envs(std::env::var_os(theirs).filter(|_| uv.is_some()).map(|url| (ours, url)));
+    }
+    pip.args(["index", "versions", "--disable-pip-version-check", "--only-binary", ":all:", name]);
+    let output = crate::os::output_of(&mut pip).unwrap_or_default();
+    let line = output.lines().find_map(|line| line.strip_prefix("Available versions:"));
+    let line = line.ok_or_else(|| {
+        format!("`pip index versions {name}` lists no release; is the index in reach?")
+    })?;
+    Ok(line.split(',').map(|version| version.trim().to_owned()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::version_key as key;
+
+    #[test]
+    fn versions_are_ordered_as_numbers() {
+        assert!(
+            key("3.9.0") < key("3.10.0")
+                && key("3.1.0") < key("3.1.0.post1")
+                && key("3.1.0.post1") < key("3.1.1")
+        );
+        assert_eq!(key("3.2"), key("3.2.0"));
+    }
+}
