@@ -5,11 +5,11 @@ import sys
 import measure
 from diagnosis import latency, watching
 from overhead import overhead, scaling
+from races import locks, suite
 from workers import pool, speedups
 
-SECTIONS = {
-    section.__name__: section for section in (overhead, scaling, latency, watching, speedups, pool)
-}
+ALL = (overhead, scaling, latency, watching, locks, suite, speedups, pool)
+SECTIONS = {section.__name__: section for section in ALL}
 
 chosen = sys.argv[1:] or list(SECTIONS)
 if not set(chosen) <= set(SECTIONS):

@@ -36,7 +36,8 @@ fn side(text: &str) -> Result<Result<Run, Spec>, Mistake> {
     let (path, spec) = (Path::new(text), Spec::parse(text, &Registry::default()));
     let ends_in = |ending| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
     let is_named = spec.as_ref().is_ok_and(|spec| !matches!(spec.kind, Kind::Adapter(_)));
-    if is_named || !(path.is_file() && !ends_in("py") || ends_in("json") && !text.contains('=')) {
+    let is_report = path.is_file() && !ends_in("py") || ends_in("json") && !text.contains('=');
+    if is_named || !is_report {
         return spec.map(Err);
     }
     // Merging puts it in order. One shard can be compared with the same shard.

@@ -1,8 +1,8 @@
 //! A run as Markdown, for a job summary. Whatever a user or a subject wrote goes in as code.
 
 use super::summary::{self, grouped};
-use super::{Record, Run, Standing, Style};
-use crate::text::printable;
+use super::{Record, Run, Standing, Style, rows};
+use crate::text::{self, printable};
 
 /// GitHub drops a summary of more than 1 MiB.
 const FINDINGS_LIMIT: usize = 512 << 10;
@@ -25,44 +25,45 @@ pub fn block(text: &str) -> String {
     format!("{fence}text\n{}\n{fence}\n", text.trim_end())
 }
 
-/// One subject and case: one verdict if its starts agree, else each with its starts.
-fn cell(row: &[&Record]) -> String {
-    let groups = grouped(row.iter().copied(), |record| record.cell());
-    let show = |twins: &Vec<&Record>| {
-        let starts = twins.iter().filter_map(|record| record.start).map(|start| start.name());
-        let starts = if groups.len() > 1 {
-            format!("{}: ", Vec::from_iter(starts).join(", "))
-        } else {
-            String::new()
-        };
-        match twins[0].standing() {
-            Standing::Passed | Standing::Skipped | Standing::Known => {
-                format!("{starts}{}", twins[0].cell())
-            }
-            _ => format!("{starts}**{}**", twins[0].cell()),
+/// One subject's findings, a line for each verdict and set of starts.
+fn findings(records: &[Record]) -> String {
+    let mut failed = Vec::new();
+    for row in rows(records) {
+        let told =
+            row.iter().filter(|record| record.is_news() || record.standing() == Standing::Known);
+        for twins in grouped(told, |record| record.cell()) {
+            let starts = twins.iter().filter_map(|record| record.start);
+            failed.push((twins[0], text::list(starts, "and")));
         }
-    };
-    if groups.is_empty() {
-        "-".to_owned()
-    } else {
-        Vec::from_iter(groups.iter().map(show)).join("<br>")
     }
+    let lines = grouped(failed.iter(), |(record, starts)| (record.cell(), starts)).into_iter().map(
+        |twins| {
+            let ((record, starts), cases) =
+                (twins[0], twins.iter().map(|(record, _)| code(&record.case)));
+            let verdict =
+                if record.is_news() { format!("**{}**", record.cell()) } else { record.cell() };
+            let under = if starts.is_empty() { "" } else { " under " };
+            format!("{verdict}{under}{starts}: {}", Vec::from_iter(cases).join(", "))
+        },
+    );
+    Vec::from_iter(lines).join("<br>")
 }
 
 pub fn render(run: &Run) -> String {
-    let subjects = Vec::from_iter(run.by_subject().map(|records| &records[0].subject));
-    let line = |first: String, cells: Vec<String>| format!("| {first} | {} |\n", cells.join(" | "));
     let mut page = format!("### forkcheck: {}\n\n", summary::counts(run, Style::default()));
     if let Some(caveat) = summary::caveat(run).strip_prefix("; ") {
         page += &format!("{}\n\n", code(caveat));
     }
-    page += &line("case".to_owned(), subjects.iter().map(|subject| code(subject)).collect());
-    page += &format!("{}|\n", "|---".repeat(1 + subjects.len()));
-    for records in grouped(run.records.iter(), |record| &record.case) {
-        let of = |subject: &&String| {
-            cell(&Vec::from_iter(records.iter().copied().filter(|r| r.subject == **subject)))
-        };
-        page += &line(code(&records[0].case), subjects.iter().map(of).collect());
+    page += "| subject | pass | skipped | findings |\n|---|---|---|---|\n";
+    for records in run.by_subject() {
+        let count =
+            |standing| records.iter().filter(|record| record.standing() == standing).count();
+        let (passed, skipped) = (count(Standing::Passed), count(Standing::Skipped));
+        page += &format!(
+            "| {} | {passed} | {skipped} | {} |\n",
+            code(&records[0].subject),
+            findings(records)
+        );
     }
     for (_, text) in summary::findings(run, Style::default()) {
         if page.len() + text.len() > FINDINGS_LIMIT {

@@ -37,14 +37,13 @@ pub fn sweep(
     let mut survey = Survey::new(&subject.spec.label, aim.cold, command);
     let done = match subject.prepare(slot, progress) {
         Readiness::Ready(launch) => {
-            let began = Instant::now();
-            let done = observe(launch, aim, slot, progress, &mut survey);
-            survey.time = began.elapsed();
-            done
+            survey.began = Instant::now();
+            observe(launch, aim, slot, progress, &mut survey)
         }
         Readiness::Absent(why) => Err(Setback::Broken(why.clone(), None)),
         Readiness::Failed(setback) => Err(setback.clone()),
     };
+    survey.time = survey.began.elapsed();
     (survey, done)
 }
 
@@ -108,6 +107,7 @@ fn pass(
     let answer = slot.work(&Order::Sweep(Box::new(job.clone())), |news| {
         if let Answer::Site(site) = news {
             survey.sites.retain(|old| old.id != site.id);
+            survey.judged.insert(site.id.clone(), survey.began.elapsed());
             survey.sites.push(*site);
             progress.ran(None);
         }

@@ -1,14 +1,19 @@
 //! The real program, run in throw-away projects. A test whose needs are absent is ignored.
 
 mod cleanup;
+mod compare;
+mod config;
 mod cotenant;
 mod diagnosis;
+mod heavy;
 mod input;
 mod install;
+mod manual;
 mod needs;
 mod project;
 mod races;
 mod real;
+mod reports;
 mod sweep;
 mod verdicts;
 mod watch;
@@ -37,6 +42,11 @@ fn main() -> std::process::ExitCode {
         ("workers", workers::TESTS),
         ("cotenant", cotenant::TESTS),
         ("real", real::TESTS),
+        ("compare", compare::TESTS),
+        ("config", config::TESTS),
+        ("reports", reports::TESTS),
+        ("manual", manual::TESTS),
+        ("heavy", heavy::TESTS),
         ("sweep", sweep::TESTS),
         ("races", races::TESTS),
         ("install", install::TESTS),

@@ -12,7 +12,7 @@ pub fn releases() -> PathBuf {
 pub fn is_met(need: &str) -> bool {
     let required = std::env::var("FORKCHECK_REQUIRE").is_ok_and(|names| names == "all");
     match need {
-        // Too long for every run: `ci/soak` asks for these by name.
+        // Too long for every run: `ci/soak` and `ci/compilers` ask for these by name.
         "time" => false,
         _ if required => true,
         "network" => false,

@@ -46,6 +46,10 @@ impl Project {
         self
     }
 
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
     /// Writes `NAME.toml`, with steps that are parted by semicolons.
     pub fn case(&self, name: &str, steps: &str) -> &Self {
         self.write(
@@ -70,7 +74,13 @@ impl Project {
             .env("TMPDIR", self.path("tmp"))
             .env(MARK, self.0.path())
             .env("PYTHONDONTWRITEBYTECODE", "1");
-        for variable in ["FORKCHECK_REQUIRE", "FORKCHECK_NO_TRACE", "CLICOLOR_FORCE"] {
+        for variable in [
+            "FORKCHECK_REQUIRE",
+            "FORKCHECK_NO_TRACE",
+            "FORKCHECK_SEED",
+            "CLICOLOR_FORCE",
+            "GITHUB_ACTIONS",
+        ] {
             command.env_remove(variable);
         }
         // These tests give the same verdicts on a machine that has a GPU.
@@ -187,6 +197,12 @@ impl Ran {
         let results = self.json["results"].as_array().into_iter().flatten();
         let found: Vec<&str> = results.map(|result| result["verdict"].as_str().unwrap()).collect();
         assert_eq!((self.code, found.join(" ").as_str()), (Some(code), verdicts), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> &Self {
+        assert_eq!(self.code, Some(code), "{self:?}");
         self
     }
 

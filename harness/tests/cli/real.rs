@@ -13,7 +13,7 @@ crate::tests! {
     nvrtc_is_the_library_that_was_asked_for: "nvrtc@12.9.86", "nvrtc@13.5.79";
     nvrtc_compiles_a_users_kernel_with_its_header: "nvrtc@12.9.86";
     watch_ends_a_hung_pytest: "pytest", "triton@3.1.0", "triton@3.2.0";
-    jax_times_out_in_timed_waits: "time";
+
 }
 
 /// The packages of a release, which is installed first if need be.
@@ -133,12 +133,4 @@ fn watch_ends_a_hung_pytest() {
         .says("collect_and_compile")
         .says("test_child_compiles");
     pytest("triton@3.2.0").gives(0, "pass").says("1 passed");
-}
-
-fn jax_times_out_in_timed_waits() {
-    let ran = Project::new().run(&format!("compile-after-parent -s {}", fixture("jax_adapter.py")));
-    ran.gives(1, "timeout pass pass")
-        .says("timed waits")
-        .says("jax_adapter.py:")
-        .says("the fork lost");
 }

@@ -32,6 +32,7 @@ impl Survey {
                 "about": describe(sites[0]),
                 "sites": Vec::from_iter(sites.iter().map(|site| &site.id)),
                 "holder": holder(sites[0]),
+                "seconds": self.judged.get(&sites[0].id).map(|time| time.as_secs_f64()),
                 "finding": fault(finding),
                 "replay": self.replay(sites[0]),
             })

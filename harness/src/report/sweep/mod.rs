@@ -3,7 +3,8 @@
 mod json;
 mod text;
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use super::finding::brief;
 use super::summary::grouped;
@@ -29,7 +30,10 @@ pub struct Survey {
     pub sites: Vec<Site>,
     /// A fault that no site is to blame for.
     pub unaimed: Option<Finding>,
+    pub began: Instant,
     pub time: Duration,
+    /// When each site was judged, by its id.
+    pub judged: HashMap<String, Duration>,
 }
 
 /// The sites at which a child fails in the same way. The first is where the lock is taken.
@@ -40,8 +44,18 @@ struct Lock<'a> {
 
 impl Survey {
     pub fn new(subject: &str, cold: bool, command: String) -> Survey {
-        let (identity, sites, unaimed, time) = Default::default();
-        Survey { subject: subject.to_owned(), identity, cold, command, sites, unaimed, time }
+        let (identity, sites, unaimed, time, judged) = Default::default();
+        Survey {
+            subject: subject.to_owned(),
+            identity,
+            cold,
+            command,
+            sites,
+            unaimed,
+            began: Instant::now(),
+            time,
+            judged,
+        }
     }
 
     pub fn has_findings(&self) -> bool {

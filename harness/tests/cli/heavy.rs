@@ -1,0 +1,40 @@
+//! The compilers that `ci/compilers` asks for by name.
+
+use crate::project::Project;
+
+crate::tests! {
+    numbas_forked_child_ends_itself_on_openmp: "time";
+    numba_deadlocks_when_forked_mid_compile: "time";
+    jax_times_out_in_timed_waits: "time";
+    inductor_compiles_in_a_child: "time";
+    triton_was_fixed_in_3_2: "time";
+}
+
+fn numbas_forked_child_ends_itself_on_openmp() {
+    let subjects = "-s numba@0.68.1,layer=omp -s numba@0.68.1,layer=workqueue";
+    let ran = Project::new().run(&format!("compile-after-parent --start fork,spawn {subjects}"));
+    ran.gives(1, "crash pass pass pass").says("SIGTERM, which it raised itself");
+}
+
+fn numba_deadlocks_when_forked_mid_compile() {
+    let ran =
+        Project::new().run("fork-mid-compile --start fork,spawn -s numba@0.68.1,layer=workqueue");
+    ran.gives(1, "deadlock pass").says("PyThread_acquire_lock");
+}
+
+fn jax_times_out_in_timed_waits() {
+    let ran = Project::new().run("compile-after-parent compile-in-child -s jax@0.10.2");
+    ran.gives(1, "timeout pass pass pass pass pass").says("timed waits").says("the fork lost");
+}
+
+fn inductor_compiles_in_a_child() {
+    let ran = Project::new().run("compile-in-child --start spawn -s inductor@2.16.0");
+    assert_eq!(ran.gives(0, "pass").first()["results_checked"], true);
+}
+
+fn triton_was_fixed_in_3_2() {
+    let line = "bisect release-inherited -s triton --from 3.0.0 --to 3.9.0 --json report.json";
+    let ran = Project::new().forkcheck(line);
+    ran.exits(0).says("the verdict changes at triton@3.2.0 (");
+    assert!(ran.json["tried"].as_array().unwrap().len() <= 6, "{ran:?}");
+}
