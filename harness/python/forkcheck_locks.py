@@ -18,6 +18,9 @@ from typing import Any
 
 MARK = "/forkcheck-lock/"
 FRAME_LIMIT = 24
+# How many locks of the main thread are remembered, and how many are tried at one place.
+KNOWN_LIMIT = 10_000
+SHARED_LIMIT = 32
 STANDARD = os.path.dirname(os.__file__) + os.sep
 
 Method = Callable[..., Any]
@@ -39,6 +42,9 @@ class Teller:
         self.pid, self.main, self.root = os.getpid(), _thread.get_ident(), root
         self.statvfs = os.statvfs
         self.imports: dict[int, int] = {}
+        # A lock that the main thread has taken is no compile's own, and is a site by itself.
+        self.known: dict[int, object] = {}
+        self.shared: dict[str, list[int]] = {}
 
     def listens(self) -> bool:
         return _thread.get_ident() != self.main and os.getpid() == self.pid
@@ -49,7 +55,7 @@ class Teller:
         except OSError:
             pass  # There is no such path.
 
-    def took(self, kind: str, caller: FrameType, module: str | None = None) -> None:
+    def took(self, kind: str, caller: FrameType, lock: object, module: str | None = None) -> None:
         frames: list[FrameType] = []
         frame: FrameType | None = caller
         while frame is not None and frame.f_code is not self.root:
@@ -62,6 +68,11 @@ class Teller:
         # A lock in a helper may be another lock for each caller.
         keys = frames[:1] if kind == "import-lock" else [] if module else frames[:1] + own[:2]
         key = [f"{os.path.basename(at.f_code.co_filename)}:{at.f_lineno}" for at in keys]
+        if id(lock) in self.known:
+            shared = self.shared.setdefault(str(key), [])
+            if id(lock) not in shared:
+                shared.append(id(lock))
+            key.append(str(min(shared.index(id(lock)), SHARED_LIMIT)))
         stack = [
             {"function": at.f_code.co_name, "file": at.f_code.co_filename, "line": at.f_lineno}
             for at in frames
@@ -76,7 +87,9 @@ class Teller:
             if taken is not False and self.listens():
                 caller = sys._getframe(1)
                 if kind == "import-lock" or not is_importer(caller):
-                    self.took(kind, caller)
+                    self.took(kind, caller, arguments[0] if arguments else None)
+            elif arguments and len(self.known) < KNOWN_LIMIT and _thread.get_ident() == self.main:
+                self.known[id(arguments[0])] = arguments[0]
             return taken
 
         return take
@@ -98,7 +111,7 @@ class Teller:
             taken, thread = acquire(lock), _thread.get_ident()
             self.imports[thread] = self.imports.get(thread, 0) + 1
             if self.imports[thread] == 1 and self.listens():
-                self.took("module-lock", sys._getframe(1), lock.name)
+                self.took("module-lock", sys._getframe(1), None, lock.name)
             return taken
 
         def give_up(lock: Any) -> None:

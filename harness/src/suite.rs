@@ -64,6 +64,10 @@ pub struct Suite {
     deny_hazards: bool,
 }
 
+fn is_nextest() -> bool {
+    std::env::var_os("NEXTEST").is_some()
+}
+
 fn test_name(subject: &str, case: &str, start: Start) -> String {
     text::printable(&format!("{}::{case}::{start}", subject.trim()))
 }
@@ -153,15 +157,15 @@ impl Suite {
     fn trials(&self) -> Result<Vec<Trial>, Mistake> {
         let config = Arc::new(Config::for_tests()?);
         let cases = config.cases(&self.cases, &self.tags)?;
-        let (starts, specs) = (config.starts(&[], &cases), self.specs(&config)?);
+        let specs = self.specs(&config)?;
         let cases: Vec<Arc<Case>> = cases.into_iter().map(Arc::new).collect();
         let required = Required::new(&[], &config.defaults().require, &specs)?;
         let mut trials = Vec::new();
         for subject in specs.into_iter().map(|spec| Arc::new(Prepared::new(spec, &required))) {
             // Decided while listing, because nextest shows a later skip as a pass.
             let (spec, wanted) = (&subject.spec, subject.is_wanted());
-            let can_wait = matches!(spec.kind, Kind::Adapter(_) | Kind::Registered)
-                && std::env::var_os("NEXTEST").is_none();
+            let can_wait =
+                matches!(spec.kind, Kind::Adapter(_) | Kind::Registered) && !is_nextest();
             let (saves, caches) =
                 (spec.may_save(&self.registry), can_wait || spec.may_cache(&self.registry));
             for (case, &start) in cases.iter().flat_map(|c| c.starts.iter().map(move |s| (c, s))) {
@@ -171,7 +175,8 @@ impl Suite {
                     || case.script.needs_cache && !caches
                     || unit.mismatch().is_some()
                     || self.is_moot(&config, &unit);
-                let ignored = unfit && !unit.lacks_required_gpu() || !starts.contains(&start);
+                let ignored = unfit && !unit.lacks_required_gpu()
+                    || !config.starts(&[], case).contains(&start);
                 trials.push(
                     self.trial(&config, subject.clone(), case.clone(), start)
                         .with_ignored_flag(ignored),
@@ -196,7 +201,7 @@ impl Suite {
     fn is_moot(&self, config: &Config, unit: &Unit) -> bool {
         let (subject, start) = (&unit.subject.spec.label, unit.start);
         let is_known = |case| {
-            config.mentions(subject, case, start)
+            config.always_knows(subject, case, start)
                 || self.expected.iter().any(|(name, _)| *name == test_name(subject, case, start))
         };
         unit.case.name == "fork-mid-compile"
@@ -239,7 +244,11 @@ impl Suite {
                 && (case.is_racy || case.script.needs_cache)
                 && subject.identity.get().is_some()
             {
-                return Ok(Completion::ignored_with(text::printable(&record.detail)));
+                let why = text::printable(&record.detail);
+                return match is_nextest() {
+    true => Err(format!("skipped, which nextest would show as a pass: {why}; leave the case out, or `expect` the skip").into()),
+    false => Ok(Completion::ignored_with(why)),
+};
             }
             judge(&Record { replay: Some(replay), known, ..record }.advised(&[]), deny_hazards)
         })

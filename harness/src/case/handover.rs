@@ -35,6 +35,10 @@ const CASES: [(&str, &str); 2] = [
     ),
 ];
 
+pub fn is_handover(case: &str) -> bool {
+    CASES.iter().any(|(name, _)| *name == case)
+}
+
 pub fn handovers() -> Vec<Case> {
     let parse = |(name, text)| {
         let mut case =

@@ -16,7 +16,7 @@ use crate::kernel::{Kernel, KernelId};
 use crate::verdict::Start;
 
 pub use find::{find, tagged};
-pub use handover::handovers;
+pub use handover::{handovers, is_handover};
 
 /// The process that every case begins with.
 pub const PARENT: &str = "parent";
@@ -221,6 +221,14 @@ impl Script {
             steps.extend(probes.into_iter().map(|probe| (READER, probe)));
         }
         self.with_steps(steps)
+    }
+
+    /// A control without its second threads.
+    pub fn on_main_thread(&self) -> Script {
+        self.with_steps(self.steps.iter().map(|step| match &step.action {
+            Action::CompileAside(id) => (PARENT, Action::Compile(id.clone())),
+            action => (&*step.process, action.clone()),
+        }))
     }
 
     fn with_steps<'a>(&self, steps: impl IntoIterator<Item = (&'a str, Action)>) -> Script {

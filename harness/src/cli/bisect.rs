@@ -129,7 +129,9 @@ impl Search<'_> {
             match compare::classify(Some(old), Some(new)) {
                 // The same fault in another step is the same verdict.
                 Change::Changed => old.verdict != new.verdict,
-                change => change < Change::Same,
+                // Once the ends are known to differ, one failure shows which side a release is on.
+                Change::Unconfirmed => index + 1 < self.open.len(),
+                change => matches!(change, Change::Regression | Change::Fix),
             }
         })
     }

@@ -45,11 +45,15 @@ fn side(text: &str) -> Result<Result<Run, Spec>, Mistake> {
 }
 
 pub fn compare(arguments: &Arguments) -> Result<u8, Mistake> {
-    let plan = Plan::new(&arguments.plan, &arguments.cases)?;
+    let mut plan = Plan::new(&arguments.plan, &arguments.cases)?;
     let mut sides = [side(&arguments.old)?, side(&arguments.new)?];
     let json = arguments.json.as_deref().map(Destination::new).transpose()?;
+    json.iter().try_for_each(|to| to.spare(&[&arguments.old, &arguments.new]))?;
     for run in sides.iter_mut().flatten() {
         run.records.retain(|record| plan.covers(record, !arguments.cases.is_empty()));
+    }
+    if let [Ok(run), Err(_)] | [Err(_), Ok(run)] = &sides {
+        plan.follow(run, &arguments.cases)?;
     }
     let subjects =
         plan.prepared(sides.iter().filter_map(|side| side.as_ref().err().cloned()).collect())?;
@@ -147,14 +151,15 @@ fn observe(
 }
 
 fn status(runs: &[Run; 2], pairs: &[Pair]) -> Result<u8, Mistake> {
-    let any = |test: fn(Change) -> bool| pairs.iter().any(|pair| test(pair.change));
-    if any(|change| change == Change::Regression) {
+    if pairs.iter().any(|pair| pair.change == Change::Regression) {
         return Ok(FINDINGS);
     }
     if runs.iter().flat_map(|run| &run.records).any(|record| record.verdict == Verdict::Broken) {
         return Ok(TROUBLE);
     }
-    if !any(|change| change <= Change::Unconfirmed || change == Change::Same) {
+    let was_compared =
+        |pair: &Pair| pair.change <= Change::Unconfirmed || pair.change == Change::Same;
+    if !pairs.iter().any(|pair| was_compared(pair) && !case::is_handover(&pair.record().case)) {
         return Err(Mistake::new("nothing was compared: no case ran on both sides"));
     }
     match runs.iter().find_map(Run::gap) {

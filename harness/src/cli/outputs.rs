@@ -52,6 +52,10 @@ impl Outputs {
         Ok(Outputs(outputs))
     }
 
+    pub fn spare(self, inputs: &[PathBuf]) -> Result<Outputs, Mistake> {
+        self.0.iter().try_for_each(|(to, _)| to.spare(inputs)).map(|()| self)
+    }
+
     /// Prints the run and writes every file, even if one fails. `time` follows the counts.
     pub fn tell(&self, run: &Run, style: Style, time: &str) -> Result<(), Mistake> {
         let written = Vec::from_iter(self.0.iter().map(|(to, render)| to.write(&render(run))));

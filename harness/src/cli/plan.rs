@@ -57,6 +57,7 @@ pub struct Plan<'a> {
     options: &'a Options,
     pub config: Config,
     pub cases: Vec<Case>,
+    starts: Vec<Start>,
     pub settings: Settings,
     pub interrupt: Interrupt,
 }
@@ -65,6 +66,7 @@ impl<'a> Plan<'a> {
     pub fn new(options: &'a Options, cases: &[PathBuf]) -> Result<Plan<'a>, Mistake> {
         let config = Config::load(options.config.as_deref())?;
         let cases = config.cases(cases, &options.tags)?;
+        let starts = options.starts.clone();
         let own = Settings::from(config.defaults());
         let settings = Settings {
             repeat: options.repeat.map(|count| count as usize).or(own.repeat),
@@ -77,6 +79,7 @@ impl<'a> Plan<'a> {
             options,
             config,
             cases,
+            starts,
             settings,
             interrupt: Interrupt::on_signals().map_err(no_signals)?,
         })
@@ -100,14 +103,42 @@ impl<'a> Plan<'a> {
                 || self.cases.iter().any(|case| case.name == record.case))
     }
 
+    /// Takes up the cases and starts of a report, whatever the project's defaults choose.
+    pub fn follow(&mut self, run: &Run, named: &[PathBuf]) -> Result<(), Mistake> {
+        self.starts = Start::ALL.into();
+        if named.is_empty() {
+            self.cases = self.config.all_cases(&[])?;
+        }
+        for record in run.records.iter().filter(|record| record.runs > 0) {
+            if self.cases.iter().all(|case| case.name != record.case) {
+                // A case from a file is named in its replay command.
+                let words = record.replay.as_deref().and_then(shlex::split).unwrap_or_default();
+                let found = crate::case::find(&[words.get(2).unwrap_or(&record.case)])
+                    .ok()
+                    .filter(|cases| cases[0].name == record.case);
+                self.cases.extend(found.ok_or_else(|| {
+                    Mistake::new(format!(
+                        "the report has the case `{}`, which is not found here",
+                        record.case
+                    ))
+                    .help("name the cases to compare, or their files")
+                })?);
+            }
+        }
+        Ok(())
+    }
+
     pub fn units<'b>(&'b self, subjects: &'b [Prepared]) -> Result<Vec<Unit<'b>>, Mistake> {
-        let starts = self.config.starts(&self.options.starts, &self.cases);
         let mut units = Vec::new();
         for (subject, case) in
             subjects.iter().flat_map(|s| self.cases.iter().map(move |case| (s, case)))
         {
-            let chosen = case.starts.iter().filter(|start| starts.contains(start));
-            units.extend(chosen.map(|&start| Unit::new(subject, case, start)));
+            units.extend(
+                self.config
+                    .starts(&self.starts, case)
+                    .into_iter()
+                    .map(|start| Unit::new(subject, case, start)),
+            );
         }
         match self.cases.first().filter(|_| units.is_empty() && !subjects.is_empty()) {
             Some(case) => {
@@ -116,6 +147,19 @@ impl<'a> Plan<'a> {
                 ))
             }
             None => Ok(units),
+        }
+    }
+
+    /// Names the cases that were asked for by name or by tag, but that `--start` leaves out.
+    pub fn note_left_out(&self, has_named_cases: bool) {
+        let left_out =
+            self.cases.iter().filter(|case| self.config.starts(&self.starts, case).is_empty());
+        let names = text::list(left_out.map(|case| text::printable(&case.name)), "and");
+        if !names.is_empty() && (has_named_cases || !self.options.tags.is_empty()) {
+            super::say_aside(&format!(
+                "{}: not run, for want of that start: {names}\n",
+                self.style().warning("note")
+            ));
         }
     }
 

@@ -23,7 +23,7 @@ pub struct Arguments {
 pub fn report(arguments: &Arguments) -> Result<u8, Mistake> {
     let read = |path: &PathBuf| Ok((path.display().to_string(), json::read(path)?));
     let run = merge::merge(arguments.reports.iter().map(read).collect::<Result<_, Mistake>>()?)?;
-    Outputs::new(&arguments.outputs)?.tell(
+    Outputs::new(&arguments.outputs)?.spare(&arguments.reports)?.tell(
         &run,
         Style { colour: true, verbose: arguments.verbose },
         "",

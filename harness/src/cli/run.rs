@@ -79,6 +79,7 @@ pub fn run(arguments: &Arguments) -> Result<u8, Mistake> {
     run.records.iter_mut().zip(known).for_each(|(record, known)| record.known = known);
 
     outputs.tell(&run, plan.style(), &format!(" in {}", text::duration(began.elapsed())))?;
+    plan.note_left_out(!arguments.cases.is_empty());
     accepted?;
     Ok(match () {
         () if run.interrupted => INTERRUPTED,

@@ -68,6 +68,9 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, Mistake> {
         (Ok(()), Some(id)) if survey.sites.is_empty() && survey.unaimed.is_none() => Some(format!(
             "no compile reached the site {id}; an id holds for one build of one compiler, and a first compile's needs `--cold`"
         )),
+        (Ok(()), Some(id)) if survey.tried() == 0 && survey.unaimed.is_none() => {
+            Some(format!("the site {id} was skipped"))
+        }
         (Ok(()), _) => None,
     };
     let written = json.as_ref().map(|to| to.write(&survey.json(setback.as_deref())));

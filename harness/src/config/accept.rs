@@ -1,10 +1,12 @@
 //! `--accept`: makes the known findings those of a run, and leaves the rest of the file as it is.
 
 use std::io::Write;
+use std::path::Path;
 
 use toml_edit::{ArrayOfTables, DocumentMut, Item, RawString, Table, value};
 
 use super::Config;
+use super::known::adapter;
 use crate::input::Mistake;
 use crate::report::{Record, Run};
 use crate::verdict::Verdict;
@@ -19,6 +21,14 @@ impl Config {
 
     fn unwritable(&self, error: &std::io::Error) -> Mistake {
         Mistake::new(format!("cannot write {}: {}", self.path.display(), error.kind()))
+    }
+
+    /// A subject with its adapter's path as the file must have it.
+    fn as_written(&self, subject: &str) -> String {
+        let found = self.folder().canonicalize().ok().zip(adapter(subject, Path::new("")));
+        found.map_or(subject.to_owned(), |(folder, (file, options))| {
+            format!("{}{options}", file.strip_prefix(folder).unwrap_or(&file).display())
+        })
     }
 
     fn document(&self) -> Result<DocumentMut, Mistake> {
@@ -47,20 +57,24 @@ impl Config {
         {
             let mut unknown = record.faults();
             let entries = now.file.known.iter().zip(&mut stale);
-            for (entry, is_stale) in
-                entries.filter(|(entry, _)| entry.covers(record, run.identity(&record.subject)))
-            {
+            for (entry, is_stale) in entries.filter(|(entry, _)| {
+                entry.covers(self.folder(), record, run.identity(&record.subject))
+            }) {
                 *is_stale = record.racing.is_none() && !record.faults().contains(&entry.verdict);
                 unknown.retain(|verdict| *verdict != entry.verdict);
             }
-            new.extend(unknown.into_iter().map(|verdict| table(record, verdict)));
+            new.extend(
+                unknown
+                    .into_iter()
+                    .map(|verdict| table(&self.as_written(&record.subject), record, verdict)),
+            );
         }
         let counts = (new.len(), stale.iter().filter(|&&is_stale| is_stale).count());
         if counts == (0, 0) {
             return Ok(counts);
         }
         if !exists {
-            let subjects = run.subjects.iter().map(|loaded| loaded.subject.as_str());
+            let subjects = run.subjects.iter().map(|loaded| self.as_written(&loaded.subject));
             document["subjects"] = value(toml_edit::Array::from_iter(subjects));
         }
         rewrite(&mut document, &stale, new);
@@ -79,14 +93,14 @@ impl Config {
     }
 }
 
-fn table(record: &Record, verdict: Verdict) -> Table {
+fn table(subject: &String, record: &Record, verdict: Verdict) -> Table {
     let reason = match verdict == record.verdict {
         true => text::printable(&text::shorten(&record.gist(), 200)),
         false => "in some runs".to_owned(),
     };
     let start = record.start.map(|start| start.to_string()).unwrap_or_default();
     let fields = [
-        ("subject", &record.subject),
+        ("subject", subject),
         ("case", &record.case),
         ("start", &start),
         ("verdict", &verdict.to_string()),

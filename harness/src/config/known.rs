@@ -1,9 +1,12 @@
 //! The tables `[[known]]`: findings that do not fail a run.
 
+use std::path::{Path, PathBuf};
+
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::Config;
+use crate::input;
 use crate::protocol::Identity;
 use crate::report::{Known, Record};
 use crate::subject::BUILTIN;
@@ -45,16 +48,27 @@ fn plain(subject: &str) -> String {
     String::from_iter(pieces).trim_end_matches(',').to_owned()
 }
 
+/// An adapter's file, and the options after it.
+pub fn adapter<'a>(subject: &'a str, base: &Path) -> Option<(PathBuf, &'a str)> {
+    let (file, options) = subject.split_at(subject.find(".py")? + ".py".len());
+    Some((input::resolve(base, file.trim()).canonicalize().ok()?, options))
+}
+
 impl Entry {
-    fn names(&self, subject: &str, case: &str, start: Option<Start>) -> bool {
-        Some(self.start) == start
-            && self.case.trim().eq_ignore_ascii_case(case)
-            && plain(&self.subject) == plain(subject)
+    /// The entry's paths are relative to `folder`, and the subject's to the working folder.
+    fn names(&self, folder: &Path, subject: &str, case: &str, start: Option<Start>) -> bool {
+        let same = || match adapter(&self.subject, folder).zip(adapter(subject, Path::new(""))) {
+            Some(((own, own_options), (file, options))) => {
+                own == file && plain(own_options) == plain(options)
+            }
+            None => plain(&self.subject) == plain(subject),
+        };
+        Some(self.start) == start && self.case.trim().eq_ignore_ascii_case(case) && same()
     }
 
-    pub fn covers(&self, record: &Record, loaded: Option<&Identity>) -> bool {
+    pub fn covers(&self, folder: &Path, record: &Record, loaded: Option<&Identity>) -> bool {
         let version = loaded.and_then(|identity| identity.version.as_deref()).unwrap_or_default();
-        self.names(&record.subject, &record.case, record.start)
+        self.names(folder, &record.subject, &record.case, record.start)
             && self.version.as_ref().is_none_or(|prefix| version.starts_with(prefix.trim()))
     }
 }
@@ -62,14 +76,18 @@ impl Entry {
 impl Config {
     /// What is known of a record's subject, case and start.
     pub fn known(&self, record: &Record, loaded: Option<&Identity>) -> Vec<Known> {
-        let entries = self.file.known.iter().filter(|entry| entry.covers(record, loaded));
+        let entries =
+            self.file.known.iter().filter(|entry| entry.covers(self.folder(), record, loaded));
         entries
             .map(|entry| Known { verdict: entry.verdict, reason: entry.reason.trim().to_owned() })
             .collect()
     }
 
-    pub fn mentions(&self, subject: &str, case: &str, start: Start) -> bool {
-        self.file.known.iter().any(|entry| entry.names(subject, case, Some(start)))
+    /// Whether a finding is known whatever version is loaded.
+    pub fn always_knows(&self, subject: &str, case: &str, start: Start) -> bool {
+        self.file.known.iter().any(|entry| {
+            entry.version.is_none() && entry.names(self.folder(), subject, case, Some(start))
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use toml::Spanned;
 
 use crate::case::{self, Case};
 use crate::input::{self, Mistake, Source};
-use crate::subject::{Registry, Spec};
+use crate::subject::{Kind, Registry, Spec};
 use crate::verdict::Start;
 
 pub use defaults::Defaults;
@@ -51,8 +51,7 @@ impl Config {
     pub fn for_tests() -> Result<Config, Mistake> {
         let here = std::env::current_dir().unwrap_or_default();
         let depth = here.ancestors().position(|folder| folder.join("Cargo.lock").exists());
-        let mut files =
-            here.ancestors().take(1 + depth.unwrap_or(0)).map(|folder| folder.join(FILE));
+        let mut files = (0..=depth.unwrap_or(0)).map(|up| Path::new(&"../".repeat(up)).join(FILE));
         Config::load(files.find(|file| file.symlink_metadata().is_ok()).as_deref())
     }
 
@@ -68,14 +67,20 @@ impl Config {
     pub fn subjects(&self, named: &[String], registry: &Registry) -> Result<Vec<Spec>, Mistake> {
         let listed = |written: &Spanned<String>| {
             let text = written.get_ref();
-            Spec::parse_within(text, registry, self.folder()).map_err(|(mistake, part)| {
-                let span = self.source.narrow(written.span(), text, input::span_of(text, part));
-                mistake.at(&self.source, span)
-            })
+            let mut spec =
+                Spec::parse_within(text, registry, self.folder()).map_err(|(mistake, part)| {
+                    let span = self.source.narrow(written.span(), text, input::span_of(text, part));
+                    mistake.at(&self.source, span)
+                })?;
+            // As it would be typed here, for a replay.
+            if matches!(spec.kind, Kind::Adapter(_)) && !spec.label.starts_with('~') {
+                spec.label = self.folder().join(&spec.label).to_string_lossy().into_owned();
+            }
+            Ok(spec)
         };
         let mut specs: Vec<Spec> = match (named, &self.file.subjects[..]) {
             ([], []) => vec![Spec::parse("wasmtime", registry)?],
-            ([], own) => own.iter().map(listed).collect::<Result<_, _>>()?,
+            ([], own) => own.iter().map(listed).collect::<Result<_, Mistake>>()?,
             _ => named.iter().map(|text| Spec::parse(text, registry)).collect::<Result<_, _>>()?,
         };
         let mut seen = std::collections::HashSet::new();
@@ -83,15 +88,15 @@ impl Config {
         Ok(specs)
     }
 
-    /// The starts that were named; else the file's, unless none of the cases has one of those.
-    pub fn starts(&self, named: &[Start], cases: &[Case]) -> Vec<Start> {
-        let own = &self.defaults().start;
-        match named {
-            [] if cases.iter().flat_map(|case| &case.starts).any(|start| own.contains(start)) => {
-                own.clone()
-            }
-            [] => Start::ALL.into(),
-            named => named.into(),
+    /// A case's starts among those that were named; else among the file's, if it has one of those.
+    pub fn starts(&self, named: &[Start], case: &Case) -> Vec<Start> {
+        let among = |starts: &[Start]| {
+            Vec::from_iter(case.starts.iter().copied().filter(|start| starts.contains(start)))
+        };
+        match (named, among(&self.defaults().start)) {
+            ([], own) if own.is_empty() => case.starts.clone(),
+            ([], own) => own,
+            (named, _) => among(named),
         }
     }
 

@@ -93,8 +93,11 @@ impl<'a> Company<'a> {
         let (cache, tmp) =
             (self.scratch.path(cache)?, self.scratch.folder(&format!("tmp-{number}"))?);
         std::fs::create_dir_all(&cache)?;
-        let (command, load) =
-            launch.prepare(&cache, &tmp, &self.scratch.path(&format!("support-{number}"))?)?;
+        // A cache may go by the path of the adapter, as Numba's does.
+        let support =
+            if launch.is_packaged() { "support".to_owned() } else { format!("support-{number}") };
+        let support = self.scratch.path(&support)?;
+        let (command, load) = launch.prepare(&cache, &tmp, &support)?;
         let who = self.stage.open(command, place, self.limits.load)?;
         ask!(self, who, &load, place, load, Reply::Loaded(identity) => (who, identity))
     }

@@ -180,6 +180,7 @@ impl<'a> Tree<'a> {
                     self.claim(Some((pid, tid)), new, event == libc::PTRACE_EVENT_CLONE);
                     if event == libc::PTRACE_EVENT_FORK {
                         self.processes.entry(new).or_default().is_copy = true;
+                        self.snare.iter_mut().for_each(|snare| snare.on_fork(tid));
                         self.note_lost(pid, tid, new);
                     }
                 }

@@ -37,6 +37,9 @@ pub fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     if record.verdict == Verdict::Leak {
         return Some("have the helper leave when a pipe from its owner closes".to_owned());
     }
+    if crate::case::is_handover(&record.case) {
+        return Some("give each release its own version string and cache keys; or clear what the old one left".to_owned());
+    }
     if !finding.damage.is_empty() {
         return Some(
             "store a checksum with each entry, and compile again when it does not match".to_owned(),

@@ -44,13 +44,16 @@ pub fn classify(old: Option<&Record>, new: Option<&Record>) -> Change {
         (None, _) => return Change::Uncompared,
     };
     let is_racy = old.racing.is_some() || new.racing.is_some();
-    let place = |record: &Record| Some(record.finding.as_ref()?.place.as_ref()?.text.clone());
+    let place = |record: &Record| {
+        let finding = record.finding.as_ref()?;
+        Some((finding.process.clone(), finding.place.as_ref()?.text.clone()))
+    };
     match (old.verdict.is_finding(), new.verdict.is_finding()) {
         (false, false) => Change::Same,
         (false, true) if !is_racy || confidence::differ(new, old) => Change::Regression,
         (true, false) if !is_racy || confidence::differ(old, new) => Change::Fix,
         (true, true)
-            if is_racy && old.faults().iter().any(|fault| new.faults().contains(fault)) =>
+            if is_racy && new.faults().iter().all(|fault| old.faults().contains(fault)) =>
         {
             Change::Same
         }
@@ -214,7 +217,7 @@ pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
     let is_notable = |pair: &&Pair| {
         style.verbose
             || pair.record().verdict.is_finding()
-            || pair.record().case.starts_with("old-")
+            || crate::case::is_handover(&pair.record().case)
     };
     let notable = quiet
         .into_iter()

@@ -33,6 +33,19 @@ impl Destination {
             || whole(self).is_some() && whole(self) == whole(other)
     }
 
+    /// Refuses to replace a report that is being read.
+    pub fn spare(&self, inputs: &[impl AsRef<Path>]) -> Result<(), Mistake> {
+        match inputs
+            .iter()
+            .any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == self.0))
+        {
+            true => {
+                Err(Mistake::new(format!("{} is read, and would be overwritten", self.0.display())))
+            }
+            false => Ok(()),
+        }
+    }
+
     fn is_stream(&self) -> bool {
         self.is_stdout() || self.0.exists() && !self.0.is_file()
     }

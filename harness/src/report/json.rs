@@ -24,6 +24,7 @@ struct Report {
     interrupted: bool,
     denies_hazards: bool,
     shard: Option<Shard>,
+    merged_shards: Vec<Shard>,
     missing_shards: Vec<String>,
     machine: Machine,
     subjects: Vec<Loaded>,
@@ -177,7 +178,8 @@ pub fn render(run: &Run) -> String {
         interrupted: run.interrupted,
         denies_hazards: run.denies_hazards,
         shard: run.shard.clone(),
-        missing_shards: run.missing_shards.clone(),
+        merged_shards: run.merged_shards.clone(),
+        missing_shards: run.missing_shards(),
         machine: run.machine.clone(),
         subjects: run.subjects.clone(),
         results: run.with_rows().map(|(record, row)| entry(record, row)).collect(),
@@ -210,7 +212,9 @@ pub fn read(path: &Path) -> Result<Run, Mistake> {
         |shard: &Shard| !(1..=shard.count).contains(&shard.index) || shard.count > Shard::LIMIT;
     let miscounts =
         |entry: &Entry| entry.rest.failures > entry.rest.runs || entry.rest.runs > 1 << 24;
-    if report.shard.as_ref().is_some_and(is_wrong) || report.results.iter().any(miscounts) {
+    if report.shard.iter().chain(&report.merged_shards).any(is_wrong)
+        || report.results.iter().any(miscounts)
+    {
         return Err(refuse("its counts of shards or runs cannot be".to_owned()));
     }
     Ok(Run {
@@ -221,6 +225,6 @@ pub fn read(path: &Path) -> Result<Run, Mistake> {
         interrupted: report.interrupted,
         denies_hazards: report.denies_hazards,
         shard: report.shard,
-        missing_shards: report.missing_shards,
+        merged_shards: report.merged_shards,
     })
 }

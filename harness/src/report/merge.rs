@@ -1,6 +1,6 @@
 //! Makes one run of several reports, and notices the shards that are not among them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use super::{Record, Run, rows};
 use crate::input::Mistake;
@@ -8,7 +8,7 @@ use crate::input::Mistake;
 /// Each run comes with the name of its file.
 pub fn merge(runs: Vec<(String, Run)>) -> Result<Run, Mistake> {
     refuse_overlap(&runs)?;
-    let mut whole = Run { missing_shards: missing(&runs), ..Run::default() };
+    let mut whole = Run::default();
     // The shards of one run go together and in order, wherever their files stood.
     let plans = Vec::from_iter(
         runs.iter().map(|(_, run)| run.shard.as_ref().map(|shard| shard.plan.clone())),
@@ -54,7 +54,7 @@ fn absorb(whole: &mut Run, name: &str, run: Run, is_first: bool) -> Result<(), M
         whole.machine = run.machine;
     }
     whole.warnings.extend(run.warnings);
-    whole.missing_shards.extend(run.missing_shards);
+    whole.merged_shards.extend(run.shard.into_iter().chain(run.merged_shards));
     whole.interrupted |= run.interrupted;
     whole.denies_hazards |= run.denies_hazards;
     Ok(())
@@ -66,6 +66,7 @@ fn refuse_overlap(runs: &[(String, Run)]) -> Result<(), Mistake> {
         let shard = run
             .shard
             .iter()
+            .chain(&run.merged_shards)
             .map(|shard| (format!("the shard {}/{}", shard.index, shard.count), &*shard.plan));
         // A watched command has a result for each process.
         let results = run.records.iter().filter(|record| record.start.is_some());
@@ -80,24 +81,6 @@ fn refuse_overlap(runs: &[(String, Run)]) -> Result<(), Mistake> {
         }
     }
     Ok(())
-}
-
-fn missing(runs: &[(String, Run)]) -> Vec<String> {
-    let mut plans = BTreeMap::<_, Vec<usize>>::new();
-    for shard in runs.iter().filter_map(|(_, run)| run.shard.as_ref()) {
-        plans.entry((&shard.plan, shard.count)).or_default().push(shard.index);
-    }
-    let mut missing = Vec::new();
-    for ((plan, count), present) in &plans {
-        // Shards that were given other subjects or cases are of another run.
-        let run = if plans.len() > 1 { format!(" of the run {plan}") } else { String::new() };
-        missing.extend(
-            (1..=*count)
-                .filter(|index| !present.contains(index))
-                .map(|index| format!("{index}/{count}{run}")),
-        );
-    }
-    missing
 }
 
 /// Brings each subject's records together, and each case's, in the order of first appearance.

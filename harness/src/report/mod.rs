@@ -128,7 +128,10 @@ impl Record {
     /// The sum of two records' runs. The first failure speaks for all, in the order of beginning.
     pub fn plus(self, other: Record) -> Record {
         let mut both = [self, other];
-        both.sort_by_key(|record| (record.verdict == Verdict::Pass, record.first_run));
+        let rank = |verdict: Verdict| {
+            (verdict != Verdict::Broken, !verdict.is_finding(), verdict == Verdict::Pass)
+        };
+        both.sort_by_key(|record| (rank(record.verdict), record.first_run));
         let [mut sum, other] = both;
         for verdict in other.faults() {
             if !sum.faults().contains(&verdict) {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::machine::Machine;
+use super::summary::grouped;
 use super::{Record, Standing, rows};
 use crate::protocol::Identity;
 use crate::text;
@@ -18,8 +19,8 @@ pub struct Run {
     pub interrupted: bool,
     pub denies_hazards: bool,
     pub shard: Option<Shard>,
-    /// The shards that a merge did not get, as `K/N`.
-    pub missing_shards: Vec<String>,
+    /// The shards that it was merged from.
+    pub merged_shards: Vec<Shard>,
 }
 
 /// A subject, and what was loaded for it.
@@ -74,10 +75,24 @@ impl Run {
         self.records.chunk_by(|a, b| a.subject == b.subject)
     }
 
+    /// The shards that a merge did not get, as `K/N`.
+    pub fn missing_shards(&self) -> Vec<String> {
+        let plans = grouped(self.merged_shards.iter(), |shard| (&shard.plan, shard.count));
+        let missing = plans.iter().flat_map(|present| {
+            let Shard { plan, count, .. } = present[0];
+            // Shards that were given other subjects or cases are of another run.
+            let run = if plans.len() > 1 { format!(" of the run {plan}") } else { String::new() };
+            let absent =
+                (1..=*count).filter(|index| present.iter().all(|shard| shard.index != *index));
+            absent.map(move |index| format!("{index}/{count}{run}"))
+        });
+        missing.collect()
+    }
+
     /// Why results are missing, if they are.
     pub fn gap(&self) -> Option<String> {
         let ran = |record: &Record| record.standing() != Standing::Skipped;
-        match &self.missing_shards[..] {
+        match &self.missing_shards()[..] {
             [] if self.interrupted => Some("interrupted".to_owned()),
             // One shard may well get only the cases that need a GPU.
             [] if self.shard.is_none() && !self.records.iter().any(ran) => {

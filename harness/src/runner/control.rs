@@ -33,13 +33,27 @@ impl Control {
 
     pub fn outcome(&self, launch: &Launch, slot: &mut Slot) -> Result<&Outcome, Setback> {
         let first = self.first.get_or_init(|| {
-            let mut first = self.play(
-                launch,
-                slot,
-                &self.script,
-                self.references(launch, true),
-                "the control",
-            )?;
+            let expected = self.references(launch, true);
+            let mut first =
+                match self.play(launch, slot, &self.script, expected.clone(), "the control") {
+                    Err(Setback::Broken(_, Some(finding)))
+                        if self.script.on_main_thread() != self.script =>
+                    {
+                        let plain = self.play(
+                            launch,
+                            slot,
+                            &self.script.on_main_thread(),
+                            expected,
+                            "the control",
+                        )?;
+                        let why = format!(
+                            "the subject compiles only on the main thread: {}",
+                            finding.detail
+                        );
+                        Outcome { skipped: Some(why), ..plain }
+                    }
+                    first => first?,
+                };
             self.keep_stable_binaries(launch, slot, &mut first.results)?;
             Ok(first)
         });

@@ -17,6 +17,7 @@ use crate::{result, text};
 
 /// How many one-time initialisers of each kind are tried. If none of them fails, all are.
 const INITIALISERS: usize = 12;
+const PASS_LIMIT: usize = 100;
 
 pub struct Aim {
     pub all: bool,
@@ -73,8 +74,8 @@ fn observe(
     };
     // The control ran nothing, and a first run may compile too.
     job.limits.run = job.limits.compile;
-    let mut settled = 0;
-    loop {
+    let mut left = usize::MAX;
+    for _ in 0..PASS_LIMIT {
         let is_whole = pass(&job, slot, progress, survey)?;
         let failed = |site: &Site| site.kind.is_initialiser() && site.finding.is_some();
         let defers = !aim.all && survey.sites.iter().any(failed);
@@ -83,7 +84,7 @@ fn observe(
             site.progress == keeper::Progress::Missed
                 || site.progress == keeper::Progress::Deferred && !defers
         });
-        let is_stuck = std::mem::replace(&mut settled, done.len()) == done.len() && !job.is_first;
+        let is_stuck = is_whole && std::mem::replace(&mut left, missed.len()) <= missed.len();
         if survey.unaimed.is_some()
             || is_stuck
             || missed.is_empty() && (is_whole || aim.site.is_some())
@@ -95,6 +96,7 @@ fn observe(
         }
         job.is_first = false;
     }
+    Err(Setback::Broken(format!("it was not done after {PASS_LIMIT} parents"), None))
 }
 
 /// Returns whether it got to the end of its compiles.
@@ -133,7 +135,7 @@ fn check_results(launch: &Launch, slot: &mut Slot, sites: &mut [Site]) -> Result
     let right = control.outcome(launch, slot)?;
     for (site, known) in sites.iter_mut().filter(|site| site.result.is_some()).zip(&right.results) {
         let got = site.result.as_ref().map(|(_, result)| result.as_str());
-        if got != known.result.as_deref() {
+        if got != known.result.as_deref() && site.finding.is_none() {
             control.confirm(launch, slot)?;
             let detail = result::difference(got, known.result.as_deref());
             site.finding = Some(Finding::new(Verdict::WrongResult, "child", detail));

@@ -67,6 +67,10 @@ impl Launch {
         }
     }
 
+    pub fn is_packaged(&self) -> bool {
+        matches!(self.host, Host::Packaged { .. })
+    }
+
     /// Whether its `run` is known to launch on the GPU.
     pub fn launches(&self) -> bool {
         matches!(self.host, Host::Nvrtc { .. } | Host::Triton { .. })
@@ -91,7 +95,7 @@ impl Launch {
 
     /// The command for an agent, and the request that has it load the subject.
     ///
-    /// `support` is a path where nothing is yet, for the files that the agent needs.
+    /// `support` is for the files that the agent needs. Only two releases of one package may share it.
     pub fn prepare(
         &self,
         cache: &Path,
@@ -143,9 +147,11 @@ impl Launch {
 }
 
 fn python_agent(python: &Path, support: &Path, files: &[(&str, &str)]) -> io::Result<Command> {
-    fs::create_dir(support)?;
-    for (name, text) in files.iter().chain([&AGENT, &CUDA, &LOCKS]) {
-        fs::write(support.join(name), text)?;
+    if !support.join(AGENT.0).exists() {
+        fs::create_dir(support)?;
+        for (name, text) in files.iter().chain([&AGENT, &CUDA, &LOCKS]) {
+            fs::write(support.join(name), text)?;
+        }
     }
     let mut command = Command::new(python);
     // Unbuffered, so that the last words before a crash or a hang are seen.

@@ -60,6 +60,15 @@ fn a_report_stands_against_a_subject_or_a_report() {
     finds(&compare(&project, "new.json old.json"), 0, "fix lost");
     finds(&compare(&project, "old.json new.json compile-after-parent"), 1, "regression");
     finds(&compare(&project, &format!("old.json {}", faulty("crash"))), 1, "regression same");
+    project.case("in/own", "parent: start child; child: compile sub");
+    project
+        .forkcheck(&format!("run in/own.toml --start fork -s {} --json own.json", faulty("none")));
+    project.write("forkcheck.toml", "[defaults]\nstart = 'spawn'\ntags = ['gpu']");
+    finds(&compare(&project, &format!("own.json {}", faulty("error"))), 1, "regression");
+    std::fs::remove_file(project.path("in/own.toml")).unwrap();
+    compare(&project, &format!("own.json {}", faulty("error")))
+        .exits(2)
+        .says("`own`, which is not found");
     compare(&project, "old.json absent.json").exits(2).says("cannot read absent.json");
 }
 
@@ -101,6 +110,8 @@ fn what_the_old_release_left_is_tried() {
         )
     };
     finds(&upgrade("sound"), 0, "same same same");
+    let line = format!("{adapter},cache=sound {adapter},cache=sound,version=2 --tag gpu");
+    compare(&project, &line).exits(2).says("nothing was compared");
     // Its cache's key lacks the version.
     finds(
         upgrade("unchecked").says("old-cache (spawn): pass -> wrong-result"),

@@ -114,6 +114,17 @@ fn defaults_and_cases_are_relative_to_the_file() {
     assert_eq!((&ran.first()["runs"], &ran.first()["start"]), (&2.into(), &"spawn".into()));
     let named = project.run("mine --config in/forkcheck.toml --repeat 1 --start fork");
     assert_eq!(named.gives(0, "pass").first()["runs"], 1);
+
+    project.write("in/a.py", std::fs::read(fixture("faulty.py")).unwrap()).write("fault", "error");
+    let line = format!("{RUN} --config in/forkcheck.toml");
+    project.run(&line).gives(1, "error").says("-s in/a.py");
+    project.run(&format!("{line} --accept")).gives(0, "error");
+    assert!(project.read("in/forkcheck.toml").contains("subject = \"a.py\""));
+    project.run(&format!("{line} -s ./in/a.py")).gives(0, "error");
+    project
+        .write("a.py", project.read("in/a.py"))
+        .run(&format!("{line} -s a.py"))
+        .gives(1, "error");
 }
 
 fn mistakes_are_pointed_at() {

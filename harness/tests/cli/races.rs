@@ -37,6 +37,7 @@ fn a_subject_bound_to_its_main_thread_is_skipped() {
         .run(&line("main_thread_only"))
         .gives(2, "skipped")
         .says("only on the main thread");
+    Project::new().run(&line("bound_to_first_thread")).gives(2, "skipped");
     Project::new().run(&line("absent")).gives(2, "broken");
 }
 
@@ -82,6 +83,10 @@ fn tags_choose_cases() {
     project.write("own.toml", "tags = ['Mine']\nracy = true\nsteps = ['parent: release']");
     let ran = project.run("own.toml grandchild --tag mine --start fork");
     assert_eq!(ran.gives(0, "pass").first()["runs"], 20);
+    project
+        .run("owner-killed cache-truncated --start fork")
+        .gives(0, "pass")
+        .says("that start: cache-truncated");
     project.run("--tag cahce").gives(2, "").says("did you mean `cache`?");
 }
 

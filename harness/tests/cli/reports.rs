@@ -51,12 +51,14 @@ fn a_missing_or_repeated_shard_is_noticed() {
     let shard = |line: &str| project.forkcheck(&format!("run owner-killed {line}")).exits(0).code;
     (1..=3).for_each(|k| _ = shard(&format!("--shard {k}/3 --json {k}.json")));
     project.forkcheck("report 1.json 2.json 3.json").exits(0);
+    project.forkcheck("report 1.json --html ./1.json").exits(2).says("would be overwritten");
     let line = "report 1.json 3.json --json part.json --junit part.xml --html part.html";
     project.forkcheck(line).exits(2).says("the shard 2/3 is missing");
     assert!(
         ["part.xml", "part.html"].iter().all(|file| project.read(file).contains("2/3 is missing"))
     );
     project.forkcheck("report part.json").exits(2).says("2/3 is missing");
+    project.forkcheck("report part.json 2.json").exits(0);
     project
         .forkcheck("report 1.json 2.json 2.json 3.json")
         .exits(2)

@@ -64,8 +64,16 @@ fn at_fork_handlers_are_told_right_from_wrong() {
     gives(&sweep("native=nested,setup=guard_inner+guard_table"), 0, "guarded-pass guarded-pass", 0);
     // The thread must stop before the next lock, or the guarded one is blamed for it.
     gives(&sweep("native=one_then_another,setup=guard_table"), 1, "guarded-pass deadlock", 1);
+    gives(&sweep("native=mutex,setup=spin_for_table"), 0, "guarded-pass", 0);
+    gives(
+        sweep("native=mutex,setup=drain_table").says("frees it before the fork").omits("safe"),
+        0,
+        "",
+        0,
+    );
     // A handler that is only slow guards nothing.
     gives(&sweep("native=mutex,setup=dawdle_in_fork"), 1, "deadlock", 1);
+    gives(&sweep("native=mutex,setup=sleep_in_fork"), 1, "deadlock", 1);
     // Handlers that take the locks in the other order stop the parent itself.
     let crossed = sweep("native=nested,setup=guard_table+guard_inner");
     gives(crossed.says("parent stopped for good in `fork`"), 1, "deadlock guarded-pass", 1);
@@ -92,6 +100,8 @@ fn pythons_locks_are_seen() {
     let sweep = |options: &str| sweep(&project, &format!("{},own={options}", fixture("locks.py")));
     gives(sweep("lock").says("a Python Lock, taken in lock"), 1, "deadlock", 1);
     gives(&sweep("guarded_lock"), 0, "guarded-pass", 0);
+    gives(&sweep("striped"), 1, "deadlock", 1);
+    gives(&sweep("second_of_two"), 1, "pass deadlock", 1);
     // A child that waits for the parked thread's file lock is healthy.
     gives(&sweep("file_lock -j 1"), 0, "pass pass", 0);
     gives(&sweep("lazy_import"), 0, "", 0);

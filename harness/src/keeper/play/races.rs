@@ -30,6 +30,8 @@ struct Racer<'a> {
     steps: VecDeque<(&'a Step, &'a KernelId)>,
     under_way: Option<Handle>,
     finished: usize,
+    /// Added to its deadline, for the time that it may be held or stand in line.
+    grace: Duration,
 }
 
 impl<'a> Player<'a> {
@@ -64,17 +66,7 @@ impl<'a> Player<'a> {
         self.company.aside(who, self.play.script.kernel(id), false, place)?;
         let began = Instant::now();
         self.company.direct_aside(who, &Request::Go, place)?;
-        match self.company.direct_aside(who, &Request::Join, place) {
-            Err(Halt::Refused(finding)) => {
-                // If it fails on the main thread as well, the set-up is broken.
-                self.compile(who, id, place)?;
-                self.outcome.skipped = Some(format!(
-                    "the subject compiles only on the main thread: {}",
-                    finding.detail
-                ));
-            }
-            other => other?,
-        }
+        self.company.direct_aside(who, &Request::Join, place)?;
         self.note_time(id, began.elapsed());
         Ok(())
     }
@@ -124,13 +116,19 @@ impl<'a> Player<'a> {
         });
     }
 
-    fn post_compile(&mut self, who: Who, id: &KernelId, place: &Place) -> Result<Handle, Halt> {
+    fn post_compile(
+        &mut self,
+        who: Who,
+        id: &KernelId,
+        place: &Place,
+        grace: Duration,
+    ) -> Result<Handle, Halt> {
         let (kernel, handle) = (self.play.script.kernel(id), self.company.number());
         self.company.stage.post(
             who,
             &Request::Compile { kernel, handle },
             place,
-            self.play.limits.compile,
+            self.play.limits.compile + grace,
         )?;
         Ok(handle)
     }
@@ -148,7 +146,7 @@ impl<'a> Player<'a> {
                 Some("the subject does not write its cache while it compiles".to_owned());
         }
         self.aim(who, id, self.play.moment)?;
-        let handle = self.post_compile(who, id, place)?;
+        let handle = self.post_compile(who, id, place, Duration::ZERO)?;
         while !self.is_tripped() && self.company.stage.members[who].reply.is_none() {
             self.company.stage.turn()?;
         }
@@ -190,6 +188,7 @@ impl<'a> Player<'a> {
         let mut racers = self.racers(steps);
         let (leader, (first, id)) = (racers[0].who, racers[0].steps[0]);
         let (mut done, patience) = (Vec::new(), self.usual_time(id) * racers.len() as u32);
+        racers.iter_mut().for_each(|racer| racer.grace = patience * 4);
         if racers.len() > 1 && self.play.moment >= 0.5 {
             self.aim(leader, id, 2.0 * self.play.moment - 1.0)?;
             while self.advance_race(&mut racers[..1], &mut done)?
@@ -240,6 +239,7 @@ impl<'a> Player<'a> {
                     steps: [(step, id)].into(),
                     under_way: None,
                     finished: 0,
+                    grace: Duration::ZERO,
                 }),
             }
         }
@@ -260,7 +260,8 @@ impl<'a> Player<'a> {
                 racer.finished += 1;
             }
             if let Some(&(step, id)) = racer.steps.front().filter(|_| racer.under_way.is_none()) {
-                racer.under_way = Some(self.post_compile(racer.who, id, &place_of(step))?);
+                racer.under_way =
+                    Some(self.post_compile(racer.who, id, &place_of(step), racer.grace)?);
             }
         }
         let at_work = racers.iter().filter(|racer| racer.under_way.is_some()).count();

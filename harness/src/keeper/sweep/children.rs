@@ -2,19 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use super::{KERNELS, Sweeper, in_parent};
+use super::{KERNELS, PARENTS_VARIANT, Sweeper, in_parent};
 use crate::diagnosis::{Finding, Place};
 use crate::keeper::Halt;
 use crate::keeper::stage::Who;
 use crate::kernel::{Kernel, KernelId};
-use crate::protocol::{Reply, Request};
+use crate::protocol::{Handle, Reply, Request};
 use crate::result;
 use crate::verdict::Start;
 
-/// The parent compiles variants 0 and 1. Each child has its own, so that no cache answers for it.
-const UNAIMED_VARIANT: u32 = 2;
+const UNAIMED_VARIANT: u32 = PARENTS_VARIANT + 1;
 const CHILD_LIMIT: usize = 64;
 const CHILD: &str = "child";
+/// None that a child inherits.
+const HANDLE: Handle = Handle::MAX;
 
 pub struct Child {
     who: Who,
@@ -26,10 +27,19 @@ pub struct Child {
 impl Sweeper<'_> {
     /// Forks with no compile under way. If that fails, every site would, and none is to blame.
     pub(super) fn fork_unaimed(&mut self) -> Result<(), Halt> {
+        let began = Instant::now();
         let who = self.company.beget(self.parent, CHILD, Start::Fork, &in_parent("fork"))?;
-        for name in KERNELS {
-            let place = &Place::unasked(CHILD, &format!("compile {name}"));
-            self.company.compile(who, Kernel::named(name).with_variant(UNAIMED_VARIANT), place)?;
+        self.usual_fork = began.elapsed();
+        for name in KERNELS.into_iter().filter(|_| self.job.is_first) {
+            let place = |verb| Place::unasked(CHILD, &format!("{verb} {name}"));
+            let handle = self.company.compile(
+                who,
+                Kernel::named(name).with_variant(UNAIMED_VARIANT),
+                &place("compile"),
+            )?;
+            if !self.job.launch.launches() {
+                self.company.run(who, handle, &place("run"))?;
+            }
         }
         self.company.stage.retire(who);
         // A first compile also finds the cache empty.
@@ -53,12 +63,34 @@ impl Sweeper<'_> {
     pub(super) fn has_room(&self) -> bool {
         let overdue = self.job.usual_compile * 2 + Duration::from_millis(50);
         let busy = self.children.iter().filter(|child| child.born.elapsed() < overdue);
-        busy.count() < self.job.jobs && self.children.len() < CHILD_LIMIT
+        busy.count() < self.job.jobs && !self.is_crowded()
     }
 
-    /// Starts their deadlines anew, unless they are so many that the parent cannot go on.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.children.len() >= CHILD_LIMIT
+    }
+
+    /// Has children compile the very kernel that was under way at their fork, as a lock may belong to
+    /// one kernel. Any earlier, and their entry in the cache could cut the parent's compile short.
+    pub(super) fn wake_resting(&mut self) -> Result<(), Halt> {
+        while self.has_room()
+            && let Some(mut child) = self.resting.pop()
+        {
+            (child.id.variant, child.born) = (PARENTS_VARIANT, Instant::now());
+            self.post(&child, "compile", &compile(&child.id))?;
+            self.children.push(child);
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, child: &Child, verb: &str, request: &Request) -> Result<(), Halt> {
+        let place = &Place::unasked(CHILD, &format!("{verb} {}", child.id.name));
+        self.company.stage.post(child.who, request, place, self.job.limits.compile)
+    }
+
+    /// Starts their deadlines anew.
     pub(super) fn excuse_children(&mut self) {
-        for child in self.children.iter().filter(|_| self.children.len() < CHILD_LIMIT) {
+        for child in &self.children {
             if let Some(task) = &mut self.company.stage.members[child.who].task {
                 task.began = Instant::now();
             }
@@ -71,6 +103,12 @@ impl Sweeper<'_> {
             let finding = match self.advance(&child) {
                 Ok(false) => {
                     self.children.push(child);
+                    continue;
+                }
+                Ok(true)
+                    if child.id.variant != PARENTS_VARIANT && self.resting.len() < CHILD_LIMIT =>
+                {
+                    self.resting.push(child);
                     continue;
                 }
                 Ok(true) => None,
@@ -90,32 +128,25 @@ impl Sweeper<'_> {
         if let Some(finding) = stage.members[*who].failure.take() {
             return Err(Halt::Refused(finding));
         }
-        let (handle, limits) = (u64::MAX, self.job.limits);
-        let (verb, request, limit) =
-            match stage.take_reply(*who).transpose().map_err(Halt::Refused)? {
-                None => return Ok(false),
-                Some(Reply::Ready) => {
-                    let kernel = Kernel::named(&id.name).with_variant(id.variant);
-                    ("compile", Request::Compile { kernel, handle }, limits.compile)
-                }
-                // A forked child cannot launch on the GPU, at any site.
-                Some(Reply::Done) if !self.job.launch.launches() => {
-                    ("run", Request::Run { handle }, limits.run)
-                }
-                Some(Reply::Ran { result: Some(result) }) => {
-                    self.site(child.site).result = Some((id.clone(), result::condense(result)));
-                    return Ok(true);
-                }
-                Some(_) => return Ok(true),
-            };
-        stage.post(
-            *who,
-            &request,
-            &Place::unasked(CHILD, &format!("{verb} {}", id.name)),
-            limit,
-        )?;
+        match stage.take_reply(*who).transpose().map_err(Halt::Refused)? {
+            None => return Ok(false),
+            Some(Reply::Ready) => self.post(child, "compile", &compile(id))?,
+            // A forked child cannot launch on the GPU, at any site.
+            Some(Reply::Done) if id.variant != PARENTS_VARIANT && !self.job.launch.launches() => {
+                self.post(child, "run", &Request::Run { handle: HANDLE })?;
+            }
+            Some(Reply::Ran { result: Some(result) }) => {
+                self.site(child.site).result = Some((id.clone(), result::condense(result)));
+                return Ok(true);
+            }
+            Some(_) => return Ok(true),
+        }
         Ok(false)
     }
+}
+
+fn compile(id: &KernelId) -> Request {
+    Request::Compile { kernel: Kernel::named(&id.name).with_variant(id.variant), handle: HANDLE }
 }
 
 fn as_child(finding: Finding) -> Finding {

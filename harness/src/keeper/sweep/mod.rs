@@ -30,7 +30,7 @@ use crate::subject::Launch;
 use crate::verdict::Start;
 use children::Child;
 use snare::State;
-use standoff::Standoff;
+use standoff::{Stall, Standoff};
 
 pub use site::{Kind, Progress, Site};
 pub use snare::Snare;
@@ -38,6 +38,8 @@ pub use standoff::LOCK_SIZE;
 
 /// The kernels that are swept, one after the other.
 pub const KERNELS: [&str; 2] = ["sub", "dot"];
+/// The warm-up compiles variant 0. Each child has a later one, so that no cache answers for it.
+const PARENTS_VARIANT: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sweep {
@@ -47,7 +49,7 @@ pub struct Sweep {
     pub usual_compile: Duration,
     pub cold: bool,
     pub choice: Choice,
-    /// Only the first pass begins with an unaimed fork.
+    /// Only in the first pass does the child of the unaimed fork compile.
     pub is_first: bool,
     /// A first compile runs hundreds of one-time initialisers. Only so many of each kind are tried.
     pub initialisers: usize,
@@ -86,6 +88,10 @@ struct Sweeper<'a> {
     company: Company<'a>,
     parent: Who,
     children: Vec<Child>,
+    /// Those that have passed so far, and wait for the parent's compile to end.
+    resting: Vec<Child>,
+    /// How long the unaimed fork took.
+    usual_fork: Duration,
     /// The site at which the parent is forking.
     forking_at: Option<usize>,
     /// The ids of the sites that the runner has been sent.
@@ -110,6 +116,8 @@ pub(super) fn sweep(
         company,
         parent,
         children: Vec::new(),
+        resting: Vec::new(),
+        usual_fork: Duration::ZERO,
         forking_at: None,
         sent: HashSet::new(),
     };
@@ -132,7 +140,7 @@ pub(super) fn sweep(
         swept.reached.push(site.id.clone());
         if !sent.contains(&site.id) {
             // Its child was not judged.
-            if site.progress == Progress::Tried {
+            if matches!(site.progress, Progress::Tried | Progress::Unsure | Progress::Drained) {
                 site.progress = Progress::Missed;
             }
             stage.lifeline().send(&Answer::Site(Box::new(site)))?;
@@ -176,12 +184,11 @@ impl Sweeper<'_> {
                 &in_parent(&format!("compile {name}")),
             )?;
         }
-        if self.job.is_first {
-            self.fork_unaimed()?;
-        }
+        self.fork_unaimed()?;
         self.set_snare()?;
         KERNELS.into_iter().try_for_each(|name| self.hunt(name))?;
-        while !self.children.is_empty() {
+        while !(self.children.is_empty() && self.resting.is_empty()) {
+            self.wake_resting()?;
             self.company.stage.turn()?;
             self.tend()?;
         }
@@ -209,37 +216,60 @@ impl Sweeper<'_> {
         const SLOWDOWN: u32 = 100;
         let (place, limit) =
             (&in_parent(&format!("compile {name} on a second thread")), self.job.limits.compile);
-        let tid =
-            self.company.aside(self.parent, Kernel::named(name).with_variant(1), false, place)?;
+        let tid = self.company.aside(
+            self.parent,
+            Kernel::named(name).with_variant(PARENTS_VARIANT),
+            false,
+            place,
+        )?;
         self.snare().release();
         self.company.stage.post(self.parent, &Request::Go, place, limit)?;
         self.await_parent(None)?;
         self.company.stage.reply(self.parent)?;
         let mut resumed = Instant::now();
-        loop {
+        let is_done = loop {
             self.tend()?;
-            // A child may wait for a file that the parked thread has locked, and be healthy.
-            self.excuse_children();
             let Snare { state, stirred, .. } = *self.snare();
+            let silence = if matches!(state, State::Parked(..)) {
+                Duration::ZERO
+            } else {
+                resumed.max(stirred).elapsed()
+            };
+            // A child may wait for a file that the parent has locked, and be healthy. A parent that is
+            // silent may be waiting for one that a child has inherited.
+            if silence < limit / 2 {
+                self.excuse_children();
+            } else {
+                self.wake_resting()?;
+            }
             match state {
                 State::Parked(holder, site) if self.has_room() => {
                     self.fork_at(holder, site, name)?;
                     resumed = Instant::now();
                 }
+                // The children may all be waiting for this thread, so the site is left for another pass.
+                State::Parked(..) if self.is_crowded() => self.snare().abandon(),
                 State::Parked(..) => {}
-                _ if proc::living_name(tid).is_none() => break,
-                _ if resumed.max(stirred).elapsed() > limit => break,
-                _ if resumed.elapsed() > limit * SLOWDOWN => break,
+                _ if proc::living_name(tid).is_none() => break true,
+                _ if silence > limit * 3 || resumed.elapsed() > limit * SLOWDOWN => {
+                    break false;
+                }
                 _ => {}
             }
             self.company.stage.turn()?;
-        }
+        };
         self.snare().state = State::Off;
-        self.company.direct_aside(self.parent, &Request::Join, place)
+        self.company.direct_aside(self.parent, &Request::Join, place)?;
+        let why = "its compile is too slow under breakpoints; raise `--timeout`";
+        if is_done { Ok(()) } else { Err(Halt::Failed(why.to_owned())) }
     }
 
     fn fork_at(&mut self, holder: Pid, site: usize, kernel: &str) -> Result<(), Halt> {
-        let (pid, place, limit) = (self.pid(), &in_parent("fork"), self.job.limits.load);
+        let (pid, place, limit) = (
+            self.pid(),
+            &in_parent("fork"),
+            self.job.limits.load + standoff::patience(self.usual_fork) * 2,
+        );
         let stack = self.company.stage.tree.stack_of_paused(pid, holder, "holds the lock");
         (self.site(site).holder, self.forking_at) = (stack, Some(site));
         let who = self.company.stage.post_start(
@@ -249,7 +279,10 @@ impl Sweeper<'_> {
             place,
             limit,
         )?;
-        self.site(site).guarded = self.await_parent(Some(site))?;
+        if let Some(stall) = self.await_parent(Some(site))? {
+            let at_fork = self.snare().probe.take().and_then(|(_, words)| words);
+            standoff::judge(self.site(site), stall, pid, at_fork);
+        }
         self.company.stage.admit(self.parent, who, true, place, limit)?;
         self.adopt(who, site, kernel);
         self.forking_at = None;
@@ -257,21 +290,26 @@ impl Sweeper<'_> {
         Ok(())
     }
 
-    /// Waits for the main thread's answer. Returns whether the parked thread had to make way for it.
-    fn await_parent(&mut self, site: Option<usize>) -> Result<bool, Halt> {
+    /// Waits for the main thread's answer. Returns why the parked thread first made way for it, if it did.
+    fn await_parent(&mut self, site: Option<usize>) -> Result<Option<Stall>, Halt> {
         let lock = site.and_then(|site| self.site(site).address);
-        let (pid, mut yielded) = (self.pid(), false);
-        let mut standoff = Standoff::new(pid, lock);
+        let (mut standoff, mut first) = (Standoff::new(self.pid(), lock, self.usual_fork), None);
         while self.company.stage.members[self.parent].reply.is_none() {
-            if matches!(self.snare().state, State::Parked(..)) && standoff.fork_waits() {
+            if matches!(self.snare().state, State::Parked(..))
+                && let Some(stall) = standoff.stall()
+            {
+                if first.is_none() {
+                    let futex = if let Stall::Blocked(futex) = stall { Some(futex) } else { None };
+                    (first, self.snare().probe) =
+                        (Some(stall), lock.or(futex).map(|address| (address, None)));
+                }
                 self.snare().let_yield();
-                yielded = true;
             }
             self.company.stage.turn()?;
         }
-        if yielded && site.is_none() {
+        if first.is_some() && site.is_none() {
             self.snare().abandon();
         }
-        Ok(yielded)
+        Ok(first)
     }
 }

@@ -42,7 +42,11 @@ pub enum Progress {
     Excess,
     /// It is a one-time initialiser past the first few.
     Deferred,
-    /// It was reached while a fork was waiting in an at-fork handler.
+    /// The fork took so long that the thread was let go, but it was not seen to wait for the lock.
+    Unsure,
+    /// The fork waited for the lock, but did not hold it.
+    Drained,
+    /// Its thread reached it inside a lock that a fork was waiting for.
     Shielded,
     Tried,
 }

@@ -46,6 +46,8 @@ pub struct Snare {
     pub atlas: Atlas,
     /// When a thread last hit a breakpoint.
     pub stirred: Instant,
+    /// An address to read when the main thread forks, and the two words that were there.
+    pub probe: Option<(u64, Option<[u64; 2]>)>,
     /// Its main thread forks, and is never parked.
     pid: Pid,
     choice: Choice,
@@ -66,6 +68,7 @@ impl Snare {
             state,
             atlas,
             stirred,
+            probe: None,
             pid,
             choice: job.choice.clone(),
             initialisers: job.initialisers,
@@ -97,6 +100,13 @@ impl Snare {
             self.state = State::Yielding(tid, site);
             self.hooks.hear_releases(tid, true);
             ptrace::resume(tid, Stop::Paused);
+        }
+    }
+
+    /// A thread is inside `fork`, after its handlers.
+    pub fn on_fork(&mut self, tid: Pid) {
+        if let Some((address, words)) = self.probe.as_mut().filter(|_| tid == self.pid) {
+            *words = proc::word(tid, *address).zip(proc::word(tid, *address + 8)).map(Into::into);
         }
     }
 
@@ -149,7 +159,7 @@ impl Snare {
                 Kind::StaticGuard => regs.rax as i32 != 0,
                 _ => regs.rax as i32 == 0,
             };
-            let claimed = succeeded && self.claims(site);
+            let claimed = succeeded && self.claims(tid, site);
             self.atlas.sites[site].address =
                 claimed.then_some(lock).or(self.atlas.sites[site].address);
             return claimed.then_some(site);
@@ -193,7 +203,7 @@ impl Snare {
             return self.yields(tid);
         };
         let site = self.atlas.index_of(Site::python(told));
-        self.claims(site).then_some(site)
+        self.claims(tid, site).then_some(site)
     }
 
     /// Replaces what a thread is awaited at, and returns the old.
@@ -218,11 +228,14 @@ impl Snare {
 
     fn is_open(&self, site: usize) -> bool {
         let Site { progress, id, .. } = &self.atlas.sites[site];
-        !matches!(progress, Progress::Tried | Progress::Excess) && self.choice.covers(id)
+        !matches!(
+            progress,
+            Progress::Tried | Progress::Unsure | Progress::Drained | Progress::Excess
+        ) && self.choice.covers(id)
     }
 
     /// A lock was taken at this site. Returns whether to try it now.
-    fn claims(&mut self, site: usize) -> bool {
+    fn claims(&mut self, tid: Pid, site: usize) -> bool {
         if !self.is_open(site) {
             return false;
         }
@@ -231,7 +244,9 @@ impl Snare {
             sites.iter().filter(|other| other.kind == kind && other.progress == Progress::Tried);
         let progress = match self.state {
             _ if kind.is_initialiser() && tried.count() >= self.initialisers => Progress::Deferred,
-            State::Yielding(..) if matches!(waits::wait_of(self.pid), Wait::Futex { .. }) => {
+            State::Yielding(holder, _)
+                if holder == tid && matches!(waits::wait_of(self.pid), Wait::Futex { .. }) =>
+            {
                 self.note(site, Progress::Shielded);
                 return false;
             }

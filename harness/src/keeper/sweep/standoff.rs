@@ -1,26 +1,38 @@
 //! Tells when a fork waits for the parked thread, as a correct at-fork handler makes it.
 //!
 //! To think so wrongly would let the thread out of its lock, and pass a site that is unsafe. So
-//! anything short of a wait on that very lock must last a while, with the whole process at rest.
+//! anything short of a wait on that very lock must last far longer than an unaimed fork did.
 
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::site::{Kind, Progress, Site};
 use crate::diagnosis::waits::{self, Thread, Wait};
 use crate::os::proc;
 
 /// The largest of the locks, a `pthread_rwlock_t`.
 pub const LOCK_SIZE: u64 = 56;
+/// For a process in which no thread stirs.
 const AT_REST: Duration = Duration::from_millis(20);
-/// For a handler that spins, or waits with a time limit.
+/// For any other.
 const RESTLESS: Duration = Duration::from_secs(1);
-/// In clock ticks of user time. Copying a large process is slow too, but in the kernel.
-const SPIN: u64 = 30;
+const SLACK: u32 = 3;
+
+/// How a fork waits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stall {
+    /// With no time limit, on the futex at this address.
+    Blocked(u64),
+    /// These two may be a handler that is only slow.
+    Spinning,
+    Other,
+}
 
 pub struct Standoff {
     pid: Pid,
     lock: Option<u64>,
+    usual: Duration,
     began: Instant,
     ticks: u64,
     rest: Option<(Instant, Vec<Thread>)>,
@@ -28,43 +40,84 @@ pub struct Standoff {
     waiting: Option<(Thread, Instant)>,
 }
 
-fn user_time(tid: Pid) -> u64 {
-    proc::stat(tid).map_or(0, |stat| stat.utime)
+fn ticks_of(tid: Pid) -> u64 {
+    proc::stat(tid).map_or(0, |stat| stat.utime + stat.stime)
+}
+
+/// The longest that a fork is kept waiting.
+pub fn patience(usual: Duration) -> Duration {
+    RESTLESS + usual * SLACK
+}
+
+/// Judges a site at which the fork stalled. `at_fork` is its mutex, or the semaphore behind the Python
+/// lock that was waited for, as the fork found it.
+pub fn judge(site: &mut Site, stall: Stall, forker: Pid, at_fork: Option<[u64; 2]>) {
+    let [state, owner] = at_fork.map_or([None; 2], |words| words.map(|word| Some(word as u32)));
+    let is_held = site.kind == Kind::Mutex && owner == Some(forker.as_raw() as u32);
+    site.progress = match stall {
+        _ if is_held => Progress::Tried,
+        Stall::Blocked(futex)
+            if site.kind == Kind::Mutex && site.address == Some(futex) && state == Some(0) =>
+        {
+            Progress::Drained
+        }
+        Stall::Blocked(_) if site.kind.is_python() && state == Some(1) => Progress::Drained,
+        Stall::Blocked(_) => Progress::Tried,
+        Stall::Spinning if site.kind == Kind::SpinLock => Progress::Tried,
+        Stall::Spinning | Stall::Other => Progress::Unsure,
+    };
+    site.guarded = site.progress == Progress::Tried;
 }
 
 impl Standoff {
-    pub fn new(pid: Pid, lock: Option<u64>) -> Standoff {
+    /// `usual` is how long a fork takes with no thread parked.
+    pub fn new(pid: Pid, lock: Option<u64>, usual: Duration) -> Standoff {
         Standoff {
             pid,
             lock,
+            usual,
             began: Instant::now(),
-            ticks: user_time(pid),
+            ticks: ticks_of(pid),
             rest: None,
             waiting: None,
         }
     }
 
-    pub fn fork_waits(&mut self) -> bool {
-        let Some(main) = Thread::sample(self.pid) else { return false };
-        let waits = match (&main.wait, &self.waiting) {
-            (Wait::Futex { .. }, Some((then, _))) if *then == main => true,
+    pub fn stall(&mut self) -> Option<Stall> {
+        let main = Thread::sample(self.pid)?;
+        let patience = patience(self.usual);
+        let (stall, is_due) = match (&main.wait, &self.waiting) {
+            (Wait::Futex { address, .. }, Some((then, _))) if *then == main => {
+                (Stall::Blocked(*address), true)
+            }
             (Wait::Futex { address, .. }, _) => {
-                self.lock.is_some_and(|lock| (lock..lock + LOCK_SIZE).contains(address))
-                    || self.is_at_rest()
-                    || self.began.elapsed() > RESTLESS
+                let on_the_lock =
+                    self.lock.is_some_and(|lock| (lock..lock + LOCK_SIZE).contains(address));
+                (
+                    Stall::Blocked(*address),
+                    on_the_lock || self.is_at_rest() || self.began.elapsed() > patience,
+                )
             }
-            (_, Some((then, since))) if !matches!(then.wait, Wait::Futex { .. }) => {
-                since.elapsed() > AT_REST
+            (wait, waiting) => {
+                let spins = matches!(wait, Wait::Running | Wait::Stopped);
+                // Its own time, as a busy machine may keep it from running.
+                let spun = ticks_of(self.pid).saturating_sub(self.ticks) as f64
+                    / procfs::ticks_per_second() as f64;
+                let is_due = match waiting
+                    .as_ref()
+                    .filter(|(then, _)| !matches!(then.wait, Wait::Futex { .. }))
+                {
+                    Some((_, since)) => since.elapsed() > AT_REST,
+                    None if spins => spun > patience.as_secs_f64(),
+                    None => self.began.elapsed() > patience,
+                };
+                (if spins { Stall::Spinning } else { Stall::Other }, is_due)
             }
-            (Wait::Running | Wait::Stopped, _) => {
-                user_time(self.pid).saturating_sub(self.ticks) > SPIN
-            }
-            _ => self.began.elapsed() > RESTLESS,
         };
-        if waits {
+        is_due.then(|| {
             self.waiting = Some((main, Instant::now()));
-        }
-        waits
+            stall
+        })
     }
 
     fn is_at_rest(&mut self) -> bool {
@@ -72,7 +125,7 @@ impl Standoff {
         let stirs = |thread: &Thread| matches!(thread.wait, Wait::Running | Wait::Timed(_));
         match &self.rest {
             Some((since, then)) if *then == now && !now.iter().any(stirs) => {
-                since.elapsed() > AT_REST
+                since.elapsed() > AT_REST + self.usual * SLACK
             }
             _ => {
                 self.rest = Some((Instant::now(), now));

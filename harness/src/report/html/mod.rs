@@ -105,7 +105,7 @@ fn cell(run: &Run, record: Option<&Record>) -> Markup {
             } @else {
                 (record.cell())
             }
-            @if record.rate().is_some() { " " small { (record.failures) "/" (record.runs) } }
+            @if record.rate().is_some() { " " small { @if record.failures > 0 { (record.failures) " of " } (crate::text::count(record.runs, "run")) } }
         }
     }
 }

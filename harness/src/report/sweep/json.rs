@@ -37,7 +37,7 @@ impl Survey {
                 "replay": self.replay(sites[0]),
             })
         };
-        let skipped = self.count(|site| why_skipped(site).is_some());
+
         crate::report::json::text(&json!({
             "format": 1,
             "forkcheck": env!("CARGO_PKG_VERSION"),
@@ -47,8 +47,9 @@ impl Survey {
             "cold": self.cold,
             "unfinished": setback,
             "seconds": self.time.as_secs_f64(),
-            "tried": self.sites.len() - skipped,
-            "skipped": skipped,
+            "tried": self.tried(),
+            "skipped": self.sites.len() - self.tried(),
+            "results_checked": self.results_checked(),
             "unseen": UNSEEN,
             "unaimed": self.unaimed.as_ref().map(fault),
             "sites": Vec::from_iter(self.sites.iter().map(site)),

@@ -17,7 +17,7 @@ const UNSEEN: [&str; 5] = [
     "locks built on atomics and futexes, such as Rust's, Abseil's, TBB's and OpenMP's",
     "glibc's inner locks, such as stdio's",
     "static-initialiser guards in a stripped library with its own C++ runtime",
-    "locks that Python's C code takes for itself",
+    "locks that Python's C code takes for itself, as for a buffered file or a log",
     "locks on paths that the kernels `sub` and `dot` do not take",
 ];
 
@@ -62,6 +62,19 @@ impl Survey {
         self.unaimed.is_some() || self.sites.iter().any(|site| site.finding.is_some())
     }
 
+    pub fn tried(&self) -> usize {
+        self.count(|site| why_skipped(site).is_none())
+    }
+
+    /// Whether the children that passed had a result to check; `None` if none passed.
+    fn results_checked(&self) -> Option<bool> {
+        let passed = self
+            .sites
+            .iter()
+            .filter(|site| site.progress == Progress::Tried && site.finding.is_none());
+        passed.map(|site| site.result.is_some()).min()
+    }
+
     fn count(&self, test: impl Fn(&Site) -> bool) -> usize {
         self.sites.iter().filter(|site| test(site)).count()
     }
@@ -88,7 +101,16 @@ impl Survey {
             (Some(taker), _) => format!("{:?}", taker.address),
             (None, Some(stack)) if finding.verdict == Verdict::Deadlock => {
                 let own = stack.native.iter().filter(|frame| !super::frames::is_glue(frame));
-                format!("{:?} {:?}", Vec::from_iter(own), stack.python)
+                format!(
+                    "{:?} {:?}",
+                    Vec::from_iter(own),
+                    Vec::from_iter(
+                        stack
+                            .python
+                            .iter()
+                            .filter(|frame| !frame.file.starts_with("<frozen importlib"))
+                    )
+                )
             }
             (None, _) => format!("{:?}", super::summary::fault(finding)),
         });
@@ -116,6 +138,13 @@ fn is_guarded(site: &Site) -> bool {
 
 fn why_skipped(site: &Site) -> Option<&'static str> {
     match site.progress {
+        _ if site.finding.is_some() => None,
+        Progress::Unsure => {
+            Some("an at-fork handler took long, and was not seen to wait for the lock")
+        }
+        Progress::Drained => Some(
+            "an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again",
+        ),
         Progress::UnderGil => Some("the thread held the GIL, so no other could fork"),
         Progress::Excess => {
             Some("one place takes more than 32 shared locks, and the rest were not tried")

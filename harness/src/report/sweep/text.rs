@@ -111,10 +111,21 @@ impl Survey {
         for twins in grouped(skipped.iter(), |why| **why) {
             lines.push(format!("skipped {}: {}", text::count(twins.len(), "site"), twins[0]));
         }
+        if self.results_checked() == Some(false) {
+            lines.push(
+                "results were not checked: the children did not run what they compiled".to_owned(),
+            );
+        }
+        if self.tried() == 0 && self.unaimed.is_none() {
+            lines.push(
+                "no site could be tried, so this shows only that a fork between compiles passes"
+                    .to_owned(),
+            );
+        }
         let (failed, guarded) = (self.count(|site| site.finding.is_some()), self.count(is_guarded));
         lines.push(format!(
             "{} tried, {} skipped: {failed} failed on {}, {guarded} guarded, in {}",
-            text::count(self.sites.len() - skipped.len(), "site"),
+            text::count(self.tried(), "site"),
             skipped.len(),
             text::count(locks, "lock"),
             text::duration(self.time)
