@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::plan::{self, Plan};
-use super::{INTERRUPTED, SUCCESS, say, say_aside};
+use super::{INTERRUPTED, SUCCESS, say_aside, tell};
 use crate::input::Mistake;
 use crate::report::compare::{self, Change};
 use crate::report::{Destination, Record, Run, json};
@@ -71,19 +71,17 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, Mistake> {
         Err(why) => serde_json::json!({ "version": version, "stepped_over": why }),
     });
     let answer = serde_json::json!({ "format": 1, "before": before, "after": after, "untested": between, "tried": Vec::from_iter(tried) });
-    let written = json.as_ref().map(|to| to.write(&json::text(&answer)));
-    let print = if json.is_some_and(|json| json.is_stdout()) { say_aside } else { say };
-    print(&compare::render(old, new, &compare::pairs(old, new)?, plan.style()));
+    let mut text = compare::render(old, new, &compare::pairs(old, new)?, plan.style());
     let (name, tried) = (&search.spec.name, text::count(search.tried.len(), "release"));
     let doubt = match between.is_empty() {
         true => String::new(),
         false => format!(", or at {}, which could not be tested", text::list(&between, "or")),
     };
-    print(&format!(
+    text += &format!(
         "\nthe verdict changes at {name}@{after}{doubt} ({tried} tried, of {})\n",
         all.len()
-    ));
-    written.transpose().map(|_| SUCCESS)
+    );
+    tell(json.as_ref(), || json::text(&answer), &text).map(|()| SUCCESS)
 }
 
 /// The published releases from one end to the other.

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::outputs::add_to_summary;
 use super::plan::{self, Plan};
-use super::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, say, say_aside};
+use super::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, say_aside, tell};
 use crate::case;
 use crate::input::Mistake;
 use crate::report::compare::{self, Change, Pair};
@@ -31,17 +31,23 @@ pub struct Arguments {
     json: Option<PathBuf>,
 }
 
-/// A report, or a subject that has yet to run.
-fn side(text: &str) -> Result<Result<Run, Spec>, Mistake> {
+/// What an argument names. The run of a subject is empty at first.
+struct Side {
+    run: Run,
+    subject: Option<Spec>,
+}
+
+fn side(text: &str) -> Result<Side, Mistake> {
     let (path, spec) = (Path::new(text), Spec::parse(text, &Registry::default()));
     let ends_in = |ending| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
     let is_named = spec.as_ref().is_ok_and(|spec| !matches!(spec.kind, Kind::Adapter(_)));
     let is_report = path.is_file() && !ends_in("py") || ends_in("json") && !text.contains('=');
     if is_named || !is_report {
-        return spec.map(Err);
+        return Ok(Side { run: Run::default(), subject: Some(spec?) });
     }
     // Merging puts it in order. One shard can be compared with the same shard.
-    merge::merge(vec![(text.to_owned(), Run { shard: None, ..json::read(path)? })]).map(Ok)
+    let run = merge::merge(vec![(text.to_owned(), Run { shard: None, ..json::read(path)? })])?;
+    Ok(Side { run, subject: None })
 }
 
 pub fn compare(arguments: &Arguments) -> Result<u8, Mistake> {
@@ -49,19 +55,19 @@ pub fn compare(arguments: &Arguments) -> Result<u8, Mistake> {
     let mut sides = [side(&arguments.old)?, side(&arguments.new)?];
     let json = arguments.json.as_deref().map(Destination::new).transpose()?;
     json.iter().try_for_each(|to| to.spare(&[&arguments.old, &arguments.new]))?;
-    for run in sides.iter_mut().flatten() {
+    for Side { run, .. } in &mut sides {
         run.records.retain(|record| plan.covers(record, !arguments.cases.is_empty()));
     }
-    if let [Ok(run), Err(_)] | [Err(_), Ok(run)] = &sides {
-        plan.follow(run, &arguments.cases)?;
-    }
-    let subjects =
-        plan.prepared(sides.iter().filter_map(|side| side.as_ref().err().cloned()).collect())?;
-    let handovers = case::handovers();
+    let specs = Vec::from_iter(sides.iter().filter_map(|side| side.subject.clone()));
+    // Against a report, a subject runs what the report has.
+    let model =
+        sides.iter().find(|side| side.subject.is_none() && !specs.is_empty()).map(|side| &side.run);
+    model.map(|run| plan.follow(run, &arguments.cases)).transpose()?;
+    let (subjects, handovers) = (plan.prepared(specs)?, case::handovers());
     let mut units = plan.units(&subjects)?;
-    if let Some(run) = sides.iter().flatten().next() {
-        units.retain(|unit| run.records.iter().any(|record| is_of(record, unit)));
-    }
+    units.retain(|unit| {
+        model.is_none_or(|run| run.records.iter().any(|record| is_of(record, unit)))
+    });
     if let [old, new] = &subjects[..]
         && are_kin(&old.spec, &new.spec)
     {
@@ -76,20 +82,15 @@ pub fn compare(arguments: &Arguments) -> Result<u8, Mistake> {
     let [old, new] = &runs;
     let pairs = compare::pairs(old, new)?;
 
-    let written = json.as_ref().map(|to| to.write(&compare::json(old, new, &pairs)));
-    let print = if json.is_some_and(|json| json.is_stdout()) { say_aside } else { say };
-    print(&compare::render(old, new, &pairs, plan.style()));
+    let mut text = compare::render(old, new, &pairs, plan.style());
     if github::is_here() {
         for pair in pairs.iter().filter(|pair| pair.change == Change::Regression) {
-            print(&github::annotation(
-                "error",
-                &format!("regression: {}", pair.line()),
-                &pair.evidence(Style::default()),
-            ));
+            let title = format!("regression: {}", pair.line());
+            text += &github::annotation("error", &title, &pair.evidence(Style::default()));
         }
         add_to_summary(&markdown::block(&compare::render(old, new, &pairs, Style::default())));
     }
-    written.transpose()?;
+    tell(json.as_ref(), || compare::json(old, new, &pairs), &text)?;
     if plan.interrupt.is_raised() {
         return Ok(INTERRUPTED);
     }
@@ -110,11 +111,11 @@ fn observe(
     plan: &Plan,
     subjects: &[Prepared],
     units: Vec<Unit>,
-    sides: [Result<Run, Spec>; 2],
+    sides: [Side; 2],
 ) -> Result<[Run; 2], Mistake> {
     let mut to_run = subjects.chunks(1);
-    let own = sides.each_ref().map(|side| side.as_ref().err().and_then(|_| to_run.next()));
-    let mut runs = sides.map(Result::unwrap_or_default);
+    let own = sides.each_ref().map(|side| side.subject.as_ref().and_then(|_| to_run.next()));
+    let mut runs = sides.map(|side| side.run);
     let play = |runs: &mut [Run; 2], units: &[Unit], settings: &Settings| {
         let records = plan.observe(subjects, units, settings);
         // After an interrupt some are missing, and the rest cannot be told apart by their places.

@@ -22,7 +22,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::input::{parse_pause, parse_timeout};
+use crate::input::{Mistake, parse_pause, parse_timeout};
+use crate::report::Destination;
 use crate::subject::Registry;
 
 /// Everything was as expected.
@@ -114,6 +115,21 @@ fn say_aside(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
 }
 
-fn no_signals(error: std::io::Error) -> crate::input::Mistake {
-    crate::input::Mistake::new(format!("cannot handle signals: {error}"))
+/// Writes the JSON if it was asked for, and prints the text, out of its way and even if that fails.
+fn tell(
+    to: Option<&Destination>,
+    json: impl FnOnce() -> String,
+    text: &str,
+) -> Result<(), Mistake> {
+    let written = to.map_or(Ok(()), |to| to.write(&json()));
+    if to.is_some_and(Destination::is_stdout) {
+        say_aside(text)
+    } else {
+        say(text)
+    }
+    written
+}
+
+fn no_signals(error: std::io::Error) -> Mistake {
+    Mistake::new(format!("cannot handle signals: {error}"))
 }

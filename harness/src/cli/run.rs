@@ -79,6 +79,19 @@ pub fn run(arguments: &Arguments) -> Result<u8, Mistake> {
     run.records.iter_mut().zip(known).for_each(|(record, known)| record.known = known);
 
     outputs.tell(&run, plan.style(), &format!(" in {}", text::duration(began.elapsed())))?;
+    for record in
+        run.records.iter().filter(|record| record.verdict.is_finding() && record.known.is_empty())
+    {
+        if let Some(entry) = config.near_miss(record) {
+            let note = format!(
+                "{} knows `{entry}`, but not `{} {}`",
+                config.path.display(),
+                record.subject,
+                record.case
+            );
+            say_aside(&format!("{}: {}\n", plan.style().warning("note"), text::printable(&note)));
+        }
+    }
     plan.note_left_out(!arguments.cases.is_empty());
     accepted?;
     Ok(match () {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use super::progress::Meter;
-use super::{FINDINGS, INTERRUPTED, SUCCESS, no_signals, parse_timeout, say, say_aside};
+use super::{FINDINGS, INTERRUPTED, SUCCESS, no_signals, parse_timeout, tell};
 use crate::input::Mistake;
 use crate::keeper::Interrupt;
 use crate::report::{Destination, Style};
@@ -73,12 +73,9 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, Mistake> {
         }
         (Ok(()), _) => None,
     };
-    let written = json.as_ref().map(|to| to.write(&survey.json(setback.as_deref())));
-    if setback.is_none() || !survey.sites.is_empty() {
-        let print = if json.is_some_and(|json| json.is_stdout()) { say_aside } else { say };
-        print(&survey.text(Style { colour: true, verbose: arguments.verbose }));
-    }
-    written.transpose()?;
+    let has_text = setback.is_none() || !survey.sites.is_empty();
+    let text = has_text.then(|| survey.text(Style { colour: true, verbose: arguments.verbose }));
+    tell(json.as_ref(), || survey.json(setback.as_deref()), &text.unwrap_or_default())?;
     match setback {
         _ if interrupt.is_raised() => Ok(INTERRUPTED),
         Some(why) => Err(Mistake::new(format!("cannot sweep {}: {why}", survey.subject))),

@@ -83,6 +83,15 @@ impl Config {
             .collect()
     }
 
+    /// The entry that was perhaps meant for a record that has none.
+    pub fn near_miss(&self, record: &Record) -> Option<String> {
+        let wanted = format!("{} {}", plain(&record.subject), record.case);
+        let entries = self.file.known.iter().filter(|entry| Some(entry.start) == record.start);
+        let mut written =
+            entries.map(|entry| format!("{} {}", plain(&entry.subject), entry.case.trim()));
+        written.find(|written| (1..=2).contains(&strsim::damerau_levenshtein(written, &wanted)))
+    }
+
     /// Whether a finding is known whatever version is loaded.
     pub fn always_knows(&self, subject: &str, case: &str, start: Start) -> bool {
         self.file.known.iter().any(|entry| {

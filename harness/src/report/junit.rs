@@ -60,5 +60,7 @@ pub fn render(run: &Run) -> String {
         ));
         report.add_test_suite(suite);
     }
-    report.to_string().expect("writing to memory cannot fail")
+    let xml = report.to_string().expect("writing to memory cannot fail");
+    // Jenkins's schema allows this count on a suite, but not on the root, which comes first.
+    xml.replacen(&format!(" skipped=\"{}\"", report.skipped), "", 1)
 }

@@ -39,6 +39,11 @@ fn only_the_known_verdict_is_excused() {
     with("crash", RUN).gives(1, "crash").says("known as error: ticket 7");
     with("none", RUN).gives(1, "pass").says("unexpected pass");
     with("broken", RUN).gives(2, "broken");
+    let slip = self::project(&known("compile-after-parnet", "error"));
+    slip.write("fault", "error")
+        .run(RUN)
+        .gives(1, "error")
+        .says("knows `a.py compile-after-parnet`, but not");
     let elsewhere = known("compile-after-parent", "error") + "version = 'another'";
     self::project(&elsewhere).write("fault", "error").run(RUN).gives(1, "error");
 }

@@ -137,11 +137,11 @@ fn hostile_text_stays_text() {
     assert_eq!(summary.lines().filter(|line| line.starts_with("````")).count(), 2, "{summary}");
 
     let check = "import xml.etree.ElementTree as E; r = E.parse('junit.xml').getroot(); \
-        print(r.get('tests'), len(r.findall('.//skipped')), r.findall('.//x'), *(f.get('type') + f.text for f in r.iter('failure')))";
+        print(r.get('skipped'), r[0].get('skipped'), r.get('tests'), len(r.findall('.//skipped')), r.findall('.//x'), *(f.get('type') + f.text for f in r.iter('failure')))";
     project.write("check.py", check);
     project
         .finish(&mut project.command_of("python3", "check.py"))
         .exits(0)
-        .says("6 3 [] error")
+        .says("None 3 6 3 [] error")
         .says("]]></failure><x a=");
 }

@@ -88,6 +88,7 @@ fn each_kind_of_lock_is_grouped_by_what_blocks() {
     gives(&sweep("native=on_heap"), 1, "deadlock deadlock", 2);
     gives(&sweep("native=private_lock"), 0, "pass", 0);
     gives(sweep("native=mutex,gil=held").says("held the GIL"), 0, "", 0);
+    gives(&sweep("native=kept_past_gil,gil=held"), 1, "deadlock", 1);
     assert_eq!(list(&sweep("native=on_a_worker"), "locks").len(), 1);
     // glibc runs an interrupted initialiser again in the child.
     let cold = sweep("native=on_heap --cold");

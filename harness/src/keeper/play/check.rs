@@ -47,7 +47,7 @@ impl Player<'_> {
             if got != *expected {
                 let (got, expected) = (got.0, expected.0);
                 let detail = format!(
-                    "its binary ({got} bytes) differs from the one that two clean processes agree on ({expected} bytes)"
+                    "its binary differs from the one that two clean processes agree on: {got} bytes against {expected}"
                 );
                 return self.wrong(who, id, detail);
             }

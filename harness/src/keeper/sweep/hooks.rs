@@ -21,6 +21,7 @@ pub enum Hook {
     Loads,
     /// Where `forkcheck_locks.py` speaks.
     Tells,
+    DropsGil,
     /// No hook, but the function that says whether a thread holds the GIL.
     ChecksGil,
 }
@@ -31,6 +32,7 @@ fn hook_of(symbol: &[u8]) -> Option<Hook> {
     let kind = match name {
         "_dl_debug_state" => return Some(Hook::Loads),
         "statvfs" | "statvfs64" => return Some(Hook::Tells),
+        "PyEval_SaveThread" => return Some(Hook::DropsGil),
         "PyGILState_Check" => return Some(Hook::ChecksGil),
         "pthread_mutex_unlock"
         | "pthread_rwlock_unlock"

@@ -1,6 +1,6 @@
 //! Parks a thread just after it takes a lock, once for each site.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use nix::libc::user_regs_struct;
@@ -39,6 +39,8 @@ struct Awaited {
     stack: Option<u64>,
     /// The site and the lock's address, unless it is a release.
     taken: Option<(usize, u64)>,
+    /// The call that returns there is the one that takes the lock, and may fail.
+    may_fail: bool,
 }
 
 pub struct Snare {
@@ -56,13 +58,16 @@ pub struct Snare {
     awaited: HashMap<Pid, Awaited>,
     /// Valid until the thread next takes a lock for the interpreter, as each change of the GIL does.
     holds_gil: HashMap<Pid, bool>,
+    /// The mutex that a thread last took at each site with the GIL, and may keep after it.
+    under_gil: BTreeMap<(Pid, usize), u64>,
 }
 
 impl Snare {
     /// The main thread must be paused. `None` if no breakpoint can be set.
     pub fn new(pid: Pid, job: &Sweep, libraries: &mut Libraries) -> Option<Snare> {
         let hooks = Hooks::new(pid, libraries);
-        let (atlas, (awaited, holds_gil)) = (Atlas::new(hooks.maps.clone()), Default::default());
+        let (atlas, (awaited, holds_gil, under_gil)) =
+            (Atlas::new(hooks.maps.clone()), Default::default());
         let (state, stirred) = (State::Off, Instant::now());
         (hooks.are_set()).then_some(Snare {
             state,
@@ -75,6 +80,7 @@ impl Snare {
             hooks,
             awaited,
             holds_gil,
+            under_gil,
         })
     }
 
@@ -151,11 +157,12 @@ impl Snare {
         let arrived =
             |at: &Awaited| at.address == regs.rip && at.stack.is_none_or(|sp| sp == regs.rsp);
         if self.awaited.get(&tid).is_some_and(arrived) {
-            let Some((site, lock)) = self.expect(tid, None)?.taken else {
+            let Awaited { taken, may_fail, .. } = self.expect(tid, None)?;
+            let Some((site, lock)) = taken else {
                 return self.yields(tid);
             };
             let succeeded = match self.atlas.sites[site].kind {
-                Kind::Once => true,
+                _ if !may_fail => true,
                 Kind::StaticGuard => regs.rax as i32 != 0,
                 _ => regs.rax as i32 == 0,
             };
@@ -165,9 +172,14 @@ impl Snare {
             return claimed.then_some(site);
         }
         let caller = proc::word(tid, regs.rsp)?;
-        let on_return = |taken| Awaited { address: caller, stack: Some(regs.rsp + 8), taken };
+        let on_return =
+            |taken| Awaited { address: caller, stack: Some(regs.rsp + 8), taken, may_fail: true };
         match hook? {
             Hook::Tells => return self.on_told(tid, regs.rdi),
+            Hook::DropsGil => {
+                let taken = Some(self.kept_past_gil(tid)?);
+                self.expect(tid, Some(Awaited { may_fail: false, ..on_return(taken) }));
+            }
             // The interpreter makes its own locks anew after a fork.
             _ if self.hooks.is_interpreter(caller) => drop(self.holds_gil.remove(&tid)),
             Hook::Releases if self.yields(tid).is_some() && !self.holds_gil(tid) => {
@@ -182,10 +194,12 @@ impl Snare {
                 }
                 if self.holds_gil(tid) {
                     self.note(site, Progress::UnderGil);
+                    self.under_gil.extend((kind == Kind::Mutex).then_some(((tid, site), regs.rdi)));
                     return None;
                 }
                 let taken = Some((site, regs.rdi));
-                let in_initialiser = Awaited { address: regs.rsi, stack: None, taken };
+                let in_initialiser =
+                    Awaited { address: regs.rsi, stack: None, taken, may_fail: false };
                 self.expect(
                     tid,
                     Some(if kind == Kind::Once { in_initialiser } else { on_return(taken) }),
@@ -262,6 +276,18 @@ impl Snare {
         if !std::mem::replace(&mut site.is_reached, true) {
             site.progress = why;
         }
+    }
+
+    /// A site that is yet to be tried, and its mutex, which the thread took with the GIL and still owns.
+    fn kept_past_gil(&mut self, tid: Pid) -> Option<(usize, u64)> {
+        let owns =
+            |lock: u64| proc::word(tid, lock + 8).is_some_and(|owner| owner as i32 == tid.as_raw());
+        self.under_gil.retain(|&(thread, _), lock| thread != tid || owns(*lock));
+        let mut kept = self
+            .under_gil
+            .iter()
+            .filter(|((thread, site), _)| *thread == tid && self.is_open(*site));
+        kept.next().map(|(&(_, site), &lock)| (site, lock))
     }
 
     fn holds_gil(&mut self, tid: Pid) -> bool {
