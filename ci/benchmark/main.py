@@ -1,5 +1,6 @@
 """Runs the benchmark's sections, and fails if one misses its target."""
 
+import os
 import sys
 
 import measure
@@ -14,6 +15,8 @@ SECTIONS = {section.__name__: section for section in ALL}
 chosen = sys.argv[1:] or list(SECTIONS)
 if not set(chosen) <= set(SECTIONS):
     sys.exit(f"the sections are: {', '.join(SECTIONS)}")
+# Away from forkcheck.toml, whose known findings are not shown.
+os.chdir(measure.ROOT / "target")
 for name in chosen:
     print(name, flush=True)
     SECTIONS[name]()

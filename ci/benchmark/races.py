@@ -20,7 +20,7 @@ MARKS = (1, 2, 5, 10, 20, 40)
 def report(*arguments: str) -> tuple[Any, float]:
     began = time.perf_counter()
     command = [FORKCHECK, *arguments, "--json", "-"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900, cwd=ROOT)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     if done.returncode > 1:
         raise SystemExit(f"{command} gave status {done.returncode}\n{done.stderr}")
     return json.loads(done.stdout), time.perf_counter() - began

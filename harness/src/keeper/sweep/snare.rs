@@ -10,7 +10,7 @@ use super::atlas::Atlas;
 use super::hooks::{Hook, Hooks};
 use super::site::{Kind, Progress, Site, Told};
 use super::{Choice, Sweep};
-use crate::diagnosis::Libraries;
+use crate::diagnosis::{Frame, Libraries};
 
 use crate::diagnosis::waits::{self, Wait};
 use crate::os::proc;
@@ -193,7 +193,14 @@ impl Snare {
                     return None;
                 }
                 if self.holds_gil(tid) {
-                    self.note(site, Progress::UnderGil);
+                    // The C library takes its own locks for the interpreter, and for the telling itself.
+                    if !self.atlas.sites[site]
+                        .variable
+                        .as_ref()
+                        .is_some_and(Frame::is_in_runtime_library)
+                    {
+                        self.note(site, Progress::UnderGil);
+                    }
                     self.under_gil.extend((kind == Kind::Mutex).then_some(((tid, site), regs.rdi)));
                     return None;
                 }
