@@ -37,7 +37,7 @@ pub fn differ(failing: &Record, clean: &Record) -> bool {
 }
 
 fn percent(rate: f64) -> String {
-    let decimals = if rate < 0.01 { 1.0 - (rate * 100.0).log10().floor() } else { 0.0 };
+    let decimals = if rate < 0.1 { 1.0 - (rate * 100.0).log10().floor() } else { 0.0 };
     format!("{:.*}%", decimals.min(6.0) as usize, rate * 100.0)
 }
 
@@ -74,6 +74,6 @@ mod tests {
             let [low, high] = super::interval(failures, runs);
             assert!((low - expected[0]).abs() + (high - expected[1]).abs() < 1e-4, "{low} {high}");
         }
-        assert_eq!([0.139, 0.003].map(super::percent), ["14%", "0.30%"]);
+        assert_eq!([0.139, 0.0149, 0.003].map(super::percent), ["14%", "1.5%", "0.30%"]);
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::finding::brief;
 use super::summary::grouped;
 use crate::diagnosis::Finding;
+use crate::diagnosis::stack::is_python;
 use crate::keeper::sweep::{Kind, LOCK_SIZE, Progress, Site};
 use crate::protocol::Identity;
 use crate::verdict::Verdict;
@@ -85,7 +86,11 @@ impl Survey {
 
     /// The site, no later than `index`, that took the lock on which that one's child blocks.
     fn taker(&self, index: usize) -> Option<&Site> {
-        let futex = self.sites[index].finding.as_ref()?.waits_on?;
+        let finding = self.sites[index].finding.as_ref()?;
+        // A Python lock may lie in memory that a native one has left.
+        let waiter = finding.stacks.first()?.native.iter().find(|frame| !frame.is_runtime());
+        let in_python = waiter.and_then(|frame| frame.library.as_deref()).is_some_and(is_python);
+        let futex = finding.waits_on.filter(|_| !in_python)?;
         let near =
             |site: &&Site| site.address.is_some_and(|at| (at..at + LOCK_SIZE).contains(&futex));
         // Of two locks side by side, the futex is in the one that begins last.
