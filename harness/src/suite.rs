@@ -244,15 +244,19 @@ impl Suite {
                 && (case.is_racy || case.script.needs_cache)
                 && subject.identity.get().is_some()
             {
-                let why = text::printable(&record.detail);
-                return match is_nextest() {
-    true => Err(format!("skipped, which nextest would show as a pass: {why}; leave the case out, or `expect` the skip").into()),
-    false => Ok(Completion::ignored_with(why)),
-};
+                return skip_late(text::printable(&record.detail));
             }
             judge(&Record { replay: Some(replay), known, ..record }.advised(&[]), deny_hazards)
         })
     }
+}
+
+fn skip_late(why: String) -> Result<Completion, Failed> {
+    if !is_nextest() {
+        return Ok(Completion::ignored_with(why));
+    }
+    let help = "leave the case out, or `expect` the skip";
+    Err(format!("skipped, which nextest would show as a pass: {why}; {help}").into())
 }
 
 fn judge(record: &Record, deny_hazards: bool) -> Result<Completion, Failed> {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use serde_json::json;
 
 use super::plan::{self, Plan};
 use super::{INTERRUPTED, SUCCESS, say_aside, tell};
@@ -67,10 +68,19 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, Mistake> {
         Vec::from_iter(all.iter().skip_while(|v| *v != before).skip(1).take_while(|v| *v != after));
 
     let tried = search.tried.iter().map(|(version, run)| match run {
-        Ok(run) => serde_json::json!({ "version": version, "results": Vec::from_iter(run.records.iter().map(json::result)) }),
-        Err(why) => serde_json::json!({ "version": version, "stepped_over": why }),
+        Ok(run) => json!({
+            "version": version,
+            "results": Vec::from_iter(run.records.iter().map(json::result)),
+        }),
+        Err(why) => json!({ "version": version, "stepped_over": why }),
     });
-    let answer = serde_json::json!({ "format": 1, "before": before, "after": after, "untested": between, "tried": Vec::from_iter(tried) });
+    let answer = json!({
+        "format": 1,
+        "before": before,
+        "after": after,
+        "untested": between,
+        "tried": Vec::from_iter(tried),
+    });
     let mut text = compare::render(old, new, &compare::pairs(old, new)?, plan.style());
     let (name, tried) = (&search.spec.name, text::count(search.tried.len(), "release"));
     let doubt = match between.is_empty() {

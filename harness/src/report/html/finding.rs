@@ -31,7 +31,10 @@ fn thread(stack: &Stack) -> Markup {
     let every_frame = Style { colour: false, verbose: true };
     html! {
         details {
-            summary { "Every frame of thread " (stack.tid) " (" (printable(&stack.thread)) "), which " (printable(&stack.state)) }
+            summary {
+                "Every frame of thread " (stack.tid) " (" (printable(&stack.thread)) "), "
+                "which " (printable(&stack.state))
+            }
             pre.frames { (indented(&every_frame.frames(stack, false))) }
         }
     }

@@ -7,7 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::summary::{self, grouped};
 use super::{Record, Run, Standing, Style};
-use crate::text::printable;
+use crate::text::{self, printable};
 use crate::verdict::Verdict;
 
 fn class(record: &Record) -> &'static str {
@@ -42,7 +42,8 @@ pub fn render(run: &Run) -> String {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                meta http-equiv="Content-Security-Policy"
+                    content="default-src 'none'; style-src 'unsafe-inline'";
                 title { "forkcheck: " (counts) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
@@ -56,7 +57,9 @@ pub fn render(run: &Run) -> String {
                     (matrix(run))
                     @for records in run.by_subject() { (notes(run, records)) }
                     @if !findings.is_empty() { h2 { "Findings" } }
-                    @for (record, row) in findings { (finding::section(&anchor(run, record), record, row)) }
+                    @for (record, row) in findings {
+                        (finding::section(&anchor(run, record), record, row))
+                    }
                     @if !hazards.is_empty() { h2 { "Hazards" } }
                     @for (_, text) in hazards { pre { (text) } }
                 }
@@ -75,7 +78,9 @@ fn matrix(run: &Run) -> Markup {
             thead {
                 tr {
                     th rowspan="2" scope="col" { "case" }
-                    @for (subject, starts) in &columns { th colspan=(starts.len()) scope="colgroup" { (printable(subject)) } }
+                    @for (subject, starts) in &columns {
+                        th colspan=(starts.len()) scope="colgroup" { (printable(subject)) }
+                    }
                 }
                 tr { @for start in columns.iter().flat_map(|(_, starts)| starts) {
                     th.quiet scope="col" { @if let Some(start) = start { (start) } }
@@ -85,7 +90,8 @@ fn matrix(run: &Run) -> Markup {
                 tr {
                     th scope="row" { (printable(&records[0].case)) }
                     @for (subject, starts) in &columns { @for start in starts {
-                        (cell(run, records.iter().copied().find(|r| r.subject == **subject && r.start == *start)))
+                        @let is_here = |r: &&Record| r.subject == **subject && r.start == *start;
+                        (cell(run, records.iter().copied().find(is_here)))
                     } }
                 }
             } }
@@ -105,7 +111,12 @@ fn cell(run: &Run, record: Option<&Record>) -> Markup {
             } @else {
                 (record.cell())
             }
-            @if record.rate().is_some() { " " small { @if record.failures > 0 { (record.failures) " of " } (crate::text::count(record.runs, "run")) } }
+            @if record.rate().is_some() {
+                " " small {
+                    @if record.failures > 0 { (record.failures) " of " }
+                    (text::count(record.runs, "run"))
+                }
+            }
         }
     }
 }
@@ -114,7 +125,10 @@ fn notes(run: &Run, records: &[Record]) -> Markup {
     let subject = &records[0].subject;
     let path = run.identity(subject).and_then(|identity| identity.path.as_deref());
     html! {
-        h3 { (printable(subject)) " " span.quiet title=[path.map(printable)] { (printable(run.version(subject))) } }
+        h3 {
+            (printable(subject)) " "
+            span.quiet title=[path.map(printable)] { (printable(run.version(subject))) }
+        }
         ul.notes { @for note in summary::notes(records) { li { (printable(&note)) } } }
     }
 }

@@ -47,9 +47,8 @@ impl Axis {
             seconds(span.began),
             seconds(ended)
         );
-        html! {
-            span class={ "bar " (class) } title=(hint) style=(format!("left:{left:.2}%;width:{:.2}%", right - left)) { (printable(label)) }
-        }
+        let style = format!("left:{left:.2}%;width:{:.2}%", right - left);
+        html! { span class={ "bar " (class) } title=(hint) style=(style) { (printable(label)) } }
     }
 }
 
@@ -73,7 +72,8 @@ pub fn picture(finding: &Finding) -> Markup {
                 div.lane {
                     (axis.bar(&lane.life, "life", ""))
                     @for (index, step) in lane.steps.iter().enumerate() {
-                        (axis.bar(step, if failed(lane, index) { "step failed" } else { "step" }, &step.name))
+                        @let class = if failed(lane, index) { "step failed" } else { "step" };
+                        (axis.bar(step, class, &step.name))
                     }
                 }
                 @for thread in &lane.threads {
@@ -81,7 +81,10 @@ pub fn picture(finding: &Finding) -> Markup {
                     div.lane.thin { (axis.bar(thread, "thread", "")) }
                 }
             }
-            figcaption.quiet { (seconds(end)) " in all. Long stretches are shortened; point at a bar for its times." }
+            figcaption.quiet {
+                (seconds(end)) " in all. "
+                "Long stretches are shortened; point at a bar for its times."
+            }
         }
     }
 }
