@@ -19,6 +19,11 @@ fn embedded(&(name, text): &(&str, &str)) -> Case {
     parsed.unwrap_or_else(|mistake| panic!("a built-in case is wrong: {mistake}"))
 }
 
+/// A case that loads the subject, and compiles nothing.
+pub fn load_only() -> Case {
+    embedded(&("load-only", r#"steps = ["parent: kill"]"#))
+}
+
 /// The cases that these arguments name, each once; all built-in ones if there is no argument.
 pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, Mistake> {
     if arguments.is_empty() {

@@ -15,7 +15,7 @@ use crate::gpu::Share;
 use crate::kernel::{Kernel, KernelId};
 use crate::verdict::Start;
 
-pub use find::{find, tagged};
+pub use find::{find, load_only, tagged};
 pub use handover::{handovers, is_handover};
 
 /// The process that every case begins with.

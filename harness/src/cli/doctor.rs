@@ -1,25 +1,28 @@
 //! `forkcheck doctor`. Each compiler that is found is really loaded, and compiles a kernel.
+//! The Python frameworks are only loaded: with a cold cache, their compiles take up to minutes.
 
 use super::list::columns;
 use super::progress::Meter;
 use super::{INTERRUPTED, SUCCESS, no_signals, say};
+use crate::case;
 use crate::input::Mistake;
 use crate::keeper::Interrupt;
 use crate::report::Record;
 use crate::report::machine::Machine;
 use crate::runner::{Prepared, Required, Settings, Slot, Unit};
-use crate::subject::{self, BUILTIN, Interpreter, Registry, Spec};
+use crate::subject::{self, BUILTIN, Interpreter, Kind, Registry, Spec};
 use crate::verdict::{Start, Verdict};
 
 pub fn doctor() -> Result<u8, Mistake> {
     let interrupt = Interrupt::on_signals().map_err(no_signals)?;
     let settings = Settings::default();
     let slot = &mut Slot::new(&settings, &interrupt);
-    let case = &crate::case::find(&["owner-killed"])?[0];
+    let (compiling, loading) = (&case::find(&["owner-killed"])?[0], &case::load_only());
     let (mut compilers, mut records) = (Vec::new(), Vec::new());
     for (name, ..) in BUILTIN {
         let subject = Prepared::new(Spec::parse(name, &Registry::default())?, &Required::default());
         subject.prepare(slot, &Meter::new(0));
+        let case = if is_only_loaded(&subject) { loading } else { compiling };
         let Some(record) = Unit::new(&subject, case, Start::Spawn).run(slot, 0) else {
             return Ok(INTERRUPTED);
         };
@@ -35,15 +38,20 @@ pub fn doctor() -> Result<u8, Mistake> {
     Ok(SUCCESS)
 }
 
+fn is_only_loaded(subject: &Prepared) -> bool {
+    matches!(subject.spec.kind, Kind::Packaged(_))
+}
+
 fn compiler(subject: &Prepared, record: &Record) -> String {
     let identity = subject.identity.get().cloned().unwrap_or_default();
     match record.verdict {
         Verdict::Skipped => format!("missing: {}", record.detail),
         Verdict::Broken => format!("broken: {}", record.detail.lines().next().unwrap_or_default()),
         _ => format!(
-            "found: {}, in {}",
+            "found: {}, in {}{}",
             identity.version.unwrap_or_default(),
-            identity.path.unwrap_or_default()
+            identity.path.unwrap_or_default(),
+            if is_only_loaded(subject) { " (loaded; no compile was tried)" } else { "" }
         ),
     }
 }

@@ -12,6 +12,7 @@ crate::tests! {
     an_adapter_may_be_named_like_a_module_that_it_imports: "python3";
     a_cramped_machine_works_or_says_why: "python3";
     list_and_doctor_say_what_there_is;
+    doctor_loads_a_framework_without_compiling: "python3";
 }
 
 fn a_mistake_is_shown_in_its_line() {
@@ -139,4 +140,13 @@ fn list_and_doctor_say_what_there_is() {
     project.forkcheck("list").gives(0, "").says("release-inherited").says("nvrtc");
     let ran = project.finish(project.command("doctor").env("PATH", "/nonexistent"));
     ran.gives(0, "").says("found: Wasmtime 48").says("missing: there is no python3 on PATH");
+}
+
+fn doctor_loads_a_framework_without_compiling() {
+    let project = Project::new();
+    project.write("planted/torch/__init__.py", "__version__ = 'that cannot compile'");
+    project.write("planted/jax/__init__.py", "raise OSError('half installed')");
+    let ran = project.finish(project.command("doctor").env("PYTHONPATH", project.path("planted")));
+    ran.exits(0).says("found: PyTorch that cannot compile").says("no compile was tried");
+    ran.says("broken: ").says("half installed");
 }
