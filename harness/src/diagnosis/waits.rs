@@ -1,6 +1,6 @@
 //! How each thread of a process waits, from the system call that it is in.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::unistd::Pid;
@@ -156,6 +156,18 @@ pub fn wait_of(tid: Pid) -> Wait {
     let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
     let arguments: Vec<u64> = words.take(6).filter_map(hex).collect();
     arguments.try_into().map_or(UNREADABLE, |arguments| classify(tid, number, arguments))
+}
+
+/// The wait that a thread goes back to after a tracer has let it go.
+pub fn wait_once_asleep(tid: Pid) -> Wait {
+    const PATIENCE: Duration = Duration::from_millis(100);
+    let began = Instant::now();
+    loop {
+        match wait_of(tid) {
+            Wait::Running if began.elapsed() < PATIENCE => std::thread::yield_now(),
+            wait => return wait,
+        }
+    }
 }
 
 fn classify(tid: Pid, number: i64, arguments: [u64; 6]) -> Wait {

@@ -57,7 +57,11 @@ struct Held {
 impl Tree<'_> {
     /// Adds what a living process shows. `doomed` says that it need not survive this.
     pub fn examine(&mut self, pid: Pid, doomed: bool, finding: &mut Finding) {
-        let wait = waits::wait_of(pid);
+        // Just after its proof, /proc may show a deadlocked thread as running for a moment.
+        let wait = match finding.verdict {
+            Verdict::Deadlock => waits::wait_once_asleep(pid),
+            _ => waits::wait_of(pid),
+        };
         finding.stacks = self.stacks(pid, doomed);
         finding.lost_threads = self.lost_threads(pid, pid);
         if let (Wait::Futex { address, .. }, Some(stack)) = (wait, finding.stacks.first()) {

@@ -119,12 +119,8 @@ impl Prover {
             if quiet { ptrace::resume(tid, stop) } else { tree.resume(tid, stop) }
         }
         // They are to be seen asleep again by whoever looks next.
-        let began = Instant::now();
-        while quiet && began.elapsed() < Duration::from_millis(100) {
-            if held.iter().all(|&(tid, _)| waits::wait_of(tid) != Wait::Running) {
-                break;
-            }
-            std::thread::yield_now();
+        if quiet {
+            held.iter().for_each(|&(tid, _)| drop(waits::wait_once_asleep(tid)));
         }
         quiet
     }

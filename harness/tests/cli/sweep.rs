@@ -140,6 +140,8 @@ fn twice_and_replayed(subject: &str) -> Ran {
             .collect()
     };
     assert_eq!(verdicts(&first), verdicts(&second));
+    let locks = |ran: &Ran| Vec::from_iter(list(ran, "locks").iter().map(|l| l["id"].clone()));
+    assert_eq!(locks(&first), locks(&second));
     let replays = Vec::from_iter(
         first.out.lines().filter_map(|line| line.trim().strip_prefix("replay: forkcheck ")),
     );
