@@ -158,13 +158,12 @@ pub fn wait_of(tid: Pid) -> Wait {
     arguments.try_into().map_or(UNREADABLE, |arguments| classify(tid, number, arguments))
 }
 
-/// The wait that a thread goes back to after a tracer has let it go.
-pub fn wait_once_asleep(tid: Pid) -> Wait {
+/// The wait that a thread goes back to after a tracer let it go at `resumed`.
+pub fn wait_once_asleep(tid: Pid, resumed: Instant) -> Wait {
     const PATIENCE: Duration = Duration::from_millis(100);
-    let began = Instant::now();
     loop {
         match wait_of(tid) {
-            Wait::Running if began.elapsed() < PATIENCE => std::thread::yield_now(),
+            Wait::Running if resumed.elapsed() < PATIENCE => std::thread::yield_now(),
             wait => return wait,
         }
     }

@@ -1,5 +1,7 @@
 //! Gathers what a finding shows: stacks, the threads that a fork lost, and a lock's owner.
 
+use std::time::Instant;
+
 use nix::libc;
 use nix::unistd::Pid;
 
@@ -59,7 +61,7 @@ impl Tree<'_> {
     pub fn examine(&mut self, pid: Pid, doomed: bool, finding: &mut Finding) {
         // Just after its proof, /proc may show a deadlocked thread as running for a moment.
         let wait = match finding.verdict {
-            Verdict::Deadlock => waits::wait_once_asleep(pid),
+            Verdict::Deadlock => waits::wait_once_asleep(pid, Instant::now()),
             _ => waits::wait_of(pid),
         };
         finding.stacks = self.stacks(pid, doomed);

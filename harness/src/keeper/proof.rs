@@ -120,7 +120,10 @@ impl Prover {
         }
         // They are to be seen asleep again by whoever looks next.
         if quiet {
-            held.iter().for_each(|&(tid, _)| drop(waits::wait_once_asleep(tid)));
+            let resumed = Instant::now();
+            for &(tid, _) in &held {
+                waits::wait_once_asleep(tid, resumed);
+            }
         }
         quiet
     }
