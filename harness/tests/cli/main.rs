@@ -14,6 +14,7 @@ mod project;
 mod races;
 mod real;
 mod reports;
+mod snapshots;
 mod sweep;
 mod verdicts;
 mod watch;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
         ("config", config::TESTS),
         ("reports", reports::TESTS),
         ("manual", manual::TESTS),
+        ("snapshots", snapshots::TESTS),
         ("heavy", heavy::TESTS),
         ("sweep", sweep::TESTS),
         ("races", races::TESTS),

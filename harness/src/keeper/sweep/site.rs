@@ -122,3 +122,29 @@ impl Site {
         Site { module, python: frames, ..site }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users store ids in replay commands, so no release may change them.
+    #[test]
+    fn ids_are_those_of_the_first_release() {
+        let frame = |address| Frame { function: None, library: Some("liba.so".into()), address };
+        let kinds = "mutex read-lock write-lock spin-lock semaphore once static-guard \
+                     python-lock python-rlock import-lock module-lock";
+        let ids = kinds.split(' ').map(|name| {
+            let kind = || serde_json::from_value(name.into()).unwrap();
+            let (key, module) = (vec!["a.py:7".to_owned(), "0".to_owned()], Some("b".to_owned()));
+            let sites = [
+                Site::native(kind(), Some(frame(0x1a)), Some(frame(0x2b)), None),
+                Site::native(kind(), Some(frame(0x1a)), None, Some(3)),
+                Site::python(Told { kind: kind(), key, module, frames: Vec::new() }),
+            ];
+            format!("{name} {}\n", sites.map(|site| site.id).join(" "))
+        });
+        insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!("site-ids", String::from_iter(ids));
+        });
+    }
+}
