@@ -111,7 +111,7 @@ def as_text(text: str) -> str:
     return text[:ERROR_LIMIT].encode(errors="backslashreplace").decode()
 
 
-class Aside(threading.Thread):
+class BackgroundCompile(threading.Thread):
     """A second thread, which compiles while the first one goes on answering."""
 
     def __init__(self, agent: Agent, kernel: Message, endless: bool) -> None:
@@ -261,26 +261,26 @@ class Agent:
         self.artifacts.pop(request["handle"], None)
         return {"reply": "done"}
 
-    def on_aside(self, request: Message) -> Message:
-        self.aside = Aside(self, request["kernel"], request["endless"])
-        self.aside.start()
-        return {"reply": "started", "pid": self.aside.native_id}
+    def on_start_background(self, request: Message) -> Message:
+        self.background = BackgroundCompile(self, request["kernel"], request["endless"])
+        self.background.start()
+        return {"reply": "started", "pid": self.background.native_id}
 
-    def on_go(self, _: Message) -> Message:
-        self.aside.gate.release()
+    def on_resume_background(self, _: Message) -> Message:
+        self.background.gate.release()
         return {"reply": "done"}
 
-    def on_join(self, _: Message) -> Message:
-        self.aside.endless = False
-        self.aside.join()
-        if self.aside.error is not None:
-            raise self.aside.error
+    def on_join_background(self, _: Message) -> Message:
+        self.background.endless = False
+        self.background.join()
+        if self.background.error is not None:
+            raise self.background.error
         return {"reply": "done"}
 
     def on_expose_locks(self, _: Message) -> Message:
         import forkcheck_locks
 
-        forkcheck_locks.expose(Aside.run.__code__)
+        forkcheck_locks.expose(BackgroundCompile.run.__code__)
         return {"reply": "done"}
 
     def on_hold(self, request: Message) -> Message:
@@ -296,7 +296,7 @@ class Agent:
         del self.hold
         return {"reply": "done"}
 
-    def on_enlist(self, request: Message) -> Message:
+    def on_become_worker(self, request: Message) -> Message:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         return self.on_collector_on(request)
 

@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use crate::artifact::{Artifact, Maker};
-use crate::error::{Error, ErrorKind};
+use crate::artifact::{Artifact, Producer};
 use crate::keeper::{Call, Response, Service};
-use crate::kernel::Kernel;
 use crate::link::{Link, error_of};
+use crate::model::{Error, ErrorKind, Kernel, Start};
 use crate::subject::{self, Launch, Presence, Registry, Spec, locate};
-use crate::verdict::Start;
 
 fn setup(why: impl Into<String>) -> Error {
     Error::new(ErrorKind::Setup, why)
@@ -66,7 +64,7 @@ pub fn artifact(arch: &str) -> Result<(Artifact, PathBuf), Error> {
         unreachable!("a job is answered with its result");
     };
     let artifact = Artifact::new(
-        &Maker::new(&launch, identity, traits),
+        &Producer::new(&launch, identity, traits),
         &kernel,
         built.map_err(|failure| error_of(&failure))?,
     )?;
@@ -93,7 +91,7 @@ impl BusyKernel {
     /// Returns once one block is resident on each of `count` multiprocessors. The kernel ends by
     /// itself after `limit`. The first use compiles it, which needs [`Setup`](crate::Setup) and NVRTC.
     pub fn hold(count: u32, limit: Duration) -> Result<BusyKernel, Error> {
-        crate::helper::registry()?;
+        crate::setup::registry()?;
         let artifact = for_device()?;
         crate::gpu::hold::Hold::start(artifact.binary().unwrap_or_default(), count, limit)
             .map(BusyKernel)

@@ -9,6 +9,7 @@ use std::time::Duration;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::de::DeserializeOwned;
 
+use crate::model::{Error, ErrorKind, Kernel};
 use crate::text;
 
 /// The most bytes in a case file, a kernel file or `forkcheck.toml`.
@@ -16,19 +17,19 @@ const FILE_LIMIT: u64 = 1 << 20;
 
 /// Bad input or bad usage, found before anything runs.
 #[derive(Debug)]
-pub struct Mistake {
+pub struct InputError {
     title: String,
     place: Option<Box<(Source, Range<usize>)>>,
     help: Option<String>,
 }
 
-impl Mistake {
+impl InputError {
     pub fn new(title: impl Into<String>) -> Self {
         let title = title.into();
-        Mistake { title, place: None, help: None }
+        InputError { title, place: None, help: None }
     }
 
-    /// The mistake on one line, without its place.
+    /// The error on one line, without its place.
     pub fn summary(&self) -> String {
         self.help.iter().fold(self.title.clone(), |title, help| format!("{title}; {help}"))
     }
@@ -38,7 +39,7 @@ impl Mistake {
         self
     }
 
-    /// Points at a part of a source, unless the mistake already has a place of its own.
+    /// Points at a part of a source, unless the error already has a place of its own.
     pub fn at(mut self, source: &Source, span: Range<usize>) -> Self {
         self.place.get_or_insert_with(|| Box::new((source.clone(), span)));
         self
@@ -59,7 +60,7 @@ impl Mistake {
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for InputError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.render(&Renderer::plain()))
     }
@@ -77,44 +78,38 @@ impl Source {
         Source { name: name.into(), text: text.into() }
     }
 
-    /// Reads a text file as editors save it: UTF-8 or UTF-16, with any line ends, or Windows-1252.
-    pub fn read(path: &Path) -> Result<Self, Mistake> {
+    /// Reads a text file of up to 1 MiB.
+    pub fn read(path: &Path) -> Result<Self, InputError> {
         Source::read_up_to(path, FILE_LIMIT)
     }
 
-    pub fn read_up_to(path: &Path, limit: u64) -> Result<Self, Mistake> {
+    pub fn read_up_to(path: &Path, limit: u64) -> Result<Self, InputError> {
         let name = path.display().to_string();
-        let unreadable = |error| Mistake::new(format!("cannot read {name}: {error}"));
+        let unreadable = |error| InputError::new(format!("cannot read {name}: {error}"));
         if path.is_dir() {
-            return Err(Mistake::new(format!("{name} is a folder, not a file")));
+            return Err(InputError::new(format!("{name} is a folder, not a file")));
         }
         // Opening a named pipe would wait for a writer for ever.
         if !path.metadata().map_err(unreadable)?.is_file() {
-            return Err(Mistake::new(format!("{name} is not a regular file")));
+            return Err(InputError::new(format!("{name} is not a regular file")));
         }
         let mut bytes = Vec::new();
         let file = std::fs::File::open(path).map_err(unreadable)?;
         file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
         if bytes.len() as u64 > limit {
-            return Err(Mistake::new(format!(
+            return Err(InputError::new(format!(
                 "{name} is larger than the limit of {} MiB",
                 limit >> 20
             )));
         }
-        let fallback = match std::str::from_utf8(&bytes) {
-            Ok(_) => encoding_rs::UTF_8,
-            Err(_) => encoding_rs::WINDOWS_1252,
-        };
-        // A byte-order mark overrides the fallback, and is dropped.
-        let (text, _, damaged) = fallback.decode(&bytes);
-        if damaged || text.contains('\0') {
-            return Err(Mistake::new(format!("{name} is not text")).help("save it as UTF-8"));
+        match text::from_file(&bytes) {
+            Some(text) => Ok(Source::new(name, text)),
+            None => Err(InputError::new(format!("{name} is not text")).help("save it as UTF-8")),
         }
-        Ok(Source::new(name, text.replace("\r\n", "\n").replace('\r', "\n")))
     }
 
     /// Parses the text as TOML.
-    pub fn toml<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
+    pub fn toml<T: DeserializeOwned>(&self) -> Result<T, InputError> {
         // Text from a web page has no-break spaces. Two plain ones keep every offset as it is.
         let retry = |_| toml::from_str(&self.text.replace('\u{a0}', "  "));
         toml::from_str(&self.text).or_else(retry).map_err(|error| {
@@ -123,21 +118,21 @@ impl Source {
         })
     }
 
-    fn explain(&self, message: &str, offset: usize) -> Mistake {
+    fn explain(&self, message: &str, offset: usize) -> InputError {
         // Serde's form is "unknown field `x`, expected one of `a`, `b`".
         if let Some(rest) = message.strip_prefix("unknown field ") {
             let mut names = rest.split('`').skip(1).step_by(2);
             let key = names.next().unwrap_or_default();
-            return Mistake::new(format!("unknown key `{key}`")).help(text::suggest(key, names));
+            return InputError::new(format!("unknown key `{key}`")).help(text::suggest(key, names));
         }
-        let mistake = Mistake::new(message.trim());
+        let error = InputError::new(message.trim());
         let before = &self.text[..self.text.floor_char_boundary(offset)];
         let line = self.text[before.rfind('\n').map_or(0, |at| at + 1)..].lines().next();
         match line.unwrap_or_default() {
             line if line.contains(['“', '”', '‘', '’']) => {
-                mistake.help("TOML needs straight quotes, and this line has curly ones")
+                error.help("TOML needs straight quotes, and this line has curly ones")
             }
-            _ => mistake,
+            _ => error,
         }
     }
 
@@ -148,6 +143,29 @@ impl Source {
             Some(at) => string.start + at + part.start..string.start + at + part.end,
             None => string,
         }
+    }
+}
+
+impl Kernel {
+    /// A kernel from a text file of up to 1 MiB, named after the file's stem.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Kernel, Error> {
+        Ok(Kernel::read(path.as_ref())?)
+    }
+
+    pub(crate) fn read(typed: &Path) -> Result<Kernel, InputError> {
+        let path = std::path::absolute(typed).unwrap_or_else(|_| typed.to_owned());
+        if !path.exists() {
+            return Err(missing_file("kernel file", &typed.to_string_lossy(), &path));
+        }
+        let kernel = Kernel::named(path.file_stem().unwrap_or_default().to_string_lossy());
+        Ok(Kernel { source: Some(Source::read(&path)?.text), path: Some(path), ..kernel })
+    }
+}
+
+#[doc(hidden)]
+impl From<InputError> for Error {
+    fn from(error: InputError) -> Error {
+        Error::new(ErrorKind::Input, error.summary())
     }
 }
 
@@ -167,16 +185,16 @@ pub fn resolve(base: &Path, typed: &str) -> PathBuf {
 }
 
 /// The error for a file that is not there, with the name of a similar one beside it.
-pub fn missing_file(what: &str, typed: &str, path: &Path) -> Mistake {
-    let mistake = Mistake::new(format!("there is no {what} `{typed}`"));
+pub fn missing_file(what: &str, typed: &str, path: &Path) -> InputError {
+    let error = InputError::new(format!("there is no {what} `{typed}`"));
     let entries = path.parent().and_then(|folder| folder.read_dir().ok());
     let names: Vec<String> = (entries.into_iter().flatten().flatten().take(10_000))
         .filter_map(|entry| entry.file_name().into_string().ok())
         .collect();
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     match text::nearest(&name, &names).filter(|near| *near != name) {
-        Some(near) => mistake.help(format!("did you mean `{near}`?")),
-        None => mistake.help(format!("looked for {}", path.display())),
+        Some(near) => error.help(format!("did you mean `{near}`?")),
+        None => error.help(format!("looked for {}", path.display())),
     }
 }
 

@@ -24,37 +24,32 @@ mod case;
 mod cli;
 mod config;
 mod diagnosis;
-mod error;
 mod gpu;
-mod helper;
 mod input;
 mod keeper;
-mod kernel;
 mod link;
-mod os;
+mod model;
 mod output;
 mod pool;
 mod protocol;
 mod report;
-mod result;
 mod runner;
+mod setup;
 mod subject;
 mod suite;
+mod sys;
 mod text;
-mod verdict;
 
 pub use artifact::Artifact;
 #[cfg(feature = "cuda")]
 pub use busy::BusyKernel;
-pub use error::{Error, ErrorKind};
-pub use helper::Setup;
-pub use kernel::Kernel;
+pub use model::{Error, ErrorKind, Kernel, Start, Verdict};
 pub use pool::{Counters, HotSwap, Loaded, Pool, PoolBuilder};
 /// A result of [`Subject::run`]. Numbers, strings and vectors of them convert with `into`.
 pub use serde_json::Value;
+pub use setup::Setup;
 pub use subject::{Failure, Options, Subject};
 pub use suite::Suite;
-pub use verdict::{Start, Verdict};
 
 /// The `forkcheck` program.
 #[cfg(feature = "cli")]

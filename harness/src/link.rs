@@ -2,11 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::diagnosis::Finding;
-use crate::error::{Error, ErrorKind};
-use crate::keeper::{Answer, Call, Failure, Interrupt, Keeper, Order, Response, Service};
-use crate::protocol::{Identity, Traits};
-use crate::report::Style;
+use crate::keeper::{Answer, Call, Interrupt, JobFailure, Keeper, Order, Response, Service};
+use crate::model::{Error, ErrorKind, Finding, Identity, Traits};
 
 pub struct Link {
     /// Once the keeper is lost, every call gets the reason.
@@ -25,10 +22,10 @@ fn unusable(error: std::io::Error) -> Error {
 }
 
 fn lost(finding: &Finding) -> Error {
-    Error::new(ErrorKind::Process(finding.verdict), Style::default().diagnosis(finding))
+    Error::of(Box::new(finding.clone()))
 }
 
-pub fn error_of(failure: &Failure) -> Error {
+pub fn error_of(failure: &JobFailure) -> Error {
     match failure.lost_worker {
         true => lost(&failure.finding),
         false => Error::new(ErrorKind::Compiler, &failure.finding.detail),
@@ -45,7 +42,7 @@ impl Link {
         match link.exchange(&Order::Serve(Box::new(service)), true) {
             Ok(Some(Response::Opened(identity, traits))) => Ok((link, identity, traits)),
             Ok(other) => unreachable!("a pool was opened with {other:?}"),
-            Err(error) => Err(Error::new(ErrorKind::Setup, error.to_string())),
+            Err(error) => Err(error.with_kind(ErrorKind::Setup)),
         }
     }
 

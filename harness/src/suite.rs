@@ -9,13 +9,13 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::case::Case;
 use crate::config::Config;
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::keeper::Interrupt;
-use crate::report::{Known, Record, Standing, Style};
+use crate::model::{KnownFinding, Record, Standing, Start, Verdict};
+use crate::report::Style;
 use crate::runner::{Notes, Prepared, Required, Settings, Slot, Unit};
 use crate::subject::{Kind, Registry, Spec, Subject};
 use crate::text;
-use crate::verdict::{Start, Verdict};
 
 /// The whole of a test program: one test, `SUBJECT::CASE::START`, for each subject, case and start.
 ///
@@ -135,18 +135,18 @@ impl Suite {
     /// call this first: whatever `main` does before it is done in those processes too.
     #[must_use = "the tests' failure is lost unless `main` returns this"]
     pub fn main(self) -> ExitCode {
-        crate::helper::serve_if_asked(&self.registry);
+        crate::setup::serve_if_asked(&self.registry);
         let arguments = Arguments::from_args();
         match self.trials() {
             Ok(trials) => libtest_mimic::run(&arguments, trials).exit_code(),
-            Err(mistake) => {
-                eprintln!("{mistake}");
+            Err(error) => {
+                eprintln!("{error}");
                 ExitCode::from(2)
             }
         }
     }
 
-    fn specs(&self, config: &Config) -> Result<Vec<Spec>, Mistake> {
+    fn specs(&self, config: &Config) -> Result<Vec<Spec>, InputError> {
         let named = |name: &&str| {
             self.subjects.iter().any(|s| s.split(',').next().map(str::trim) == Some(name))
         };
@@ -154,7 +154,7 @@ impl Suite {
         config.subjects(&Vec::from_iter(bare.chain(self.subjects.clone())), &self.registry)
     }
 
-    fn trials(&self) -> Result<Vec<Trial>, Mistake> {
+    fn trials(&self) -> Result<Vec<Trial>, InputError> {
         let config = Arc::new(Config::for_tests()?);
         let cases = config.cases(&self.cases, &self.tags)?;
         let specs = self.specs(&config)?;
@@ -186,12 +186,12 @@ impl Suite {
         for (name, verdict) in &self.expected {
             if !trials.iter().any(|trial| trial.name() == name) {
                 let near = text::nearest(name, &Vec::from_iter(trials.iter().map(Trial::name)));
-                let mistake = Mistake::new(format!(
+                let error = InputError::new(format!(
                     "`{verdict}` is expected of `{name}`, which is not a test"
                 ));
                 return Err(near
                     .into_iter()
-                    .fold(mistake, |m, near| m.help(format!("did you mean `{near}`?"))));
+                    .fold(error, |m, near| m.help(format!("did you mean `{near}`?"))));
             }
         }
         Ok(trials)
@@ -236,7 +236,9 @@ impl Suite {
                     return Ok(Completion::Completed);
                 }
                 Some(Verdict::Pass) => Vec::new(),
-                Some(verdict) => vec![Known { verdict, reason: "by `Suite::expect`".to_owned() }],
+                Some(verdict) => {
+                    vec![KnownFinding { verdict, reason: "by `Suite::expect`".to_owned() }]
+                }
                 None => config.known(&record, subject.identity.get()),
             };
             // Only a run can show that there is no cache, or no second thread.

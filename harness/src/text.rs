@@ -1,6 +1,23 @@
-//! Small pieces of wording that messages and reports share.
+//! Bytes as text, and the small pieces of wording that messages and reports share.
 
 use std::time::Duration;
+
+/// What a process wrote, or `/proc` or a library holds. A character that is cut or damaged is marked.
+pub fn from_bytes(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// A user's file as editors save it: UTF-8, UTF-16 or Windows-1252, with any line ends.
+/// `None` if the bytes are not text.
+pub fn from_file(bytes: &[u8]) -> Option<String> {
+    // The first release read Windows-1252, so files that were saved in it must still open.
+    let is_utf8 = str::from_utf8(bytes).is_ok();
+    let unmarked = if is_utf8 { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+    // A byte-order mark overrides that encoding, and is dropped.
+    let (text, _, is_damaged) = unmarked.decode(bytes);
+    let is_text = !is_damaged && !text.contains('\0');
+    is_text.then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
+}
 
 /// Spells out what a terminal or a CI runner would obey, what reorders a line, and what XML forbids.
 pub fn printable(text: &str) -> String {
@@ -68,6 +85,18 @@ pub fn list<S: ToString>(items: impl IntoIterator<Item = S>, last_joint: &str) -
         }
         _ => items.concat(),
     }
+}
+
+/// Groups items for a listing, in the order of each group's first member.
+pub fn grouped<T, K: Eq + std::hash::Hash>(
+    items: impl Iterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
+    let mut groups = indexmap::IndexMap::<K, Vec<T>>::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups.into_values().collect()
 }
 
 /// `1 thread`, `2 threads`.

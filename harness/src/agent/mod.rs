@@ -2,7 +2,7 @@
 //!
 //! It knows nothing of cases, and starts a thread only when a step asks for one.
 
-mod aside;
+mod background;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -16,11 +16,12 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{self, Pid};
 
-use crate::os;
-use crate::protocol::{self, BINARY_LIMIT, Channel, Handle, Identity, Reply, Request};
-use crate::subject::{Failure, Loaded, Options, Registry};
+use crate::model::Identity;
+use crate::protocol::{self, BINARY_LIMIT, Channel, Handle, Reply, Request};
+use crate::subject::{DynSubject, Failure, Options, Registry};
+use crate::sys;
 use crate::text;
-use aside::Aside;
+use background::BackgroundCompile;
 
 const ERROR_LIMIT: usize = 4000;
 
@@ -34,8 +35,8 @@ struct Agent<'a> {
     hold: Option<crate::gpu::hold::Hold>,
     // Before `subject`, so that they are dropped first.
     artifacts: BTreeMap<Handle, Box<dyn Any>>,
-    subject: Option<Arc<dyn Loaded>>,
-    aside: Option<Aside>,
+    subject: Option<Arc<dyn DynSubject>>,
+    background: Option<BackgroundCompile>,
 }
 
 /// Serves until told to exit. Returning is the normal exit: it drops what the process holds.
@@ -50,7 +51,7 @@ pub fn serve(registry: &Registry) -> std::io::Result<()> {
         hold: None,
         artifacts: BTreeMap::new(),
         subject: None,
-        aside: None,
+        background: None,
     };
     agent.reply(&Reply::Ready)?;
     loop {
@@ -58,10 +59,10 @@ pub fn serve(registry: &Registry) -> std::io::Result<()> {
         let _ =
             poll(&mut [PollFd::new(agent.channel.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
         match agent.channel.receive()? {
-            None => os::exit_now(0),
+            None => sys::exit_now(0),
             Some(Request::Exit { now }) => {
                 agent.reply(&Reply::Done)?;
-                return if now { os::exit_now(0) } else { Ok(()) };
+                return if now { sys::exit_now(0) } else { Ok(()) };
             }
             Some(request) => {
                 let reply = match catch_unwind(AssertUnwindSafe(|| agent.answer(request))) {
@@ -79,12 +80,12 @@ impl Agent<'_> {
     fn reply(&mut self, reply: &Reply) -> std::io::Result<()> {
         // A copy that the subject forked, and let return, must not answer as well.
         if unistd::getpid() != self.pid {
-            os::exit_now(0);
+            sys::exit_now(0);
         }
         self.channel.send(reply, Vec::new())
     }
 
-    fn subject(&mut self) -> Result<&Arc<dyn Loaded>, Failure> {
+    fn subject(&mut self) -> Result<&Arc<dyn DynSubject>, Failure> {
         let subject = match self.subject.take() {
             Some(subject) => subject,
             None => self.registry.load(&self.name, &self.options)?.into(),
@@ -92,7 +93,7 @@ impl Agent<'_> {
         Ok(self.subject.insert(subject))
     }
 
-    fn held(&self, handle: Handle) -> Result<(&dyn Loaded, &dyn Any), Failure> {
+    fn held(&self, handle: Handle) -> Result<(&dyn DynSubject, &dyn Any), Failure> {
         let held = self.subject.as_deref().zip(self.artifacts.get(&handle));
         Ok(held.map(|(subject, artifact)| (subject, &**artifact)).ok_or("no such artifact")?)
     }
@@ -143,7 +144,7 @@ impl Agent<'_> {
             }
             #[cfg(not(feature = "cuda"))]
             Request::Hold { .. } | Request::LetGo => return Err("built without `cuda`".into()),
-            Request::Enlist => os::ignore(nix::sys::signal::SIGINT)?,
+            Request::BecomeWorker => sys::ignore(nix::sys::signal::SIGINT)?,
             Request::Build { kernel } => {
                 let subject = self.subject()?;
                 return dump(&**subject, &*subject.compile(&kernel)?);
@@ -160,12 +161,13 @@ impl Agent<'_> {
                 let [channel, output] = descriptors.map_err(|_| "too many open files")?;
                 return if fork { self.fork(channel, output) } else { spawn(channel, output) };
             }
-            Request::Aside { kernel, endless } => {
-                let aside = Aside::start(self.subject()?.clone(), kernel, endless)?;
-                return Ok(Reply::Started { pid: self.aside.insert(aside).tid.as_raw() });
+            Request::StartBackground { kernel, endless } => {
+                let background =
+                    BackgroundCompile::start(self.subject()?.clone(), kernel, endless)?;
+                return Ok(Reply::Started { pid: self.background.insert(background).tid.as_raw() });
             }
-            Request::Go => self.aside.as_ref().ok_or("no second thread")?.go(),
-            Request::Join => self.aside.take().ok_or("no second thread")?.join()?,
+            Request::ResumeBackground => self.background.as_ref().ok_or("no second thread")?.go(),
+            Request::JoinBackground => self.background.take().ok_or("no second thread")?.join()?,
             Request::CollectorOn | Request::ExposeLocks | Request::Exit { .. } => {}
         }
         #[cfg(feature = "cuda")]
@@ -176,11 +178,11 @@ impl Agent<'_> {
     fn fork(&mut self, channel: OwnedFd, output: OwnedFd) -> Result<Reply, Failure> {
         // Or both processes would print what is buffered.
         let _ = std::io::stdout().flush();
-        if let Some(child) = os::fork()? {
+        if let Some(child) = sys::fork()? {
             return Ok(Reply::Started { pid: child.as_raw() });
         }
         // That thread is not in this process.
-        std::mem::forget(self.aside.take());
+        std::mem::forget(self.background.take());
         self.channel = Channel::moved_up(&channel)?;
         self.pid = unistd::getpid();
         unistd::dup2_stdout(&output)?;
@@ -196,7 +198,7 @@ fn spawn(channel: OwnedFd, output: OwnedFd) -> Result<Reply, Failure> {
     Ok(Reply::Started { pid: child.id() as i32 })
 }
 
-fn dump(subject: &dyn Loaded, artifact: &dyn Any) -> Result<Reply, Failure> {
+fn dump(subject: &dyn DynSubject, artifact: &dyn Any) -> Result<Reply, Failure> {
     match subject.dump(artifact)? {
         Some(bytes) if bytes.len() > BINARY_LIMIT => {
             Err(format!("the binary is {} bytes, over the limit of 8 MiB", bytes.len()).into())
@@ -217,4 +219,9 @@ fn with_causes(error: &dyn std::error::Error) -> String {
 fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+#[test]
+fn reports_know_the_frames_of_this_module() {
+    assert_eq!(module_path!(), crate::model::AGENT_FRAMES);
 }

@@ -10,9 +10,7 @@ use std::path::{Component, Path};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorKind};
-use crate::kernel::Kernel;
-use crate::protocol::{Identity, Traits};
+use crate::model::{Error, ErrorKind, Identity, Kernel, Traits};
 use crate::subject::Launch;
 
 /// A compiled kernel that can be saved, and loaded elsewhere with [`Pool::load`](crate::Pool::load).
@@ -55,33 +53,33 @@ struct Compiler {
 }
 
 /// A loaded subject, as far as artifacts are concerned.
-pub struct Maker {
+pub struct Producer {
     compiler: Compiler,
     options: Vec<(String, String)>,
 }
 
-impl Maker {
-    pub fn new(launch: &Launch, identity: Identity, traits: Traits) -> Maker {
+impl Producer {
+    pub fn new(launch: &Launch, identity: Identity, traits: Traits) -> Producer {
         // An adapter with no version is told apart by its target.
         let version = identity.version.or(identity.python.map(|python| format!("Python {python}")));
         let compiler = Compiler { subject: launch.portable_name(), version, target: traits.target };
-        Maker { compiler, options: launch.portable_options() }
+        Producer { compiler, options: launch.portable_options() }
     }
 }
 
 impl Artifact {
     /// `binary` is in Base64, as agents send it.
     pub(crate) fn new(
-        maker: &Maker,
+        producer: &Producer,
         kernel: &Kernel,
         binary: Option<String>,
     ) -> Result<Artifact, Error> {
         let binary = binary.map(|binary| BASE64_STANDARD.decode(binary)).transpose();
         let binary = binary.map_err(|error| Error::new(ErrorKind::Artifact, error.to_string()))?;
         let (file, files) = kernel.path().zip(kernel.source()).map(companions::gather).unzip();
-        let inherited = maker.options.iter().filter(|(key, _)| kernel.option(key).is_none());
+        let inherited = producer.options.iter().filter(|(key, _)| kernel.option(key).is_none());
         let recipe = Recipe {
-            compiler: maker.compiler.clone(),
+            compiler: producer.compiler.clone(),
             name: kernel.name.clone(),
             variant: kernel.variant,
             module: kernel.import.clone(),
@@ -127,7 +125,7 @@ impl Artifact {
     }
 
     /// Why `loader` must rebuild it, if it must.
-    pub(crate) fn mismatch(&self, loader: &Maker) -> Option<String> {
+    pub(crate) fn mismatch(&self, loader: &Producer) -> Option<String> {
         let (made, here) = (&self.recipe.compiler, &loader.compiler);
         let describe = |compiler: &Compiler| {
             let version = compiler.version.as_deref().unwrap_or("no version");
@@ -149,7 +147,7 @@ impl Artifact {
     }
 
     /// A warning for the options that a rebuild takes from `loader`, as the recipe has none.
-    pub(crate) fn missing_options(&self, loader: &Maker) -> Option<String> {
+    pub(crate) fn missing_options(&self, loader: &Producer) -> Option<String> {
         let Some(options) = &self.recipe.options else {
             return Some(
                 "the recipe has no options, so the subject's own and its defaults apply".to_owned(),
@@ -216,15 +214,15 @@ impl Recipe {
 
 /// An artifact on its way to the keeper.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Parcel(Recipe, Option<String>);
+pub struct EncodedArtifact(Recipe, Option<String>);
 
-impl From<&Artifact> for Parcel {
-    fn from(artifact: &Artifact) -> Parcel {
-        Parcel(artifact.recipe.clone(), artifact.encoded_binary())
+impl From<&Artifact> for EncodedArtifact {
+    fn from(artifact: &Artifact) -> EncodedArtifact {
+        EncodedArtifact(artifact.recipe.clone(), artifact.encoded_binary())
     }
 }
 
-impl Parcel {
+impl EncodedArtifact {
     pub fn open(self) -> Artifact {
         Artifact {
             recipe: self.0,

@@ -1,8 +1,8 @@
 //! Follows the processes through a case, to refuse a step that could not be carried out.
 
 use super::{Action, PARENT, Step};
-use crate::input::Mistake;
-use crate::kernel::KernelId;
+use crate::input::InputError;
+use crate::model::KernelId;
 use crate::text;
 
 const PROCESS_LIMIT: usize = 32;
@@ -45,7 +45,7 @@ impl Cast {
     }
 
     /// The index of a process that is alive at this point.
-    pub fn living(&self, name: &str) -> Result<usize, Mistake> {
+    pub fn living(&self, name: &str) -> Result<usize, InputError> {
         let name = name.to_lowercase();
         let Some(index) = self.processes.iter().position(|process| process.name == name) else {
             let names: Vec<_> = self.processes.iter().map(|process| &process.name).collect();
@@ -53,10 +53,14 @@ impl Cast {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("add the step `{PARENT}: start {name}` before this one"),
             };
-            return Err(Mistake::new(format!("the process `{name}` was never started")).help(help));
+            return Err(
+                InputError::new(format!("the process `{name}` was never started")).help(help)
+            );
         };
         match self.processes[index].ended_in {
-            Some(step) => Err(Mistake::new(format!("the process `{name}` ended in step {step}"))),
+            Some(step) => {
+                Err(InputError::new(format!("the process `{name}` ended in step {step}")))
+            }
             None => Ok(index),
         }
     }
@@ -67,15 +71,16 @@ impl Cast {
         held.find(|held| held.id.name == kernel).map_or(0, |held| held.id.variant)
     }
 
-    pub fn add(&mut self, number: usize, index: usize, action: Action) -> Result<(), Mistake> {
+    pub fn add(&mut self, number: usize, index: usize, action: Action) -> Result<(), InputError> {
         if self.steps.len() == STEP_LIMIT {
             let title = format!("this case is over the limit of {STEP_LIMIT} steps");
-            return Err(Mistake::new(title).help("each variant of a range counts as a step"));
+            return Err(InputError::new(title).help("each variant of a range counts as a step"));
         }
         let process = &mut self.processes[index];
         let name = process.name.clone();
         let lacks = |what: String, step: String| {
-            Err(Mistake::new(what).help(format!("add the step `{name}: {step}` before this one")))
+            Err(InputError::new(what)
+                .help(format!("add the step `{name}: {step}` before this one")))
         };
         let held = |id: &KernelId, is_swap| Held { id: id.clone(), is_swap, needs_fork: false };
         match &action {
@@ -148,7 +153,7 @@ impl Cast {
             Action::Hold(_) | Action::LetGo => process.is_holding ^= true,
             Action::Cotenant(_) => {}
             Action::StartPool(_) if process.workers > 0 => {
-                return Err(Mistake::new(format!("`{name}` has a pool already")));
+                return Err(InputError::new(format!("`{name}` has a pool already")));
             }
             Action::StartPool(size) => process.workers = *size,
             Action::Submit(_) => process.has_jobs = true,
@@ -165,13 +170,13 @@ impl Cast {
             | Action::KillWorker
             | Action::DamageCache(_)
             | Action::Probe(..)
-            | Action::Rehearse(_)
-            | Action::CompileAside(_)
-            | Action::StartElder(_) => {}
+            | Action::CountWrites(_)
+            | Action::CompileInBackground(_)
+            | Action::StartOldRelease(_) => {}
         }
         let crowd = self.processes.iter().map(|process| 1 + process.workers.min(PROCESS_LIMIT));
         if crowd.sum::<usize>() > PROCESS_LIMIT {
-            return Err(Mistake::new(format!(
+            return Err(InputError::new(format!(
                 "this case is over the limit of {PROCESS_LIMIT} processes"
             )));
         }
@@ -179,10 +184,10 @@ impl Cast {
         Ok(())
     }
 
-    fn start(&mut self, parent: usize, name: &str, by_start: bool) -> Result<(), Mistake> {
+    fn start(&mut self, parent: usize, name: &str, by_start: bool) -> Result<(), InputError> {
         if self.processes.iter().any(|process| process.name == name) {
-            let mistake = Mistake::new(format!("there is already a process `{name}`"));
-            return Err(mistake.help("give each process a name of its own"));
+            let error = InputError::new(format!("there is already a process `{name}`"));
+            return Err(error.help("give each process a name of its own"));
         }
         let mut holds = self.processes[parent].holds.clone();
         holds.iter_mut().for_each(|held| held.needs_fork |= by_start);
@@ -191,7 +196,7 @@ impl Cast {
     }
 
     /// Refuses a case whose jobs or second thread could fail unseen.
-    pub fn finish(&self) -> Result<(), Mistake> {
+    pub fn finish(&self) -> Result<(), InputError> {
         let Some(process) = self.processes.iter().find(|p| p.has_jobs || p.is_compiling) else {
             return Ok(());
         };
@@ -200,6 +205,6 @@ impl Cast {
             true => (format!("the jobs of `{name}` are never collected"), "collect"),
             false => (format!("the second thread of `{name}` is never stopped"), "stop-compiling"),
         };
-        Err(Mistake::new(title).help(format!("add the step `{name}: {step}`")))
+        Err(InputError::new(title).help(format!("add the step `{name}: {step}`")))
     }
 }

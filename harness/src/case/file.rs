@@ -7,12 +7,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::cast::Cast;
-use super::line::{self, Flaw, Verb};
+use super::line::{self, LocatedError, Verb};
 use super::{Action, Case, Script};
-use crate::input::{self, Mistake, Source};
-use crate::kernel::{Kernel, KernelId};
+use crate::input::{self, InputError, Source};
+use crate::model::{Kernel, KernelId, Start};
 use crate::text;
-use crate::verdict::Start;
 
 /// The kernels of one case travel to the keeper in one message, with room to spare for escapes.
 const SOURCES_LIMIT: usize = 2 << 20;
@@ -54,7 +53,7 @@ struct KernelTable {
 }
 
 /// Parses a case. Kernel files are looked for from `folder`.
-pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake> {
+pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, InputError> {
     let file: CaseFile = source.toml()?;
     let starts = starts(file.start.as_ref(), source)?;
     let mut kernels = Kernels { folder, declared: BTreeMap::new(), used: BTreeMap::new() };
@@ -66,21 +65,21 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, Mistake
             entry: table.entry,
             signature: table.signature,
             constants: table.constants,
-            ..read.map_err(|mistake| mistake.at(source, table.file.span()))?
+            ..read.map_err(|error| error.at(source, table.file.span()))?
         };
         kernels.declared.insert(name, kernel);
     }
     if file.steps.get_ref().is_empty() {
-        return Err(Mistake::new("a case needs at least one step").at(source, file.steps.span()));
+        return Err(InputError::new("a case needs at least one step").at(source, file.steps.span()));
     }
     let mut cast = Cast::new();
     for (index, step) in file.steps.get_ref().iter().enumerate() {
         let line = step.get_ref();
-        add_step(&mut cast, &mut kernels, index + 1, line).map_err(|(mistake, part)| {
-            mistake.at(source, source.narrow(step.span(), line, input::span_of(line, part)))
+        add_step(&mut cast, &mut kernels, index + 1, line).map_err(|(error, part)| {
+            error.at(source, source.narrow(step.span(), line, input::span_of(line, part)))
         })?;
     }
-    cast.finish().map_err(|mistake| mistake.at(source, file.steps.span()))?;
+    cast.finish().map_err(|error| error.at(source, file.steps.span()))?;
     let needs = file
         .needs
         .iter()
@@ -115,17 +114,17 @@ fn one_of<'a>(
     written: &Spanned<String>,
     choices: impl Iterator<Item = &'a str> + Clone,
     source: &Source,
-) -> Result<String, Mistake> {
+) -> Result<String, InputError> {
     let word = written.get_ref().trim().to_lowercase();
     if choices.clone().any(|choice| choice == word) {
         return Ok(word);
     }
-    let mistake =
-        Mistake::new(format!("unknown {what} `{word}`")).help(text::suggest(&word, choices));
-    Err(mistake.at(source, written.span()))
+    let error =
+        InputError::new(format!("unknown {what} `{word}`")).help(text::suggest(&word, choices));
+    Err(error.at(source, written.span()))
 }
 
-fn starts(written: Option<&Spanned<Starts>>, source: &Source) -> Result<Vec<Start>, Mistake> {
+fn starts(written: Option<&Spanned<Starts>>, source: &Source) -> Result<Vec<Start>, InputError> {
     let Some(written) = written else {
         return Ok(Start::ALL.to_vec());
     };
@@ -134,13 +133,13 @@ fn starts(written: Option<&Spanned<Starts>>, source: &Source) -> Result<Vec<Star
         Starts::Many(names) => names.as_slice(),
     };
     if names.is_empty() {
-        let mistake = Mistake::new("with no start, this case would never run");
-        return Err(mistake.help("leave `start` out for all three").at(source, written.span()));
+        let error = InputError::new("with no start, this case would never run");
+        return Err(error.help("leave `start` out for all three").at(source, written.span()));
     }
     let parse = |name: &String| {
         Start::parse(name).map_err(|help| {
             let span = source.narrow(written.span(), name, 0..name.len());
-            Mistake::new(format!("unknown start `{name}`")).help(help).at(source, span)
+            InputError::new(format!("unknown start `{name}`")).help(help).at(source, span)
         })
     };
     let mut starts = names.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
@@ -154,7 +153,7 @@ fn add_step<'a>(
     kernels: &mut Kernels,
     number: usize,
     line: &'a str,
-) -> Result<(), Flaw<'a>> {
+) -> Result<(), LocatedError<'a>> {
     let line::Line { process, verb, may_fail } = line::parse(line)?;
     let before = cast.steps.len();
     add_actions(cast, kernels, number, process, verb)?;
@@ -168,8 +167,8 @@ fn add_actions<'a>(
     number: usize,
     process: &'a str,
     verb: Verb<'a>,
-) -> Result<(), Flaw<'a>> {
-    let index = cast.living(process).map_err(|mistake| (mistake, process))?;
+) -> Result<(), LocatedError<'a>> {
+    let index = cast.living(process).map_err(|error| (error, process))?;
     let ((action, takes_latest), operand, variants) = match verb {
         Verb::Whole(action, part) => return cast.add(number, index, action).map_err(|m| (m, part)),
         Verb::OnKernel(verb, operand, variants) => (verb, operand, variants),
@@ -192,7 +191,7 @@ struct Kernels<'a> {
 
 impl Kernels<'_> {
     /// Resolves a step's operand to the name of a kernel: declared, built in, or a file's stem.
-    fn find(&mut self, operand: &str) -> Result<String, Mistake> {
+    fn find(&mut self, operand: &str) -> Result<String, InputError> {
         let operand = operand.trim_matches(['"', '\'']);
         let known = self.declared.get(operand).or_else(|| self.used.get(operand));
         let kernel = if let Some(kernel) = known {
@@ -205,25 +204,25 @@ impl Kernels<'_> {
         } else {
             let builtin = forkcheck_kernels::ALL.iter().map(|kernel| kernel.name);
             let names = builtin.chain(self.declared.keys().map(String::as_str));
-            let mistake = Mistake::new(format!("unknown kernel `{operand}`"));
-            return Err(mistake.help(text::suggest(operand, names)));
+            let error = InputError::new(format!("unknown kernel `{operand}`"));
+            return Err(error.help(text::suggest(operand, names)));
         };
         let name = kernel.name.clone();
         if *self.used.entry(name.clone()).or_insert_with(|| kernel.clone()) != kernel {
-            let mistake = Mistake::new(format!("two kernels of this case are named `{name}`"));
-            return Err(mistake.help("give one another name under `[kernels.NAME]`"));
+            let error = InputError::new(format!("two kernels of this case are named `{name}`"));
+            return Err(error.help("give one another name under `[kernels.NAME]`"));
         }
         Ok(name)
     }
 
-    fn read(&self, name: &str, typed: &str) -> Result<Kernel, Mistake> {
+    fn read(&self, name: &str, typed: &str) -> Result<Kernel, InputError> {
         let kernel = Kernel::read(&input::resolve(self.folder, typed))?;
         let held = self.declared.values().chain(self.used.values());
         let others: BTreeMap<_, _> = (held.filter(|kernel| kernel.name != name))
             .map(|kernel| (&kernel.name, kernel.source().map_or(0, str::len)))
             .collect();
         if others.values().sum::<usize>() + kernel.source().map_or(0, str::len) > SOURCES_LIMIT {
-            return Err(Mistake::new(
+            return Err(InputError::new(
                 "this case's kernel files are over the limit of 2 MiB in all",
             ));
         }
@@ -237,11 +236,11 @@ mod tests {
 
     use super::*;
 
-    fn case(text: &str) -> Result<Case, Mistake> {
+    fn case(text: &str) -> Result<Case, InputError> {
         parse("test", &Source::new("test.toml", text), Path::new("/nonexistent"))
     }
 
-    fn steps(lines: &[&str]) -> Result<Case, Mistake> {
+    fn steps(lines: &[&str]) -> Result<Case, InputError> {
         case(&format!("steps = {lines:?}"))
     }
 
@@ -316,8 +315,8 @@ mod tests {
 
         #[test]
         fn any_text_parses_or_renders_a_mistake(text in "(steps|start|[\\[\\]=\",\n é#.]|\\PC){0,40}") {
-            if let Err(mistake) = case(&text) {
-                prop_assert!(mistake.to_string().contains("test.toml"));
+            if let Err(error) = case(&text) {
+                prop_assert!(error.to_string().contains("test.toml"));
             }
         }
 
@@ -331,7 +330,7 @@ mod tests {
                     let again = steps(&lines.iter().map(String::as_str).collect::<Vec<_>>());
                     prop_assert_eq!(actions(&again.unwrap()), lines);
                 }
-                Err(mistake) => prop_assert!(mistake.to_string().contains("test.toml:1:")),
+                Err(error) => prop_assert!(error.to_string().contains("test.toml:1:")),
             }
         }
     }

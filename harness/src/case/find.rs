@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Case, file};
-use crate::input::{self, Mistake, Source};
+use crate::input::{self, InputError, Source};
 use crate::text;
 
 /// Files that live beside cases and are not cases.
@@ -16,7 +16,7 @@ fn builtin() -> Vec<Case> {
 
 fn embedded(&(name, text): &(&str, &str)) -> Case {
     let parsed = file::parse(name, &Source::new(name, text), Path::new(""));
-    parsed.unwrap_or_else(|mistake| panic!("a built-in case is wrong: {mistake}"))
+    parsed.unwrap_or_else(|error| panic!("a built-in case is wrong: {error}"))
 }
 
 /// A case that loads the subject, and compiles nothing.
@@ -25,7 +25,7 @@ pub fn load_only() -> Case {
 }
 
 /// The cases that these arguments name, each once; all built-in ones if there is no argument.
-pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, Mistake> {
+pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, InputError> {
     if arguments.is_empty() {
         return Ok(builtin());
     }
@@ -40,7 +40,7 @@ pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, Mistake> {
                 Some(twin) => {
                     let title = format!("two different cases are named `{}`", case.name);
                     let help = format!("rename {} or {}", twin.argument, case.argument);
-                    return Err(Mistake::new(title).help(help));
+                    return Err(InputError::new(title).help(help));
                 }
             }
         }
@@ -49,7 +49,7 @@ pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, Mistake> {
 }
 
 /// Those of `cases` that have one of the tags; all of them if there is no tag.
-pub fn tagged(mut cases: Vec<Case>, tags: &[String]) -> Result<Vec<Case>, Mistake> {
+pub fn tagged(mut cases: Vec<Case>, tags: &[String]) -> Result<Vec<Case>, InputError> {
     let tags = Vec::from_iter(tags.iter().map(|tag| tag.trim().to_lowercase()));
     let known: std::collections::BTreeSet<&String> =
         cases.iter().flat_map(|case| &case.tags).collect();
@@ -58,13 +58,13 @@ pub fn tagged(mut cases: Vec<Case>, tags: &[String]) -> Result<Vec<Case>, Mistak
             true => format!("give a case `tags = [\"{tag}\"]`"),
             false => text::suggest(tag, known),
         };
-        return Err(Mistake::new(format!("none of these cases has the tag `{tag}`")).help(help));
+        return Err(InputError::new(format!("none of these cases has the tag `{tag}`")).help(help));
     }
     cases.retain(|case| tags.is_empty() || case.tags.iter().any(|tag| tags.contains(tag)));
     Ok(cases)
 }
 
-fn named(path: &Path) -> Result<Vec<Case>, Mistake> {
+fn named(path: &Path) -> Result<Vec<Case>, InputError> {
     let typed = path.to_string_lossy();
     let lowered = typed.trim().to_lowercase();
     if let Some(found) = forkcheck_cases::ALL.iter().find(|(name, _)| *name == lowered) {
@@ -77,14 +77,15 @@ fn named(path: &Path) -> Result<Vec<Case>, Mistake> {
         Err(input::missing_file("case file", &typed, &input::resolve(Path::new(""), &typed)))
     } else {
         let names = forkcheck_cases::ALL.iter().map(|(name, _)| name);
-        Err(Mistake::new(format!("unknown case `{typed}`")).help(text::suggest(&typed, names)))
+        Err(InputError::new(format!("unknown case `{typed}`")).help(text::suggest(&typed, names)))
     }
 }
 
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Mistake> {
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>, InputError> {
     let shown = folder.display();
     let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries = entries.map_err(|error| Mistake::new(format!("cannot read {shown}: {error}")))?;
+    let entries =
+        entries.map_err(|error| InputError::new(format!("cannot read {shown}: {error}")))?;
     let is_case = |name: &str| {
         // Editors and macOS leave hidden twins of a file beside it.
         let hidden = name.starts_with('.');
@@ -95,13 +96,13 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Mistake> {
         .map(|entry| entry.path())
         .collect();
     if files.is_empty() {
-        return Err(Mistake::new(format!("the folder {shown} holds no .toml case file")));
+        return Err(InputError::new(format!("the folder {shown} holds no .toml case file")));
     }
     files.sort();
     Ok(files)
 }
 
-fn read(path: &Path) -> Result<Case, Mistake> {
+fn read(path: &Path) -> Result<Case, InputError> {
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     file::parse(&name, &Source::read(path)?, path.parent().unwrap_or(path))
 }

@@ -4,15 +4,15 @@ use std::ops::RangeInclusive;
 
 use super::Action;
 use crate::gpu::Share;
-use crate::input::Mistake;
-use crate::kernel::KernelId;
+use crate::input::InputError;
+use crate::model::KernelId;
 use crate::text;
 
 /// Past this, a built-in kernel's result would no longer be exact in a float.
 const VARIANT_LIMIT: u32 = 99_999;
 
-/// A mistake, and the part of the line that holds it.
-pub type Flaw<'a> = (Mistake, &'a str);
+/// An error, and the part of the line that holds it.
+pub type LocatedError<'a> = (InputError, &'a str);
 
 pub struct Line<'a> {
     pub process: &'a str,
@@ -60,23 +60,23 @@ const BARE: [Action; 10] = [
     Action::Kill,
 ];
 
-pub fn parse(line: &str) -> Result<Line<'_>, Flaw<'_>> {
+pub fn parse(line: &str) -> Result<Line<'_>, LocatedError<'_>> {
     let Some((process, rest)) = line.split_once(':') else {
-        let mistake = Mistake::new("a step begins with a process and a colon");
-        return Err((mistake.help("for example `parent: compile sub`"), line));
+        let error = InputError::new("a step begins with a process and a colon");
+        return Err((error.help("for example `parent: compile sub`"), line));
     };
     let process = process_name(process)?;
     let (first, after) = first_word(rest);
     let may_fail = first.eq_ignore_ascii_case("try");
     let (word, operand) = if may_fail { first_word(after) } else { (first, after) };
     let needs = |what: &str| match operand {
-        "" => Err((Mistake::new(format!("`{word}` needs {what}")), word)),
+        "" => Err((InputError::new(format!("`{word}` needs {what}")), word)),
         _ => Ok(operand),
     };
     let child = || process_name(needs("a name for the new process")?).map(str::to_lowercase);
     let share = || {
-        let mistake = Mistake::new("write a number of multiprocessors, such as `64` or `50%`");
-        Share::parse(needs("a number of multiprocessors")?).ok_or((mistake, operand))
+        let error = InputError::new("write a number of multiprocessors, such as `64` or `50%`");
+        Share::parse(needs("a number of multiprocessors")?).ok_or((error, operand))
     };
     let verb = match word.to_lowercase().replace('_', "-").as_str() {
         "start" => Verb::Whole(Action::Start(child()?), operand),
@@ -85,7 +85,7 @@ pub fn parse(line: &str) -> Result<Line<'_>, Flaw<'_>> {
         "hold" => Verb::Whole(Action::Hold(share()?), operand),
         "start-pool" => match needs("a number of workers")?.parse() {
             Ok(size @ 1..) => Verb::Whole(Action::StartPool(size), operand),
-            _ => return Err((Mistake::new("a pool has 1 worker or more"), operand)),
+            _ => return Err((InputError::new("a pool has 1 worker or more"), operand)),
         },
         other => match ON_KERNELS.iter().find(|(name, _)| *name == other) {
             Some(&(_, verb)) => {
@@ -96,22 +96,22 @@ pub fn parse(line: &str) -> Result<Line<'_>, Flaw<'_>> {
         },
     };
     if may_fail && !["run", "release"].contains(&word.to_lowercase().as_str()) {
-        return Err((Mistake::new("`try` goes only before `run` and `release`"), first));
+        return Err((InputError::new("`try` goes only before `run` and `release`"), first));
     }
     Ok(Line { process, verb, may_fail })
 }
 
-fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, Flaw<'a>> {
+fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, LocatedError<'a>> {
     let names = BARE.map(|action| action.to_string());
     let joined = format!("{verb}-{}", operand.to_lowercase());
-    let mistake = match names.iter().position(|name| name == verb) {
+    let error = match names.iter().position(|name| name == verb) {
         Some(index) if operand.is_empty() => return Ok(BARE[index].clone()),
         _ if names.contains(&joined) => {
-            let mistake = Mistake::new(format!("unknown verb `{word} {operand}`"));
-            mistake.help(format!("did you mean `{joined}`?"))
+            let error = InputError::new(format!("unknown verb `{word} {operand}`"));
+            error.help(format!("did you mean `{joined}`?"))
         }
         Some(_) => {
-            return Err((Mistake::new(format!("`{verb}` takes nothing after it")), operand));
+            return Err((InputError::new(format!("`{verb}` takes nothing after it")), operand));
         }
         None => {
             let all = ON_KERNELS.iter().map(|(name, _)| *name).chain([
@@ -126,10 +126,10 @@ fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, Flaw<
                 "" => "this step has no verb".to_owned(),
                 _ => format!("unknown verb `{word}`"),
             };
-            Mistake::new(title).help(text::suggest(verb, all))
+            InputError::new(title).help(text::suggest(verb, all))
         }
     };
-    Err((mistake, word))
+    Err((error, word))
 }
 
 fn first_word(text: &str) -> (&str, &str) {
@@ -138,18 +138,18 @@ fn first_word(text: &str) -> (&str, &str) {
     (word, rest.trim())
 }
 
-fn process_name(text: &str) -> Result<&str, Flaw<'_>> {
+fn process_name(text: &str) -> Result<&str, LocatedError<'_>> {
     let name = text.trim();
     let allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
     if name.is_empty() || name.len() > 64 || !name.chars().all(allowed) {
-        let mistake = Mistake::new("a process's name is one short word");
-        return Err((mistake.help("use up to 64 letters, digits, `-` and `_`"), name));
+        let error = InputError::new("a process's name is one short word");
+        return Err((error.help("use up to 64 letters, digits, `-` and `_`"), name));
     }
     Ok(name)
 }
 
 /// Splits the variants off the end, as a file's name may hold spaces.
-fn kernel(operand: &str) -> Result<(&str, Option<RangeInclusive<u32>>), Flaw<'_>> {
+fn kernel(operand: &str) -> Result<(&str, Option<RangeInclusive<u32>>), LocatedError<'_>> {
     let is_keyword = |word: &&str| matches!(word.to_lowercase().as_str(), "variant" | "variants");
     let keyword = operand.split_whitespace().skip(1).filter(is_keyword).last();
     let Some(span) = keyword.map(|word| crate::input::span_of(operand, word)) else {
@@ -164,7 +164,7 @@ fn kernel(operand: &str) -> Result<(&str, Option<RangeInclusive<u32>>), Flaw<'_>
         _ => {
             let title = format!("a variant is a whole number from 0 to {VARIANT_LIMIT}");
             let help = "write `variant 3`, or `variants 1..30` for 30 of them";
-            Err((Mistake::new(title).help(help), &operand[span.start..]))
+            Err((InputError::new(title).help(help), &operand[span.start..]))
         }
     }
 }

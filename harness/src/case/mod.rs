@@ -3,8 +3,8 @@
 mod cast;
 mod file;
 mod find;
-mod handover;
 mod line;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,11 +12,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::Share;
-use crate::kernel::{Kernel, KernelId};
-use crate::verdict::Start;
+use crate::model::{Kernel, KernelId, Start};
 
 pub use find::{find, load_only, tagged};
-pub use handover::{handovers, is_handover};
+pub use upgrade::{is_upgrade_case, upgrade_cases};
 
 /// The process that every case begins with.
 pub const PARENT: &str = "parent";
@@ -93,11 +92,11 @@ pub enum Action {
     /// Only in a control: compiles, runs and dumps a kernel, and with `true` each tier of it.
     Probe(KernelId, bool),
     /// Only in a control: a probe that also counts the writes to the cache.
-    Rehearse(KernelId),
+    CountWrites(KernelId),
     /// Only in a control: compiles on a second thread, which not every subject can.
-    CompileAside(KernelId),
+    CompileInBackground(KernelId),
     /// Only in a comparison: starts the old release, on the same cache.
-    StartElder(String),
+    StartOldRelease(String),
     Exit,
     ExitNow,
     Kill,
@@ -107,12 +106,14 @@ impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Action::Compile(kernel) => write!(f, "compile {kernel}"),
-            Action::CompileAside(kernel) => write!(f, "compile {kernel} on a second thread"),
+            Action::CompileInBackground(kernel) => write!(f, "compile {kernel} on a second thread"),
             Action::Run(kernel) => write!(f, "run {kernel}"),
             Action::Release => f.write_str("release"),
             Action::CollectorOn => f.write_str("collector-on"),
             Action::DeleteCache => f.write_str("delete-cache"),
-            Action::Start(process) | Action::StartElder(process) => write!(f, "start {process}"),
+            Action::Start(process) | Action::StartOldRelease(process) => {
+                write!(f, "start {process}")
+            }
             Action::Fork(process) => write!(f, "fork {process}"),
             Action::StartPool(size) => write!(f, "start-pool {size}"),
             Action::Submit(kernel) => write!(f, "submit {kernel}"),
@@ -134,7 +135,7 @@ impl fmt::Display for Action {
             Action::Cotenant(share) => write!(f, "cotenant {share}"),
             Action::Hold(share) => write!(f, "hold {share}"),
             Action::LetGo => f.write_str("let-go"),
-            Action::Probe(kernel, _) | Action::Rehearse(kernel) => {
+            Action::Probe(kernel, _) | Action::CountWrites(kernel) => {
                 write!(f, "compile, run and dump {kernel}")
             }
             Action::Exit => f.write_str("exit"),
@@ -181,12 +182,15 @@ impl Script {
                 }
                 Action::HotSwap(id) => vec![Action::Probe(id, true)],
                 Action::KeepCompiling(id) => {
-                    vec![Action::CompileAside(id.clone()), Action::CompileAside(id.next())]
+                    vec![
+                        Action::CompileInBackground(id.clone()),
+                        Action::CompileInBackground(id.next()),
+                    ]
                 }
                 Action::Race(id)
                 | Action::KillWhileWriting(id)
                 | Action::DeleteWhileWriting(id) => {
-                    vec![Action::Rehearse(id)]
+                    vec![Action::CountWrites(id)]
                 }
                 _ => continue,
             };
@@ -206,7 +210,7 @@ impl Script {
         let probes =
             Vec::from_iter(self.steps.iter().rev().filter_map(|step| match &step.action {
                 probe @ Action::Probe(..) => Some(probe.clone()),
-                Action::Rehearse(id) => Some(Action::Probe(id.clone(), false)),
+                Action::CountWrites(id) => Some(Action::Probe(id.clone(), false)),
                 _ => None,
             }));
         let mut steps = Vec::from_iter(probes.iter().map(|probe| (PARENT, probe.clone())));
@@ -226,7 +230,7 @@ impl Script {
     /// A control without its second threads.
     pub fn on_main_thread(&self) -> Script {
         self.with_steps(self.steps.iter().map(|step| match &step.action {
-            Action::CompileAside(id) => (PARENT, Action::Compile(id.clone())),
+            Action::CompileInBackground(id) => (PARENT, Action::Compile(id.clone())),
             action => (&*step.process, action.clone()),
         }))
     }
@@ -249,7 +253,7 @@ impl Script {
     /// The kernels that a control runs.
     pub fn runs(&self) -> impl Iterator<Item = &KernelId> {
         self.steps.iter().filter_map(|step| match &step.action {
-            Action::Run(id) | Action::Probe(id, _) | Action::Rehearse(id) => Some(id),
+            Action::Run(id) | Action::Probe(id, _) | Action::CountWrites(id) => Some(id),
             _ => None,
         })
     }

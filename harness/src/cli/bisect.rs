@@ -6,14 +6,14 @@ use clap::Args;
 use serde_json::json;
 
 use super::plan::{self, Plan};
-use super::{INTERRUPTED, SUCCESS, say_aside, tell};
-use crate::input::Mistake;
+use super::{INTERRUPTED, SUCCESS, say_on_stderr, tell};
+use crate::input::InputError;
+use crate::model::{Record, Run, Verdict};
 use crate::report::compare::{self, Change};
-use crate::report::{Destination, Record, Run, json};
+use crate::report::{Destination, format1};
 use crate::subject::index::{published, version_key};
 use crate::subject::{Kind, Registry, Spec};
 use crate::text::{self, printable};
-use crate::verdict::Verdict;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -44,10 +44,10 @@ struct Search<'a> {
     tried: Vec<(String, Result<Run, String>)>,
 }
 
-pub fn bisect(arguments: &Arguments) -> Result<u8, Mistake> {
+pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
     let plan = Plan::new(&arguments.plan, std::slice::from_ref(&arguments.case))?;
     if plan.cases.len() > 1 {
-        return Err(Mistake::new(format!(
+        return Err(InputError::new(format!(
             "bisect takes one case, and {} holds {}",
             arguments.case.display(),
             plan.cases.len()
@@ -70,7 +70,7 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, Mistake> {
     let tried = search.tried.iter().map(|(version, run)| match run {
         Ok(run) => json!({
             "version": version,
-            "results": Vec::from_iter(run.records.iter().map(json::result)),
+            "results": Vec::from_iter(run.records.iter().map(format1::result)),
         }),
         Err(why) => json!({ "version": version, "stepped_over": why }),
     });
@@ -91,25 +91,25 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, Mistake> {
         "\nthe verdict changes at {name}@{after}{doubt} ({tried} tried, of {})\n",
         all.len()
     );
-    tell(json.as_ref(), || json::text(&answer), &text).map(|()| SUCCESS)
+    tell(json.as_ref(), || format1::text(&answer), &text).map(|()| SUCCESS)
 }
 
 /// The published releases from one end to the other.
-fn range(spec: &Spec, arguments: &Arguments) -> Result<Vec<String>, Mistake> {
+fn range(spec: &Spec, arguments: &Arguments) -> Result<Vec<String>, InputError> {
     if spec.version.is_some() || matches!(spec.kind, Kind::Wasmtime | Kind::Adapter(_)) {
-        return Err(Mistake::new(format!("`{}` has no releases to choose from", spec.label))
+        return Err(InputError::new(format!("`{}` has no releases to choose from", spec.label))
             .help("name nvrtc, triton, numba, jax or inductor, without a version"));
     }
     let mut ends =
         Vec::from_iter([&arguments.from].into_iter().chain(&arguments.to).map(|end| end.trim()));
     ends.iter().try_for_each(|end| spec.at(end).map(drop))?;
     ends.sort_by_key(|end| version_key(end));
-    let mut all = published(spec, ends[0]).map_err(Mistake::new)?;
+    let mut all = published(spec, ends[0]).map_err(InputError::new)?;
     all.retain(|version| {
         ends.get(1).is_none_or(|newest| version_key(version) <= version_key(newest))
     });
     match all.len() {
-        0 | 1 => Err(Mistake::new(format!(
+        0 | 1 => Err(InputError::new(format!(
             "that range holds {} of {}, and a change needs two",
             text::count(all.len(), "release"),
             spec.name
@@ -145,12 +145,12 @@ impl Search<'_> {
     }
 
     /// Leaves two releases in `open`, whose verdicts differ.
-    fn narrow(&mut self) -> Result<(), Mistake> {
+    fn narrow(&mut self) -> Result<(), InputError> {
         while !self.test(0)? {}
         while !self.test(self.open.len() - 1)? {}
         if !self.differs(self.open.len() - 1) {
             let (first, last) = (&self.open[0], &self.open[self.open.len() - 1]);
-            return Err(Mistake::new(format!(
+            return Err(InputError::new(format!(
                 "{first} and {last} give the same verdicts, so there is no change to find"
             ))
             .help(verdicts(self.run_of(first))));
@@ -167,13 +167,13 @@ impl Search<'_> {
     }
 
     /// Tries a release. Returns false, and takes it out of `open`, if it gives no verdict.
-    fn test(&mut self, index: usize) -> Result<bool, Mistake> {
+    fn test(&mut self, index: usize) -> Result<bool, InputError> {
         let (plan, version) = (self.plan, self.open[index].clone());
         let subjects = plan.prepared(vec![self.spec.at(&version)?])?;
         // One lucky pass would send the search the wrong way for good.
         let records = plan.observe(&subjects, &plan.units(&subjects)?, &plan.settings.harder());
         if plan.interrupt.is_raised() {
-            return Err(Mistake::new("interrupted"));
+            return Err(InputError::new("interrupted"));
         }
         let skipped = |record: &&Record| record.verdict == Verdict::Skipped;
         let broken = records.iter().find(|record| record.verdict == Verdict::Broken);
@@ -184,14 +184,17 @@ impl Search<'_> {
             None => Ok(plan.run_of(&subjects, &records)),
         };
         let said = run.as_ref().map_or_else(|why| format!("stepped over: {why}"), verdicts);
-        say_aside(&format!("{}\n\n", printable(&format!("{}@{version}: {said}", self.spec.name))));
+        say_on_stderr(&format!(
+            "{}\n\n",
+            printable(&format!("{}@{version}: {said}", self.spec.name))
+        ));
         let gave_verdict = run.is_ok();
         self.tried.push((version, run));
         if !gave_verdict {
             self.open.remove(index);
         }
         match self.open.len() {
-            0 | 1 => Err(Mistake::new("fewer than two releases of that range can be tested")),
+            0 | 1 => Err(InputError::new("fewer than two releases of that range can be tested")),
             _ => Ok(gave_verdict),
         }
     }

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 
 use super::list::columns;
 use super::{SUCCESS, say};
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::keeper::scratch;
 use crate::subject::{home, installed, lock_file};
 use crate::text::{self, printable};
@@ -39,8 +39,8 @@ enum Command {
     },
 }
 
-pub fn cache(arguments: &Arguments) -> Result<u8, Mistake> {
-    let (folder, releases) = (home().map_err(Mistake::new)?.join("releases"), installed());
+pub fn cache(arguments: &Arguments) -> Result<u8, InputError> {
+    let (folder, releases) = (home().map_err(InputError::new)?.join("releases"), installed());
     let Some(Command::Remove { names, all }) = &arguments.command else {
         let rows = releases
             .iter()
@@ -59,13 +59,13 @@ pub fn cache(arguments: &Arguments) -> Result<u8, Mistake> {
     {
         let help =
             if releases.is_empty() { "none is".to_owned() } else { text::suggest(name, &releases) };
-        return Err(Mistake::new(format!("`{name}` is not installed")).help(help));
+        return Err(InputError::new(format!("`{name}` is not installed")).help(help));
     }
     for release in
         releases.iter().filter(|release| *all || names.iter().any(|name| covers(name, release)))
     {
         remove(&folder, release)
-            .map_err(|why| Mistake::new(format!("cannot remove {release}: {why}")))?;
+            .map_err(|why| InputError::new(format!("cannot remove {release}: {why}")))?;
         say(&format!("removed {}\n", printable(release)));
     }
     Ok(SUCCESS)

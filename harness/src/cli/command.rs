@@ -9,17 +9,17 @@ use nix::libc::{c_int, siginfo_t};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::keeper::{Answer, Keeper, Order, UserCommand};
-use crate::os::{Status, proc};
+use crate::sys::{Status, proc};
 use crate::text;
 
 /// Call this before any signal is handled. `words` is not empty.
-pub fn user_command(mut words: Vec<OsString>) -> Result<UserCommand, Mistake> {
+pub fn user_command(mut words: Vec<OsString>) -> Result<UserCommand, InputError> {
     let program = words.remove(0);
     if which::which(&program).is_err() {
         let shown = text::shell_word(&program.to_string_lossy());
-        return Err(Mistake::new(format!(
+        return Err(InputError::new(format!(
             "cannot run {shown}: it is not found, or not executable"
         )));
     }
@@ -42,7 +42,7 @@ pub fn supervise(
     order: &Order,
     handled: &[c_int],
     mut on_signal: impl FnMut(&siginfo_t) -> Option<c_int>,
-    mut on_warning: impl FnMut(crate::diagnosis::Finding),
+    mut on_warning: impl FnMut(crate::model::Finding),
 ) -> io::Result<Answer> {
     let (readable, alert) = UnixStream::pair()?;
     let mut signals = SignalDelivery::with_pipe(readable, alert, WithRawSiginfo, handled)?;

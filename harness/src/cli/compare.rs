@@ -6,14 +6,14 @@ use clap::Args;
 
 use super::outputs::add_to_summary;
 use super::plan::{self, Plan};
-use super::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, say_aside, tell};
+use super::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, say_on_stderr, tell};
 use crate::case;
-use crate::input::Mistake;
+use crate::input::InputError;
+use crate::model::{Record, Run, Verdict};
 use crate::report::compare::{self, Change, Pair};
-use crate::report::{Destination, Record, Run, Style, github, json, markdown, merge};
+use crate::report::{Destination, Style, format1, github, markdown, merge};
 use crate::runner::{Prepared, Settings, Unit};
 use crate::subject::{Kind, Registry, Spec};
-use crate::verdict::Verdict;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -37,7 +37,7 @@ struct Side {
     subject: Option<Spec>,
 }
 
-fn side(text: &str) -> Result<Side, Mistake> {
+fn side(text: &str) -> Result<Side, InputError> {
     let (path, spec) = (Path::new(text), Spec::parse(text, &Registry::default()));
     let ends_in = |ending| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
     let is_named = spec.as_ref().is_ok_and(|spec| !matches!(spec.kind, Kind::Adapter(_)));
@@ -46,11 +46,11 @@ fn side(text: &str) -> Result<Side, Mistake> {
         return Ok(Side { run: Run::default(), subject: Some(spec?) });
     }
     // Merging puts it in order. One shard can be compared with the same shard.
-    let run = merge::merge(vec![(text.to_owned(), Run { shard: None, ..json::read(path)? })])?;
+    let run = merge::merge(vec![(text.to_owned(), Run { shard: None, ..format1::read(path)? })])?;
     Ok(Side { run, subject: None })
 }
 
-pub fn compare(arguments: &Arguments) -> Result<u8, Mistake> {
+pub fn compare(arguments: &Arguments) -> Result<u8, InputError> {
     let mut plan = Plan::new(&arguments.plan, &arguments.cases)?;
     let mut sides = [side(&arguments.old)?, side(&arguments.new)?];
     let json = arguments.json.as_deref().map(Destination::new).transpose()?;
@@ -63,17 +63,17 @@ pub fn compare(arguments: &Arguments) -> Result<u8, Mistake> {
     let model =
         sides.iter().find(|side| side.subject.is_none() && !specs.is_empty()).map(|side| &side.run);
     model.map(|run| plan.follow(run, &arguments.cases)).transpose()?;
-    let (subjects, handovers) = (plan.prepared(specs)?, case::handovers());
+    let (subjects, upgrade_cases) = (plan.prepared(specs)?, case::upgrade_cases());
     let mut units = plan.units(&subjects)?;
     units.retain(|unit| {
         model.is_none_or(|run| run.records.iter().any(|record| is_of(record, unit)))
     });
     if let [old, new] = &subjects[..]
-        && are_kin(&old.spec, &new.spec)
+        && are_same_compiler(&old.spec, &new.spec)
     {
         // The old release meets its own leavings too, so that an old fault is no regression.
         for (subject, case) in
-            subjects.iter().flat_map(|s| handovers.iter().map(move |case| (s, case)))
+            subjects.iter().flat_map(|s| upgrade_cases.iter().map(move |case| (s, case)))
         {
             units.push(Unit::new(subject, case, case.starts[0]).after(old));
         }
@@ -102,7 +102,7 @@ fn is_of(record: &Record, unit: &Unit) -> bool {
 }
 
 /// Whether one could be expected to read what the other wrote.
-fn are_kin(old: &Spec, new: &Spec) -> bool {
+fn are_same_compiler(old: &Spec, new: &Spec) -> bool {
     old.kind == new.kind || matches!((&old.kind, &new.kind), (Kind::Adapter(_), Kind::Adapter(_)))
 }
 
@@ -112,7 +112,7 @@ fn observe(
     subjects: &[Prepared],
     units: Vec<Unit>,
     sides: [Side; 2],
-) -> Result<[Run; 2], Mistake> {
+) -> Result<[Run; 2], InputError> {
     let mut to_run = subjects.chunks(1);
     let own = sides.each_ref().map(|side| side.subject.as_ref().and_then(|_| to_run.next()));
     let mut runs = sides.map(|side| side.run);
@@ -145,13 +145,13 @@ fn observe(
             .filter(|unit| pairs.iter().any(|pair| in_doubt(pair) && is_of(pair.record(), unit))),
     );
     if !again.is_empty() {
-        say_aside("running the racy cases that differ again\n");
+        say_on_stderr("running the racy cases that differ again\n");
         play(&mut runs, &again, &plan.settings.harder());
     }
     Ok(runs)
 }
 
-fn status(runs: &[Run; 2], pairs: &[Pair]) -> Result<u8, Mistake> {
+fn status(runs: &[Run; 2], pairs: &[Pair]) -> Result<u8, InputError> {
     if pairs.iter().any(|pair| pair.change == Change::Regression) {
         return Ok(FINDINGS);
     }
@@ -160,11 +160,11 @@ fn status(runs: &[Run; 2], pairs: &[Pair]) -> Result<u8, Mistake> {
     }
     let was_compared =
         |pair: &Pair| pair.change <= Change::Unconfirmed || pair.change == Change::Same;
-    if !pairs.iter().any(|pair| was_compared(pair) && !case::is_handover(&pair.record().case)) {
-        return Err(Mistake::new("nothing was compared: no case ran on both sides"));
+    if !pairs.iter().any(|pair| was_compared(pair) && !case::is_upgrade_case(&pair.record().case)) {
+        return Err(InputError::new("nothing was compared: no case ran on both sides"));
     }
     match runs.iter().find_map(Run::gap) {
-        Some(gap) => Err(Mistake::new(format!("a side is not whole: {gap}"))),
+        Some(gap) => Err(InputError::new(format!("a side is not whole: {gap}"))),
         None => Ok(SUCCESS),
     }
 }

@@ -10,9 +10,9 @@ use clap::Args;
 use nix::libc::{SI_KERNEL, SIGINT, SIGTERM, siginfo_t};
 
 use super::command::{exit_status, supervise, user_command};
-use super::{FINDINGS, INTERRUPTED, parse_pause, parse_timeout, say_aside};
+use super::{FINDINGS, INTERRUPTED, parse_pause, parse_timeout, say_on_stderr};
 use crate::gpu::{self, Share};
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::keeper::{Answer, Cotenancy, Order};
 use crate::protocol::COTENANT_FLAG;
 use crate::text::printable;
@@ -55,22 +55,22 @@ fn parse_count(text: &str) -> Result<u32, &'static str> {
         .map_err(|_| if negative { "a count cannot be negative" } else { "write a whole number" })
 }
 
-pub fn cotenant(arguments: &Arguments) -> Result<u8, Mistake> {
+pub fn cotenant(arguments: &Arguments) -> Result<u8, InputError> {
     let command = user_command(arguments.command.clone())?;
     for (name, device) in
         ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"].iter().zip(arguments.device.iter().cycle())
     {
-        crate::os::set_variable_while_alone(name, device);
+        crate::sys::set_variable_while_alone(name, device);
     }
     if arguments.sms == 0 {
         let error = std::process::Command::new(&command.program).args(&command.arguments).exec();
-        return Err(Mistake::new(format!("cannot run {}: {error}", command.program.display())));
+        return Err(InputError::new(format!("cannot run {}: {error}", command.program.display())));
     }
     let mut cotenant = arguments.binary.as_deref().map_or_else(|| built_in(arguments), own)?;
     cotenant.push(arguments.sms.to_string().into());
     let log = open_log(arguments.log.as_deref())?;
     let shown = printable(&log.display().to_string());
-    say_aside(&format!(
+    say_on_stderr(&format!(
         "forkcheck: starting a cotenant on {} multiprocessors; its log is {shown}\n\
          forkcheck: without MPS, NVIDIA GPUs share between processes by time slice, so the count makes no difference there\n",
         arguments.sms
@@ -92,36 +92,39 @@ pub fn cotenant(arguments: &Arguments) -> Result<u8, Mistake> {
         _ if interrupted => Ok(INTERRUPTED),
         Ok(Answer::Cohabited(status)) => Ok(status.map_or(INTERRUPTED, exit_status)),
         Ok(Answer::Failed(why)) => {
-            say_aside(&format!("forkcheck: error: {why}; see {shown}\n"));
+            say_on_stderr(&format!("forkcheck: error: {why}; see {shown}\n"));
             Ok(FINDINGS)
         }
         Ok(other) => unreachable!("a cotenancy was answered with {other:?}"),
-        Err(error) => Err(Mistake::new(error.to_string())),
+        Err(error) => Err(InputError::new(error.to_string())),
     }
 }
 
-fn own(binary: &Path) -> Result<Vec<OsString>, Mistake> {
+fn own(binary: &Path) -> Result<Vec<OsString>, InputError> {
     let found = which::which(Path::new(".").join(binary)).or_else(|_| which::which(binary));
     let missing = |_| {
-        Mistake::new(format!("the cotenant {} is not found, or not executable", binary.display()))
+        InputError::new(format!(
+            "the cotenant {} is not found, or not executable",
+            binary.display()
+        ))
     };
     Ok(vec![found.map_err(missing)?.into()])
 }
 
-fn built_in(arguments: &Arguments) -> Result<Vec<OsString>, Mistake> {
+fn built_in(arguments: &Arguments) -> Result<Vec<OsString>, InputError> {
     let device = gpu::device().map_err(|why| {
-        Mistake::new(why).help("`--binary` names a cotenant for another kind of GPU")
+        InputError::new(why).help("`--binary` names a cotenant for another kind of GPU")
     })?;
-    Share::Count(arguments.sms).of(device.multiprocessors).map_err(Mistake::new)?;
+    Share::Count(arguments.sms).of(device.multiprocessors).map_err(InputError::new)?;
     let arch = arguments.arch.clone().unwrap_or_else(|| format!("sm_{}", device.capability));
     let (_, file) =
-        crate::busy::artifact(&arch).map_err(|error| Mistake::new(error.to_string()))?;
+        crate::busy::artifact(&arch).map_err(|error| InputError::new(error.to_string()))?;
     let limit = arguments.limit.as_secs_f64().to_string();
     Ok(vec!["/proc/self/exe".into(), COTENANT_FLAG.into(), file.into(), limit.into()])
 }
 
 /// Makes the log. The default one goes to the temporary folder if this one cannot be written to.
-fn open_log(chosen: Option<&Path>) -> Result<PathBuf, Mistake> {
+fn open_log(chosen: Option<&Path>) -> Result<PathBuf, InputError> {
     let pid = std::process::id();
     let path = chosen.map_or_else(|| format!("cotenant.{pid}.log").into(), Path::to_owned);
     let made = match File::create(&path) {
@@ -134,5 +137,5 @@ fn open_log(chosen: Option<&Path>) -> Result<PathBuf, Mistake> {
         }
         made => made.map(|_| path.clone()),
     };
-    made.map_err(|error| Mistake::new(format!("cannot write {}: {error}", path.display())))
+    made.map_err(|error| InputError::new(format!("cannot write {}: {error}", path.display())))
 }

@@ -2,18 +2,17 @@
 //! The Python frameworks are only loaded: with a cold cache, their compiles take up to minutes.
 
 use super::list::columns;
-use super::progress::Meter;
+use super::progress::ProgressMeter;
 use super::{INTERRUPTED, SUCCESS, no_signals, say};
 use crate::case;
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::keeper::Interrupt;
-use crate::report::Record;
-use crate::report::machine::Machine;
+use crate::model::{Machine, Record, Start, Verdict};
 use crate::runner::{Prepared, Required, Settings, Slot, Unit};
 use crate::subject::{self, BUILTIN, Interpreter, Kind, Registry, Spec};
-use crate::verdict::{Start, Verdict};
+use crate::sys::this_machine;
 
-pub fn doctor() -> Result<u8, Mistake> {
+pub fn doctor() -> Result<u8, InputError> {
     let interrupt = Interrupt::on_signals().map_err(no_signals)?;
     let settings = Settings::default();
     let slot = &mut Slot::new(&settings, &interrupt);
@@ -21,7 +20,7 @@ pub fn doctor() -> Result<u8, Mistake> {
     let (mut compilers, mut records) = (Vec::new(), Vec::new());
     for (name, ..) in BUILTIN {
         let subject = Prepared::new(Spec::parse(name, &Registry::default())?, &Required::default());
-        subject.prepare(slot, &Meter::new(0));
+        subject.prepare(slot, &ProgressMeter::new(0));
         let case = if is_only_loaded(&subject) { loading } else { compiling };
         let Some(record) = Unit::new(&subject, case, Start::Spawn).run(slot, 0) else {
             return Ok(INTERRUPTED);
@@ -82,7 +81,7 @@ fn installing() -> String {
 }
 
 fn machine(records: &[Record]) -> [(&'static str, String); 3] {
-    let Machine { kernel, libc, driver, .. } = Machine::here();
+    let Machine { kernel, libc, driver, .. } = this_machine();
     let tracing = match records.iter().find(|record| record.runs > 0).map(|record| &record.untraced)
     {
         Some(None) => "works".to_owned(),

@@ -7,10 +7,10 @@ use clap::Args;
 use super::{SUCCESS, say};
 use crate::case::Case;
 use crate::config::Config;
-use crate::input::Mistake;
+use crate::input::InputError;
+use crate::model::Start;
 use crate::subject::BUILTIN;
 use crate::text::{self, printable};
-use crate::verdict::Start;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -19,7 +19,7 @@ pub struct Arguments {
     cases: Vec<PathBuf>,
 }
 
-pub fn list(arguments: &Arguments) -> Result<u8, Mistake> {
+pub fn list(arguments: &Arguments) -> Result<u8, InputError> {
     let cases = Config::load(None)?.all_cases(&arguments.cases)?;
     if !arguments.cases.is_empty() {
         say(&cases.iter().map(in_full).collect::<Vec<_>>().join("\n"));

@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::input::{Mistake, parse_pause, parse_timeout};
+use crate::input::{InputError, parse_pause, parse_timeout};
 use crate::report::Destination;
 use crate::subject::Registry;
 
@@ -78,7 +78,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    crate::helper::serve_if_asked(&Registry::default());
+    crate::setup::serve_if_asked(&Registry::default());
     let status = match Cli::parse().command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Sweep(arguments) => sweep::sweep(&arguments),
@@ -95,12 +95,12 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "forkcheck", &mut script);
-            say(&String::from_utf8_lossy(&script));
+            say(&crate::text::from_bytes(&script));
             Ok(SUCCESS)
         }
     };
-    ExitCode::from(status.unwrap_or_else(|mistake| {
-        say_aside(&format!("{}\n", mistake.render(&annotate_snippets::Renderer::styled())));
+    ExitCode::from(status.unwrap_or_else(|error| {
+        say_on_stderr(&format!("{}\n", error.render(&annotate_snippets::Renderer::styled())));
         TROUBLE
     }))
 }
@@ -111,7 +111,7 @@ fn say(text: &str) {
 }
 
 /// The same for standard error.
-fn say_aside(text: &str) {
+fn say_on_stderr(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
 }
 
@@ -120,16 +120,16 @@ fn tell(
     to: Option<&Destination>,
     json: impl FnOnce() -> String,
     text: &str,
-) -> Result<(), Mistake> {
+) -> Result<(), InputError> {
     let written = to.map_or(Ok(()), |to| to.write(&json()));
     if to.is_some_and(Destination::is_stdout) {
-        say_aside(text)
+        say_on_stderr(text)
     } else {
         say(text)
     }
     written
 }
 
-fn no_signals(error: std::io::Error) -> Mistake {
-    Mistake::new(format!("cannot handle signals: {error}"))
+fn no_signals(error: std::io::Error) -> InputError {
+    InputError::new(format!("cannot handle signals: {error}"))
 }

@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{FINDINGS, SUCCESS, TROUBLE, say, say_aside};
-use crate::input::Mistake;
-use crate::report::{
-    Destination, Record, Run, Standing, Style, github, html, json, junit, markdown, summary,
-};
+use super::{FINDINGS, SUCCESS, TROUBLE, say, say_on_stderr};
+use crate::input::InputError;
+use crate::model::{Record, Run, Standing};
+use crate::report::{Destination, Style, format1, github, html, junit, markdown, summary};
 
 #[derive(Args)]
 #[group(skip)]
@@ -32,9 +31,9 @@ type Render = fn(&Run) -> String;
 pub struct Outputs(Vec<(Destination, Render)>);
 
 impl Outputs {
-    pub fn new(options: &Options) -> Result<Outputs, Mistake> {
+    pub fn new(options: &Options) -> Result<Outputs, InputError> {
         let all: [(_, Render); 4] = [
-            (&options.json, json::render),
+            (&options.json, format1::render),
             (&options.junit, junit::render),
             (&options.html, html::render),
             (&options.markdown, markdown::render),
@@ -45,26 +44,26 @@ impl Outputs {
         {
             let destination = Destination::new(path)?;
             if outputs.iter().any(|(other, _)| other.is_same(&destination)) {
-                return Err(Mistake::new(format!("two reports would go to {}", path.display())));
+                return Err(InputError::new(format!("two reports would go to {}", path.display())));
             }
             outputs.push((destination, render));
         }
         Ok(Outputs(outputs))
     }
 
-    pub fn spare(self, inputs: &[PathBuf]) -> Result<Outputs, Mistake> {
+    pub fn spare(self, inputs: &[PathBuf]) -> Result<Outputs, InputError> {
         self.0.iter().try_for_each(|(to, _)| to.spare(inputs)).map(|()| self)
     }
 
     /// Prints the run and writes every file, even if one fails. `time` follows the counts.
-    pub fn tell(&self, run: &Run, style: Style, time: &str) -> Result<(), Mistake> {
+    pub fn tell(&self, run: &Run, style: Style, time: &str) -> Result<(), InputError> {
         let written = Vec::from_iter(self.0.iter().map(|(to, render)| to.write(&render(run))));
-        let print = if self.0.iter().any(|(to, _)| to.is_stdout()) { say_aside } else { say };
+        let print = if self.0.iter().any(|(to, _)| to.is_stdout()) { say_on_stderr } else { say };
         print(&format!(
             "{}\n{}{time}{}\n",
             summary::render(run, style),
             summary::counts(run, style),
-            summary::caveat(run)
+            summary::caveat_suffix(run)
         ));
         if github::is_here() {
             print(&github::annotations(run));
@@ -77,7 +76,7 @@ impl Outputs {
 /// The verdicts matter more than their summary, so a failure here is only said.
 pub fn add_to_summary(markdown: &str) {
     if let Err(error) = github::add_to_summary(markdown) {
-        say_aside(&format!("cannot write the job summary: {error}\n"));
+        say_on_stderr(&format!("cannot write the job summary: {error}\n"));
     }
 }
 

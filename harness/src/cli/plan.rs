@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
-use super::progress::Meter;
+use super::progress::ProgressMeter;
 use super::{no_signals, parse_timeout};
 use crate::case::Case;
 use crate::config::Config;
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::keeper::Interrupt;
-use crate::report::{Loaded, Record, Run, Style};
+use crate::model::{LoadedSubject, Record, Run, Start, rows};
+use crate::report::Style;
 use crate::runner::{self, Prepared, Required, Settings, Slot, Unit};
 use crate::subject::Spec;
 use crate::text;
-use crate::verdict::Start;
 
 #[derive(Args)]
 #[group(skip)]
@@ -63,7 +63,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(options: &'a Options, cases: &[PathBuf]) -> Result<Plan<'a>, Mistake> {
+    pub fn new(options: &'a Options, cases: &[PathBuf]) -> Result<Plan<'a>, InputError> {
         let config = Config::load(options.config.as_deref())?;
         let cases = config.cases(cases, &options.tags)?;
         let starts = options.starts.clone();
@@ -89,7 +89,7 @@ impl<'a> Plan<'a> {
         Style { colour: true, verbose: self.options.verbose }
     }
 
-    pub fn prepared(&self, specs: Vec<Spec>) -> Result<Vec<Prepared>, Mistake> {
+    pub fn prepared(&self, specs: Vec<Spec>) -> Result<Vec<Prepared>, InputError> {
         let required =
             Required::new(&self.options.require, &self.config.defaults().require, &specs)?;
         Ok(specs.into_iter().map(|spec| Prepared::new(spec, &required)).collect())
@@ -104,20 +104,18 @@ impl<'a> Plan<'a> {
     }
 
     /// Takes up the cases and starts of a report, whatever the project's defaults choose.
-    pub fn follow(&mut self, run: &Run, named: &[PathBuf]) -> Result<(), Mistake> {
+    pub fn follow(&mut self, run: &Run, named: &[PathBuf]) -> Result<(), InputError> {
         self.starts = Start::ALL.into();
         if named.is_empty() {
             self.cases = self.config.all_cases(&[])?;
         }
         for record in run.records.iter().filter(|record| record.runs > 0) {
             if self.cases.iter().all(|case| case.name != record.case) {
-                // A case from a file is named in its replay command.
-                let words = record.replay.as_deref().and_then(shlex::split).unwrap_or_default();
-                let found = crate::case::find(&[words.get(2).unwrap_or(&record.case)])
+                let found = crate::case::find(&[crate::report::format1::case_argument(record)])
                     .ok()
                     .filter(|cases| cases[0].name == record.case);
                 self.cases.extend(found.ok_or_else(|| {
-                    Mistake::new(format!(
+                    InputError::new(format!(
                         "the report has the case `{}`, which is not found here",
                         record.case
                     ))
@@ -128,7 +126,7 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    pub fn units<'b>(&'b self, subjects: &'b [Prepared]) -> Result<Vec<Unit<'b>>, Mistake> {
+    pub fn units<'b>(&'b self, subjects: &'b [Prepared]) -> Result<Vec<Unit<'b>>, InputError> {
         let mut units = Vec::new();
         for (subject, case) in
             subjects.iter().flat_map(|s| self.cases.iter().map(move |case| (s, case)))
@@ -142,9 +140,12 @@ impl<'a> Plan<'a> {
         }
         match self.cases.first().filter(|_| units.is_empty() && !subjects.is_empty()) {
             Some(case) => {
-                Err(Mistake::new("nothing to run: no case has the start that was asked for").help(
-                    format!("`{}` starts only with {}", case.name, text::list(&case.starts, "and")),
-                ))
+                Err(InputError::new("nothing to run: no case has the start that was asked for")
+                    .help(format!(
+                        "`{}` starts only with {}",
+                        case.name,
+                        text::list(&case.starts, "and")
+                    )))
             }
             None => Ok(units),
         }
@@ -156,7 +157,7 @@ impl<'a> Plan<'a> {
             self.cases.iter().filter(|case| self.config.starts(&self.starts, case).is_empty());
         let names = text::list(left_out.map(|case| text::printable(&case.name)), "and");
         if !names.is_empty() && (has_named_cases || !self.options.tags.is_empty()) {
-            super::say_aside(&format!(
+            super::say_on_stderr(&format!(
                 "{}: not run, for want of that start: {names}\n",
                 self.style().warning("note")
             ));
@@ -171,24 +172,32 @@ impl<'a> Plan<'a> {
         settings: &Settings,
     ) -> Vec<Record> {
         let jobs = self.options.jobs.map(|jobs| jobs as usize).or(self.config.defaults().jobs);
-        let meter = Meter::new(units.iter().map(|unit| unit.most_runs(settings)).sum());
+        let meter = ProgressMeter::new(units.iter().map(|unit| unit.most_runs(settings)).sum());
         for subject in subjects {
             subject.prepare(&mut Slot::new(settings, &self.interrupt), &meter);
         }
         runner::run_all(
             units,
             settings,
-            jobs.unwrap_or_else(crate::os::cores),
+            jobs.unwrap_or_else(crate::sys::cores),
             &self.interrupt,
             &meter,
         )
     }
 
     pub fn run_of(&self, subjects: &[Prepared], records: &[Record]) -> Run {
-        let loaded = subjects.iter().map(|subject| Loaded {
+        let loaded = subjects.iter().map(|subject| LoadedSubject {
             subject: subject.spec.label.clone(),
             identity: subject.identity.get().cloned().unwrap_or_default(),
         });
-        Run::new(records, loaded.collect(), self.interrupt.is_raised())
+        let advised =
+            |row: &'_ [Record]| Vec::from_iter(row.iter().map(|r| r.clone().advised(row)));
+        Run {
+            records: rows(records).flat_map(advised).collect(),
+            subjects: loaded.collect(),
+            machine: crate::sys::this_machine(),
+            interrupted: self.interrupt.is_raised(),
+            ..Run::default()
+        }
     }
 }

@@ -8,17 +8,17 @@ use clap::{Args, value_parser};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::progress::Meter;
-use super::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, no_signals, parse_timeout, say, say_aside};
-use crate::error::{Error, ErrorKind};
-use crate::input::Mistake;
+use super::progress::ProgressMeter;
+use super::{
+    FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, no_signals, parse_timeout, say, say_on_stderr,
+};
+use crate::input::InputError;
 use crate::keeper::Interrupt;
-use crate::kernel::Kernel;
+use crate::model::{Error, Kernel, Start};
 use crate::pool::Pool;
 use crate::runner::Progress;
 use crate::subject::{Registry, Spec};
 use crate::text::{self, printable};
-use crate::verdict::Start;
 
 const COMBINATION_LIMIT: usize = 100_000;
 /// Jobs in the pool for each worker: enough to keep it busy, and few enough to keep memory flat.
@@ -61,23 +61,23 @@ pub struct Arguments {
 /// Each constant, with its values.
 struct Grid(Vec<(String, Vec<String>)>);
 
-fn pair<'a>(flag: &str, text: &'a str) -> Result<(&'a str, &'a str), Mistake> {
+fn pair<'a>(flag: &str, text: &'a str) -> Result<(&'a str, &'a str), InputError> {
     let is_name =
         |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     let halves = text.split_once('=').map(|(name, value)| (name.trim(), value.trim()));
     halves.filter(|(name, value)| is_name(name) && !value.is_empty()).ok_or_else(|| {
-        Mistake::new(format!("`{flag} {text}` is not `NAME=VALUE`"))
+        InputError::new(format!("`{flag} {text}` is not `NAME=VALUE`"))
             .help("as in `-D BLOCK=64,128` or `-T x=*fp16`")
     })
 }
 
 impl Grid {
-    fn parse(defines: &[String]) -> Result<Grid, Mistake> {
+    fn parse(defines: &[String]) -> Result<Grid, InputError> {
         let mut grid = Grid(Vec::new());
         for define in defines {
             let (name, list) = pair("-D", define)?;
             if grid.0.iter().any(|(known, _)| known == name) {
-                return Err(Mistake::new(format!("`{name}` is defined twice"))
+                return Err(InputError::new(format!("`{name}` is defined twice"))
                     .help("list its values with commas"));
             }
             let mut seen = std::collections::HashSet::new();
@@ -88,9 +88,9 @@ impl Grid {
             grid.0.push((name.to_owned(), values.map(str::to_owned).collect()));
         }
         match grid.size() {
-            0 => Err(Mistake::new("a `-D` has no value")),
+            0 => Err(InputError::new("a `-D` has no value")),
             1..=COMBINATION_LIMIT => Ok(grid),
-            _ => Err(Mistake::new(format!(
+            _ => Err(InputError::new(format!(
                 "the combinations are over the limit of {COMBINATION_LIMIT}"
             ))),
         }
@@ -136,10 +136,10 @@ fn file_name(label: &str) -> String {
     }
 }
 
-fn kernel_of(arguments: &Arguments, spec: &Spec) -> Result<Kernel, Mistake> {
+fn kernel_of(arguments: &Arguments, spec: &Spec) -> Result<Kernel, InputError> {
     let mut kernel = Kernel { entry: arguments.entry.clone(), ..Kernel::read(&arguments.file)? };
     if !spec.kind.reads(&kernel) {
-        return Err(Mistake::new(format!(
+        return Err(InputError::new(format!(
             "{} is not in {}'s language",
             arguments.file.display(),
             spec.name
@@ -151,16 +151,16 @@ fn kernel_of(arguments: &Arguments, spec: &Spec) -> Result<Kernel, Mistake> {
     Ok(kernel)
 }
 
-pub fn precompile(arguments: &Arguments) -> Result<u8, Mistake> {
+pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
     let (began, spec) = (Instant::now(), Spec::parse(&arguments.subject, &Registry::default())?);
     let (kernel, grid) = (kernel_of(arguments, &spec)?, Grid::parse(&arguments.defines)?);
     let out = arguments.out.display();
     crate::output::draft(&arguments.out.join("artifact"))
-        .map_err(|error| Mistake::new(format!("cannot write to {out}: {}", error.kind())))?;
+        .map_err(|error| InputError::new(format!("cannot write to {out}: {}", error.kind())))?;
     let interrupt = Arc::new(Interrupt::on_signals().map_err(no_signals)?);
     let workers =
-        arguments.jobs.map_or_else(crate::os::cores, |jobs| jobs as usize).min(grid.size());
-    let meter = Meter::new(grid.size());
+        arguments.jobs.map_or_else(crate::sys::cores, |jobs| jobs as usize).min(grid.size());
+    let meter = ProgressMeter::new(grid.size());
     let builder =
         Pool::builder("").workers(workers).start(arguments.start).timeout(arguments.timeout);
     let mut pool = match builder.open_with(spec, interrupt.clone(), &meter) {
@@ -168,7 +168,7 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, Mistake> {
         Err(_) if interrupt.is_raised() => return Ok(INTERRUPTED),
         Err(error) => {
             drop(meter);
-            say_aside(&format!(
+            say_on_stderr(&format!(
                 "error: cannot use {}\n{}",
                 printable(&arguments.subject),
                 in_full(&error)
@@ -196,7 +196,7 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, Mistake> {
                 meter.print(&format!(
                     "failed  {}  {}\n{rest}",
                     printable(&label),
-                    in_brief(&error)
+                    printable(&text::shorten(&error.gist(), 300))
                 ));
             }
         }
@@ -218,24 +218,4 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, Mistake> {
 
 fn in_full(error: &Error) -> String {
     error.to_string().lines().map(|line| format!("  {}\n", printable(line))).collect()
-}
-
-/// The line of a message that says the most.
-fn in_brief(error: &Error) -> String {
-    let message = error.to_string();
-    let lines: Vec<&str> =
-        message.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic)).collect();
-    let line = match error.kind() {
-        ErrorKind::Process(verdict) => {
-            format!("{verdict}: {}", lines[..lines.len().min(2)].join(": "))
-        }
-        // A C++ compiler marks its errors among its warnings; Python's last word is the cause.
-        _ => {
-            let marked = lines
-                .iter()
-                .find(|line| line.contains("error: ") || line.contains("error directive"));
-            marked.or(lines.last()).map_or_else(String::new, |line| (*line).to_owned())
-        }
-    };
-    printable(&text::shorten(&line, 300))
 }

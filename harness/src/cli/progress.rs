@@ -4,31 +4,30 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::say_aside;
-use crate::report::Record;
+use super::say_on_stderr;
+use crate::model::{Record, Verdict};
 use crate::runner::Progress;
 use crate::text::{self, printable};
-use crate::verdict::Verdict;
 
-pub struct Meter(ProgressBar);
+pub struct ProgressMeter(ProgressBar);
 
-impl Meter {
-    pub fn new(runs: usize) -> Meter {
-        Meter::with(runs, "{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}")
+impl ProgressMeter {
+    pub fn new(runs: usize) -> ProgressMeter {
+        ProgressMeter::with(runs, "{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}")
     }
 
     /// For work whose amount is not known beforehand.
-    pub fn counting(things: &str) -> Meter {
-        Meter::with(0, &format!("{{spinner}} {{pos}} {things} {{elapsed}} {{wide_msg}}"))
+    pub fn counting(things: &str) -> ProgressMeter {
+        ProgressMeter::with(0, &format!("{{spinner}} {{pos}} {things} {{elapsed}} {{wide_msg}}"))
     }
 
-    fn with(length: usize, template: &str) -> Meter {
+    fn with(length: usize, template: &str) -> ProgressMeter {
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(length as u64).with_style(style.progress_chars("=> "));
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Meter(bar)
+        ProgressMeter(bar)
     }
 
     /// Writes to standard output, above the bar.
@@ -38,15 +37,15 @@ impl Meter {
 
     fn status(&self, line: String) {
         match self.0.is_hidden() {
-            true => say_aside(&format!("{line}\n")),
+            true => say_on_stderr(&format!("{line}\n")),
             false => self.0.set_message(line),
         }
     }
 }
 
-impl Progress for Meter {
+impl Progress for ProgressMeter {
     fn note(&self, message: &str) {
-        self.0.suspend(|| say_aside(&format!("{}\n", printable(message))));
+        self.0.suspend(|| say_on_stderr(&format!("{}\n", printable(message))));
     }
 
     fn detail(&self, line: &str) {
@@ -70,10 +69,10 @@ impl Progress for Meter {
     }
 }
 
-impl Drop for Meter {
+impl Drop for ProgressMeter {
     fn drop(&mut self) {
         match self.0.is_hidden() {
-            true if self.0.position() > 0 && self.0.length() > Some(0) => say_aside("\n"),
+            true if self.0.position() > 0 && self.0.length() > Some(0) => say_on_stderr("\n"),
             true => {}
             false => self.0.finish_and_clear(),
         }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::outputs::{self, Outputs};
-use crate::input::Mistake;
-use crate::report::{Style, json, merge};
+use crate::input::InputError;
+use crate::report::{Style, format1, merge};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -20,9 +20,9 @@ pub struct Arguments {
     verbose: bool,
 }
 
-pub fn report(arguments: &Arguments) -> Result<u8, Mistake> {
-    let read = |path: &PathBuf| Ok((path.display().to_string(), json::read(path)?));
-    let run = merge::merge(arguments.reports.iter().map(read).collect::<Result<_, Mistake>>()?)?;
+pub fn report(arguments: &Arguments) -> Result<u8, InputError> {
+    let read = |path: &PathBuf| Ok((path.display().to_string(), format1::read(path)?));
+    let run = merge::merge(arguments.reports.iter().map(read).collect::<Result<_, InputError>>()?)?;
     Outputs::new(&arguments.outputs)?.spare(&arguments.reports)?.tell(
         &run,
         Style { colour: true, verbose: arguments.verbose },

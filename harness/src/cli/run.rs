@@ -8,10 +8,10 @@ use sha2::{Digest, Sha256};
 
 use super::outputs::{self, Outputs};
 use super::plan::{self, Plan};
-use super::{INTERRUPTED, TROUBLE, say_aside};
+use super::{INTERRUPTED, TROUBLE, say_on_stderr};
 use crate::config::Config;
-use crate::input::Mistake;
-use crate::report::{Run, Shard};
+use crate::input::InputError;
+use crate::model::{Record, Run, Shard, Start};
 use crate::runner::{Prepared, Unit};
 use crate::subject::Registry;
 use crate::text;
@@ -54,7 +54,7 @@ fn parse_shard(text: &str) -> Result<(usize, usize), String> {
     )
 }
 
-pub fn run(arguments: &Arguments) -> Result<u8, Mistake> {
+pub fn run(arguments: &Arguments) -> Result<u8, InputError> {
     let began = Instant::now();
     let plan = Plan::new(&arguments.plan, &arguments.cases)?;
     let subjects =
@@ -89,7 +89,11 @@ pub fn run(arguments: &Arguments) -> Result<u8, Mistake> {
                 record.subject,
                 record.case
             );
-            say_aside(&format!("{}: {}\n", plan.style().warning("note"), text::printable(&note)));
+            say_on_stderr(&format!(
+                "{}: {}\n",
+                plan.style().warning("note"),
+                text::printable(&note)
+            ));
         }
     }
     plan.note_left_out(!arguments.cases.is_empty());
@@ -105,8 +109,14 @@ pub fn run(arguments: &Arguments) -> Result<u8, Mistake> {
 /// A case's starts stay together, as each finding is told with the others' verdicts.
 fn keep_shard(units: &mut Vec<Unit>, index: usize, count: usize) -> Shard {
     let rows = Vec::from_iter(units.iter().map(|unit| (&unit.subject.spec.label, &unit.case.name)));
-    let starts = Vec::from_iter(units.iter().map(|unit| unit.start));
-    let plan = format!("{:x}", Sha256::digest(format!("{rows:?} {starts:?}")))[..12].to_owned();
+    // Shards from different releases must agree on the plan, so these names never change.
+    let name_in_plans = |unit: &Unit| match unit.start {
+        Start::Fork => "Fork",
+        Start::Spawn => "Spawn",
+        Start::Forkserver => "Forkserver",
+    };
+    let starts = Vec::from_iter(units.iter().map(name_in_plans)).join(", ");
+    let plan = format!("{:x}", Sha256::digest(format!("{rows:?} [{starts}]")))[..12].to_owned();
     let numbers = rows.chunk_by(PartialEq::eq).enumerate();
     let mut numbers = numbers.flat_map(|(number, row)| std::iter::repeat_n(number, row.len()));
     units.retain(|_| numbers.next().is_some_and(|number| number % count + 1 == index));
@@ -114,10 +124,10 @@ fn keep_shard(units: &mut Vec<Unit>, index: usize, count: usize) -> Shard {
 }
 
 /// Returns the file as it now stands.
-fn accept(config: &Config, run: &Run) -> Result<Config, Mistake> {
-    let (added, removed) = config.accept(run)?;
+fn accept(config: &Config, run: &Run) -> Result<Config, InputError> {
+    let (added, removed) = config.accept(run, Record::gist)?;
     let (file, added) = (config.path.display(), text::count(added, "known finding"));
-    say_aside(&format!(
+    say_on_stderr(&format!(
         "{}: {added} added, {removed} removed\n\n",
         text::printable(&file.to_string())
     ));

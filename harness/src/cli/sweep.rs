@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
-use super::progress::Meter;
+use super::progress::ProgressMeter;
 use super::{FINDINGS, INTERRUPTED, SUCCESS, no_signals, parse_timeout, tell};
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::keeper::Interrupt;
 use crate::report::{Destination, Style};
 use crate::runner::sweep::{self, Aim};
-use crate::runner::{Prepared, Required, Setback, Settings, Slot};
+use crate::runner::{Prepared, Required, Settings, SetupError, Slot};
 use crate::subject::{Registry, Spec};
 
 #[derive(Args)]
@@ -48,37 +48,37 @@ fn parse_id(text: &str) -> Result<String, String> {
         .ok_or("an id is 10 hexadecimal digits, as a sweep prints it".to_owned())
 }
 
-pub fn sweep(arguments: &Arguments) -> Result<u8, Mistake> {
+pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     let spec = Spec::parse(&arguments.subject, &Registry::default())?;
     let json = arguments.json.as_deref().map(Destination::new).transpose()?;
     let settings = Settings { timeout: arguments.timeout, ..Settings::default() };
     if !settings.trace {
-        return Err(Mistake::new("a sweep needs ptrace, and FORKCHECK_NO_TRACE is set"));
+        return Err(InputError::new("a sweep needs ptrace, and FORKCHECK_NO_TRACE is set"));
     }
-    let jobs = arguments.jobs.map_or_else(crate::os::cores, |jobs| jobs as usize);
+    let jobs = arguments.jobs.map_or_else(crate::sys::cores, |jobs| jobs as usize);
     let aim = Aim { all: arguments.all, cold: arguments.cold, site: arguments.site.clone(), jobs };
     let interrupt = Interrupt::on_signals().map_err(no_signals)?;
     let (subject, slot) =
         (Prepared::new(spec, &Required::default()), &mut Slot::new(&settings, &interrupt));
-    let (survey, done) = sweep::sweep(&subject, &aim, slot, &Meter::counting("sites"));
+    let (report, done) = sweep::sweep(&subject, &aim, slot, &ProgressMeter::counting("sites"));
 
-    let setback = match (&done, &aim.site) {
-        (Err(Setback::Interrupted), _) => Some("interrupted".to_owned()),
-        (Err(Setback::Broken(why, _)), _) => Some(why.clone()),
-        (Ok(()), Some(id)) if survey.sites.is_empty() && survey.unaimed.is_none() => Some(format!(
+    let setup_error = match (&done, &aim.site) {
+        (Err(SetupError::Interrupted), _) => Some("interrupted".to_owned()),
+        (Err(SetupError::Broken(why, _)), _) => Some(why.clone()),
+        (Ok(()), Some(id)) if report.sites.is_empty() && report.unaimed.is_none() => Some(format!(
             "no compile reached the site {id}; an id holds for one build of one compiler, and a first compile's needs `--cold`"
         )),
-        (Ok(()), Some(id)) if survey.tried() == 0 && survey.unaimed.is_none() => {
+        (Ok(()), Some(id)) if report.tried() == 0 && report.unaimed.is_none() => {
             Some(format!("the site {id} was skipped"))
         }
         (Ok(()), _) => None,
     };
-    let has_text = setback.is_none() || !survey.sites.is_empty();
-    let text = has_text.then(|| survey.text(Style { colour: true, verbose: arguments.verbose }));
-    tell(json.as_ref(), || survey.json(setback.as_deref()), &text.unwrap_or_default())?;
-    match setback {
+    let has_text = setup_error.is_none() || !report.sites.is_empty();
+    let text = has_text.then(|| report.text(Style { colour: true, verbose: arguments.verbose }));
+    tell(json.as_ref(), || report.json(setup_error.as_deref()), &text.unwrap_or_default())?;
+    match setup_error {
         _ if interrupt.is_raised() => Ok(INTERRUPTED),
-        Some(why) => Err(Mistake::new(format!("cannot sweep {}: {why}", survey.subject))),
-        None => Ok(if survey.has_findings() { FINDINGS } else { SUCCESS }),
+        Some(why) => Err(InputError::new(format!("cannot sweep {}: {why}", report.subject))),
+        None => Ok(if report.has_findings() { FINDINGS } else { SUCCESS }),
     }
 }

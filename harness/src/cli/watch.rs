@@ -9,16 +9,14 @@ use clap::Args;
 use nix::libc::{SI_KERNEL, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, siginfo_t};
 
 use super::command::{exit_status, supervise, user_command};
-use super::{FINDINGS, INTERRUPTED, parse_timeout, say_aside};
-use crate::diagnosis::Finding;
-use crate::input::Mistake;
+use super::{FINDINGS, INTERRUPTED, parse_timeout, say_on_stderr};
+use crate::input::InputError;
 use crate::keeper::{Answer, Order, Watch, Watched};
-use crate::os::Status;
-use crate::report::{Destination, Run, json};
-use crate::report::{Record, Style};
+use crate::model::{Finding, Record, Run, Verdict};
+use crate::report::{Destination, Style, format1};
 use crate::runner::Settings;
+use crate::sys::Status;
 use crate::text;
-use crate::verdict::Verdict;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -40,13 +38,13 @@ pub struct Arguments {
 }
 
 /// Turns findings into records of one command, and prints them.
-struct Teller {
+struct Printer {
     command: String,
     began: Instant,
     style: Style,
 }
 
-impl Teller {
+impl Printer {
     fn record(&self, verdict: Verdict, detail: String) -> Record {
         let record = Record::new(&self.command, "watch", None).ended(verdict, detail);
         Record {
@@ -64,58 +62,63 @@ impl Teller {
 
     fn tell(&self, record: &Record) {
         let short = Record { subject: text::shorten(&record.subject, 80), ..record.clone() };
-        say_aside(&format!("\n{}", self.style.finding(&short, &[], &[])));
+        say_on_stderr(&format!("\n{}", self.style.finding(&short, &[], &[])));
     }
 
     fn warn(&self, record: &Record, why: &str) {
-        say_aside(&format!("\n{}: {why}", self.style.warning("forkcheck")));
+        say_on_stderr(&format!("\n{}: {why}", self.style.warning("forkcheck")));
         self.tell(record);
     }
 }
 
-pub fn watch(arguments: Arguments) -> Result<u8, Mistake> {
+pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     let Arguments { json, timeout, no_trace, verbose, command } = arguments;
     let words: Vec<String> =
         command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
     let command = user_command(command)?;
     let json = json.as_deref().map(Destination::new).transpose()?;
     let style = Style { colour: true, verbose };
-    let teller = Teller { command: words.join(" "), began: Instant::now(), style };
+    let printer = Printer { command: words.join(" "), began: Instant::now(), style };
     let watch = Watch { command, timeout, trace: Settings::default().trace && !no_trace };
     let (watched, interrupted) =
-        follow(watch, &teller).map_err(|error| Mistake::new(error.to_string()))?;
+        follow(watch, &printer).map_err(|error| InputError::new(error.to_string()))?;
 
     let status = watched.status.map_or(FINDINGS, exit_status);
     let own = match watched.status {
-        Some(Status::Exited(0)) => teller.record(Verdict::Pass, String::new()),
-        Some(ended @ Status::Exited(_)) => teller.record(Verdict::Error, format!("it {ended}")),
-        Some(ended @ Status::Killed(_)) => teller.record(Verdict::Crash, format!("it {ended}")),
-        None => teller.record(Verdict::Error, "it was interrupted".to_owned()),
+        Some(Status::Exited(0)) => printer.record(Verdict::Pass, String::new()),
+        Some(ended @ Status::Exited(_)) => printer.record(Verdict::Error, format!("it {ended}")),
+        Some(ended @ Status::Killed(_)) => printer.record(Verdict::Crash, format!("it {ended}")),
+        None => printer.record(Verdict::Error, "it was interrupted".to_owned()),
     };
-    let own = watched.finding.map_or(own, |finding| teller.finding(finding));
+    let own = watched.finding.map_or(own, |finding| printer.finding(finding));
     let mut records = vec![Record { untraced: watched.untraced, ..own }];
-    records.extend(watched.others.into_iter().map(|finding| teller.finding(finding)));
+    records.extend(watched.others.into_iter().map(|finding| printer.finding(finding)));
     let parked: Vec<Record> =
-        watched.parked.into_iter().map(|finding| teller.finding(finding)).collect();
+        watched.parked.into_iter().map(|finding| printer.finding(finding)).collect();
     let written = json.map(|to| {
         let run = Run {
             records: records.clone(),
             warnings: parked.clone(),
-            ..Run::new(&[], Vec::new(), interrupted)
+            machine: crate::sys::this_machine(),
+            interrupted,
+            ..Run::default()
         };
-        to.write(&json::render(&run))
+        to.write(&format1::render(&run))
     });
     // After a success, they were helpers that are parked on purpose.
     for record in parked.iter().filter(|_| status != 0) {
-        teller.warn(record, "this process could not wake, which may be why the command failed");
+        printer.warn(record, "this process could not wake, which may be why the command failed");
     }
-    records.iter().filter(|record| record.finding.is_some()).for_each(|record| teller.tell(record));
-    style.untraced(&records).inspect(|note| say_aside(note));
+    records
+        .iter()
+        .filter(|record| record.finding.is_some())
+        .for_each(|record| printer.tell(record));
+    style.untraced(&records).inspect(|note| say_on_stderr(note));
     written.transpose().map(|_| if interrupted { INTERRUPTED } else { status })
 }
 
 /// Waits for the keeper's account. Also returns whether forkcheck itself was told to stop.
-fn follow(watch: Watch, teller: &Teller) -> io::Result<(Watched, bool)> {
+fn follow(watch: Watch, printer: &Printer) -> io::Result<(Watched, bool)> {
     let mut interrupted = false;
     let on_signal = |signal: &siginfo_t| {
         // A key on the terminal has reached the command too, and it is the command's to handle.
@@ -124,7 +127,7 @@ fn follow(watch: Watch, teller: &Teller) -> io::Result<(Watched, bool)> {
         sent
     };
     let why = "this process cannot wake; the command goes on, as it may yet end it";
-    let on_warning = |finding| teller.warn(&teller.finding(finding), why);
+    let on_warning = |finding| printer.warn(&printer.finding(finding), why);
     match supervise(
         &Order::Watch(watch),
         &[SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2],

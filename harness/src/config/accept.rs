@@ -7,20 +7,20 @@ use toml_edit::{ArrayOfTables, DocumentMut, Item, RawString, Table, value};
 
 use super::Config;
 use super::known::adapter;
-use crate::input::Mistake;
-use crate::report::{Record, Run};
-use crate::verdict::Verdict;
-use crate::{output, text};
+use crate::input::InputError;
+use crate::model::{Record, Run, Verdict};
+use crate::output;
+use crate::text;
 
 impl Config {
     /// Refuses a file that [`Self::accept`] could not rewrite, before a run is spent on it.
-    pub fn check_acceptable(&self) -> Result<(), Mistake> {
+    pub fn check_acceptable(&self) -> Result<(), InputError> {
         self.document()?;
         output::draft(&self.path).map(drop).map_err(|error| self.unwritable(&error))
     }
 
-    fn unwritable(&self, error: &std::io::Error) -> Mistake {
-        Mistake::new(format!("cannot write {}: {}", self.path.display(), error.kind()))
+    fn unwritable(&self, error: &std::io::Error) -> InputError {
+        InputError::new(format!("cannot write {}: {}", self.path.display(), error.kind()))
     }
 
     /// A subject with its adapter's path as the file must have it.
@@ -31,12 +31,12 @@ impl Config {
         })
     }
 
-    fn document(&self) -> Result<DocumentMut, Mistake> {
+    fn document(&self) -> Result<DocumentMut, InputError> {
         let text = &self.source.text;
         let parsed = text.parse().or_else(|_| text.replace('\u{a0}', " ").parse::<DocumentMut>());
-        let document = parsed.map_err(|error| Mistake::new(error.message()))?;
+        let document = parsed.map_err(|error| InputError::new(error.message()))?;
         match document.get("known").filter(|known| !known.is_array_of_tables()) {
-            Some(_) => Err(Mistake::new(format!(
+            Some(_) => Err(InputError::new(format!(
                 "--accept cannot rewrite `known = [...]` in {}",
                 self.source.name
             ))
@@ -45,8 +45,12 @@ impl Config {
         }
     }
 
-    /// Returns how many entries it added, and how many it removed.
-    pub fn accept(&self, run: &Run) -> Result<(usize, usize), Mistake> {
+    /// Returns how many entries were added and removed. `describe` words the reason of a new one.
+    pub fn accept(
+        &self,
+        run: &Run,
+        describe: fn(&Record) -> String,
+    ) -> Result<(usize, usize), InputError> {
         // It may have been edited during the run.
         let exists = self.path.symlink_metadata().is_ok();
         let now = Config::load(exists.then_some(&self.path))?;
@@ -63,11 +67,9 @@ impl Config {
                 *is_stale = record.racing.is_none() && !record.faults().contains(&entry.verdict);
                 unknown.retain(|verdict| *verdict != entry.verdict);
             }
-            new.extend(
-                unknown
-                    .into_iter()
-                    .map(|verdict| table(&self.as_written(&record.subject), record, verdict)),
-            );
+            new.extend(unknown.into_iter().map(|verdict| {
+                table(&self.as_written(&record.subject), record, verdict, describe)
+            }));
         }
         let counts = (new.len(), stale.iter().filter(|&&is_stale| is_stale).count());
         if counts == (0, 0) {
@@ -93,9 +95,14 @@ impl Config {
     }
 }
 
-fn table(subject: &String, record: &Record, verdict: Verdict) -> Table {
+fn table(
+    subject: &String,
+    record: &Record,
+    verdict: Verdict,
+    describe: fn(&Record) -> String,
+) -> Table {
     let reason = match verdict == record.verdict {
-        true => text::printable(&text::shorten(&record.gist(), 200)),
+        true => text::printable(&text::shorten(&describe(record), 200)),
         false => "in some runs".to_owned(),
     };
     let start = record.start.map(|start| start.to_string()).unwrap_or_default();

@@ -6,8 +6,8 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::input::parse_timeout;
+use crate::model::Start;
 use crate::text;
-use crate::verdict::Start;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]

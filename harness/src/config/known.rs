@@ -7,10 +7,8 @@ use serde::{Deserialize, Deserializer};
 
 use super::Config;
 use crate::input;
-use crate::protocol::Identity;
-use crate::report::{Known, Record};
+use crate::model::{Identity, KnownFinding, Record, Start, Verdict};
 use crate::subject::BUILTIN;
-use crate::verdict::{Start, Verdict};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -75,11 +73,14 @@ impl Entry {
 
 impl Config {
     /// What is known of a record's subject, case and start.
-    pub fn known(&self, record: &Record, loaded: Option<&Identity>) -> Vec<Known> {
+    pub fn known(&self, record: &Record, loaded: Option<&Identity>) -> Vec<KnownFinding> {
         let entries =
             self.file.known.iter().filter(|entry| entry.covers(self.folder(), record, loaded));
         entries
-            .map(|entry| Known { verdict: entry.verdict, reason: entry.reason.trim().to_owned() })
+            .map(|entry| KnownFinding {
+                verdict: entry.verdict,
+                reason: entry.reason.trim().to_owned(),
+            })
             .collect()
     }
 

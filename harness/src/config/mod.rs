@@ -11,9 +11,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::case::{self, Case};
-use crate::input::{self, Mistake, Source};
+use crate::input::{self, InputError, Source};
+use crate::model::Start;
 use crate::subject::{Kind, Registry, Spec};
-use crate::verdict::Start;
 
 pub use defaults::Defaults;
 use known::Entry;
@@ -38,7 +38,7 @@ pub struct Config {
 
 impl Config {
     /// Reads the file that was named; else `./forkcheck.toml`, if there is one.
-    pub fn load(named: Option<&Path>) -> Result<Config, Mistake> {
+    pub fn load(named: Option<&Path>) -> Result<Config, InputError> {
         let path = named.unwrap_or(Path::new(FILE)).to_owned();
         let source = match named.is_some() || path.symlink_metadata().is_ok() {
             true => Source::read(&path)?,
@@ -48,7 +48,7 @@ impl Config {
     }
 
     /// Cargo runs a test in its package's folder, and the file may be at the workspace's root.
-    pub fn for_tests() -> Result<Config, Mistake> {
+    pub fn for_tests() -> Result<Config, InputError> {
         let here = std::env::current_dir().unwrap_or_default();
         let depth = here.ancestors().position(|folder| folder.join("Cargo.lock").exists());
         let mut files = (0..=depth.unwrap_or(0)).map(|up| Path::new(&"../".repeat(up)).join(FILE));
@@ -64,13 +64,13 @@ impl Config {
     }
 
     /// The subjects that were named, each once; else the file's; else `wasmtime`.
-    pub fn subjects(&self, named: &[String], registry: &Registry) -> Result<Vec<Spec>, Mistake> {
+    pub fn subjects(&self, named: &[String], registry: &Registry) -> Result<Vec<Spec>, InputError> {
         let listed = |written: &Spanned<String>| {
             let text = written.get_ref();
             let mut spec =
-                Spec::parse_within(text, registry, self.folder()).map_err(|(mistake, part)| {
+                Spec::parse_within(text, registry, self.folder()).map_err(|(error, part)| {
                     let span = self.source.narrow(written.span(), text, input::span_of(text, part));
-                    mistake.at(&self.source, span)
+                    error.at(&self.source, span)
                 })?;
             // As it would be typed here, for a replay.
             if matches!(spec.kind, Kind::Adapter(_)) && !spec.label.starts_with('~') {
@@ -80,7 +80,7 @@ impl Config {
         };
         let mut specs: Vec<Spec> = match (named, &self.file.subjects[..]) {
             ([], []) => vec![Spec::parse("wasmtime", registry)?],
-            ([], own) => own.iter().map(listed).collect::<Result<_, Mistake>>()?,
+            ([], own) => own.iter().map(listed).collect::<Result<_, InputError>>()?,
             _ => named.iter().map(|text| Spec::parse(text, registry)).collect::<Result<_, _>>()?,
         };
         let mut seen = std::collections::HashSet::new();
@@ -101,7 +101,7 @@ impl Config {
     }
 
     /// What `cases` lists: folders, files and built-in names.
-    fn own_cases(&self) -> Result<Vec<Case>, Mistake> {
+    fn own_cases(&self) -> Result<Vec<Case>, InputError> {
         let read = |written: &Spanned<String>| {
             let typed = written.get_ref().trim();
             let path = match self.folder().join(typed) {
@@ -109,13 +109,13 @@ impl Config {
                 path if path.exists() || typed.contains(['/', '.']) => path,
                 _ => typed.into(),
             };
-            case::find(&[path]).map_err(|mistake| mistake.at(&self.source, written.span()))
+            case::find(&[path]).map_err(|error| error.at(&self.source, written.span()))
         };
         Ok(self.file.cases.iter().map(read).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     /// The cases that were named, where a project's case goes by its name; else all.
-    pub fn all_cases(&self, named: &[PathBuf]) -> Result<Vec<Case>, Mistake> {
+    pub fn all_cases(&self, named: &[PathBuf]) -> Result<Vec<Case>, InputError> {
         let (own, defaults) = (self.own_cases()?, self.defaults());
         let mut paths = Vec::from_iter(named.iter().map(|name| {
             let found = own.iter().find(|case| Path::new(&case.name) == name);
@@ -131,7 +131,7 @@ impl Config {
     }
 
     /// Those of them that have one of the tags. The file's tags apply where nothing was chosen.
-    pub fn cases(&self, named: &[PathBuf], tags: &[String]) -> Result<Vec<Case>, Mistake> {
+    pub fn cases(&self, named: &[PathBuf], tags: &[String]) -> Result<Vec<Case>, InputError> {
         let tags = if tags.is_empty() && named.is_empty() { &self.defaults().tags } else { tags };
         case::tagged(self.all_cases(named)?, tags)
     }

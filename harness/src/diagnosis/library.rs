@@ -66,7 +66,7 @@ impl Libraries {
 impl Library {
     fn open(name: &str, path: &Path) -> Option<Library> {
         // Opening a device that a driver has mapped could have effects.
-        let file = Rc::new(crate::os::map_file(Some(path).filter(|path| path.is_file())?)?);
+        let file = Rc::new(crate::sys::map_file(Some(path).filter(|path| path.is_file())?)?);
         let elf = Elf::parse(&**file).ok()?;
         let addresses = |name| {
             let section = elf.section_by_name(name)?;
@@ -173,7 +173,7 @@ impl Library {
         } else {
             self.each_symbol(|range, name| visit(range, &|| name().to_vec()));
         }
-        let names = best.into_iter().map(|name| Some(demangle(&String::from_utf8_lossy(&name?))));
+        let names = best.into_iter().map(|name| Some(demangle(&crate::text::from_bytes(&name?))));
         self.names.extend(wanted.into_iter().zip(names));
     }
 

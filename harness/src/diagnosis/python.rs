@@ -8,9 +8,9 @@ use std::collections::HashMap;
 use nix::libc;
 use nix::unistd::Pid;
 
-use super::PythonFrame;
 use super::stack::Space;
-use crate::os::puppet::Puppet;
+use crate::model::PythonFrame;
+use crate::sys::puppet::Puppet;
 
 /// The function behind `faulthandler`, under the names that it has had. It takes no lock.
 const DUMPERS: [&str; 2] = ["_Py_DumpTracebackThreads", "PyUnstable_DumpTracebackThreads"];
@@ -55,7 +55,7 @@ impl Printer {
         let printed = std::fs::read(format!("/proc/{tid}/fd/{file}"));
         puppet.syscall(libc::SYS_close, [file, 0, 0, 0, 0, 0]);
         puppet.syscall(libc::SYS_munmap, [stack, STACK_SIZE, 0, 0, 0, 0]);
-        Some(parse(&String::from_utf8_lossy(&printed.ok()?)))
+        Some(parse(&crate::text::from_bytes(&printed.ok()?)))
     }
 }
 

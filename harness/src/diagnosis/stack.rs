@@ -7,12 +7,11 @@ use framehop::x86_64::UnwindRegsX86_64 as Regs;
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
-use super::{Frame, Libraries};
-use crate::os::proc;
+use super::Libraries;
+use crate::model::{Frame, SIGNAL_FRAME, is_python};
+use crate::sys::proc;
 
 const FRAME_LIMIT: usize = 200;
-/// Stands in a stack where the kernel called a signal handler.
-pub const SIGNAL_FRAME: &str = "<signal handler>";
 /// `mov $15, %rax; syscall`, less its last byte: what a signal handler returns to.
 const SIGRETURN: u64 = 0x0f00_0000_0fc0_c748;
 
@@ -215,9 +214,4 @@ impl<'a> Space<'a> {
 pub fn holds_python(map: &MemoryMap) -> bool {
     matches!(&map.pathname, MMapPath::Path(path)
         if path.file_name().and_then(|name| name.to_str()).is_some_and(is_python))
-}
-
-/// Whether a file's name is that of the Python interpreter or its library.
-pub fn is_python(file: &str) -> bool {
-    file.strip_prefix("lib").unwrap_or(file).starts_with("python")
 }

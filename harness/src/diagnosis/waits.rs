@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::unistd::Pid;
 
-use crate::os::proc;
+use crate::sys::proc;
 use crate::text;
 
 /// The most descriptors that are followed for one `poll` or `select`.

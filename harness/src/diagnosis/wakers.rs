@@ -9,8 +9,8 @@ use procfs::process::{MMPermissions, MMapPath};
 use rustix::process::PidfdGetfdFlags;
 
 use super::waits::{Thread, Wait};
-use crate::os::proc;
-use crate::os::puppet::Puppet;
+use crate::sys::proc;
+use crate::sys::puppet::Puppet;
 
 /// Whether no other process can name the futex at this address.
 ///
@@ -63,7 +63,7 @@ fn is_inside(pid: Pid, descriptor: i32, tree: &[Pid]) -> bool {
         return !ours();
     }
     let peer = || {
-        let pidfd = crate::os::pidfd(pid)?;
+        let pidfd = crate::sys::pidfd(pid)?;
         let socket =
             rustix::process::pidfd_getfd(pidfd, descriptor, PidfdGetfdFlags::empty()).ok()?;
         let limits = [

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tree::Tree;
 use crate::diagnosis::wakers;
-use crate::os;
+use crate::sys;
 
 /// How long a command gets to obey a signal that was sent to forkcheck.
 pub const OBEY: Duration = Duration::from_millis(700);
@@ -44,17 +44,17 @@ impl UserCommand {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).stdin(stdin.try_clone()?).stdout(stdout.try_clone()?);
         let (mut gate, opener) = io::pipe()?;
-        let Some(pid) = os::fork()? else {
+        let Some(pid) = sys::fork()? else {
             drop(opener);
             for signal in
                 Signal::iterator().filter(|&signal| self.ignored & wakers::bit(signal as i32) != 0)
             {
-                let _ = os::ignore(signal);
+                let _ = sys::ignore(signal);
             }
             if gate.read_exact(&mut [0]).is_ok() {
                 eprintln!("forkcheck: cannot run {}: {}", self.program.display(), command.exec());
             }
-            os::exit_now(126);
+            sys::exit_now(126);
         };
         tree.plant(pid);
         // The command stays in the runner's group, with its terminal. We leave it, to outlive it.

@@ -6,16 +6,14 @@ use std::time::Duration;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::Halt;
+use super::JobAbort;
 use super::scratch::Scratch;
 use super::stage::{Stage, Who};
 use crate::artifact::Artifact;
 use crate::case::PARENT;
-use crate::diagnosis::Place;
-use crate::kernel::Kernel;
-use crate::protocol::{Handle, Identity, Reply, Request, Traits};
+use crate::model::{Identity, Kernel, Start, StepRef, Traits};
+use crate::protocol::{Handle, Reply, Request};
 use crate::subject::Launch;
-use crate::verdict::Start;
 
 /// A time for each kind of step.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -64,15 +62,15 @@ impl<'a> Company<'a> {
         launch: &Launch,
         start: Start,
         limits: Limits,
-    ) -> Result<(Self, Command), Halt> {
+    ) -> Result<(Self, Command), JobAbort> {
         let (cache, tmp) = (scratch.folder("cache")?, scratch.folder("tmp")?);
         let (command, load) = launch.prepare(&cache, &tmp, &scratch.path("support")?)?;
         Ok((Company { stage, scratch, start, limits, load, server: None, numbers: 0 }, command))
     }
 
     /// Starts the parent, which has yet to load the subject.
-    pub fn open(&mut self, command: Command, has_children: bool) -> Result<Who, Halt> {
-        let place = &Place::unasked(PARENT, "load");
+    pub fn open(&mut self, command: Command, has_children: bool) -> Result<Who, JobAbort> {
+        let place = &StepRef::implicit(PARENT, "load");
         let parent = self.stage.open(command, place, self.limits.load)?;
         if self.start == Start::Forkserver && has_children {
             // In brackets, which no process of a case can be named with.
@@ -87,8 +85,8 @@ impl<'a> Company<'a> {
         &mut self,
         launch: &Launch,
         cache: &str,
-        place: &Place,
-    ) -> Result<(Who, Identity), Halt> {
+        place: &StepRef,
+    ) -> Result<(Who, Identity), JobAbort> {
         let number = self.number();
         let (cache, tmp) =
             (self.scratch.path(cache)?, self.scratch.folder(&format!("tmp-{number}"))?);
@@ -108,8 +106,8 @@ impl<'a> Company<'a> {
         parent: Who,
         name: &str,
         start: Start,
-        place: &Place,
-    ) -> Result<Who, Halt> {
+        place: &StepRef,
+    ) -> Result<Who, JobAbort> {
         let starter = self.server.filter(|_| start == Start::Forkserver).unwrap_or(parent);
         self.stage.start(starter, name, start != Start::Spawn, place, self.limits.load)
     }
@@ -120,42 +118,57 @@ impl<'a> Company<'a> {
         self.numbers
     }
 
-    pub fn load(&mut self, who: Who, place: &Place) -> Result<Identity, Halt> {
+    pub fn load(&mut self, who: Who, place: &StepRef) -> Result<Identity, JobAbort> {
         ask!(self, who, &self.load, place, load, Reply::Loaded(identity) => identity)
     }
 
-    pub fn describe(&mut self, who: Who, place: &Place) -> Result<Traits, Halt> {
+    pub fn describe(&mut self, who: Who, place: &StepRef) -> Result<Traits, JobAbort> {
         ask!(self, who, &Request::Describe, place, load, Reply::Described(traits) => traits)
     }
 
     /// For the requests that only free things or set them up.
-    pub fn order(&mut self, who: Who, request: &Request, place: &Place) -> Result<(), Halt> {
+    pub fn order(&mut self, who: Who, request: &Request, place: &StepRef) -> Result<(), JobAbort> {
         ask!(self, who, request, place, exit, Reply::Done => ())
     }
 
-    pub fn compile(&mut self, who: Who, kernel: Kernel, place: &Place) -> Result<Handle, Halt> {
+    pub fn compile(
+        &mut self,
+        who: Who,
+        kernel: Kernel,
+        place: &StepRef,
+    ) -> Result<Handle, JobAbort> {
         let handle = self.number();
         ask!(self, who, &Request::Compile { kernel, handle }, place, compile, Reply::Done => handle)
     }
 
-    /// Gives an agent a second thread, which compiles after `Request::Go`. Returns its id.
+    /// Gives an agent a second thread, which compiles after `Request::ResumeBackground`. Returns its id.
     pub fn aside(
         &mut self,
         who: Who,
         kernel: Kernel,
         endless: bool,
-        place: &Place,
-    ) -> Result<Pid, Halt> {
-        let request = &Request::Aside { kernel, endless };
+        place: &StepRef,
+    ) -> Result<Pid, JobAbort> {
+        let request = &Request::StartBackground { kernel, endless };
         ask!(self, who, request, place, load, Reply::Started { pid } => Pid::from_raw(pid))
     }
 
     /// Lets that thread begin, or waits for it. In Python, either may take as long as a compile.
-    pub fn direct_aside(&mut self, who: Who, request: &Request, place: &Place) -> Result<(), Halt> {
+    pub fn direct_aside(
+        &mut self,
+        who: Who,
+        request: &Request,
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         ask!(self, who, request, place, compile, Reply::Done => ())
     }
 
-    pub fn run(&mut self, who: Who, handle: Handle, place: &Place) -> Result<Option<String>, Halt> {
+    pub fn run(
+        &mut self,
+        who: Who,
+        handle: Handle,
+        place: &StepRef,
+    ) -> Result<Option<String>, JobAbort> {
         ask!(self, who, &Request::Run { handle }, place, run, Reply::Ran { result } => result)
     }
 
@@ -163,8 +176,8 @@ impl<'a> Company<'a> {
         &mut self,
         who: Who,
         handle: Handle,
-        place: &Place,
-    ) -> Result<Option<String>, Halt> {
+        place: &StepRef,
+    ) -> Result<Option<String>, JobAbort> {
         ask!(self, who, &Request::Dump { handle }, place, compile, Reply::Dumped { binary } => binary)
     }
 
@@ -173,8 +186,8 @@ impl<'a> Company<'a> {
         who: Who,
         kernel: Kernel,
         binary: String,
-        place: &Place,
-    ) -> Result<Handle, Halt> {
+        place: &StepRef,
+    ) -> Result<Handle, JobAbort> {
         let handle = self.number();
         ask!(self, who, &Request::Restore { kernel, binary, handle }, place, compile, Reply::Done => handle)
     }
@@ -185,8 +198,8 @@ impl<'a> Company<'a> {
         who: Who,
         artifact: &Artifact,
         trust_binary: bool,
-        place: &Place,
-    ) -> Result<Handle, Halt> {
+        place: &StepRef,
+    ) -> Result<Handle, JobAbort> {
         let number = self.number();
         let kernel = artifact.unpack(&self.scratch.path(&format!("recipe-{number}"))?)?;
         match artifact.encoded_binary().filter(|_| trust_binary) {

@@ -18,9 +18,9 @@ use super::command::{Gate, OBEY, UserCommand};
 use super::lifeline::Lifeline;
 use super::member::Output;
 use super::tree::Tree;
-use super::{Answer, Halt, Order};
+use super::{Answer, JobAbort, Order};
 use crate::diagnosis::Libraries;
-use crate::os::Status;
+use crate::sys::Status;
 use crate::text;
 
 /// How long the cotenant gets between SIGTERM and SIGKILL. All must be gone within a second.
@@ -53,7 +53,7 @@ pub fn cohabit(
     job: &Cotenancy,
     lifeline: &mut Lifeline,
     libraries: &mut Libraries,
-) -> Result<Answer, Halt> {
+) -> Result<Answer, JobAbort> {
     let mut tree = Tree::new(false, libraries);
     let (command, gate) = job.command.start(&lifeline.take_descriptors(), &mut tree)?;
     let (log, (output, writer)) = (File::options().append(true).open(&job.log)?, Output::new()?);
@@ -66,7 +66,7 @@ pub fn cohabit(
     let child = cotenant.process_group(0).spawn();
     drop(cotenant);
     let child =
-        child.map_err(|error| Halt::Failed(format!("cannot start the cotenant: {error}")))?;
+        child.map_err(|error| JobAbort::Failed(format!("cannot start the cotenant: {error}")))?;
     let cotenant = Pid::from_raw(child.id() as i32);
     tree.plant(cotenant);
     let mut landlord = Landlord {
@@ -95,7 +95,7 @@ impl Landlord<'_> {
         job: &Cotenancy,
         command: Pid,
         gate: Gate,
-    ) -> Result<Option<Status>, Halt> {
+    ) -> Result<Option<Status>, JobAbort> {
         let (began, mut gate, mut signalled) = (Instant::now(), Some(gate), None::<Instant>);
         loop {
             let pipe =
@@ -116,14 +116,14 @@ impl Landlord<'_> {
                 } else {
                     "while the command ran"
                 };
-                return Err(Halt::Failed(format!("the cotenant {status} {when}")));
+                return Err(JobAbort::Failed(format!("the cotenant {status} {when}")));
             }
             if self.status(command).is_some() || signalled.is_some_and(|at| at.elapsed() > OBEY) {
                 return Ok(self.status(command));
             }
             match self.ready_at {
                 None if began.elapsed() > job.wait => {
-                    return Err(Halt::Failed(format!(
+                    return Err(JobAbort::Failed(format!(
                         "the cotenant did not print READY within {}",
                         text::duration(job.wait)
                     )));

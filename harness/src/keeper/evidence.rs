@@ -7,13 +7,13 @@ use nix::unistd::Pid;
 
 use super::tree::{Lost, Tree};
 use crate::diagnosis::python::Printer;
-use crate::diagnosis::stack::{SIGNAL_FRAME, Space};
+use crate::diagnosis::stack::Space;
 use crate::diagnosis::waits::{self, Wait};
-use crate::diagnosis::{Finding, Frame, LostThread, Stack, wakers};
-use crate::os::ptrace::{self, Origin, Stop};
-use crate::os::puppet::Puppet;
-use crate::os::{Status, proc};
-use crate::verdict::Verdict;
+use crate::diagnosis::wakers;
+use crate::model::{Finding, Frame, LostThread, SIGNAL_FRAME, Stack, Verdict};
+use crate::sys::ptrace::{self, Origin, Stop};
+use crate::sys::puppet::Puppet;
+use crate::sys::{Status, proc};
 
 /// The most threads of one process whose stacks are taken.
 const THREAD_LIMIT: usize = 128;
@@ -129,7 +129,10 @@ impl Tree<'_> {
                 pid: pid.as_raw(),
                 tid: thread.tid.as_raw(),
                 thread: thread.name.clone(),
-                state: thread.state.clone(),
+                state: match thread.state.as_str() {
+                    "is running" => crate::model::ThreadState::Running,
+                    how => crate::model::ThreadState::Blocked(how.to_owned()),
+                },
                 native,
                 python: python.remove(&id).unwrap_or_default(),
             }

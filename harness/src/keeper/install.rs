@@ -13,9 +13,9 @@ use super::lifeline::Lifeline;
 use super::member::Output;
 use super::scratch::{self, Scratch};
 use super::tree::Tree;
-use super::{Answer, Halt};
+use super::{Answer, JobAbort};
 use crate::diagnosis::Libraries;
-use crate::os::Status;
+use crate::sys::Status;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Install {
@@ -27,7 +27,7 @@ pub struct Install {
     pub commands: Vec<Vec<String>>,
 }
 
-pub fn install(install: &Install, lifeline: &mut Lifeline) -> Result<Answer, Halt> {
+pub fn install(install: &Install, lifeline: &mut Lifeline) -> Result<Answer, JobAbort> {
     let mut staging = Scratch::new(install.staging.clone());
     let tmp = staging.folder("tmp")?;
     for (program, arguments) in install.commands.iter().filter_map(|words| words.split_first()) {
@@ -41,13 +41,14 @@ pub fn install(install: &Install, lifeline: &mut Lifeline) -> Result<Answer, Hal
     Ok(Answer::Installed)
 }
 
-fn run(mut command: Command, lifeline: &mut Lifeline) -> Result<(), Halt> {
+fn run(mut command: Command, lifeline: &mut Lifeline) -> Result<(), JobAbort> {
     let mut libraries = Libraries::default();
     let mut tree = Tree::new(false, &mut libraries);
     let (mut output, writer) = Output::new()?;
     let program = command.get_program().display().to_string();
     let child = command.stdout(writer.try_clone()?).stderr(writer).spawn();
-    let child = child.map_err(|error| Halt::Failed(format!("cannot start {program}: {error}")))?;
+    let child =
+        child.map_err(|error| JobAbort::Failed(format!("cannot start {program}: {error}")))?;
     let pid = Pid::from_raw(child.id() as i32);
     tree.plant(pid);
     let mut unsent = Vec::new();
@@ -57,14 +58,14 @@ fn run(mut command: Command, lifeline: &mut Lifeline) -> Result<(), Halt> {
         tree.pump();
         unsent.extend(output.read());
         let whole = unsent.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-        for line in String::from_utf8_lossy(unsent.drain(..whole).as_slice()).lines() {
+        for line in crate::text::from_bytes(unsent.drain(..whole).as_slice()).lines() {
             lifeline.send(&Answer::Line(line.to_owned()))?;
         }
         match tree.processes[&pid].status {
             None => {}
             Some(Status::Exited(0)) => return Ok(()),
             Some(status) => {
-                return Err(Halt::Failed(format!("{program} {status}\n{}", output.tail())));
+                return Err(JobAbort::Failed(format!("{program} {status}\n{}", output.tail())));
             }
         }
     }

@@ -14,7 +14,7 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::{Pid, getppid};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use super::{Answer, Halt, Order};
+use super::{Answer, JobAbort, Order};
 use crate::protocol::Channel;
 
 pub struct Lifeline {
@@ -44,13 +44,13 @@ impl Lifeline {
         let runner = Channel::from_stdin()?;
         rustix::io::ioctl_fionbio(&runner, true)?;
         let parent = Pid::from_raw(getsockopt(&runner, PeerCredentials)?.pid());
-        let parent_fd = crate::os::pidfd(parent);
+        let parent_fd = crate::sys::pidfd(parent);
         Ok(Lifeline { runner, signals, terminated, orders: VecDeque::new(), parent, parent_fd })
     }
 
     /// Sleeps until a child has news, one of `others` is ready, or the time is up.
     /// Returns which of `others` are ready.
-    pub fn wait(&mut self, others: &[PollFd], limit: Duration) -> Result<Vec<bool>, Halt> {
+    pub fn wait(&mut self, others: &[PollFd], limit: Duration) -> Result<Vec<bool>, JobAbort> {
         let own = [
             PollFd::new(self.runner.as_fd(), interest(&self.runner)),
             PollFd::new(self.signals.as_fd(), PollFlags::POLLIN),
@@ -76,13 +76,13 @@ impl Lifeline {
             || getppid() != self.parent
             || self.terminated.load(Ordering::Relaxed)
         {
-            return Err(Halt::Abandoned);
+            return Err(JobAbort::Abandoned);
         }
         ready.truncate(2 + others.len());
         Ok(ready.split_off(2))
     }
 
-    pub fn next_order(&mut self) -> Result<Order, Halt> {
+    pub fn next_order(&mut self) -> Result<Order, JobAbort> {
         loop {
             match self.take_order() {
                 Some(order) => return Ok(order),

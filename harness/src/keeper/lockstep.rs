@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use crate::os::proc;
-use crate::os::ptrace::{self, Stop};
+use crate::sys::proc;
+use crate::sys::ptrace::{self, Stop};
 
 /// Dropping it lets the threads go on.
 pub struct Lockstep {

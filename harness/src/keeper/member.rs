@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use crate::diagnosis::waits::Thread;
-use crate::diagnosis::{Finding, Place};
-use crate::os::{self, Status, proc};
+use crate::model::{Finding, StepRef};
 use crate::protocol::{Channel, Reply};
+use crate::sys::{self, Status, proc};
 
 const TAIL_BYTES: usize = 4096;
 const HISTORY_LIMIT: usize = 100;
@@ -50,13 +50,13 @@ impl Output {
 
     pub fn tail(&mut self) -> String {
         self.read();
-        String::from_utf8_lossy(self.tail.make_contiguous()).into_owned()
+        crate::text::from_bytes(self.tail.make_contiguous())
     }
 }
 
 /// What an agent has been asked, and has not done yet.
 pub struct Task {
-    pub place: Place,
+    pub place: StepRef,
     pub began: Instant,
     pub limit: Duration,
     /// Its threads shortly before the deadline, to tell how it waits.
@@ -65,7 +65,7 @@ pub struct Task {
 
 pub struct Member {
     pub name: String,
-    /// Known once the process that started it has said so.
+    /// Expected once the process that started it has said so.
     pub pid: Option<Pid>,
     pub channel: Channel,
     pub output: Output,
@@ -85,7 +85,7 @@ pub struct Member {
     /// Without tracing, this keeps its status even if the subject reaps it.
     pub pidfd: Option<OwnedFd>,
     /// The step after which it was first seen to hold a GPU's device, and that device.
-    pub driver: Option<(Option<Place>, String)>,
+    pub driver: Option<(Option<StepRef>, String)>,
     /// The agent that started it, and the ended children that it is to reap when it next starts one.
     pub parent: Option<usize>,
     pub to_reap: Vec<i32>,
@@ -125,7 +125,7 @@ impl Member {
         Ok((member, [socket, writer]))
     }
 
-    pub fn begin(&mut self, place: &Place, limit: Duration) {
+    pub fn begin(&mut self, place: &StepRef, limit: Duration) {
         let began = Instant::now();
         self.task = Some(Task { place: place.clone(), began, limit, earlier: None });
         match self.history.back_mut().filter(|(text, ..)| *text == place.text) {
@@ -173,7 +173,7 @@ impl Member {
         match proc::stat(pid) {
             Some(stat) if proc::is_zombie(&stat) => stat.exit_code.map(Status::from_wait),
             Some(_) => None,
-            None => os::status_of_reaped(self.pidfd.as_ref()?),
+            None => sys::status_of_reaped(self.pidfd.as_ref()?),
         }
     }
 }

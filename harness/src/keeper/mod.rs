@@ -29,7 +29,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnosis::{Finding, Libraries};
+use crate::diagnosis::Libraries;
+use crate::model::Finding;
 use lifeline::Lifeline;
 use scratch::Scratch;
 
@@ -38,10 +39,10 @@ pub use command::UserCommand;
 pub use company::Limits;
 pub use cotenant::Cotenancy;
 pub use install::Install;
-pub use play::{Known, Outcome, Play};
-pub use pool::Failure;
+pub use play::{Expected, Outcome, Play};
+pub use pool::JobFailure;
 pub use service::{Call, Response, Service};
-pub use swap::Progress;
+pub use swap::SwapProgress;
 pub use watch::{Watch, Watched};
 
 /// From the runner.
@@ -68,12 +69,12 @@ pub enum Answer {
     Warning(Box<Finding>),
     Played(Box<Outcome>),
     /// A site of a sweep, as soon as it is judged.
-    Site(Box<sweep::Site>),
+    Site(Box<crate::model::Site>),
     Swept(Box<sweep::Swept>),
     Installed,
     Watched(Box<Watched>),
     /// How the command beside a cotenant ended, unless it was interrupted.
-    Cohabited(Option<crate::os::Status>),
+    Cohabited(Option<crate::sys::Status>),
     Response(Box<Response>),
     /// A call failed, and the pool goes on.
     Refused(Box<Finding>),
@@ -85,7 +86,7 @@ pub enum Answer {
 
 /// Why a job ends early.
 #[derive(Debug)]
-enum Halt {
+enum JobAbort {
     Finding(Box<Finding>),
     /// An agent reported an error, and can go on.
     Refused(Box<Finding>),
@@ -94,15 +95,15 @@ enum Halt {
     Failed(String),
 }
 
-impl From<io::Error> for Halt {
+impl From<io::Error> for JobAbort {
     fn from(error: io::Error) -> Self {
-        Halt::Failed(error.to_string())
+        JobAbort::Failed(error.to_string())
     }
 }
 
-impl From<Finding> for Halt {
+impl From<Finding> for JobAbort {
     fn from(finding: Finding) -> Self {
-        Halt::Finding(Box::new(finding))
+        JobAbort::Finding(Box::new(finding))
     }
 }
 
@@ -130,9 +131,9 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
         };
         lifeline.send(&match answer {
             Ok(answer) => answer,
-            Err(Halt::Abandoned) => break,
-            Err(Halt::Failed(why)) => Answer::Failed(why),
-            Err(Halt::Finding(finding) | Halt::Refused(finding)) => Answer::Closed(finding),
+            Err(JobAbort::Abandoned) => break,
+            Err(JobAbort::Failed(why)) => Answer::Failed(why),
+            Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) => Answer::Closed(finding),
         })?;
     }
     Ok(())

@@ -2,30 +2,28 @@
 
 use std::collections::VecDeque;
 
-use super::Halt;
+use super::JobAbort;
 use super::company::Company;
 use super::stage::Who;
-use crate::diagnosis::{Finding, Place};
-use crate::kernel::Kernel;
+use crate::model::{Finding, Kernel, Start, StepRef};
 use crate::protocol::{Reply, Request};
-use crate::verdict::Start;
 
 pub struct Job {
     pub number: u64,
     pub kernel: Kernel,
-    pub place: Place,
+    pub place: StepRef,
 }
 
 /// Why a job has no binary.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub struct Failure {
+pub struct JobFailure {
     pub finding: Box<Finding>,
     /// False if the compiler reported an error and the worker goes on.
     pub lost_worker: bool,
 }
 
 /// A job's binary, if its subject makes one.
-pub type Built = Result<Option<String>, Failure>;
+pub type Built = Result<Option<String>, JobFailure>;
 
 enum State {
     Loading,
@@ -34,11 +32,11 @@ enum State {
     Busy(Box<Job>),
 }
 
-pub struct Pool {
+pub struct WorkerPool {
     pub owner: Who,
     size: usize,
     /// The step that opened the pool, to which a worker's start is put down.
-    place: Place,
+    place: StepRef,
     workers: Vec<(Who, State)>,
     started: usize,
     queue: VecDeque<Job>,
@@ -48,16 +46,16 @@ pub struct Pool {
     pub mishap: Option<Box<Finding>>,
 }
 
-impl Pool {
+impl WorkerPool {
     /// Starts the workers. They load the subject side by side, while the caller goes on.
     pub fn open(
         company: &mut Company,
         owner: Who,
         size: usize,
-        place: &Place,
-    ) -> Result<Pool, Halt> {
+        place: &StepRef,
+    ) -> Result<WorkerPool, JobAbort> {
         let (workers, queue, done) = Default::default();
-        let mut pool = Pool {
+        let mut pool = WorkerPool {
             owner,
             size,
             place: place.clone(),
@@ -71,7 +69,7 @@ impl Pool {
         Ok(pool)
     }
 
-    pub fn submit(&mut self, company: &mut Company, kernel: Kernel, place: &Place) -> u64 {
+    pub fn submit(&mut self, company: &mut Company, kernel: Kernel, place: &StepRef) -> u64 {
         let number = company.number();
         self.requeue(Job { number, kernel, place: place.clone() });
         number
@@ -117,7 +115,7 @@ impl Pool {
     }
 
     /// Takes in what workers have done, replaces the lost, and hands jobs out. The owner is idle.
-    pub fn advance(&mut self, company: &mut Company) -> Result<(), Halt> {
+    pub fn advance(&mut self, company: &mut Company) -> Result<(), JobAbort> {
         for (who, state) in std::mem::take(&mut self.workers) {
             let state = self.hear(company, who, state)?;
             self.workers.extend(state.map(|state| (who, state)));
@@ -132,7 +130,7 @@ impl Pool {
             if let Some(job) = self.queue.pop_front_if(|_| matches!(state, State::Idle)) {
                 let member = &mut company.stage.members[*who];
                 member.output.clear();
-                let place = Place { process: member.name.clone(), ..job.place.clone() };
+                let place = StepRef { process: member.name.clone(), ..job.place.clone() };
                 let request = Request::Build { kernel: job.kernel.clone() };
                 company.stage.post(*who, &request, &place, company.limits.compile)?;
                 *state = State::Busy(Box::new(job));
@@ -148,7 +146,7 @@ impl Pool {
     }
 
     /// Sleeps until there may be something for [`Self::advance`].
-    pub fn wait(&self, company: &mut Company) -> Result<(), Halt> {
+    pub fn wait(&self, company: &mut Company) -> Result<(), JobAbort> {
         if self.has_news(company) { Ok(()) } else { company.stage.turn() }
     }
 
@@ -158,11 +156,11 @@ impl Pool {
         company: &mut Company,
         who: Who,
         state: State,
-    ) -> Result<Option<State>, Halt> {
+    ) -> Result<Option<State>, JobAbort> {
         let reply = match company.stage.members[who].failure.take() {
-            Some(finding) => Err(Failure { finding, lost_worker: true }),
+            Some(finding) => Err(JobFailure { finding, lost_worker: true }),
             None => match company.stage.take_reply(who) {
-                Some(reply) => reply.map_err(|finding| Failure { finding, lost_worker: false }),
+                Some(reply) => reply.map_err(|finding| JobFailure { finding, lost_worker: false }),
                 None => return Ok(Some(state)),
             },
         };
@@ -180,7 +178,7 @@ impl Pool {
                 self.done.push_back((*job, Err(failure)));
                 next
             }
-            (state, Err(Failure { finding, .. })) => {
+            (state, Err(JobFailure { finding, .. })) => {
                 company.stage.retire(who);
                 self.lose(finding, !matches!(state, State::Idle));
                 None
@@ -191,12 +189,12 @@ impl Pool {
 
     fn lose(&mut self, finding: Box<Finding>, while_starting: bool) {
         match self.queue.pop_front_if(|_| while_starting) {
-            Some(job) => self.done.push_back((job, Err(Failure { finding, lost_worker: true }))),
+            Some(job) => self.done.push_back((job, Err(JobFailure { finding, lost_worker: true }))),
             None => self.mishap = Some(finding),
         }
     }
 
-    fn hire(&mut self, company: &mut Company) -> Result<(), Halt> {
+    fn hire(&mut self, company: &mut Company) -> Result<(), JobAbort> {
         self.started += 1;
         // With a space, which no process of a case can be named with.
         let name = match company.stage.members[self.owner].name.as_str() {
@@ -204,7 +202,7 @@ impl Pool {
             owner => format!("{owner}'s worker {}", self.started),
         };
         let who = match company.beget(self.owner, &name, company.start, &self.place) {
-            Err(Halt::Finding(finding)) if finding.process == name => {
+            Err(JobAbort::Finding(finding)) if finding.process == name => {
                 let who = company.stage.members.iter().position(|member| member.name == name);
                 who.inspect(|&who| company.stage.retire(who));
                 self.lose(finding, true);
@@ -219,15 +217,15 @@ impl Pool {
         Ok(())
     }
 
-    fn prime(&self, company: &mut Company, who: Who, state: State) -> Result<State, Halt> {
+    fn prime(&self, company: &mut Company, who: Who, state: State) -> Result<State, JobAbort> {
         let request =
-            if matches!(state, State::Loading) { &company.load } else { &Request::Enlist };
+            if matches!(state, State::Loading) { &company.load } else { &Request::BecomeWorker };
         company.stage.post(who, request, &self.place, company.limits.load)?;
         Ok(state)
     }
 
     /// Ends the workers. Idle ones leave as told, unless their owner was killed.
-    pub fn close(self, company: &mut Company, gently: bool) -> Result<(), Halt> {
+    pub fn close(self, company: &mut Company, gently: bool) -> Result<(), JobAbort> {
         let (idle, others): (Vec<_>, Vec<_>) =
             (self.workers.into_iter()).partition(|(who, state)| {
                 gently && matches!(state, State::Idle) && !company.stage.members[*who].retired
@@ -235,7 +233,7 @@ impl Pool {
         others.into_iter().for_each(|(who, _)| company.stage.retire(who));
         idle.iter().for_each(|(who, _)| company.stage.members[*who].expendable = false);
         idle.into_iter().try_for_each(|(who, _)| {
-            let place = Place::unasked(&company.stage.members[who].name, "exit-now");
+            let place = StepRef::implicit(&company.stage.members[who].name, "exit-now");
             company.stage.exit(who, true, &place, company.limits.exit)
         })
     }

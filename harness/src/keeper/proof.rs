@@ -8,8 +8,8 @@ use nix::unistd::{Pid, getpid};
 use super::tree::Tree;
 use crate::diagnosis::waits::{self, Thread, Wait};
 use crate::diagnosis::wakers;
-use crate::os::proc;
-use crate::os::ptrace::{self, Stop};
+use crate::sys::proc;
+use crate::sys::ptrace::{self, Stop};
 
 /// How long a process with an alarm set is left in peace before it is asked again.
 const ALARM_RESPITE: Duration = Duration::from_millis(500);

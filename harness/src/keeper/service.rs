@@ -1,4 +1,4 @@
-//! Serves the library's `Pool`: a parent that owns the workers, and holds the kernels to be called.
+//! Serves the library's `WorkerPool`: a parent that owns the workers, and holds the kernels to be called.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -7,19 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::company::{Company, Limits};
 use super::lifeline::Lifeline;
-use super::pool::{Built, Failure, Pool};
+use super::pool::{Built, JobFailure, WorkerPool};
 use super::scratch::Scratch;
 use super::stage::Stage;
-use super::swap::{Progress, Swap};
+use super::swap::{Swap, SwapProgress};
 use super::tree::Tree;
-use super::{Answer, Halt, Order};
-use crate::artifact::Parcel;
+use super::{Answer, JobAbort, Order};
+use crate::artifact::EncodedArtifact;
 use crate::case::PARENT;
-use crate::diagnosis::{Libraries, Place};
-use crate::kernel::Kernel;
-use crate::protocol::{Handle, Identity, Request, Traits};
+use crate::diagnosis::Libraries;
+use crate::model::{Identity, Kernel, Start, StepRef, Traits};
+use crate::protocol::{Handle, Request};
 use crate::subject::Launch;
-use crate::verdict::Start;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Service {
@@ -37,7 +36,7 @@ pub enum Call {
     Submit(u64, Kernel),
     Next,
     /// Whether its binary suits the subject.
-    Load(Parcel, bool),
+    Load(EncodedArtifact, bool),
     OpenSwap(Kernel),
     Run(Handle),
     Wait(Handle),
@@ -52,14 +51,14 @@ pub enum Response {
     Kernel {
         handle: Handle,
         result: Option<String>,
-        progress: Progress,
-        failures: Vec<(usize, Failure)>,
+        progress: SwapProgress,
+        failures: Vec<(usize, JobFailure)>,
     },
 }
 
 struct Server<'a> {
     company: Company<'a>,
-    pool: Pool,
+    pool: WorkerPool,
     tiers: usize,
     /// The caller's number for each job of ours that it submitted.
     jobs: HashMap<u64, u64>,
@@ -72,15 +71,15 @@ pub fn serve(
     lifeline: &mut Lifeline,
     scratch: &mut Scratch,
     libraries: &mut Libraries,
-) -> Result<Answer, Halt> {
+) -> Result<Answer, JobAbort> {
     let stage = Stage::new(Tree::new(service.trace, libraries), lifeline, false);
     // Importing a large framework may take longer than its jobs are allowed.
     let load = service.timeout.max(Duration::from_secs(60));
     let limits = Limits { load, ..Limits::default().map(|_| service.timeout) };
     let (mut company, command) =
         Company::new(stage, scratch, &service.launch, service.start, limits)?;
-    let (owner, place) = (company.open(command, true)?, &Place::unasked(PARENT, "load"));
-    let hire = |company: &mut Company| Pool::open(company, owner, service.workers, place);
+    let (owner, place) = (company.open(command, true)?, &StepRef::implicit(PARENT, "load"));
+    let hire = |company: &mut Company| WorkerPool::open(company, owner, service.workers, place);
     // Workers that load the subject for themselves do so while the parent does.
     let early = (service.start != Start::Fork).then(|| hire(&mut company)).transpose()?;
     let (identity, traits) = (company.load(owner, place)?, company.describe(owner, place)?);
@@ -97,23 +96,23 @@ pub fn serve(
         let expects_response = !matches!(*call, Call::Submit(..) | Call::Forget(_));
         match server.answer(*call) {
             Ok(Some(response)) => server.respond(Answer::Response(Box::new(response)))?,
-            Err(Halt::Refused(finding)) if expects_response => {
+            Err(JobAbort::Refused(finding)) if expects_response => {
                 server.respond(Answer::Refused(finding))?
             }
-            Ok(None) | Err(Halt::Refused(_)) => {}
+            Ok(None) | Err(JobAbort::Refused(_)) => {}
             Err(halt) => return Err(halt),
         }
     }
 }
 
 impl Server<'_> {
-    fn respond(&mut self, answer: Answer) -> Result<(), Halt> {
+    fn respond(&mut self, answer: Answer) -> Result<(), JobAbort> {
         Ok(self.company.stage.lifeline().send(&answer)?)
     }
 
-    fn answer(&mut self, call: Call) -> Result<Option<Response>, Halt> {
+    fn answer(&mut self, call: Call) -> Result<Option<Response>, JobAbort> {
         let Server { company, pool, swaps, .. } = self;
-        let place = |text: &str| Place::unasked(PARENT, text);
+        let place = |text: &str| StepRef::implicit(PARENT, text);
         let (handle, result) = match call {
             Call::Submit(theirs, kernel) => {
                 let place = place(&format!("compile {}", kernel.name));
@@ -160,7 +159,7 @@ impl Server<'_> {
     }
 
     /// The caller asks only while it has a job outstanding.
-    fn next(&mut self) -> Result<Response, Halt> {
+    fn next(&mut self) -> Result<Response, JobAbort> {
         loop {
             self.pool.advance(&mut self.company)?;
             let ended =

@@ -2,16 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Halt;
+use super::JobAbort;
 use super::company::Company;
-use super::pool::{Failure, Pool};
-use crate::diagnosis::Place;
-use crate::kernel::Kernel;
+use super::pool::{JobFailure, WorkerPool};
+use crate::model::{Kernel, StepRef};
 use crate::protocol::{Handle, Request};
 
 /// Where a swap stands.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
+pub struct SwapProgress {
     pub tier: usize,
     pub started: u64,
     pub finished: u64,
@@ -25,33 +24,33 @@ pub struct Swap {
     kernel: Kernel,
     /// The current tier's artifact.
     pub handle: Handle,
-    progress: Progress,
+    progress: SwapProgress,
     /// Tiers, lowest first, with their jobs or their binaries.
     pending: Vec<(usize, u64)>,
     ready: Vec<(usize, String)>,
     /// The tiers that failed, until someone takes them.
-    pub failures: Vec<(usize, Failure)>,
+    pub failures: Vec<(usize, JobFailure)>,
 }
 
 impl Swap {
     /// Compiles the first tier in the pool's owner, and submits the others.
     pub fn open(
         company: &mut Company,
-        pool: &mut Pool,
+        pool: &mut WorkerPool,
         kernel: Kernel,
         tiers: usize,
-        place: &Place,
-    ) -> Result<Swap, Halt> {
+        place: &StepRef,
+    ) -> Result<Swap, JobAbort> {
         let at = |tier| Kernel { tier: Some(tier), ..kernel.clone() };
         let handle = company.compile(pool.owner, at(0), place)?;
         let pending =
             (1..tiers).map(|tier| (tier, pool.submit(company, at(tier), place))).collect();
         pool.advance(company)?;
-        let progress = Progress {
+        let progress = SwapProgress {
             started: 1,
             finished: 1,
             calls: vec![0; tiers.max(1)],
-            ..Progress::default()
+            ..SwapProgress::default()
         };
         Ok(Swap { kernel, handle, progress, pending, ready: Vec::new(), failures: Vec::new() })
     }
@@ -77,9 +76,9 @@ impl Swap {
         !self.pending.is_empty()
     }
 
-    pub fn progress(&self, pool: &Pool) -> Progress {
+    pub fn progress(&self, pool: &WorkerPool) -> SwapProgress {
         let running = self.pending.iter().filter(|(_, job)| !pool.is_queued(*job)).count() as u64;
-        Progress {
+        SwapProgress {
             started: self.progress.started + running,
             pending: self.pending.len(),
             ..self.progress.clone()
@@ -87,7 +86,11 @@ impl Swap {
     }
 
     /// Takes in the tiers that have ended. Returns whether any had.
-    pub fn gather(&mut self, company: &mut Company, pool: &mut Pool) -> Result<bool, Halt> {
+    pub fn gather(
+        &mut self,
+        company: &mut Company,
+        pool: &mut WorkerPool,
+    ) -> Result<bool, JobAbort> {
         pool.advance(company)?;
         let before = self.pending.len();
         for (tier, job) in std::mem::take(&mut self.pending) {
@@ -98,7 +101,7 @@ impl Swap {
                     let why = "the subject has no `dump` and `load`".to_owned();
                     let finding =
                         Box::new(company.stage.finding(pool.owner, crate::Verdict::Error, why));
-                    self.failures.push((tier, Failure { finding, lost_worker: false }));
+                    self.failures.push((tier, JobFailure { finding, lost_worker: false }));
                 }
                 Some((_, Err(failure))) => self.failures.push((tier, failure)),
             }
@@ -110,7 +113,7 @@ impl Swap {
     }
 
     /// Waits until one more tier has ended, if any is pending.
-    pub fn wait(&mut self, company: &mut Company, pool: &mut Pool) -> Result<(), Halt> {
+    pub fn wait(&mut self, company: &mut Company, pool: &mut WorkerPool) -> Result<(), JobAbort> {
         while self.is_pending() && !self.gather(company, pool)? {
             pool.wait(company)?;
         }
@@ -121,16 +124,16 @@ impl Swap {
     pub fn upgrade(
         &mut self,
         company: &mut Company,
-        pool: &mut Pool,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        pool: &mut WorkerPool,
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         self.gather(company, pool)?;
         self.ready.sort_by_key(|(tier, _)| *tier);
         while let Some((tier, binary)) = self.ready.pop() {
             let kernel = Kernel { tier: Some(tier), ..self.kernel.clone() };
             let handle = match company.restore(pool.owner, kernel, binary, place) {
-                Err(Halt::Refused(finding)) => {
-                    self.failures.push((tier, Failure { finding, lost_worker: false }));
+                Err(JobAbort::Refused(finding)) => {
+                    self.failures.push((tier, JobFailure { finding, lost_worker: false }));
                     continue;
                 }
                 other => other?,
@@ -143,7 +146,7 @@ impl Swap {
         pool.advance(company)
     }
 
-    pub fn drop_below(&mut self, company: &mut Company, pool: &mut Pool, tier: usize) {
+    pub fn drop_below(&mut self, company: &mut Company, pool: &mut WorkerPool, tier: usize) {
         self.ready.retain(|(other, _)| *other >= tier);
         for (_, job) in self.pending.extract_if(.., |(other, _)| *other < tier) {
             self.progress.started += u64::from(!pool.is_queued(job));

@@ -13,10 +13,11 @@ use super::evidence::Crash;
 use super::lockstep::Lockstep;
 use super::sweep::Snare;
 use super::tripwire::Tripwire;
+use crate::diagnosis::Libraries;
 use crate::diagnosis::stack::Snapshot;
-use crate::diagnosis::{Frame, Libraries, Place};
-use crate::os::ptrace::{self, Stop};
-use crate::os::{self, News, Status, proc};
+use crate::model::{Frame, StepRef};
+use crate::sys::ptrace::{self, Stop};
+use crate::sys::{self, News, Status, proc};
 
 /// How long a newborn is held for its creator's report, which never comes if that one is killed.
 const CLAIM: Duration = Duration::from_millis(200);
@@ -29,7 +30,7 @@ const LINGER: Duration = Duration::from_micros(100);
 pub struct Process {
     /// Who started it, nearest first. Unlike its parent's id, this outlasts being orphaned.
     pub lineage: Vec<Pid>,
-    pub born_in: Option<Place>,
+    pub born_in: Option<StepRef>,
     /// The threads that its fork, and the forks before that, did not copy.
     pub lost: Vec<Lost>,
     /// Without tracing, an orphan's lineage is only the likeliest one.
@@ -51,7 +52,7 @@ pub struct Lost {
 pub struct Thread {
     pub process: Pid,
     pub born: Instant,
-    pub born_in: Option<Place>,
+    pub born_in: Option<StepRef>,
     /// The stack of the thread that started it, at that moment.
     pub creator: Option<Snapshot>,
     pub started_by: OnceCell<Option<Frame>>,
@@ -62,7 +63,7 @@ pub struct Tree<'a> {
     /// Why nothing is traced, if that is so.
     pub untraced: Option<String>,
     /// The step under way, to which new threads and processes are put down.
-    pub place: Option<Place>,
+    pub place: Option<StepRef>,
     pub processes: HashMap<Pid, Process>,
     pub libraries: &'a mut Libraries,
     /// Gets the breakpoints that tracees hit.
@@ -120,7 +121,7 @@ impl<'a> Tree<'a> {
         let mut ended = Vec::new();
         let mut stopped: Option<Instant> = None;
         for _ in 0..BATCH {
-            match os::news() {
+            match sys::news() {
                 News::Stopped(tid, stop) => {
                     self.resume(tid, stop);
                     stopped = (self.snare.is_some() || self.follows_syscalls()).then(Instant::now);
@@ -352,7 +353,7 @@ impl Drop for Tree<'_> {
     fn drop(&mut self) {
         let began = Instant::now();
         while began.elapsed() < DYING {
-            match os::news() {
+            match sys::news() {
                 News::NoOne => return,
                 News::Ended(tid, _) => drop(self.threads.remove(&tid)),
                 News::Stopped(tid, _) => drop(kill(tid, Signal::SIGKILL)),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
 use nix::unistd::Pid;
 
-use crate::os::ptrace::{self, Stop};
+use crate::sys::ptrace::{self, Stop};
 
 const CHANGES: [(Flags, &str); 4] = [
     (Flags::IN_CREATE, "creating"),

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::artifact::{Artifact, Maker};
-use crate::error::{Error, ErrorKind};
-use crate::keeper::{Call, Progress, Response};
-use crate::kernel::Kernel;
+use crate::artifact::{Artifact, Producer};
+use crate::keeper::{Call, Response, SwapProgress};
 use crate::link::{Link, error_of};
+use crate::model::{Error, ErrorKind, Kernel};
 use crate::protocol::Handle;
 
 /// A kernel in the parent, which is dropped there with this.
@@ -20,7 +19,7 @@ struct Remote {
 /// What the keeper says of a kernel after a call.
 struct News {
     result: Option<String>,
-    progress: Progress,
+    progress: SwapProgress,
     failures: Vec<(usize, Error)>,
 }
 
@@ -66,12 +65,12 @@ pub struct Loaded {
 impl Loaded {
     pub(super) fn open(
         link: &Arc<Link>,
-        maker: &Maker,
+        producer: &Producer,
         artifact: &Artifact,
     ) -> Result<Loaded, Error> {
-        let rebuilt = artifact.mismatch(maker);
+        let rebuilt = artifact.mismatch(producer);
         let (handle, _) = ask(link, Call::Load(artifact.into(), rebuilt.is_none()))?;
-        let warnings = rebuilt.iter().filter_map(|_| artifact.missing_options(maker)).collect();
+        let warnings = rebuilt.iter().filter_map(|_| artifact.missing_options(producer)).collect();
         Ok(Loaded { remote: Remote { link: link.clone(), handle }, rebuilt, warnings })
     }
 
@@ -96,7 +95,7 @@ impl Loaded {
 #[derive(Debug)]
 pub struct HotSwap {
     remote: Remote,
-    progress: Progress,
+    progress: SwapProgress,
     failures: Vec<(usize, Error)>,
 }
 
@@ -146,7 +145,7 @@ impl HotSwap {
 
     /// Its counters.
     pub fn counters(&self) -> Counters {
-        let Progress { started, finished, calls, .. } = self.progress.clone();
+        let SwapProgress { started, finished, calls, .. } = self.progress.clone();
         Counters { started, finished, calls }
     }
 

@@ -6,14 +6,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::artifact::{Artifact, Maker};
-use crate::error::{Error, ErrorKind};
+use crate::artifact::{Artifact, Producer};
 use crate::keeper::{Call, Interrupt, Response, Service};
-use crate::kernel::Kernel;
 use crate::link::{self, Link};
-use crate::runner::{Notes, Prepared, Progress, Readiness, Required, Setback, Settings, Slot};
+use crate::model::{Error, ErrorKind, Kernel, Start};
+use crate::runner::{Notes, Prepared, Progress, Readiness, Required, Settings, SetupError, Slot};
 use crate::subject::Spec;
-use crate::verdict::Start;
 
 pub use callable::{Counters, HotSwap, Loaded};
 
@@ -43,7 +41,7 @@ const TIMEOUT_LIMIT: Duration = Duration::from_secs(30 * 24 * 3600);
 /// ```
 pub struct Pool {
     link: Arc<Link>,
-    maker: Maker,
+    producer: Producer,
     tiers: Vec<String>,
     submitted: u64,
     /// The jobs whose results have not been taken, and the error of any that could not be sent.
@@ -79,7 +77,7 @@ impl PoolBuilder {
 
     /// Loads the subject and starts the workers. A release that is not here yet is installed.
     pub fn open(self) -> Result<Pool, Error> {
-        let registry = crate::helper::registry()?;
+        let registry = crate::setup::registry()?;
         self.open_with(Spec::parse(&self.subject, registry)?, Arc::default(), &Notes)
     }
 
@@ -99,24 +97,24 @@ impl PoolBuilder {
         let (subject, settings) = (Prepared::new(spec, &Required::default()), Settings::default());
         let launch = match subject.prepare(&mut Slot::new(&settings, &interrupt), progress) {
             Readiness::Ready(launch) => launch,
-            Readiness::Absent(why) | Readiness::Failed(Setback::Broken(why, _)) => {
+            Readiness::Absent(why) | Readiness::Failed(SetupError::Broken(why, _)) => {
                 return Err(Error::new(ErrorKind::Setup, why));
             }
-            Readiness::Failed(Setback::Interrupted) => return Err(link::interrupted()),
+            Readiness::Failed(SetupError::Interrupted) => return Err(link::interrupted()),
         };
         let service =
             Service { launch: launch.clone(), start, workers, timeout, trace: settings.trace };
         let (link, identity, traits) = Link::open(service, interrupt)?;
         let (tiers, outstanding, unsent) = (traits.tiers.clone(), BTreeMap::new(), BTreeMap::new());
-        let maker = Maker::new(launch, identity, traits);
-        Ok(Pool { link: Arc::new(link), maker, tiers, submitted: 0, outstanding, unsent })
+        let producer = Producer::new(launch, identity, traits);
+        Ok(Pool { link: Arc::new(link), producer, tiers, submitted: 0, outstanding, unsent })
     }
 }
 
 impl Pool {
     /// Begins a pool for a subject, written as for `forkcheck run -s`.
     pub fn builder(subject: impl Into<String>) -> PoolBuilder {
-        let workers = crate::os::cores().min(WORKER_LIMIT);
+        let workers = crate::sys::cores().min(WORKER_LIMIT);
         PoolBuilder {
             subject: subject.into(),
             workers,
@@ -152,13 +150,13 @@ impl Pool {
             Err(error) => (oldest, Err(error)),
         };
         let kernel = self.outstanding.remove(&job)?;
-        Some((job, built.and_then(|binary| Artifact::new(&self.maker, &kernel, binary))))
+        Some((job, built.and_then(|binary| Artifact::new(&self.producer, &kernel, binary))))
     }
 
     /// Makes an artifact ready to call: from its binary if the compiler and the target match, else
     /// by compiling its recipe now. Only load what you trust: see [`Artifact`].
     pub fn load(&self, artifact: &Artifact) -> Result<Loaded, Error> {
-        Loaded::open(&self.link, &self.maker, artifact)
+        Loaded::open(&self.link, &self.producer, artifact)
     }
 
     /// Compiles a kernel's first tier now, and its better ones in the background.

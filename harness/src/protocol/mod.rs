@@ -4,7 +4,7 @@ mod channel;
 
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::Kernel;
+use crate::model::{Identity, Kernel, Traits};
 
 pub use channel::Channel;
 
@@ -63,19 +63,19 @@ pub enum Request {
     },
     LetGo,
     /// Makes it a worker: it ignores SIGINT, and collects its garbage.
-    Enlist,
+    BecomeWorker,
     /// Compiles and dumps, and holds nothing.
     Build {
         kernel: Kernel,
     },
-    /// Starts a second thread, and is answered with its id. After `Go` it compiles the kernel once,
-    /// or with `endless` one variant after another until `Join`.
-    Aside {
+    /// Starts a second thread, and is answered with its id. After `ResumeBackground` it compiles
+    /// the kernel once, or with `endless` one variant after another until `JoinBackground`.
+    StartBackground {
         kernel: Kernel,
         endless: bool,
     },
-    Go,
-    Join,
+    ResumeBackground,
+    JoinBackground,
     /// Before `Load`: has Python's locks tell the tracer when they are taken.
     ExposeLocks,
     /// Comes with two descriptors: the child's channel, and the pipe for its output.
@@ -116,23 +116,6 @@ pub enum Reply {
     Ignored {
         message: String,
     },
-}
-
-/// What was really loaded, by its own account.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Identity {
-    pub version: Option<String>,
-    /// The library, interpreter or program.
-    pub path: Option<String>,
-    /// Python's version, for a subject that runs in it.
-    pub python: Option<String>,
-}
-
-/// What decides whether a binary suits a subject, and the tiers that it can compile for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Traits {
-    pub target: Option<String>,
-    pub tiers: Vec<String>,
 }
 
 /// The program to run for a keeper or an agent. The link holds even if a build replaces the file.

@@ -1,9 +1,7 @@
 //! What the other starts say about a finding, and the remedy that the evidence supports.
 
-use super::Record;
-use crate::diagnosis::Hazard;
+use crate::model::{Hazard, Record, Start, Verdict};
 use crate::text;
-use crate::verdict::{Start, Verdict};
 
 /// The starts with which the same case passed. `row` holds its records.
 pub fn passing(row: &[Record]) -> Vec<Start> {
@@ -32,12 +30,19 @@ pub fn comparison(record: &Record, row: &[Record]) -> Option<String> {
     }
 }
 
-pub fn remedy(record: &Record, row: &[Record]) -> Option<String> {
+impl Record {
+    /// The record with the remedy that its evidence supports. `row` has the same case's other starts.
+    pub fn advised(self, row: &[Record]) -> Record {
+        Record { remedy: remedy(&self, row), ..self }
+    }
+}
+
+fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     let finding = record.finding.as_ref().filter(|_| record.verdict.is_finding())?;
     if record.verdict == Verdict::Leak {
         return Some("have the helper leave when a pipe from its owner closes".to_owned());
     }
-    if crate::case::is_handover(&record.case) {
+    if crate::case::is_upgrade_case(&record.case) {
         return Some("give each release its own version string and cache keys; or clear what the old one left".to_owned());
     }
     if !finding.damage.is_empty() {

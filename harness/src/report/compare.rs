@@ -4,11 +4,11 @@ use anstyle::Effects;
 use serde::Serialize;
 
 use super::finding::indented;
-use super::summary::grouped;
-use super::{Record, Run, Style, confidence};
-use crate::input::Mistake;
-use crate::text::{self, printable};
-use crate::verdict::Verdict;
+use super::format1::{self, InReport};
+use super::{Style, confidence};
+use crate::input::InputError;
+use crate::model::{Record, Run, Verdict};
+use crate::text::{self, grouped, printable};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -46,7 +46,7 @@ pub fn classify(old: Option<&Record>, new: Option<&Record>) -> Change {
     let is_racy = old.racing.is_some() || new.racing.is_some();
     let place = |record: &Record| {
         let finding = record.finding.as_ref()?;
-        Some((finding.process.clone(), finding.place.as_ref()?.text.clone()))
+        Some((finding.process.clone(), finding.step.as_ref()?.text.clone()))
     };
     match (old.verdict.is_finding(), new.verdict.is_finding()) {
         (false, false) => Change::Same,
@@ -66,7 +66,7 @@ pub fn classify(old: Option<&Record>, new: Option<&Record>) -> Change {
 }
 
 /// Which subject of the old run stands against which of the new: the same, else the same but for its version.
-fn partners<'a>(old: &'a Run, new: &'a Run) -> Result<Vec<(&'a str, &'a str)>, Mistake> {
+fn partners<'a>(old: &'a Run, new: &'a Run) -> Result<Vec<(&'a str, &'a str)>, InputError> {
     let [mut olds, mut news] =
         [old, new].map(|run| Vec::from_iter(run.by_subject().map(|records| &*records[0].subject)));
     let without_version = |subject: &str| {
@@ -89,13 +89,13 @@ fn partners<'a>(old: &'a Run, new: &'a Run) -> Result<Vec<(&'a str, &'a str)>, M
     }
     if !olds.is_empty() && !news.is_empty() {
         let (olds, news) = (text::list(olds, "and"), text::list(news, "and"));
-        return Err(Mistake::new(format!("cannot tell how {olds} stand against {news}"))
+        return Err(InputError::new(format!("cannot tell how {olds} stand against {news}"))
             .help("compare reports of one subject each"));
     }
     Ok(pairs)
 }
 
-pub fn pairs<'a>(old: &'a Run, new: &'a Run) -> Result<Vec<Pair<'a>>, Mistake> {
+pub fn pairs<'a>(old: &'a Run, new: &'a Run) -> Result<Vec<Pair<'a>>, InputError> {
     let partners = partners(old, new)?;
     let key = |record: &'a Record| (&*record.subject, &*record.case, record.start);
     let mut unpaired = std::collections::HashMap::new();
@@ -175,9 +175,11 @@ impl Pair<'_> {
                 was + &indented(&[format!("now: {}", new.gist())])
             }
             (_, Some(new)) if new.verdict.is_finding() => {
-                let finding =
-                    style.finding(&Record { known: Vec::new(), ..new.clone() }, self.row, &[]);
-                was + finding.split_once('\n').map_or("", |(_, body)| body)
+                was + &indented(&style.finding_lines(
+                    &Record { known: Vec::new(), ..new.clone() },
+                    self.row,
+                    &[],
+                ))
             }
             _ => was,
         }
@@ -217,7 +219,7 @@ pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
     let is_notable = |pair: &&Pair| {
         style.verbose
             || pair.record().verdict.is_finding()
-            || crate::case::is_handover(&pair.record().case)
+            || crate::case::is_upgrade_case(&pair.record().case)
     };
     let notable = quiet
         .into_iter()
@@ -244,16 +246,16 @@ pub fn json(old: &Run, new: &Run, pairs: &[Pair]) -> String {
             "case": pair.record().case,
             "start": pair.record().start,
             "change": pair.change,
-            "old": pair.old.map(super::json::result),
-            "new": pair.new.map(super::json::result),
+            "old": pair.old.map(format1::result),
+            "new": pair.new.map(format1::result),
         })
     };
-    super::json::text(&serde_json::json!({
+    format1::text(&serde_json::json!({
         "format": 1,
         "forkcheck": env!("CARGO_PKG_VERSION"),
         "interrupted": old.interrupted || new.interrupted,
-        "old": old.subjects,
-        "new": new.subjects,
+        "old": old.subjects.clone().store(),
+        "new": new.subjects.clone().store(),
         "changes": Vec::from_iter(pairs.iter().map(change)),
     }))
 }

@@ -1,6 +1,6 @@
 //! What a count of failures says about their rate: exact binomial bounds, at 95% confidence.
 
-use super::Record;
+use crate::model::Record;
 
 /// The chance of at most `failures` in `runs`.
 fn at_most(failures: usize, runs: usize, rate: f64) -> f64 {

@@ -3,21 +3,21 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::output;
 
 /// Where a report is to go. It is tried first, so that no run is lost to a slip in its name.
 pub struct Destination(PathBuf);
 
 impl Destination {
-    pub fn new(path: &Path) -> Result<Destination, Mistake> {
+    pub fn new(path: &Path) -> Result<Destination, InputError> {
         let destination = Destination(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
         let tried = match () {
             () if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             () if destination.is_stream() => Ok(()),
             () => output::draft(&destination.0).map(drop),
         };
-        tried.map_err(|error| destination.mistake(&error))?;
+        tried.map_err(|error| destination.unwritable(&error))?;
         Ok(destination)
     }
 
@@ -34,14 +34,15 @@ impl Destination {
     }
 
     /// Refuses to replace a report that is being read.
-    pub fn spare(&self, inputs: &[impl AsRef<Path>]) -> Result<(), Mistake> {
+    pub fn spare(&self, inputs: &[impl AsRef<Path>]) -> Result<(), InputError> {
         match inputs
             .iter()
             .any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == self.0))
         {
-            true => {
-                Err(Mistake::new(format!("{} is read, and would be overwritten", self.0.display())))
-            }
+            true => Err(InputError::new(format!(
+                "{} is read, and would be overwritten",
+                self.0.display()
+            ))),
             false => Ok(()),
         }
     }
@@ -50,12 +51,12 @@ impl Destination {
         self.is_stdout() || self.0.exists() && !self.0.is_file()
     }
 
-    fn mistake(&self, error: &io::Error) -> Mistake {
-        Mistake::new(format!("cannot write {}: {}", self.0.display(), error.kind()))
+    fn unwritable(&self, error: &io::Error) -> InputError {
+        InputError::new(format!("cannot write {}: {}", self.0.display(), error.kind()))
     }
 
     /// A file is replaced whole or not at all.
-    pub fn write(&self, text: &str) -> Result<(), Mistake> {
+    pub fn write(&self, text: &str) -> Result<(), InputError> {
         let print = |to: &mut dyn Write| to.write_all(text.as_bytes()).and_then(|()| to.flush());
         let written = match () {
             () if self.is_stdout() => print(&mut io::stdout()),
@@ -64,6 +65,6 @@ impl Destination {
             }
             () => output::replace(&self.0, |file| print(file)),
         };
-        written.map_err(|error| self.mistake(&error))
+        written.map_err(|error| self.unwritable(&error))
     }
 }

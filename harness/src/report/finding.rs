@@ -2,10 +2,12 @@
 
 use anstyle::{AnsiColor, Effects};
 
-use super::{Record, advice, frames};
-use crate::diagnosis::{Damage, Finding, Frame, Hazard, LostThread, Stack};
+use super::frames::function;
+use super::record::headline;
+use super::{advice, frames};
+use crate::model::{Damage, Finding, Hazard, LostThread, Record, Stack, Verdict};
+use crate::report::frames::brief;
 use crate::text::{self, printable};
-use crate::verdict::Verdict;
 
 const OUTPUT_LINES: usize = 8;
 const DETAIL_LINES: usize = 12;
@@ -46,6 +48,22 @@ impl Style {
         } else if record.runs == 1 {
             heading += &format!("  {}", text::duration(record.time));
         }
+        let heading = self.paint(Effects::BOLD.into(), printable(&heading));
+        let word = if record.verdict == Verdict::Pass {
+            self.verdict(Verdict::Error, "unexpected pass")
+        } else {
+            self.verdict(record.verdict, record.verdict)
+        };
+        format!("{word}  {heading}\n{}", indented(&self.finding_lines(record, row, also)))
+    }
+
+    /// The lines under a finding's heading.
+    pub(super) fn finding_lines(
+        self,
+        record: &Record,
+        row: &[Record],
+        also: &[&Record],
+    ) -> Vec<String> {
         let (mut lines, is_pass) = (self.evidence(record), record.verdict == Verdict::Pass);
         lines.extend(record.confidence().filter(|_| record.verdict != Verdict::Broken));
         if !record.other_verdicts.is_empty() {
@@ -64,13 +82,7 @@ impl Style {
             lines.push(format!("also in: {}", abridged(also.iter().map(|twin| twin.title()), 6)));
         }
         lines.extend(record.replay.iter().map(|replay| format!("replay: {replay}")));
-        let heading = self.paint(Effects::BOLD.into(), printable(&heading));
-        let word = if is_pass {
-            self.verdict(Verdict::Error, "unexpected pass")
-        } else {
-            self.verdict(record.verdict, record.verdict)
-        };
-        format!("{word}  {heading}\n{}", indented(&lines))
+        lines
     }
 
     /// A finding outside any case.
@@ -216,46 +228,6 @@ pub fn indented(lines: &[String]) -> String {
     lines.iter().map(|line| format!("  {}\n", printable(line))).collect()
 }
 
-pub fn headline(finding: &Finding) -> String {
-    let what = match finding.verdict {
-        Verdict::Deadlock => "stopped for good",
-        Verdict::Timeout => "ran out of time",
-        Verdict::Crash => "crashed",
-        Verdict::WrongResult => "got a wrong result",
-        Verdict::Leak if finding.place.is_some() => "left behind what it started",
-        Verdict::Leak => "was left behind",
-        _ => "failed",
-    };
-    let process = &finding.process;
-    match &finding.place {
-        Some(place) if place.process == *process => format!("{process} {what} in {place}"),
-        Some(place) => format!("{process} {what} during {}'s {place}", place.process),
-        None => format!("{process} {what}"),
-    }
-}
-
-fn function(frame: &Frame) -> String {
-    frame.function.clone().unwrap_or_else(|| format!("{:#x}", frame.address))
-}
-
-/// A function's name without its template arguments, and `<Type as Trait>::f` as `Type::f`.
-pub fn brief(frame: &Frame) -> String {
-    let name = function(frame);
-    let method = name.strip_prefix('<').and_then(|rest| {
-        Some(format!("{}::{}", rest.split_once(" as ")?.0, rest.rsplit_once(">::")?.1))
-    });
-    let (mut depth, mut brief) = (0, String::new());
-    for c in method.unwrap_or(name).chars() {
-        match c {
-            '<' if depth > 0 || !brief.is_empty() && !brief.contains("operator") => depth += 1,
-            '>' if depth > 0 => depth -= 1,
-            c if depth == 0 => brief.push(c),
-            _ => {}
-        }
-    }
-    brief
-}
-
 pub fn abridged(items: impl Iterator<Item = String>, limit: usize) -> String {
     let items: Vec<String> = items.collect();
     match items.len().saturating_sub(limit) {
@@ -266,14 +238,8 @@ pub fn abridged(items: impl Iterator<Item = String>, limit: usize) -> String {
 
 /// Describes threads, those that the same code started in the same step together.
 fn groups(threads: &[LostThread]) -> impl Iterator<Item = String> {
-    let mut groups: Vec<Vec<&LostThread>> = Vec::new();
-    for thread in threads {
-        let origin = |t: &LostThread| (t.started_by.clone(), t.started_in.clone());
-        match groups.iter_mut().find(|group| origin(group[0]) == origin(thread)) {
-            Some(group) => group.push(thread),
-            None => groups.push(vec![thread]),
-        }
-    }
+    let origin = |thread: &&LostThread| (thread.started_by.clone(), thread.started_in.clone());
+    let groups = text::grouped(threads.iter(), origin);
     groups.into_iter().map(|group| {
         let mut names: Vec<String> = group.iter().map(|thread| thread.name.clone()).collect();
         names.dedup();

@@ -1,7 +1,6 @@
 //! Picks the frames and the threads that tell something.
 
-use crate::diagnosis::stack::{SIGNAL_FRAME, is_python};
-use crate::diagnosis::{Frame, PythonFrame, Stack};
+use crate::model::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};
 
 const NATIVE_SHOWN: usize = 8;
 const PYTHON_SHOWN: usize = 4;
@@ -30,7 +29,7 @@ pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
     // Above the fault there is only the handler that raised its signal again.
     let handler = stack.native.iter().rposition(|frame| crashed && named(frame, SIGNAL_FRAME));
     let frames = &stack.native[handler.map_or(0, |at| at + 1)..];
-    let agent = frames.iter().position(|frame| named(frame, "forkcheck::agent"));
+    let agent = frames.iter().position(|frame| named(frame, AGENT_FRAMES));
     let frames = &frames[..agent.unwrap_or(frames.len())];
     // Of the runtime's frames at the top, the one that was called says what was asked of it.
     let top =
@@ -82,7 +81,7 @@ pub fn threads(stacks: &[Stack]) -> Vec<&Stack> {
     let mut others: Vec<&Stack> =
         others.iter().filter(|s| s.pid == first.pid || s.pid == s.tid).collect();
     others.sort_by_key(|stack| {
-        (stack.pid != stack.tid, !stack.state.contains("running"), stack.state == first.state)
+        (stack.pid != stack.tid, stack.state != ThreadState::Running, stack.state == first.state)
     });
     let mut shown = vec![first];
     for stack in others {
@@ -93,4 +92,26 @@ pub fn threads(stacks: &[Stack]) -> Vec<&Stack> {
         }
     }
     shown
+}
+
+pub fn function(frame: &Frame) -> String {
+    frame.function.clone().unwrap_or_else(|| format!("{:#x}", frame.address))
+}
+
+/// A function's name without its template arguments, and `<Type as Trait>::f` as `Type::f`.
+pub fn brief(frame: &Frame) -> String {
+    let name = function(frame);
+    let method = name.strip_prefix('<').and_then(|rest| {
+        Some(format!("{}::{}", rest.split_once(" as ")?.0, rest.rsplit_once(">::")?.1))
+    });
+    let (mut depth, mut brief) = (0, String::new());
+    for c in method.unwrap_or(name).chars() {
+        match c {
+            '<' if depth > 0 || !brief.is_empty() && !brief.contains("operator") => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            c if depth == 0 => brief.push(c),
+            _ => {}
+        }
+    }
+    brief
 }

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{Run, Style, summary};
+use super::{Style, summary};
+use crate::model::Run;
 use crate::text::printable;
 
 pub fn is_here() -> bool {

@@ -2,7 +2,8 @@
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::{Record, Run, Standing, Style, rows};
+use super::Style;
+use crate::model::{Record, Run, Standing, rows};
 use crate::text::printable;
 
 fn status(kind: NonSuccessKind, word: &str, message: &str, description: String) -> TestCaseStatus {

@@ -1,8 +1,9 @@
 //! A run as Markdown, for a job summary. Whatever a user or a subject wrote goes in as code.
 
-use super::summary::{self, grouped};
-use super::{Record, Run, Standing, Style, rows};
-use crate::text::{self, printable};
+use super::Style;
+use super::summary;
+use crate::model::{Record, Run, Standing, rows};
+use crate::text::{self, grouped, printable};
 
 /// GitHub drops a summary of more than 1 MiB.
 const FINDINGS_LIMIT: usize = 512 << 10;
@@ -51,8 +52,9 @@ fn findings(records: &[Record]) -> String {
 
 pub fn render(run: &Run) -> String {
     let mut page = format!("### forkcheck: {}\n\n", summary::counts(run, Style::default()));
-    if let Some(caveat) = summary::caveat(run).strip_prefix("; ") {
-        page += &format!("{}\n\n", code(caveat));
+    let caveats = summary::caveats(run);
+    if !caveats.is_empty() {
+        page += &format!("{}\n\n", code(&caveats.join("; ")));
     }
     page += "| subject | pass | skipped | findings |\n|---|---|---|---|\n";
     for records in run.by_subject() {

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{Record, Run, rows};
-use crate::input::Mistake;
+use crate::input::InputError;
+use crate::model::{Record, Run, rows};
 
 /// Each run comes with the name of its file.
-pub fn merge(runs: Vec<(String, Run)>) -> Result<Run, Mistake> {
+pub fn merge(runs: Vec<(String, Run)>) -> Result<Run, InputError> {
     refuse_overlap(&runs)?;
     let mut whole = Run::default();
     // The shards of one run go together and in order, wherever their files stood.
@@ -29,7 +29,7 @@ pub fn merge(runs: Vec<(String, Run)>) -> Result<Run, Mistake> {
     Ok(whole)
 }
 
-fn absorb(whole: &mut Run, name: &str, run: Run, is_first: bool) -> Result<(), Mistake> {
+fn absorb(whole: &mut Run, name: &str, run: Run, is_first: bool) -> Result<(), InputError> {
     for loaded in run.subjects {
         let Some(known) = whole.subjects.iter_mut().find(|known| known.subject == loaded.subject)
         else {
@@ -42,9 +42,8 @@ fn absorb(whole: &mut Run, name: &str, run: Run, is_first: bool) -> Result<(), M
                     "`{}` is {other} in {name}, but {one} in an earlier report",
                     loaded.subject
                 );
-                return Err(
-                    Mistake::new(title).help("`forkcheck compare` sets two releases side by side")
-                );
+                return Err(InputError::new(title)
+                    .help("`forkcheck compare` sets two releases side by side"));
             }
             _ if known.identity.path.is_none() => *known = loaded,
             _ => {}
@@ -60,7 +59,7 @@ fn absorb(whole: &mut Run, name: &str, run: Run, is_first: bool) -> Result<(), M
     Ok(())
 }
 
-fn refuse_overlap(runs: &[(String, Run)]) -> Result<(), Mistake> {
+fn refuse_overlap(runs: &[(String, Run)]) -> Result<(), InputError> {
     let mut seen = HashMap::new();
     for (name, run) in runs {
         let shard = run
@@ -73,7 +72,7 @@ fn refuse_overlap(runs: &[(String, Run)]) -> Result<(), Mistake> {
         let results = results.map(|record| (format!("{} {}", record.subject, record.title()), ""));
         for key in shard.chain(results) {
             if let Some(earlier) = seen.insert(key.clone(), name) {
-                return Err(Mistake::new(format!("{earlier} and {name} both hold {}", key.0))
+                return Err(InputError::new(format!("{earlier} and {name} both hold {}", key.0))
                     .help(
                         "merge each report once; `forkcheck compare` sets two runs side by side",
                     ));

@@ -1,14 +1,11 @@
 //! A whole run as text: a table for each subject, each distinct finding once, and the count.
 
-use std::collections::HashMap;
-
 use anstyle::Effects;
 
 use super::finding::abridged;
-use super::{Record, Run, Standing, Style, frames, rows};
-use crate::diagnosis::{Finding, Hazard};
-use crate::text::{self, printable};
-use crate::verdict::{Start, Verdict};
+use super::{Style, frames};
+use crate::model::{Finding, Hazard, Record, Run, Standing, Start, Verdict, rows};
+use crate::text::{self, grouped, printable};
 
 pub fn render(run: &Run, style: Style) -> String {
     let mut parts: Vec<String> =
@@ -64,20 +61,20 @@ pub fn counts(run: &Run, style: Style) -> String {
     }
 }
 
-/// What the counts do not show, to follow them.
-pub fn caveat(run: &Run) -> String {
+/// The caveats, to follow the counts on their line.
+pub fn caveat_suffix(run: &Run) -> String {
+    caveats(run).iter().map(|caveat| format!("; {caveat}")).collect()
+}
+
+/// What the counts do not show.
+pub fn caveats(run: &Run) -> Vec<String> {
     let denied = run
         .records
         .iter()
         .any(|record| run.denies(record))
         .then(|| "hazards are denied".to_owned());
     let shard = run.shard.as_ref().map(|shard| format!("shard {}/{}", shard.index, shard.count));
-    shard
-        .into_iter()
-        .chain(run.gap())
-        .chain(denied)
-        .map(|part| format!("; {}", printable(&part)))
-        .collect()
+    shard.into_iter().chain(run.gap()).chain(denied).map(|part| printable(&part)).collect()
 }
 
 fn paint(style: Style, record: &Record, text: String) -> String {
@@ -86,22 +83,6 @@ fn paint(style: Style, record: &Record, text: String) -> String {
         Standing::UnexpectedPass => style.verdict(Verdict::Error, text),
         _ => style.verdict(record.verdict, text),
     }
-}
-
-/// Groups in the order of their first members.
-pub fn grouped<T, K: Eq + std::hash::Hash>(
-    items: impl Iterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<Vec<T>> {
-    let (mut index_of, mut groups) = (HashMap::new(), Vec::<Vec<T>>::new());
-    for item in items {
-        let index = *index_of.entry(key(&item)).or_insert(groups.len());
-        if index == groups.len() {
-            groups.push(Vec::new());
-        }
-        groups[index].push(item);
-    }
-    groups
 }
 
 /// What two sightings of the same fault have in common: the place in the code, else the message.

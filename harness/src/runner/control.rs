@@ -3,12 +3,11 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::{Setback, Settings, Slot};
+use super::{Settings, SetupError, Slot};
 use crate::case::Script;
-use crate::keeper::{Known, Limits, Outcome, Play};
-use crate::kernel::KernelId;
+use crate::keeper::{Expected, Limits, Outcome, Play};
+use crate::model::{KernelId, Start};
 use crate::subject::Launch;
-use crate::verdict::Start;
 
 /// A step may take this many times as long as in the control...
 const SLACK: u32 = 20;
@@ -21,8 +20,8 @@ const OWN_LIMIT: Duration = Duration::from_secs(300);
 pub struct Control {
     script: Script,
     has_references: bool,
-    first: OnceLock<Result<Outcome, Setback>>,
-    second: OnceLock<Result<Outcome, Setback>>,
+    first: OnceLock<Result<Outcome, SetupError>>,
+    second: OnceLock<Result<Outcome, SetupError>>,
 }
 
 impl Control {
@@ -31,12 +30,12 @@ impl Control {
         Control { script, has_references, first: OnceLock::new(), second: OnceLock::new() }
     }
 
-    pub fn outcome(&self, launch: &Launch, slot: &mut Slot) -> Result<&Outcome, Setback> {
+    pub fn outcome(&self, launch: &Launch, slot: &mut Slot) -> Result<&Outcome, SetupError> {
         let first = self.first.get_or_init(|| {
             let expected = self.references(launch, true);
             let mut first =
                 match self.play(launch, slot, &self.script, expected.clone(), "the control") {
-                    Err(Setback::Broken(_, Some(finding)))
+                    Err(SetupError::Broken(_, Some(finding)))
                         if self.script.on_main_thread() != self.script =>
                     {
                         let plain = self.play(
@@ -57,7 +56,7 @@ impl Control {
             self.keep_stable_binaries(launch, slot, &mut first.results)?;
             Ok(first)
         });
-        first.as_ref().map_err(Setback::clone)
+        first.as_ref().map_err(SetupError::clone)
     }
 
     /// Binaries stand in for results only if the compiler gives the same ones in another setting.
@@ -65,9 +64,9 @@ impl Control {
         &self,
         launch: &Launch,
         slot: &Slot,
-        known: &mut [Known],
-    ) -> Result<(), Setback> {
-        let has_result = |known: &Known| known.result.is_some() && !self.script.needs_cache;
+        known: &mut [Expected],
+    ) -> Result<(), SetupError> {
+        let has_result = |known: &Expected| known.result.is_some() && !self.script.needs_cache;
         if known.iter().all(|known| has_result(known) || known.binary.is_none()) {
             return Ok(());
         }
@@ -80,7 +79,7 @@ impl Control {
             Vec::new(),
             "a second control",
         )?;
-        let differs = |other: &Known| {
+        let differs = |other: &Expected| {
             known.iter().any(|known| {
                 known.id == other.id && known.binary.is_some() && known.binary != other.binary
             })
@@ -92,21 +91,21 @@ impl Control {
     }
 
     /// Checks that a second clean process gets the same results, before a fork is blamed for others.
-    pub fn confirm(&self, launch: &Launch, slot: &mut Slot) -> Result<(), Setback> {
+    pub fn confirm(&self, launch: &Launch, slot: &mut Slot) -> Result<(), SetupError> {
         let expected = self.outcome(launch, slot)?.results.clone();
         let what = "results differ between clean processes: a second control";
         let second =
             self.second.get_or_init(|| self.play(launch, slot, &self.script, expected, what));
-        second.as_ref().map(drop).map_err(Setback::clone)
+        second.as_ref().map(drop).map_err(SetupError::clone)
     }
 
     /// The references for the built-in kernels, or for the users' files that are like one.
-    pub fn references(&self, launch: &Launch, built_in: bool) -> Vec<Known> {
+    pub fn references(&self, launch: &Launch, built_in: bool) -> Vec<Expected> {
         let reference = |id: &KernelId| {
             let kernel = Some(&self.script.kernels[&id.name])
                 .filter(|kernel| kernel.like.is_none() == built_in);
             let floats = kernel?.model()?.reference(id.variant);
-            Some(Known {
+            Some(Expected {
                 id: id.clone(),
                 result: Some(serde_json::json!(floats).to_string()),
                 binary: None,
@@ -121,10 +120,10 @@ impl Control {
 
     /// What a case is held against. A user's kernel that misses its reference is a finding, and no
     /// fault of the set-up, so the control is not judged on it.
-    pub fn expected(&self, launch: &Launch, outcome: &Outcome) -> Vec<Known> {
+    pub fn expected(&self, launch: &Launch, outcome: &Outcome) -> Vec<Expected> {
         let mut known = outcome.results.clone();
         for reference in self.references(launch, false) {
-            let same = |known: &&mut Known| {
+            let same = |known: &&mut Expected| {
                 known.id.name == reference.id.name && known.id.variant == reference.id.variant
             };
             known.iter_mut().filter(same).for_each(|known| known.result = reference.result.clone());
@@ -137,13 +136,13 @@ impl Control {
         launch: &Launch,
         slot: &mut Slot,
         script: &Script,
-        expected: Vec<Known>,
+        expected: Vec<Expected>,
         what: &str,
-    ) -> Result<Outcome, Setback> {
+    ) -> Result<Outcome, SetupError> {
         let limit = slot.settings.timeout.unwrap_or(OWN_LIMIT);
         let mut outcome = slot.play(Play {
             launch: launch.clone(),
-            elder: None,
+            old_release: None,
             script: script.clone(),
             start: Start::Spawn,
             limits: Limits::default().map(|_| limit),
@@ -160,10 +159,10 @@ impl Control {
         };
         finding.process = "control".to_owned();
         // The control's steps are not numbered as the case's are.
-        finding.place.iter_mut().for_each(|place| place.number = None);
-        let step = finding.place.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
+        finding.step.iter_mut().for_each(|place| place.number = None);
+        let step = finding.step.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
         let why = format!("{what} failed{step} ({}): {}", finding.verdict, finding.detail);
-        Err(Setback::Broken(why, Some(Box::new(finding))))
+        Err(SetupError::Broken(why, Some(Box::new(finding))))
     }
 }
 

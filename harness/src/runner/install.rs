@@ -3,26 +3,30 @@
 use std::fs::{self, File, TryLockError};
 use std::time::{Duration, Instant};
 
-use super::{Progress, Setback, Slot};
+use super::{Progress, SetupError, Slot};
 use crate::keeper::{Answer, Install, Order};
 use crate::subject::Release;
 use crate::text;
 
-pub fn install(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Result<(), Setback> {
-    attempt(release, slot, progress).map_err(|setback| match setback {
-        Setback::Broken(why, _) => {
-            Setback::Broken(format!("cannot install {}: {why}", release.name), None)
+pub fn install(
+    release: &Release,
+    slot: &mut Slot,
+    progress: &dyn Progress,
+) -> Result<(), SetupError> {
+    attempt(release, slot, progress).map_err(|setup_error| match setup_error {
+        SetupError::Broken(why, _) => {
+            SetupError::Broken(format!("cannot install {}: {why}", release.name), None)
         }
         interrupted => interrupted,
     })
 }
 
-fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Result<(), Setback> {
+fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Result<(), SetupError> {
     let name = release.folder.file_name().unwrap_or_default().to_string_lossy();
     let releases = release.folder.parent().unwrap_or(&release.folder);
     let lock = crate::subject::lock_file(&release.folder).map_err(|error| {
         let why = format!("{}: {error}; FORKCHECK_HOME names another folder", releases.display());
-        Setback::Broken(why, None)
+        SetupError::Broken(why, None)
     })?;
     await_lock(&lock, release, slot, progress)?;
     if release.is_installed() {
@@ -37,7 +41,7 @@ fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Resul
     }
     let staging = releases.join(format!("{prefix}{}", std::process::id()));
     let (built, destination) = (staging.join("environment"), release.folder.clone());
-    let commands = release.commands(&built).map_err(|why| Setback::Broken(why, None))?;
+    let commands = release.commands(&built).map_err(|why| SetupError::Broken(why, None))?;
     progress.note(&format!("installing {} into {}", release.name, destination.display()));
     let (order, began) =
         (Order::Install(Install { staging, built, destination, commands }), Instant::now());
@@ -56,14 +60,14 @@ fn await_lock(
     release: &Release,
     slot: &Slot,
     progress: &dyn Progress,
-) -> Result<(), Setback> {
+) -> Result<(), SetupError> {
     let mut told = false;
     loop {
         match lock.try_lock() {
             Ok(()) => return Ok(()),
             Err(TryLockError::Error(error)) => return Err(error.into()),
             Err(TryLockError::WouldBlock) if slot.interrupt.is_raised() => {
-                return Err(Setback::Interrupted);
+                return Err(SetupError::Interrupted);
             }
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
         }

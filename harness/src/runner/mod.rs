@@ -15,10 +15,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::config::Defaults;
-use crate::diagnosis::Finding;
 use crate::keeper::{Answer, Interrupt, Keeper, Order, Outcome, Play};
+use crate::model::Finding;
 #[cfg(feature = "cli")]
-use crate::report::Record;
+use crate::model::Record;
 
 pub use prepare::{Prepared, Readiness};
 pub use require::Required;
@@ -100,15 +100,15 @@ impl Progress for Notes {
 
 /// Why a run gave no outcome.
 #[derive(Clone, Debug)]
-pub enum Setback {
+pub enum SetupError {
     Interrupted,
     /// The set-up is at fault. The finding is the control's, where that failed.
     Broken(String, Option<Box<Finding>>),
 }
 
-impl From<std::io::Error> for Setback {
+impl From<std::io::Error> for SetupError {
     fn from(error: std::io::Error) -> Self {
-        Setback::Broken(error.to_string(), None)
+        SetupError::Broken(error.to_string(), None)
     }
 }
 
@@ -125,17 +125,21 @@ impl<'a> Slot<'a> {
     }
 
     /// Has the keeper do a job, and returns its last answer.
-    fn work(&mut self, order: &Order, mut on_news: impl FnMut(Answer)) -> Result<Answer, Setback> {
+    fn work(
+        &mut self,
+        order: &Order,
+        mut on_news: impl FnMut(Answer),
+    ) -> Result<Answer, SetupError> {
         if self.interrupt.is_raised() {
-            return Err(Setback::Interrupted);
+            return Err(SetupError::Interrupted);
         }
         // Every early return drops the keeper, which ends the job.
         let mut keeper = self.keeper.take().map_or_else(Keeper::start, Ok)?;
         keeper.send(order, Vec::new())?;
         loop {
-            match keeper.receive(self.interrupt)?.ok_or(Setback::Interrupted)? {
+            match keeper.receive(self.interrupt)?.ok_or(SetupError::Interrupted)? {
                 news @ (Answer::Line(_) | Answer::Site(_)) => on_news(news),
-                Answer::Failed(why) => return Err(Setback::Broken(why, None)),
+                Answer::Failed(why) => return Err(SetupError::Broken(why, None)),
                 answer => {
                     self.keeper = Some(keeper);
                     return Ok(answer);
@@ -144,7 +148,7 @@ impl<'a> Slot<'a> {
         }
     }
 
-    fn play(&mut self, play: Play) -> Result<Outcome, Setback> {
+    fn play(&mut self, play: Play) -> Result<Outcome, SetupError> {
         match self.work(&Order::Play(Box::new(play)), |_| {})? {
             Answer::Played(outcome) => Ok(*outcome),
             other => unreachable!("a play was answered with {other:?}"),

@@ -6,15 +6,15 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use sha2::{Digest, Sha256};
 
 use super::control::Control;
-use super::{Progress, Required, Setback, Slot, install};
+use super::{Progress, Required, SetupError, Slot, install};
 use crate::case::Script;
-use crate::protocol::Identity;
+use crate::model::Identity;
 use crate::subject::{Kind, Launch, Presence, Spec, locate};
 
 pub enum Readiness {
     Ready(Launch),
     Absent(String),
-    Failed(Setback),
+    Failed(SetupError),
 }
 
 pub struct Prepared {
@@ -43,11 +43,11 @@ impl Prepared {
     pub fn prepare(&self, slot: &mut Slot, progress: &dyn Progress) -> &Readiness {
         self.readiness.get_or_init(|| {
             if let Presence::NotInstalled(release) = locate(&self.spec)
-                && let Err(setback) = install::install(&release, slot, progress)
+                && let Err(setup_error) = install::install(&release, slot, progress)
             {
-                return Readiness::Failed(setback);
+                return Readiness::Failed(setup_error);
             }
-            let broken = |why| Readiness::Failed(Setback::Broken(why, None));
+            let broken = |why| Readiness::Failed(SetupError::Broken(why, None));
             match locate(&self.spec) {
                 Presence::Found(launch) => Readiness::Ready(launch),
                 Presence::Absent(why) if self.required => broken(format!("required, but {why}")),

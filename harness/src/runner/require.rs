@@ -1,6 +1,6 @@
 //! The subjects whose absence is a failure.
 
-use crate::input::Mistake;
+use crate::input::InputError;
 use crate::subject::{BUILTIN, Spec};
 use crate::text;
 
@@ -26,16 +26,20 @@ fn matches(name: &str, spec: &Spec) -> bool {
 
 impl Required {
     /// Joins `--require`, the project's list and the variable. A slip would quietly require nothing.
-    pub fn new(flags: &[String], project: &[String], specs: &[Spec]) -> Result<Required, Mistake> {
+    pub fn new(
+        flags: &[String],
+        project: &[String],
+        specs: &[Spec],
+    ) -> Result<Required, InputError> {
         let variable = std::env::var(VARIABLE).unwrap_or_default();
         let own = || specs.iter().map(|spec| spec.name.as_str());
         let unmatched =
             |name: &String| name != GPU && !specs.iter().any(|spec| matches(name, spec));
         if let Some(name) = flags.iter().flat_map(|list| names(list)).find(unmatched) {
-            let mistake = Mistake::new(format!(
+            let error = InputError::new(format!(
                 "--require names `{name}`, which is not a subject of this run"
             ));
-            return Err(mistake.help(text::suggest(&name, own().chain(["all", GPU]))));
+            return Err(error.help(text::suggest(&name, own().chain(["all", GPU]))));
         }
         // One variable serves many runs, so it may name a built-in subject that this run lacks.
         let builtin = || BUILTIN.iter().map(|(name, ..)| *name);
@@ -48,8 +52,8 @@ impl Required {
             if let Some(name) =
                 names(list).filter(unmatched).filter(unknown).find(|name| !is_file(name))
             {
-                let mistake = Mistake::new(format!("{source} names the unknown subject `{name}`"));
-                return Err(mistake.help(text::suggest(&name, builtin().chain(["all", GPU]))));
+                let error = InputError::new(format!("{source} names the unknown subject `{name}`"));
+                return Err(error.help(text::suggest(&name, builtin().chain(["all", GPU]))));
             }
         }
         Ok(Required(

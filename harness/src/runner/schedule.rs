@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Progress, Readiness, Settings, Slot, Unit};
 use crate::keeper::Interrupt;
-use crate::report::Record;
+use crate::model::Record;
 
 /// The runs of one unit so far.
 #[derive(Default)]
-struct Tally {
+struct RunsSoFar {
     done: usize,
     sum: Option<Record>,
 }
@@ -32,7 +32,7 @@ pub fn run_all(
         .flat_map(|unit| (0..units[unit].most_runs(settings)).map(move |run| (unit, run)));
     let total = units.iter().map(|unit| unit.most_runs(settings)).sum();
     let (controls, runs) = (Mutex::new(controls), Mutex::new(runs));
-    let tallies: Vec<Mutex<Tally>> = units.iter().map(|_| Mutex::default()).collect();
+    let tallies: Vec<Mutex<RunsSoFar>> = units.iter().map(|_| Mutex::default()).collect();
     let work = || {
         let slot = &mut Slot::new(settings, interrupt);
         while let Some(unit) = next(&controls) {

@@ -4,16 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use super::control::{self, Control};
-use super::{Prepared, Progress, Readiness, Setback, Slot};
+use super::{Prepared, Progress, Readiness, SetupError, Slot};
 use crate::case::{Action, Script};
-use crate::diagnosis::Finding;
-use crate::keeper::sweep::{self as keeper, Choice, KERNELS, Site, Sweep};
+use crate::keeper::sweep::{Choice, KERNELS, Sweep};
 use crate::keeper::{Answer, Order};
-use crate::kernel::KernelId;
-use crate::report::sweep::Survey;
+use crate::model::{Finding, KernelId, Site, SiteProgress, SweepReport, Verdict, result};
 use crate::subject::Launch;
-use crate::verdict::Verdict;
-use crate::{result, text};
+use crate::text;
 
 /// How many one-time initialisers of each kind are tried. If none of them fails, all are.
 const INITIALISERS: usize = 12;
@@ -26,26 +23,26 @@ pub struct Aim {
     pub jobs: usize,
 }
 
-/// After a setback, the survey holds the sites that were judged before it.
+/// After an error, the report holds the sites that were judged before it.
 pub fn sweep(
     subject: &Prepared,
     aim: &Aim,
     slot: &mut Slot,
     progress: &dyn Progress,
-) -> (Survey, Result<(), Setback>) {
+) -> (SweepReport, Result<(), SetupError>) {
     let (label, cold) = (text::operand(&subject.spec.label), if aim.cold { " --cold" } else { "" });
     let command = format!("forkcheck sweep -s {label}{cold}{}", slot.settings.flags());
-    let mut survey = Survey::new(&subject.spec.label, aim.cold, command);
+    let mut report = SweepReport::new(&subject.spec.label, aim.cold, command);
     let done = match subject.prepare(slot, progress) {
         Readiness::Ready(launch) => {
-            survey.began = Instant::now();
-            observe(launch, aim, slot, progress, &mut survey)
+            report.began = Instant::now();
+            observe(launch, aim, slot, progress, &mut report)
         }
-        Readiness::Absent(why) => Err(Setback::Broken(why.clone(), None)),
-        Readiness::Failed(setback) => Err(setback.clone()),
+        Readiness::Absent(why) => Err(SetupError::Broken(why.clone(), None)),
+        Readiness::Failed(setup_error) => Err(setup_error.clone()),
     };
-    survey.time = survey.began.elapsed();
-    (survey, done)
+    report.time = report.began.elapsed();
+    (report, done)
 }
 
 fn observe(
@@ -53,14 +50,14 @@ fn observe(
     aim: &Aim,
     slot: &mut Slot,
     progress: &dyn Progress,
-    survey: &mut Survey,
-) -> Result<(), Setback> {
+    report: &mut SweepReport,
+) -> Result<(), SetupError> {
     let ids = KERNELS.map(|name| KernelId { name: name.to_owned(), variant: 0, tier: None });
-    let control = Control::new(Script::of(ids.map(Action::CompileAside)), false);
+    let control = Control::new(Script::of(ids.map(Action::CompileInBackground)), false);
     let control = control.outcome(launch, slot)?;
-    survey.identity = control.identity.clone().unwrap_or_default();
+    report.identity = control.identity.clone().unwrap_or_default();
     if let Some(why) = &control.skipped {
-        return Err(Setback::Broken(why.clone(), None));
+        return Err(SetupError::Broken(why.clone(), None));
     }
     let mut job = Sweep {
         launch: launch.clone(),
@@ -76,27 +73,27 @@ fn observe(
     job.limits.run = job.limits.compile;
     let mut left = usize::MAX;
     for _ in 0..PASS_LIMIT {
-        let is_whole = pass(&job, slot, progress, survey)?;
+        let is_whole = pass(&job, slot, progress, report)?;
         let failed = |site: &Site| site.kind.is_initialiser() && site.finding.is_some();
-        let defers = !aim.all && survey.sites.iter().any(failed);
+        let defers = !aim.all && report.sites.iter().any(failed);
         job.initialisers = if defers { 0 } else { usize::MAX };
-        let (missed, done): (Vec<_>, Vec<_>) = survey.sites.iter().partition(|site| {
-            site.progress == keeper::Progress::Missed
-                || site.progress == keeper::Progress::Deferred && !defers
+        let (missed, done): (Vec<_>, Vec<_>) = report.sites.iter().partition(|site| {
+            site.progress == SiteProgress::Missed
+                || site.progress == SiteProgress::Deferred && !defers
         });
         let is_stuck = is_whole && std::mem::replace(&mut left, missed.len()) <= missed.len();
-        if survey.unaimed.is_some()
+        if report.unaimed.is_some()
             || is_stuck
             || missed.is_empty() && (is_whole || aim.site.is_some())
         {
-            return check_results(launch, slot, &mut survey.sites);
+            return check_results(launch, slot, &mut report.sites);
         }
         if let Choice::AllBut(ids) = &mut job.choice {
             ids.extend(done.iter().map(|site| site.id.clone()));
         }
         job.is_first = false;
     }
-    Err(Setback::Broken(format!("it was not done after {PASS_LIMIT} parents"), None))
+    Err(SetupError::Broken(format!("it was not done after {PASS_LIMIT} parents"), None))
 }
 
 /// Returns whether it got to the end of its compiles.
@@ -104,13 +101,13 @@ fn pass(
     job: &Sweep,
     slot: &mut Slot,
     progress: &dyn Progress,
-    survey: &mut Survey,
-) -> Result<bool, Setback> {
+    report: &mut SweepReport,
+) -> Result<bool, SetupError> {
     let answer = slot.work(&Order::Sweep(Box::new(job.clone())), |news| {
         if let Answer::Site(site) = news {
-            survey.sites.retain(|old| old.id != site.id);
-            survey.judged.insert(site.id.clone(), survey.began.elapsed());
-            survey.sites.push(*site);
+            report.sites.retain(|old| old.id != site.id);
+            report.judged.insert(site.id.clone(), report.began.elapsed());
+            report.sites.push(*site);
             progress.ran(None);
         }
     })?;
@@ -119,13 +116,13 @@ fn pass(
     };
     // Children end in any order. Sites of earlier passes stay in front.
     let order: HashMap<&String, usize> = swept.reached.iter().zip(0..).collect();
-    survey.sites.sort_by_key(|site| order.get(&site.id));
-    survey.unaimed = swept.unaimed;
+    report.sites.sort_by_key(|site| order.get(&site.id));
+    report.unaimed = swept.unaimed;
     Ok(!swept.is_cut_short)
 }
 
 /// A child that finds a lock free may still find half-changed data behind it.
-fn check_results(launch: &Launch, slot: &mut Slot, sites: &mut [Site]) -> Result<(), Setback> {
+fn check_results(launch: &Launch, slot: &mut Slot, sites: &mut [Site]) -> Result<(), SetupError> {
     let ids = Vec::from_iter(sites.iter().filter_map(|site| Some(site.result.as_ref()?.0.clone())));
     if ids.is_empty() {
         return Ok(());

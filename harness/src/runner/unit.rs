@@ -4,14 +4,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::control::{self, Control};
-use super::{Prepared, Readiness, Setback, Settings, Slot, turns};
+use super::{Prepared, Readiness, Settings, SetupError, Slot, turns};
 use crate::case::{Action, Case};
-use crate::diagnosis::{Finding, Hazard};
 use crate::keeper::Play;
-use crate::report::{Racing, Record};
+use crate::model::{Finding, Hazard, Racing, Record, Start, Verdict};
 use crate::subject::Launch;
 use crate::text::operand;
-use crate::verdict::{Start, Verdict};
 
 /// A racy case runs this often...
 const RACY_RUNS: usize = 20;
@@ -27,14 +25,14 @@ fn moment(seed: u64, run: usize) -> f64 {
     (first.wrapping_add(GOLDEN.wrapping_mul(run as u64)) >> 48) as f64 / 65536.0
 }
 
-fn busy_kernel() -> Result<(Vec<u8>, u32), Setback> {
-    static BUILT: OnceLock<Result<(Vec<u8>, u32), Setback>> = OnceLock::new();
+fn busy_kernel() -> Result<(Vec<u8>, u32), SetupError> {
+    static BUILT: OnceLock<Result<(Vec<u8>, u32), SetupError>> = OnceLock::new();
     BUILT.get_or_init(build_busy_kernel).clone()
 }
 
-fn build_busy_kernel() -> Result<(Vec<u8>, u32), Setback> {
+fn build_busy_kernel() -> Result<(Vec<u8>, u32), SetupError> {
     let artifact =
-        crate::busy::for_device().map_err(|error| Setback::Broken(error.to_string(), None))?;
+        crate::busy::for_device().map_err(|error| SetupError::Broken(error.to_string(), None))?;
     let total = crate::gpu::device().map_or(0, |device| device.multiprocessors);
     Ok((artifact.binary().unwrap_or_default().to_vec(), total))
 }
@@ -45,17 +43,17 @@ pub struct Unit<'a> {
     pub case: &'a Case,
     pub start: Start,
     /// The old release, for the cases of a comparison that start it.
-    elder: Option<&'a Prepared>,
+    old_release: Option<&'a Prepared>,
     pub(super) control: Arc<Control>,
 }
 
 impl<'a> Unit<'a> {
     pub fn new(subject: &'a Prepared, case: &'a Case, start: Start) -> Self {
-        Unit { subject, case, start, elder: None, control: subject.control_for(&case.script) }
+        Unit { subject, case, start, old_release: None, control: subject.control_for(&case.script) }
     }
 
-    pub fn after(self, elder: &'a Prepared) -> Self {
-        Unit { elder: Some(elder), ..self }
+    pub fn after(self, old_release: &'a Prepared) -> Self {
+        Unit { old_release: Some(old_release), ..self }
     }
 
     /// Why this subject could not play this case even if it were here.
@@ -113,9 +111,10 @@ impl<'a> Unit<'a> {
     /// Runs the case once. `None` on an interrupt.
     pub fn run(&self, slot: &mut Slot, run: usize) -> Option<Record> {
         let mut record = Record::new(&self.subject.spec.label, &self.case.name, Some(self.start));
-        record.replay = self.elder.is_none().then(|| self.replay(slot.settings));
+        record.replay = self.old_release.is_none().then(|| self.replay(slot.settings));
         record.always_forks = self.case.script.always_forks();
         record.first_run = run;
+        record.case_file = Some(self.case.argument.clone()).filter(|file| *file != self.case.name);
         record.tests_cache = self.case.script.needs_cache;
         record.racing = self
             .case
@@ -123,19 +122,19 @@ impl<'a> Unit<'a> {
             .then(|| Racing { seed: slot.settings.seed, moments: Default::default() });
         let ran = match (self.mismatch(), self.subject.readiness()) {
             (Some(why), _) if self.lacks_required_gpu() => {
-                Err(Setback::Broken(format!("a GPU is required, but {why}"), None))
+                Err(SetupError::Broken(format!("a GPU is required, but {why}"), None))
             }
             (Some(why), _) => return Some(record.ended(Verdict::Skipped, why)),
             (_, Readiness::Absent(why)) => {
                 return Some(record.ended(Verdict::Skipped, why.clone()));
             }
-            (_, Readiness::Failed(setback)) => Err(setback.clone()),
+            (_, Readiness::Failed(setup_error)) => Err(setup_error.clone()),
             (_, Readiness::Ready(launch)) => self.observe(launch, slot, &mut record),
         };
         match ran {
             Ok(()) => Some(record),
-            Err(Setback::Interrupted) => None,
-            Err(Setback::Broken(why, finding)) => {
+            Err(SetupError::Interrupted) => None,
+            Err(SetupError::Broken(why, finding)) => {
                 record.finding = finding.map(|finding| *finding);
                 Some(record.ended(Verdict::Broken, why))
             }
@@ -147,7 +146,7 @@ impl<'a> Unit<'a> {
         launch: &Launch,
         slot: &mut Slot,
         record: &mut Record,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), SetupError> {
         let _turn = self.turn(launch);
         let control = self.control.outcome(launch, slot)?;
         self.subject.identity.get_or_init(|| control.identity.clone().unwrap_or_default());
@@ -164,8 +163,8 @@ impl<'a> Unit<'a> {
             (record.verdict, record.detail) = (Verdict::Skipped, why);
             return Ok(());
         }
-        let elder = match self.elder.map(Prepared::readiness) {
-            Some(Readiness::Ready(elder)) => Some(elder.clone()),
+        let old_release = match self.old_release.map(Prepared::readiness) {
+            Some(Readiness::Ready(old_release)) => Some(old_release.clone()),
             Some(_) => {
                 (record.verdict, record.detail) =
                     (Verdict::Skipped, "the old release is not here".to_owned());
@@ -179,7 +178,7 @@ impl<'a> Unit<'a> {
         let began = Instant::now();
         let outcome = slot.play(Play {
             launch: launch.clone(),
-            elder,
+            old_release,
             script: self.case.script.clone(),
             start: self.start,
             limits: control::limits(control, slot.settings),
@@ -221,7 +220,7 @@ impl<'a> Unit<'a> {
 
     /// The step in which a forked process ran its exit handlers, if one did before the finding.
     fn exit_before(&self, finding: &Finding) -> Option<usize> {
-        let failed = finding.place.as_ref()?.number.unwrap_or(usize::MAX);
+        let failed = finding.step.as_ref()?.number.unwrap_or(usize::MAX);
         let mut earlier = self.case.script.steps.iter().filter(|step| step.number < failed);
         let exit = earlier
             .rfind(|step| step.action == Action::Exit && step.process != crate::case::PARENT);

@@ -19,8 +19,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::Kernel;
-use crate::protocol::Traits;
+use crate::model::{Kernel, Traits};
 
 pub use launch::Launch;
 pub use locate::{Presence, locate};
@@ -119,7 +118,7 @@ impl Options {
 }
 
 /// A [`Subject`] with its types erased, as the Rust agent holds it.
-pub trait Loaded: Send + Sync {
+pub trait DynSubject: Send + Sync {
     fn compile(&self, kernel: &Kernel) -> Result<Box<dyn Any>, Failure>;
     fn run(&self, artifact: &dyn Any) -> Result<Option<serde_json::Value>, Failure>;
     fn dump(&self, artifact: &dyn Any) -> Result<Option<Vec<u8>>, Failure>;
@@ -128,7 +127,7 @@ pub trait Loaded: Send + Sync {
     fn identity(&self) -> (Option<String>, Option<PathBuf>);
 }
 
-impl<S: Subject> Loaded for S {
+impl<S: Subject> DynSubject for S {
     fn compile(&self, kernel: &Kernel) -> Result<Box<dyn Any>, Failure> {
         Ok(Box::new(Subject::compile(self, kernel)?))
     }
@@ -154,9 +153,9 @@ impl<S: Subject> Loaded for S {
     }
 }
 
-type Loader = fn(&Options) -> Result<Box<dyn Loaded>, Failure>;
+type Loader = fn(&Options) -> Result<Box<dyn DynSubject>, Failure>;
 
-fn load<S: Subject>(options: &Options) -> Result<Box<dyn Loaded>, Failure> {
+fn load<S: Subject>(options: &Options) -> Result<Box<dyn DynSubject>, Failure> {
     Ok(Box::new(S::new(options)?))
 }
 
@@ -198,7 +197,7 @@ impl Registry {
         self.find(name).is_some_and(|known| known.caches)
     }
 
-    pub fn load(&self, name: &str, options: &Options) -> Result<Box<dyn Loaded>, Failure> {
+    pub fn load(&self, name: &str, options: &Options) -> Result<Box<dyn DynSubject>, Failure> {
         match (self.find(name), name) {
             (Some(known), _) => (known.load)(options),
             #[cfg(feature = "wasmtime")]

@@ -13,7 +13,7 @@ use procfs::process::MMapPath;
 use super::launch::{DEVICE_OPTION, is_local_flag, names_arch};
 use super::{Failure, Options, Subject};
 use crate::gpu::driver::Function;
-use crate::kernel::Kernel;
+use crate::model::Kernel;
 
 const TIERS: [&str; 3] = ["reference", "fast", "full"];
 
@@ -154,8 +154,8 @@ fn load(library: &Path) -> Result<(), Failure> {
     let handle = std::panic::catch_unwind(|| unsafe { sys::culib() }).map_err(|_| unusable())?;
     // SAFETY: the symbol is used only as an address.
     let symbol = unsafe { handle.get::<*const u8>(b"nvrtcGetCUBIN") }.map_err(|_| unusable())?;
-    let maps = crate::os::proc::maps(nix::unistd::getpid());
-    match crate::os::proc::mapping_at(&maps, *symbol as u64).map(|map| &map.pathname) {
+    let maps = crate::sys::proc::maps(nix::unistd::getpid());
+    match crate::sys::proc::mapping_at(&maps, *symbol as u64).map(|map| &map.pathname) {
         Some(MMapPath::Path(loaded)) if loaded != library => {
             Err(format!("{}; {} was loaded in its place", unusable(), loaded.display()).into())
         }
@@ -200,7 +200,7 @@ impl Program {
         // SAFETY: as above.
         let log = unsafe { result::get_program_log(self.0) }.unwrap_or_default();
         let log: Vec<u8> = log.iter().map(|&c| c as u8).take_while(|&c| c != 0).collect();
-        Err(format!("{:?}: {}", error.0, String::from_utf8_lossy(&log).trim()).into())
+        Err(format!("{:?}: {}", error.0, crate::text::from_bytes(&log).trim()).into())
     }
 
     fn ptx(&self) -> Result<Vec<u8>, Failure> {

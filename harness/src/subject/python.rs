@@ -42,7 +42,7 @@ impl Interpreter {
 
 fn ask(path: &Path) -> Result<Interpreter, String> {
     let shown = path.display();
-    let output = crate::os::output_of(
+    let output = crate::sys::output_of(
         Command::new(path).args(["-c", include_str!("../../python/probe.py")]),
     )
     .map_err(|error| format!("cannot run {shown}: {error}"))?;

@@ -7,8 +7,8 @@ use super::packaged::{self, Packaged};
 use super::values::{check_value, check_version, interpreter};
 use super::{Options, Registry};
 use crate::gpu;
-use crate::input::{self, Mistake, Source};
-use crate::kernel::Kernel;
+use crate::input::{self, InputError, Source};
+use crate::model::Kernel;
 use crate::text;
 
 /// The built-in subjects: name, kind and what it is.
@@ -75,24 +75,24 @@ pub struct Spec {
     pub options: Options,
 }
 
-/// A mistake, and the part of the text that holds it.
-type Flaw<'a> = (Mistake, &'a str);
+/// An error, and the part of the text that holds it.
+type LocatedError<'a> = (InputError, &'a str);
 
 impl Spec {
     /// Parses a subject that stands alone, as on a command line.
-    pub fn parse(text: &str, registry: &Registry) -> Result<Spec, Mistake> {
-        Spec::parse_within(text, registry, Path::new("")).map_err(|(mistake, part)| {
-            mistake.at(&Source::new("subject", text), input::span_of(text, part))
+    pub fn parse(text: &str, registry: &Registry) -> Result<Spec, InputError> {
+        Spec::parse_within(text, registry, Path::new("")).map_err(|(error, part)| {
+            error.at(&Source::new("subject", text), input::span_of(text, part))
         })
     }
 
-    /// Parses a subject, and leaves it to the caller to place a mistake in its file.
+    /// Parses a subject, and leaves it to the caller to place an error in its file.
     /// Its paths are relative to `base`.
     pub fn parse_within<'a>(
         text: &'a str,
         registry: &Registry,
         base: &Path,
-    ) -> Result<Spec, Flaw<'a>> {
+    ) -> Result<Spec, LocatedError<'a>> {
         let (head, pairs) = split(text.trim(), base);
         let mut spec = Spec::named(head, registry, base)?;
         spec.label = text.trim().to_owned();
@@ -100,8 +100,8 @@ impl Spec {
             spec.add_option(pair, base)?;
         }
         if spec.version.is_some() && spec.options.get("library").is_some() {
-            let mistake = Mistake::new("a version and `library=` each choose the library");
-            return Err((mistake.help("give only one of them"), text));
+            let error = InputError::new("a version and `library=` each choose the library");
+            return Err((error.help("give only one of them"), text));
         }
         Ok(spec)
     }
@@ -179,12 +179,16 @@ impl Spec {
     }
 
     /// The same subject at another release.
-    pub fn at(&self, version: &str) -> Result<Spec, Mistake> {
+    pub fn at(&self, version: &str) -> Result<Spec, InputError> {
         let options = self.label.find(',').map_or("", |comma| &self.label[comma..]);
         Spec::parse(&format!("{}@{version}{options}", self.name), &Registry::default())
     }
 
-    fn named<'a>(head: &'a str, registry: &Registry, base: &Path) -> Result<Spec, Flaw<'a>> {
+    fn named<'a>(
+        head: &'a str,
+        registry: &Registry,
+        base: &Path,
+    ) -> Result<Spec, LocatedError<'a>> {
         let spec = |name: &str, kind, version: Option<&str>| Spec {
             label: String::new(),
             name: name.to_owned(),
@@ -214,35 +218,35 @@ impl Spec {
                 Some((name, version)) => format!("did you mean `{name}@{version}`?"),
                 None => text::suggest(name, names),
             };
-            return Err((Mistake::new(format!("unknown subject `{name}`")).help(help), head));
+            return Err((InputError::new(format!("unknown subject `{name}`")).help(help), head));
         };
         if let Some(version) = version {
-            check_version(&kind, version).map_err(|mistake| (mistake, version))?;
+            check_version(&kind, version).map_err(|error| (error, version))?;
         }
         Ok(spec(name, kind, version))
     }
 
-    fn add_option<'a>(&mut self, pair: &'a str, base: &Path) -> Result<(), Flaw<'a>> {
+    fn add_option<'a>(&mut self, pair: &'a str, base: &Path) -> Result<(), LocatedError<'a>> {
         let halves = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
         let Some((key, written)) = halves.filter(|(key, _)| !key.is_empty()) else {
-            let mistake = Mistake::new(format!("the option `{pair}` is not `key=value`"));
-            return Err((mistake.help("for a comma inside a value, write `\\,`"), pair));
+            let error = InputError::new(format!("the option `{pair}` is not `key=value`"));
+            return Err((error.help("for a comma inside a value, write `\\,`"), pair));
         };
         let name = match self.kind.keys() {
             None => key,
             Some(keys) => keys.iter().find(|k| k.eq_ignore_ascii_case(key)).ok_or_else(|| {
-                let mistake = Mistake::new(format!("{} has no option `{key}`", self.name));
-                (mistake.help(text::suggest(key, keys)), key)
+                let error = InputError::new(format!("{} has no option `{key}`", self.name));
+                (error.help(text::suggest(key, keys)), key)
             })?,
         };
         let repeats = matches!((&self.kind, name), (Kind::Nvrtc, "flag") | (Kind::Registered, _));
         let given = self.options.get(name).is_some() || name == "python" && self.python.is_some();
         if given && !repeats {
-            return Err((Mistake::new(format!("the option `{name}` is given twice")), key));
+            return Err((InputError::new(format!("the option `{name}` is given twice")), key));
         }
         let value = written.replace("\\,", ",");
         if name == "python" && self.kind != Kind::Registered {
-            self.python = Some(interpreter(&value, base).map_err(|mistake| (mistake, written))?);
+            self.python = Some(interpreter(&value, base).map_err(|error| (error, written))?);
         } else {
             let value = check_value(&self.kind, name, value, base).map_err(|m| (m, written))?;
             self.options.0.push((name.to_owned(), value));
@@ -272,7 +276,7 @@ mod tests {
 
     use super::*;
 
-    fn parse(text: &str) -> Result<Spec, Mistake> {
+    fn parse(text: &str) -> Result<Spec, InputError> {
         Spec::parse(text, &Registry::default())
     }
 
@@ -314,7 +318,7 @@ mod tests {
         fn any_text_parses_or_renders_a_mistake(text in "(nvrtc|flag|[@,=\\\\ é.1]|\\PC){0,12}") {
             match parse(&text) {
                 Ok(spec) => prop_assert_eq!(spec.label, text.trim()),
-                Err(mistake) => prop_assert!(mistake.to_string().starts_with("error")),
+                Err(error) => prop_assert!(error.to_string().starts_with("error")),
             }
         }
     }

@@ -3,23 +3,25 @@
 use std::path::{Path, PathBuf};
 
 use super::{Kind, packaged};
-use crate::input::{self, Mistake};
+use crate::input::{self, InputError};
 use crate::text;
 
-pub fn check_version(kind: &Kind, version: &str) -> Result<(), Mistake> {
+pub fn check_version(kind: &Kind, version: &str) -> Result<(), InputError> {
     let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
     let plain = version.chars().all(|c| c.is_ascii_alphanumeric() || ".+".contains(c));
     match (kind, major.filter(|_| plain && version.len() <= 40)) {
-        (Kind::Wasmtime, _) => Err(Mistake::new("wasmtime is embedded, and has only one version")),
-        (_, None) => Err(Mistake::new(format!("`{version}` is not a version"))
+        (Kind::Wasmtime, _) => {
+            Err(InputError::new("wasmtime is embedded, and has only one version"))
+        }
+        (_, None) => Err(InputError::new(format!("`{version}` is not a version"))
             .help("write a release's number, as in `triton@3.1.0` or `nvrtc@12.9.86`")),
-        (Kind::Triton, Some(..3)) => Err(Mistake::new("forkcheck needs Triton 3.0.0 or later")),
-        (Kind::Nvrtc, Some(..11)) => Err(Mistake::new("NVRTC's wheels begin with release 11")),
+        (Kind::Triton, Some(..3)) => Err(InputError::new("forkcheck needs Triton 3.0.0 or later")),
+        (Kind::Nvrtc, Some(..11)) => Err(InputError::new("NVRTC's wheels begin with release 11")),
         _ => Ok(()),
     }
 }
 
-pub fn interpreter(typed: &str, base: &Path) -> Result<PathBuf, Mistake> {
+pub fn interpreter(typed: &str, base: &Path) -> Result<PathBuf, InputError> {
     let path = input::resolve(base, typed);
     let found = match typed.contains('/') {
         _ if path.join("bin/python").is_file() => which::which(path.join("bin/python")),
@@ -29,7 +31,12 @@ pub fn interpreter(typed: &str, base: &Path) -> Result<PathBuf, Mistake> {
     found.map_err(|_| input::missing_file("Python interpreter", typed, &path))
 }
 
-pub fn check_value(kind: &Kind, key: &str, value: String, base: &Path) -> Result<String, Mistake> {
+pub fn check_value(
+    kind: &Kind,
+    key: &str,
+    value: String,
+    base: &Path,
+) -> Result<String, InputError> {
     let lowered = value.to_lowercase();
     let follows = |prefix: &str, allowed: fn(&u8) -> bool| {
         let rest = lowered.strip_prefix(prefix);
@@ -59,7 +66,7 @@ pub fn check_value(kind: &Kind, key: &str, value: String, base: &Path) -> Result
         _ => return Ok(value),
     };
     if !valid {
-        return Err(Mistake::new(format!("`{value}` is not a value for `{key}`")).help(help));
+        return Err(InputError::new(format!("`{value}` is not a value for `{key}`")).help(help));
     }
     Ok(lowered)
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use wasmtime::{Cache, CacheConfig, Config, Engine, Instance, Module, Store, Strategy, Val};
 
 use super::{Failure, Options, Subject};
-use crate::kernel::Kernel;
+use crate::model::Kernel;
 
 const TIERS: [&str; 3] = ["pulley", "winch", "cranelift"];
 

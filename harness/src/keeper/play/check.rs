@@ -6,17 +6,14 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Player;
-use crate::diagnosis::Place;
 use crate::keeper::stage::Who;
-use crate::keeper::{Halt, scratch};
-use crate::kernel::KernelId;
+use crate::keeper::{JobAbort, scratch};
+use crate::model::{KernelId, StepRef, Verdict, result};
 use crate::protocol::Handle;
-use crate::result;
-use crate::verdict::Verdict;
 
 /// What one kernel gives in a clean process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Known {
+pub struct Expected {
     pub id: KernelId,
     /// `None` from a subject that does not run it.
     pub result: Option<String>,
@@ -33,12 +30,12 @@ impl Player<'_> {
         id: &KernelId,
         handle: Handle,
         or_binary: bool,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         // Before the run, which damaged bytes may only crash.
         // Another release's binary is no damage, if it gives the right result.
-        let is_strict = self.play.script.needs_cache && self.play.elder.is_none();
-        let compares = |known: &&Known| known.id == *id && (known.result.is_none() || is_strict);
+        let is_strict = self.play.script.needs_cache && self.play.old_release.is_none();
+        let compares = |known: &&Expected| known.id == *id && (known.result.is_none() || is_strict);
         let binary =
             self.play.expected.iter().filter(compares).find_map(|known| known.binary.as_ref());
         if let Some(expected) = binary.filter(|_| or_binary && !self.play.is_control) {
@@ -71,7 +68,7 @@ impl Player<'_> {
             self.outcome.wrote_cache |=
                 !scratch::files(&self.company.scratch.path("cache")?).is_empty();
             self.outcome.saves |= binary.is_some();
-            self.outcome.results.push(Known { id: id.clone(), result, binary });
+            self.outcome.results.push(Expected { id: id.clone(), result, binary });
         }
         Ok(())
     }
@@ -80,15 +77,15 @@ impl Player<'_> {
         &mut self,
         who: Who,
         handle: Handle,
-        place: &Place,
-    ) -> Result<Option<(usize, String)>, Halt> {
+        place: &StepRef,
+    ) -> Result<Option<(usize, String)>, JobAbort> {
         // It is in Base64, which has 6 bits a character.
         let size = |binary: &str| binary.trim_end_matches('=').len() * 6 / 8;
         let binary = self.company.dump(who, handle, place)?;
         Ok(binary.map(|binary| (size(&binary), format!("{:x}", Sha256::digest(binary)))))
     }
 
-    fn wrong(&mut self, who: Who, id: &KernelId, detail: String) -> Result<(), Halt> {
+    fn wrong(&mut self, who: Who, id: &KernelId, detail: String) -> Result<(), JobAbort> {
         let detail = match id.tier {
             Some(tier) => format!("on tier {tier}, {detail}"),
             None => detail,
@@ -101,8 +98,8 @@ impl Player<'_> {
         who: Who,
         id: &KernelId,
         each_tier: bool,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let tiers = match each_tier {
             true => (0..self.company.describe(who, place)?.tiers.len().max(1)).map(Some).collect(),
             false => vec![None],

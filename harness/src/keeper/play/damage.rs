@@ -5,12 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::Player;
-use crate::diagnosis::{Damage, Finding, Place};
 use crate::keeper::stage::Who;
-use crate::keeper::{Halt, scratch};
-use crate::kernel::KernelId;
+use crate::keeper::{JobAbort, scratch};
+use crate::model::{Damage, Finding, KernelId, Start, StepRef};
 use crate::text;
-use crate::verdict::Start;
 
 const FILE_LIMIT: usize = 100;
 const READER: &str = "(reader)";
@@ -21,8 +19,8 @@ impl Player<'_> {
         &mut self,
         parent: Who,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let (cache, whole) =
             (self.company.scratch.path("cache")?, self.company.scratch.folder("whole-cache")?);
         scratch::copy(&cache, &whole)?;
@@ -51,7 +49,7 @@ impl Player<'_> {
                 all[0].file, all[0].damage, gravest.detail
             );
             gravest.damage = all;
-            return Err(Halt::Finding(gravest));
+            return Err(JobAbort::Finding(gravest));
         }
         self.outcome.skipped = match files.len() {
             0 => Some("the cache holds nothing to damage".to_owned()),
@@ -68,8 +66,8 @@ impl Player<'_> {
         &mut self,
         parent: Who,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<Option<Box<Finding>>, Halt> {
+        place: &StepRef,
+    ) -> Result<Option<Box<Finding>>, JobAbort> {
         let who = self.company.beget(parent, READER, self.play.start, place)?;
         let mut read = || {
             if self.play.start != Start::Fork {
@@ -79,7 +77,7 @@ impl Player<'_> {
             self.check(who, id, handle, true, place)
         };
         let fault = match read() {
-            Err(Halt::Finding(mut finding) | Halt::Refused(mut finding))
+            Err(JobAbort::Finding(mut finding) | JobAbort::Refused(mut finding))
                 if finding.process == READER =>
             {
                 finding.timeline = self.company.stage.timeline();

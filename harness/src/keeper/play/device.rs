@@ -3,11 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Player;
-use crate::diagnosis::Place;
 use crate::gpu::Share;
-use crate::keeper::Halt;
+use crate::keeper::JobAbort;
 use crate::keeper::stage::Who;
-use crate::kernel::KernelId;
+use crate::model::{KernelId, StepRef};
 use crate::protocol::{self, Handle, Request};
 
 /// A busy kernel ends by itself after this many seconds, even if no one is left to stop it.
@@ -23,8 +22,8 @@ impl Player<'_> {
         who: Who,
         id: &KernelId,
         handle: Handle,
-        place: &Place,
-    ) -> Result<Option<String>, Halt> {
+        place: &StepRef,
+    ) -> Result<Option<String>, JobAbort> {
         let binary = if self.play.launches_elsewhere {
             self.company.dump(who, handle, place)?
         } else {
@@ -36,7 +35,7 @@ impl Player<'_> {
         let launcher = match self.launcher {
             Some(launcher) => launcher,
             None => {
-                let place = &Place { process: "(launcher)".to_owned(), ..place.clone() };
+                let place = &StepRef { process: "(launcher)".to_owned(), ..place.clone() };
                 let (launcher, _) =
                     self.company.open_apart(&self.play.launch, "launcher-cache", place)?;
                 *self.launcher.insert(launcher)
@@ -46,10 +45,13 @@ impl Player<'_> {
         self.company.run(launcher, handle, place)
     }
 
-    pub(super) fn hold(&mut self, who: Who, share: Share, place: &Place) -> Result<(), Halt> {
-        let (image, total) =
-            self.play.busy.as_ref().ok_or(Halt::Failed("there is no busy kernel".to_owned()))?;
-        let count = share.of(*total).map_err(Halt::Failed)?;
+    pub(super) fn hold(&mut self, who: Who, share: Share, place: &StepRef) -> Result<(), JobAbort> {
+        let (image, total) = self
+            .play
+            .busy
+            .as_ref()
+            .ok_or(JobAbort::Failed("there is no busy kernel".to_owned()))?;
+        let count = share.of(*total).map_err(JobAbort::Failed)?;
         let request =
             Request::Hold { image: BASE64_STANDARD.encode(image), count, seconds: HOLD_LIMIT };
         self.company.order(who, &request, place)?;
@@ -57,18 +59,18 @@ impl Player<'_> {
         Ok(())
     }
 
-    pub(super) fn cotenant(&mut self, share: Share, place: &Place) -> Result<(), Halt> {
+    pub(super) fn cotenant(&mut self, share: Share, place: &StepRef) -> Result<(), JobAbort> {
         let name = format!("(cotenant {})", self.company.number());
         let (command, place) = (
             protocol::this_program(protocol::AGENT_FLAG),
-            &Place { process: name, ..place.clone() },
+            &StepRef { process: name, ..place.clone() },
         );
         let who = self.company.stage.open(command, place, self.play.limits.load)?;
         self.hold(who, share, place)
     }
 
     /// Stops a process's busy kernel, if it has one. It is an error if that had ended already.
-    pub(super) fn let_go(&mut self, who: Who, place: &Place) -> Result<(), Halt> {
+    pub(super) fn let_go(&mut self, who: Who, place: &StepRef) -> Result<(), JobAbort> {
         let held = self.holders.extract_if(.., |holder| *holder == who).count() > 0;
         match held && self.company.stage.members[who].ended.is_none() {
             true => self.company.order(who, &Request::LetGo, place),

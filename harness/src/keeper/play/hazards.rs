@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use super::Player;
-use crate::diagnosis::{Hazard, Place};
 use crate::keeper::stage::Who;
-use crate::os::proc;
+use crate::model::{Hazard, StepRef};
+use crate::sys::proc;
 
 /// A process that holds one of these open has initialised NVIDIA's or AMD's driver.
 const GPU_DEVICES: [&str; 2] = ["/dev/nvidiactl", "/dev/kfd"];
@@ -35,7 +35,7 @@ impl Player<'_> {
         }
     }
 
-    pub(super) fn note_driver(&mut self, who: Who, place: &Place) {
+    pub(super) fn note_driver(&mut self, who: Who, place: &StepRef) {
         static HAS_GPU: LazyLock<bool> =
             LazyLock::new(|| GPU_DEVICES.iter().any(|device| Path::new(device).exists()));
         let member = &mut self.company.stage.members[who];

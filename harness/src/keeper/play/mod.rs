@@ -14,20 +14,19 @@ use serde::{Deserialize, Serialize};
 
 use super::company::{Company, Limits};
 use super::lifeline::Lifeline;
-use super::pool::Pool;
+use super::pool::WorkerPool;
 use super::scratch::{self, Scratch};
 use super::stage::{Stage, Who};
 use super::swap::Swap;
 use super::tree::Tree;
-use super::{Answer, Halt};
+use super::{Answer, JobAbort};
 use crate::case::{Action, PARENT, Script, Step};
-use crate::diagnosis::{Finding, Hazard, Libraries, Place};
-use crate::kernel::KernelId;
-use crate::protocol::{Handle, Identity, Request};
+use crate::diagnosis::Libraries;
+use crate::model::{Finding, Hazard, Identity, KernelId, Start, StepRef};
+use crate::protocol::{Handle, Request};
 use crate::subject::Launch;
-use crate::verdict::Start;
 
-pub use check::Known;
+pub use check::Expected;
 pub use races::Timing;
 
 /// One run of one script.
@@ -35,12 +34,12 @@ pub use races::Timing;
 pub struct Play {
     pub launch: Launch,
     /// The old release, for a case that starts it.
-    pub elder: Option<Launch>,
+    pub old_release: Option<Launch>,
     pub script: Script,
     pub start: Start,
     pub limits: Limits,
     /// What each kernel should give, as far as that is known.
-    pub expected: Vec<Known>,
+    pub expected: Vec<Expected>,
     /// The control's compiles, to aim at a moment within one.
     pub timings: Vec<Timing>,
     /// That moment, as a fraction from 0 to 1.
@@ -61,7 +60,7 @@ pub struct Outcome {
     pub hazards: Vec<Hazard>,
     pub identity: Option<Identity>,
     /// What a control's kernels gave, and whether it could dump them.
-    pub results: Vec<Known>,
+    pub results: Vec<Expected>,
     pub saves: bool,
     /// Whether every kernel that should have been run gave a result; `None` if there was none.
     pub checked: Option<bool>,
@@ -83,7 +82,7 @@ pub fn play(
     lifeline: &mut Lifeline,
     scratch: &mut Scratch,
     libraries: &mut Libraries,
-) -> Result<Answer, Halt> {
+) -> Result<Answer, JobAbort> {
     let stage = Stage::new(Tree::new(play.trace, libraries), lifeline, !play.is_control);
     let (company, command) = Company::new(stage, scratch, &play.launch, play.start, play.limits)?;
     let mut player = Player {
@@ -98,7 +97,7 @@ pub fn play(
     };
     let mut ended = player.perform(command);
     let Player { mut outcome, company: Company { stage, scratch, .. }, circumstance, .. } = player;
-    if let Err(Halt::Finding(finding) | Halt::Refused(finding)) = &mut ended {
+    if let Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) = &mut ended {
         finding.detail.extend(circumstance.map(|circumstance| format!("\n{circumstance}")));
         if finding.timeline.processes.is_empty() {
             finding.timeline = stage.timeline();
@@ -114,14 +113,19 @@ pub fn play(
     }
     scratch.clear()?;
     match ended {
-        Err(Halt::Finding(finding) | Halt::Refused(finding)) => outcome.finding = Some(*finding),
+        Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) => {
+            outcome.finding = Some(*finding)
+        }
         other => other?,
     }
     Ok(Answer::Played(Box::new(outcome)))
 }
 
-fn place_of(step: &Step) -> Place {
-    Place { number: Some(step.number), ..Place::unasked(&step.process, &step.action.to_string()) }
+fn place_of(step: &Step) -> StepRef {
+    StepRef {
+        number: Some(step.number),
+        ..StepRef::implicit(&step.process, &step.action.to_string())
+    }
 }
 
 /// A named process of the case, and what it has.
@@ -129,10 +133,10 @@ fn place_of(step: &Step) -> Place {
 struct Role {
     who: Who,
     /// What it loaded, if it runs the old release.
-    elder: Option<Identity>,
+    old_release: Option<Identity>,
     held: BTreeMap<KernelId, Handle>,
     swaps: BTreeMap<KernelId, Swap>,
-    pool: Option<Pool>,
+    pool: Option<WorkerPool>,
     /// Its uncollected jobs, and whether the case has killed each one's worker.
     jobs: BTreeMap<u64, (KernelId, bool)>,
 }
@@ -153,11 +157,11 @@ struct Player<'a> {
 }
 
 impl<'a> Player<'a> {
-    fn perform(&mut self, command: std::process::Command) -> Result<(), Halt> {
+    fn perform(&mut self, command: std::process::Command) -> Result<(), JobAbort> {
         let (steps, began) = (&self.play.script.steps, Instant::now());
         let starts = |step: &Step| matches!(step.action, Action::Start(_) | Action::StartPool(_));
         let parent = self.company.open(command, steps.iter().any(starts))?;
-        let loading = &Place::unasked(PARENT, "load");
+        let loading = &StepRef::implicit(PARENT, "load");
         let identity = self.company.load(parent, loading)?;
         (self.outcome.identity, self.outcome.times.load) = (Some(identity), began.elapsed());
         self.note_driver(parent, loading);
@@ -171,7 +175,7 @@ impl<'a> Player<'a> {
             }
             let mut role = self.cast.remove(&*step.process).expect("cases are checked beforehand");
             match self.step(&mut role, &step.action, place) {
-                Err(Halt::Refused(finding)) if step.may_fail => {
+                Err(JobAbort::Refused(finding)) if step.may_fail => {
                     let (process, detail) = (
                         step.process.clone(),
                         format!("`try {}` gave {}", step.action, finding.detail),
@@ -187,7 +191,7 @@ impl<'a> Player<'a> {
             self.close_pool(&mut role, true)?;
         }
         for who in self.holders.clone() {
-            self.let_go(who, &Place::unasked(&self.company.stage.members[who].name, "let-go"))?;
+            self.let_go(who, &StepRef::implicit(&self.company.stage.members[who].name, "let-go"))?;
         }
         // Whoever is left ends as in `multiprocessing`: children at once, the parent normally.
         let stage = &mut self.company.stage;
@@ -195,7 +199,7 @@ impl<'a> Player<'a> {
             if stage.members[who].ended.is_none() && !stage.members[who].retired {
                 let (now, began) = (who != parent, Instant::now());
                 let action = if now { Action::ExitNow } else { Action::Exit };
-                let place = Place::unasked(&stage.members[who].name, &action.to_string());
+                let place = StepRef::implicit(&stage.members[who].name, &action.to_string());
                 stage.exit(who, now, &place, self.play.limits.exit)?;
                 self.outcome.times.exit = began.elapsed();
             }
@@ -203,7 +207,12 @@ impl<'a> Player<'a> {
         stage.settle()
     }
 
-    fn step(&mut self, role: &mut Role, action: &'a Action, place: &Place) -> Result<(), Halt> {
+    fn step(
+        &mut self,
+        role: &mut Role,
+        action: &'a Action,
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let (who, limit) = (role.who, self.play.limits.exit);
         match action {
             Action::Compile(id) => _ = role.held.insert(id.clone(), self.compile(who, id, place)?),
@@ -217,14 +226,16 @@ impl<'a> Player<'a> {
             Action::DeleteCache => drop(self.company.scratch.folder("cache")?),
             Action::Start(name) => self.start(role, name, self.play.start, place)?,
             Action::Fork(name) => self.start(role, name, Start::Fork, place)?,
-            Action::StartElder(name) => {
-                let launch = self.play.elder.as_ref().expect("a comparison names the old release");
+            Action::StartOldRelease(name) => {
+                let launch =
+                    self.play.old_release.as_ref().expect("a comparison names the old release");
                 let (who, identity) = self.company.open_apart(
                     launch,
                     "cache",
-                    &Place { process: name.clone(), ..place.clone() },
+                    &StepRef { process: name.clone(), ..place.clone() },
                 )?;
-                self.cast.insert(name, Role { who, elder: Some(identity), ..Role::default() });
+                self.cast
+                    .insert(name, Role { who, old_release: Some(identity), ..Role::default() });
             }
             Action::Cotenant(share) => self.cotenant(*share, place)?,
             Action::Hold(share) => self.hold(who, *share, place)?,
@@ -250,7 +261,9 @@ impl<'a> Player<'a> {
             Action::Rebuild(id) => self.revive(role, id, false, place)?,
             Action::Check(id) => self.check(who, id, role.held[id], true, place)?,
             Action::KeepCompiling(id) => self.keep_compiling(who, id, place)?,
-            Action::StopCompiling => self.company.direct_aside(who, &Request::Join, place)?,
+            Action::StopCompiling => {
+                self.company.direct_aside(who, &Request::JoinBackground, place)?
+            }
             Action::KillWhileWriting(id) => {
                 self.kill_while_writing(who, id, place)?;
                 self.close_pool(role, false)?;
@@ -259,14 +272,14 @@ impl<'a> Player<'a> {
                 _ = role.held.insert(id.clone(), self.delete_while_writing(who, id, place)?)
             }
             Action::DamageCache(id) => self.damage_cache(who, id, place)?,
-            Action::Rehearse(id) => self.rehearse(who, id, place)?,
-            Action::CompileAside(id) => self.compile_aside(who, id, place)?,
+            Action::CountWrites(id) => self.rehearse(who, id, place)?,
+            Action::CompileInBackground(id) => self.compile_aside(who, id, place)?,
             Action::Race(_) => unreachable!("racing steps are played together"),
         }
         Ok(())
     }
 
-    fn compile(&mut self, who: Who, id: &KernelId, place: &Place) -> Result<Handle, Halt> {
+    fn compile(&mut self, who: Who, id: &KernelId, place: &StepRef) -> Result<Handle, JobAbort> {
         let began = Instant::now();
         let handle = self.company.compile(who, self.play.script.kernel(id), place)?;
         self.note_time(id, began.elapsed());
@@ -285,8 +298,8 @@ impl<'a> Player<'a> {
         parent: &Role,
         name: &'a str,
         start: Start,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let who = self.company.beget(parent.who, name, start, place)?;
         let mut child = Role { who, ..Role::default() };
         if start == Start::Fork {

@@ -7,12 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Player, place_of};
 use crate::case::{Action, Step};
-use crate::diagnosis::Place;
-use crate::keeper::Halt;
+use crate::keeper::JobAbort;
 use crate::keeper::lockstep::Lockstep;
 use crate::keeper::stage::Who;
 use crate::keeper::tripwire::Tripwire;
-use crate::kernel::KernelId;
+use crate::model::{KernelId, StepRef};
 use crate::protocol::{Handle, Request};
 
 /// One compile of a control.
@@ -48,12 +47,12 @@ impl<'a> Player<'a> {
         &mut self,
         who: Who,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let window = self.usual_time(id) + self.usual_time(&id.next());
         self.asides.push(self.company.aside(who, self.play.script.kernel(id), true, place)?);
         let end = Instant::now() + window.mul_f64(self.play.moment);
-        self.company.direct_aside(who, &Request::Go, place)?;
+        self.company.direct_aside(who, &Request::ResumeBackground, place)?;
         self.company.stage.pause_until(end)
     }
 
@@ -61,17 +60,22 @@ impl<'a> Player<'a> {
         &mut self,
         who: Who,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         self.company.aside(who, self.play.script.kernel(id), false, place)?;
         let began = Instant::now();
-        self.company.direct_aside(who, &Request::Go, place)?;
-        self.company.direct_aside(who, &Request::Join, place)?;
+        self.company.direct_aside(who, &Request::ResumeBackground, place)?;
+        self.company.direct_aside(who, &Request::JoinBackground, place)?;
         self.note_time(id, began.elapsed());
         Ok(())
     }
 
-    pub(super) fn rehearse(&mut self, who: Who, id: &KernelId, place: &Place) -> Result<(), Halt> {
+    pub(super) fn rehearse(
+        &mut self,
+        who: Who,
+        id: &KernelId,
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         self.arm(who, None)?;
         let handle = self.compile(who, id, place)?;
         let mut tripwire = self.company.stage.tree.tripwire.take().expect("it was just armed");
@@ -80,7 +84,7 @@ impl<'a> Player<'a> {
         self.check(who, id, handle, true, place)
     }
 
-    fn arm(&mut self, who: Who, target: Option<usize>) -> Result<(), Halt> {
+    fn arm(&mut self, who: Who, target: Option<usize>) -> Result<(), JobAbort> {
         let tripwire = Tripwire::new(&self.company.scratch.path("cache")?, target)?;
         self.company.stage.tree.tripwire = Some(tripwire);
         self.follow(who);
@@ -92,7 +96,7 @@ impl<'a> Player<'a> {
         stage.tree.follow(stage.members[who].pid.expect("it has started"));
     }
 
-    fn put_in_lockstep(&mut self, racers: &[Racer], patience: Duration) -> Result<(), Halt> {
+    fn put_in_lockstep(&mut self, racers: &[Racer], patience: Duration) -> Result<(), JobAbort> {
         let lockstep = Lockstep::new(&self.company.scratch.path("cache")?, racers.len(), patience);
         self.company.stage.tree.lockstep = Some(lockstep);
         racers.iter().for_each(|racer| self.follow(racer.who));
@@ -100,7 +104,7 @@ impl<'a> Player<'a> {
     }
 
     /// Arms a tripwire for the write of a kernel's compile that lies at this fraction of them all.
-    fn aim(&mut self, who: Who, id: &KernelId, moment: f64) -> Result<(), Halt> {
+    fn aim(&mut self, who: Who, id: &KernelId, moment: f64) -> Result<(), JobAbort> {
         self.arm(who, Some(1 + (moment * self.usual_writes(id) as f64) as usize))
     }
 
@@ -120,9 +124,9 @@ impl<'a> Player<'a> {
         &mut self,
         who: Who,
         id: &KernelId,
-        place: &Place,
+        place: &StepRef,
         grace: Duration,
-    ) -> Result<Handle, Halt> {
+    ) -> Result<Handle, JobAbort> {
         let (kernel, handle) = (self.play.script.kernel(id), self.company.number());
         self.company.stage.post(
             who,
@@ -139,8 +143,8 @@ impl<'a> Player<'a> {
         who: Who,
         id: &KernelId,
         deed: &str,
-        place: &Place,
-    ) -> Result<Handle, Halt> {
+        place: &StepRef,
+    ) -> Result<Handle, JobAbort> {
         if self.usual_writes(id) == 0 {
             self.outcome.skipped =
                 Some("the subject does not write its cache while it compiles".to_owned());
@@ -158,10 +162,10 @@ impl<'a> Player<'a> {
         &mut self,
         who: Who,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         self.compile_to_write(who, id, &format!("{} was killed", place.process), place)?;
-        self.company.stage.take_reply(who).transpose().map_err(Halt::Refused)?;
+        self.company.stage.take_reply(who).transpose().map_err(JobAbort::Refused)?;
         self.company.stage.dismiss(who)?;
         self.company.stage.tree.tripwire = None;
         Ok(())
@@ -171,8 +175,8 @@ impl<'a> Player<'a> {
         &mut self,
         who: Who,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<Handle, Halt> {
+        place: &StepRef,
+    ) -> Result<Handle, JobAbort> {
         let handle = self.compile_to_write(who, id, "the cache was deleted", place)?;
         self.company.scratch.folder("cache")?;
         self.company.stage.tree.tripwire = None;
@@ -184,7 +188,7 @@ impl<'a> Player<'a> {
     /// Processes that begin together all miss the cache, and only their writes collide. So in half
     /// of the runs the first goes ahead, and the rest are released while it is held at a write.
     /// In all but a quarter of the runs, those released together stay in lockstep.
-    pub(super) fn race(&mut self, steps: &'a [Step]) -> Result<(), Halt> {
+    pub(super) fn race(&mut self, steps: &'a [Step]) -> Result<(), JobAbort> {
         let mut racers = self.racers(steps);
         let (leader, (first, id)) = (racers[0].who, racers[0].steps[0]);
         let (mut done, patience) = (Vec::new(), self.usual_time(id) * racers.len() as u32);
@@ -251,10 +255,10 @@ impl<'a> Player<'a> {
         &mut self,
         racers: &mut [Racer<'a>],
         done: &mut Vec<(&'a Step, &'a KernelId, Handle)>,
-    ) -> Result<bool, Halt> {
+    ) -> Result<bool, JobAbort> {
         for racer in racers.iter_mut() {
             if let Some(reply) = self.company.stage.take_reply(racer.who) {
-                reply.map_err(Halt::Refused)?;
+                reply.map_err(JobAbort::Refused)?;
                 let finished = racer.steps.pop_front().zip(racer.under_way.take());
                 done.extend(finished.map(|((step, id), handle)| (step, id, handle)));
                 racer.finished += 1;

@@ -7,37 +7,34 @@ use nix::sys::signal::{Signal, kill};
 use sha2::{Digest, Sha256};
 
 use super::{Player, Role};
-use crate::artifact::{Artifact, Maker};
-use crate::diagnosis::Place;
-use crate::error::Error;
-use crate::keeper::Halt;
-use crate::keeper::pool::Pool;
+use crate::artifact::{Artifact, Producer};
+use crate::keeper::JobAbort;
+use crate::keeper::pool::WorkerPool;
 use crate::keeper::swap::Swap;
-use crate::kernel::KernelId;
-use crate::verdict::{Start, Verdict};
+use crate::model::{Error, KernelId, Start, StepRef, Verdict};
 
-fn checked(pool: &mut Option<Pool>) -> &mut Pool {
+fn checked(pool: &mut Option<WorkerPool>) -> &mut WorkerPool {
     pool.as_mut().expect("cases are checked beforehand")
 }
 
-fn own_fault(error: Error) -> Halt {
-    Halt::Failed(error.to_string())
+fn own_fault(error: Error) -> JobAbort {
+    JobAbort::Failed(error.to_string())
 }
 
 impl Player<'_> {
     /// A pool survives the loss of a worker, but a case must not pass over it.
-    fn advance(&mut self, pool: &mut Pool) -> Result<(), Halt> {
+    fn advance(&mut self, pool: &mut WorkerPool) -> Result<(), JobAbort> {
         pool.advance(&mut self.company)?;
-        pool.mishap.take().map_or(Ok(()), |finding| Err(Halt::Finding(finding)))
+        pool.mishap.take().map_or(Ok(()), |finding| Err(JobAbort::Finding(finding)))
     }
 
     pub(super) fn start_pool(
         &mut self,
         role: &mut Role,
         size: usize,
-        place: &Place,
-    ) -> Result<(), Halt> {
-        let pool = role.pool.insert(Pool::open(&mut self.company, role.who, size, place)?);
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
+        let pool = role.pool.insert(WorkerPool::open(&mut self.company, role.who, size, place)?);
         if let Some(worker) = pool.workers().next().filter(|_| self.play.start == Start::Fork) {
             self.note_hazards(role.who, worker);
         }
@@ -49,7 +46,7 @@ impl Player<'_> {
         Ok(())
     }
 
-    pub(super) fn close_pool(&mut self, role: &mut Role, gently: bool) -> Result<(), Halt> {
+    pub(super) fn close_pool(&mut self, role: &mut Role, gently: bool) -> Result<(), JobAbort> {
         let Some(mut pool) = role.pool.take() else {
             return Ok(());
         };
@@ -59,7 +56,7 @@ impl Player<'_> {
             let killed = |number| role.jobs.get(&number).is_some_and(|(_, killed)| *killed);
             let mut ended = pool.done.drain(..).filter(|(job, _)| !killed(job.number));
             if let Some(failure) = ended.find_map(|(_, built)| built.err()) {
-                return Err(Halt::Finding(failure.finding));
+                return Err(JobAbort::Finding(failure.finding));
             }
         }
         pool.close(&mut self.company, gently)
@@ -69,8 +66,8 @@ impl Player<'_> {
         &mut self,
         role: &mut Role,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let pool = checked(&mut role.pool);
         let number = pool.submit(&mut self.company, self.play.script.kernel(id), place);
         role.jobs.insert(number, (id.clone(), false));
@@ -78,7 +75,7 @@ impl Player<'_> {
     }
 
     /// Hands the jobs out, and kills a worker half-way through the usual time of a compile.
-    pub(super) fn kill_worker(&mut self, role: &mut Role) -> Result<(), Halt> {
+    pub(super) fn kill_worker(&mut self, role: &mut Role) -> Result<(), JobAbort> {
         let pool = checked(&mut role.pool);
         let (who, number) = loop {
             self.advance(pool)?;
@@ -89,7 +86,7 @@ impl Player<'_> {
             if !role.jobs.keys().any(|&number| pool.is_queued(number)) {
                 match role.jobs.keys().find_map(|&number| pool.take(number)) {
                     Some((job, Ok(_))) => pool.requeue(job),
-                    Some((_, Err(failure))) => return Err(Halt::Finding(failure.finding)),
+                    Some((_, Err(failure))) => return Err(JobAbort::Finding(failure.finding)),
                     None => return Ok(()),
                 }
             } else {
@@ -111,7 +108,7 @@ impl Player<'_> {
         Ok(())
     }
 
-    pub(super) fn collect(&mut self, role: &mut Role, place: &Place) -> Result<(), Halt> {
+    pub(super) fn collect(&mut self, role: &mut Role, place: &StepRef) -> Result<(), JobAbort> {
         let pool = checked(&mut role.pool);
         while !role.jobs.is_empty() {
             self.advance(pool)?;
@@ -125,7 +122,7 @@ impl Player<'_> {
                     role.jobs.insert(job.number, (id, false));
                     pool.requeue(job);
                 }
-                Err(failure) => return Err(Halt::Finding(failure.finding)),
+                Err(failure) => return Err(JobAbort::Finding(failure.finding)),
                 Ok(None) => self.outcome.checked = Some(false),
                 Ok(Some(binary)) => {
                     let handle = self.company.restore(role.who, job.kernel, binary, place)?;
@@ -141,8 +138,8 @@ impl Player<'_> {
         &mut self,
         role: &mut Role,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let tiers = self.company.describe(role.who, place)?.tiers.len();
         let (pool, kernel) = (checked(&mut role.pool), self.play.script.kernel(id));
         let swap = Swap::open(&mut self.company, pool, kernel, tiers, place)?;
@@ -155,14 +152,14 @@ impl Player<'_> {
         &mut self,
         role: &mut Role,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let swap = role.swaps.get_mut(id).expect("cases are checked beforehand");
         if let Some(pool) = &mut role.pool {
             swap.upgrade(&mut self.company, pool, place)?;
         }
         if let Some((_, failure)) = swap.failures.pop() {
-            return Err(Halt::Finding(failure.finding));
+            return Err(JobAbort::Finding(failure.finding));
         }
         self.check(
             role.who,
@@ -177,8 +174,8 @@ impl Player<'_> {
         &mut self,
         role: &mut Role,
         id: &KernelId,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         while let Some(swap) = role.swaps.get_mut(id).filter(|swap| swap.is_pending()) {
             swap.wait(&mut self.company, checked(&mut role.pool))?;
             self.call(role, id, place)?;
@@ -198,17 +195,23 @@ impl Player<'_> {
         self.company.scratch.path(&format!("saved-{:x}", Sha256::digest(id.to_string())))
     }
 
-    fn maker(&mut self, role: &Role, place: &Place) -> Result<Maker, Halt> {
+    fn producer(&mut self, role: &Role, place: &StepRef) -> Result<Producer, JobAbort> {
         let own = (&self.play.launch, self.outcome.identity.clone().unwrap_or_default());
-        let (launch, identity) = self.play.elder.as_ref().zip(role.elder.clone()).unwrap_or(own);
-        Ok(Maker::new(launch, identity, self.company.describe(role.who, place)?))
+        let (launch, identity) =
+            self.play.old_release.as_ref().zip(role.old_release.clone()).unwrap_or(own);
+        Ok(Producer::new(launch, identity, self.company.describe(role.who, place)?))
     }
 
-    pub(super) fn save(&mut self, role: &Role, id: &KernelId, place: &Place) -> Result<(), Halt> {
+    pub(super) fn save(
+        &mut self,
+        role: &Role,
+        id: &KernelId,
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let binary = self.company.dump(role.who, role.held[id], place)?;
-        let maker = self.maker(role, place)?;
+        let producer = self.producer(role, place)?;
         let artifact =
-            Artifact::new(&maker, &self.play.script.kernel(id), binary).map_err(own_fault)?;
+            Artifact::new(&producer, &self.play.script.kernel(id), binary).map_err(own_fault)?;
         artifact.save(self.file_of(id)?).map_err(own_fault)
     }
 
@@ -217,18 +220,18 @@ impl Player<'_> {
         role: &mut Role,
         id: &KernelId,
         from_binary: bool,
-        place: &Place,
-    ) -> Result<(), Halt> {
+        place: &StepRef,
+    ) -> Result<(), JobAbort> {
         let artifact = Artifact::open(self.file_of(id)?).map_err(own_fault)?;
         // Another release's artifact is treated as a pool would treat it.
-        let is_stale =
-            self.play.elder.is_some() && artifact.mismatch(&self.maker(role, place)?).is_some();
+        let is_stale = self.play.old_release.is_some()
+            && artifact.mismatch(&self.producer(role, place)?).is_some();
         let handle = self.company.revive(role.who, &artifact, from_binary && !is_stale, place)?;
         role.held.insert(id.clone(), handle);
         // A user's file is rebuilt under another path, which its binary may hold.
-        let comparable = match &self.play.elder {
-            Some(elder) => {
-                is_stale && elder.portable_options() == self.play.launch.portable_options()
+        let comparable = match &self.play.old_release {
+            Some(old_release) => {
+                is_stale && old_release.portable_options() == self.play.launch.portable_options()
             }
             None => from_binary || self.play.script.kernel(id).path.is_none(),
         };

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::{Stage, Who};
-use crate::diagnosis::{Finding, waits};
-use crate::keeper::Halt;
+use crate::diagnosis::waits;
+use crate::keeper::JobAbort;
 use crate::keeper::member::Member;
-use crate::os::{Status, proc};
+use crate::model::{Finding, Verdict};
+use crate::sys::{Status, proc};
 use crate::text;
-use crate::verdict::Verdict;
 
 /// How long a process may outlive the one that started it.
 pub const LEAK_GRACE: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ pub const STUCK: &str = "it can never wake: every thread waits on a lock or cond
 
 impl Stage<'_> {
     /// Judges the agents that have ended. Returns whether there is something new for the caller.
-    pub(super) fn judge_ends(&mut self, look: bool) -> Result<bool, Halt> {
+    pub(super) fn judge_ends(&mut self, look: bool) -> Result<bool, JobAbort> {
         let mut news = false;
         for who in 0..self.members.len() {
             let member = &mut self.members[who];
@@ -60,7 +60,7 @@ impl Stage<'_> {
         Ok(news)
     }
 
-    pub(super) fn judge_channels(&mut self) -> Result<(), Halt> {
+    pub(super) fn judge_channels(&mut self) -> Result<(), JobAbort> {
         for (who, member) in self.members.iter().enumerate() {
             let Some(pid) = member.living().filter(|_| !member.retired) else { continue };
             let mute = member.closed_at.is_some_and(|since| since.elapsed() > MUTE_GRACE);
@@ -68,7 +68,7 @@ impl Stage<'_> {
                 Some(why) => format!("it wrote to forkcheck's own channel: {why}"),
                 None if mute && proc::stat(pid).is_none() => {
                     let why = "the subject reaped it, and only tracing could tell how it ended";
-                    return Err(Halt::Failed(format!("{} is gone: {why}", member.name)));
+                    return Err(JobAbort::Failed(format!("{} is gone: {why}", member.name)));
                 }
                 None if mute && member.fate.is_none() => {
                     "it closed forkcheck's channel, or replaced itself by another program"
@@ -81,7 +81,7 @@ impl Stage<'_> {
         Ok(())
     }
 
-    pub(super) fn judge_waits(&mut self) -> Result<(), Halt> {
+    pub(super) fn judge_waits(&mut self) -> Result<(), JobAbort> {
         let living =
             self.members.iter().enumerate().filter_map(|(who, m)| Some((who, m.living()?)));
         let (busy, idle): (Vec<_>, Vec<_>) = living.partition(|&(who, _)| {
@@ -122,7 +122,7 @@ impl Stage<'_> {
         finding
     }
 
-    fn judge_deadline(&mut self, who: Who, pid: Pid) -> Result<(), Halt> {
+    fn judge_deadline(&mut self, who: Who, pid: Pid) -> Result<(), JobAbort> {
         const HELPER_LIMIT: usize = 3;
         let Some(task) = &mut self.members[who].task else {
             return Ok(());
@@ -149,7 +149,7 @@ impl Stage<'_> {
         Err(finding.into())
     }
 
-    pub(super) fn judge_leaks(&mut self) -> Result<(), Halt> {
+    pub(super) fn judge_leaks(&mut self) -> Result<(), JobAbort> {
         let overdue =
             |member: &Member| member.ended.is_some_and(|(_, at)| at.elapsed() > LEAK_GRACE);
         if !self.judges_leaks || !self.members.iter().any(overdue) {
@@ -176,6 +176,6 @@ impl Stage<'_> {
         let (number, shown) = (text::count(leaks.len(), "process"), text::list(shown, "and"));
         let detail = format!("{number} that it started outlived it by 2 s: {shown}");
         let finding = self.finding(owner, Verdict::Leak, detail);
-        Err(Finding { place: born_in.or(finding.place), ..finding }.into())
+        Err(Finding { step: born_in.or(finding.step), ..finding }.into())
     }
 }

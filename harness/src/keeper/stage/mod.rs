@@ -12,15 +12,14 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::Halt;
+use super::JobAbort;
 use super::lifeline::{Lifeline, interest};
 use super::member::Member;
 use super::proof::Prover;
 use super::tree::Tree;
-use crate::diagnosis::{Finding, Place};
-use crate::os::Status;
+use crate::model::{Finding, StepRef, Verdict};
 use crate::protocol::{Reply, Request};
-use crate::verdict::Verdict;
+use crate::sys::Status;
 
 pub use judge::{LEAK_GRACE, STUCK};
 
@@ -50,14 +49,14 @@ impl<'a> Stage<'a> {
     pub fn open(
         &mut self,
         mut command: Command,
-        place: &Place,
+        place: &StepRef,
         limit: Duration,
-    ) -> Result<Who, Halt> {
+    ) -> Result<Who, JobAbort> {
         let (who, [socket, output]) = self.add(&place.process)?;
         // A group of its own, so that a subject's `kill(0, ...)` does not reach the keeper.
         command.stdin(socket).stdout(output.try_clone()?).stderr(output).process_group(0);
         let child = command.spawn().map_err(|error| {
-            Halt::Failed(format!("cannot start {}: {error}", command.get_program().display()))
+            JobAbort::Failed(format!("cannot start {}: {error}", command.get_program().display()))
         })?;
         drop(command);
         let pid = Pid::from_raw(child.id() as i32);
@@ -72,9 +71,9 @@ impl<'a> Stage<'a> {
         parent: Who,
         name: &str,
         fork: bool,
-        place: &Place,
+        place: &StepRef,
         limit: Duration,
-    ) -> Result<Who, Halt> {
+    ) -> Result<Who, JobAbort> {
         let who = self.post_start(parent, name, fork, place, limit)?;
         self.admit(parent, who, fork, place, limit)?;
         self.greet(who)
@@ -86,9 +85,9 @@ impl<'a> Stage<'a> {
         parent: Who,
         name: &str,
         fork: bool,
-        place: &Place,
+        place: &StepRef,
         limit: Duration,
-    ) -> Result<Who, Halt> {
+    ) -> Result<Who, JobAbort> {
         let (who, descriptors) = self.add(name)?;
         let reap = std::mem::take(&mut self.members[parent].to_reap);
         self.members[who].parent = Some(parent);
@@ -103,9 +102,9 @@ impl<'a> Stage<'a> {
         parent: Who,
         who: Who,
         fork: bool,
-        place: &Place,
+        place: &StepRef,
         limit: Duration,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), JobAbort> {
         let (Reply::Started { pid }, Some(parent)) =
             (self.reply(parent)?, self.members[parent].pid)
         else {
@@ -114,13 +113,13 @@ impl<'a> Stage<'a> {
         let pid = Pid::from_raw(pid);
         if self.tree.untraced.is_some() {
             self.tree.adopt(parent, pid, fork);
-            self.members[who].pidfd = crate::os::pidfd(pid);
+            self.members[who].pidfd = crate::sys::pidfd(pid);
         }
         self.introduce(who, pid, place, limit);
         Ok(())
     }
 
-    fn add(&mut self, name: &str) -> Result<(Who, [OwnedFd; 2]), Halt> {
+    fn add(&mut self, name: &str) -> Result<(Who, [OwnedFd; 2]), JobAbort> {
         let (member, descriptors) = Member::new(name)?;
         // A worker that is gone and forgotten gives up its place, so that a pool never grows.
         let free = |old: &Member| old.retired && old.ended.is_some() && old.failure.is_none();
@@ -136,20 +135,20 @@ impl<'a> Stage<'a> {
         Ok((who, descriptors))
     }
 
-    fn introduce(&mut self, who: Who, pid: Pid, place: &Place, limit: Duration) {
+    fn introduce(&mut self, who: Who, pid: Pid, place: &StepRef, limit: Duration) {
         self.members[who].pid = Some(pid);
         self.tree.processes.entry(pid).or_default().is_agent = true;
         self.assign(who, place, limit);
     }
 
-    fn greet(&mut self, who: Who) -> Result<Who, Halt> {
+    fn greet(&mut self, who: Who) -> Result<Who, JobAbort> {
         match self.reply(who)? {
             Reply::Ready => Ok(who),
             _ => Err(self.out_of_turn(who)),
         }
     }
 
-    fn assign(&mut self, who: Who, place: &Place, limit: Duration) {
+    fn assign(&mut self, who: Who, place: &StepRef, limit: Duration) {
         self.members[who].begin(place, limit);
         self.tree.place = Some(place.clone());
     }
@@ -159,9 +158,9 @@ impl<'a> Stage<'a> {
         &mut self,
         who: Who,
         request: &Request,
-        place: &Place,
+        place: &StepRef,
         limit: Duration,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), JobAbort> {
         self.assign(who, place, limit);
         Ok(self.members[who].channel.send(request, Vec::new())?)
     }
@@ -171,18 +170,18 @@ impl<'a> Stage<'a> {
         &mut self,
         who: Who,
         request: &Request,
-        place: &Place,
+        place: &StepRef,
         limit: Duration,
-    ) -> Result<Reply, Halt> {
+    ) -> Result<Reply, JobAbort> {
         self.post(who, request, place, limit)?;
         self.reply(who)
     }
 
     /// Waits for the success of what was posted.
-    pub fn reply(&mut self, who: Who) -> Result<Reply, Halt> {
+    pub fn reply(&mut self, who: Who) -> Result<Reply, JobAbort> {
         loop {
             match self.take_reply(who) {
-                Some(reply) => return reply.map_err(Halt::Refused),
+                Some(reply) => return reply.map_err(JobAbort::Refused),
                 None => self.turn()?,
             }
         }
@@ -210,7 +209,7 @@ impl<'a> Stage<'a> {
     }
 
     /// The same, and waits until it is gone, with the locks and files that it had open.
-    pub fn dismiss(&mut self, who: Who) -> Result<(), Halt> {
+    pub fn dismiss(&mut self, who: Who) -> Result<(), JobAbort> {
         const DYING: Duration = Duration::from_secs(5);
         let began = Instant::now();
         self.retire(who);
@@ -229,14 +228,14 @@ impl<'a> Stage<'a> {
         &mut self,
         who: Who,
         now: bool,
-        place: &Place,
+        place: &StepRef,
         limit: Duration,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), JobAbort> {
         self.ask(who, &Request::Exit { now }, place, limit)?;
         self.await_end(who, Status::Exited(0), place, limit)
     }
 
-    pub fn kill(&mut self, who: Who, place: &Place, limit: Duration) -> Result<(), Halt> {
+    pub fn kill(&mut self, who: Who, place: &StepRef, limit: Duration) -> Result<(), JobAbort> {
         // An earlier death must not pass for this one.
         self.tree.pump();
         self.judge_ends(true)?;
@@ -250,9 +249,9 @@ impl<'a> Stage<'a> {
         &mut self,
         who: Who,
         fate: Status,
-        place: &Place,
+        place: &StepRef,
         limit: Duration,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), JobAbort> {
         self.members[who].fate = Some(fate);
         self.assign(who, place, limit);
         while self.members[who].ended.is_none() {
@@ -263,7 +262,7 @@ impl<'a> Stage<'a> {
     }
 
     /// With every agent gone, waits for what they started to end too.
-    pub fn settle(&mut self) -> Result<(), Halt> {
+    pub fn settle(&mut self) -> Result<(), JobAbort> {
         while self.judges_leaks && !self.tree.is_empty() {
             self.turn()?;
         }
@@ -271,7 +270,7 @@ impl<'a> Stage<'a> {
     }
 
     /// Lets time pass, to within microseconds, and judges the agents meanwhile.
-    pub fn pause_until(&mut self, end: Instant) -> Result<(), Halt> {
+    pub fn pause_until(&mut self, end: Instant) -> Result<(), JobAbort> {
         while let Some(left) = end.checked_duration_since(Instant::now()) {
             if left > GLANCE { self.turn()? } else { self.sleep(left)? }
         }
@@ -281,21 +280,21 @@ impl<'a> Stage<'a> {
     /// Judges what is known, then sleeps until there is more to know.
     ///
     /// The fault of an expendable agent is left with it, and ends nothing else.
-    pub fn turn(&mut self) -> Result<(), Halt> {
+    pub fn turn(&mut self) -> Result<(), JobAbort> {
         let finding = match self.judge_then_sleep() {
-            Err(Halt::Finding(finding)) => finding,
+            Err(JobAbort::Finding(finding)) => finding,
             other => return other,
         };
         let at_fault = |m: &Member| m.expendable && !m.retired && m.name == finding.process;
         let Some(who) = self.members.iter().position(at_fault) else {
-            return Err(Halt::Finding(finding));
+            return Err(JobAbort::Finding(finding));
         };
         self.members[who].failure = Some(finding);
         self.retire(who);
         Ok(())
     }
 
-    fn judge_then_sleep(&mut self) -> Result<(), Halt> {
+    fn judge_then_sleep(&mut self) -> Result<(), JobAbort> {
         let glance = self.glanced.elapsed() >= GLANCE;
         if self.judge_ends(glance)? {
             return Ok(());
@@ -322,7 +321,7 @@ impl<'a> Stage<'a> {
         })
     }
 
-    fn sleep(&mut self, limit: Duration) -> Result<(), Halt> {
+    fn sleep(&mut self, limit: Duration) -> Result<(), JobAbort> {
         let (mut watched, mut owners) = (Vec::new(), Vec::new());
         for (who, member) in self.members.iter().enumerate() {
             if member.closed_at.is_none() && member.garbled.is_none() && !member.retired {
@@ -381,10 +380,10 @@ impl<'a> Stage<'a> {
     fn place(&mut self, who: Who, finding: Finding) -> Finding {
         let member = &mut self.members[who];
         let place = member.task.as_ref().map(|task| &task.place).or(self.tree.place.as_ref());
-        Finding { place: place.cloned(), output: member.output.tail(), ..finding }
+        Finding { step: place.cloned(), output: member.output.tail(), ..finding }
     }
 
-    pub fn out_of_turn(&mut self, who: Who) -> Halt {
+    pub fn out_of_turn(&mut self, who: Who) -> JobAbort {
         self.finding(who, Verdict::Error, "it answered another request".to_owned()).into()
     }
 }

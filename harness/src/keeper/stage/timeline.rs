@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use super::Stage;
-use crate::diagnosis::{Lane, Span, Timeline};
 use crate::keeper::member::Member;
-use crate::os::proc;
+use crate::model::{Lane, Span, Timeline};
+use crate::sys::proc;
 
 const THREAD_LIMIT: usize = 16;
 

@@ -10,10 +10,9 @@ use nix::libc::user_regs_struct;
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MemoryMap};
 
-use super::site::{Kind, Progress, Site};
-use crate::diagnosis::Frame;
 use crate::diagnosis::stack::Space;
-use crate::os::proc;
+use crate::model::{Frame, LockKind, Site, SiteProgress};
+use crate::sys::proc;
 
 /// Enough to get past the wrappers of an unoptimised `std::lock_guard`.
 const FRAMES: usize = 9;
@@ -47,7 +46,7 @@ impl Atlas {
     pub fn native(
         &mut self,
         tid: Pid,
-        kind: Kind,
+        kind: LockKind,
         regs: &user_regs_struct,
         from: u64,
         mut space: Space,
@@ -74,7 +73,7 @@ impl Atlas {
             let ordinal = known.iter().position(|&other| other == lock);
             site = Site::native(kind, site.caller, None, Some(ordinal.unwrap_or(SHARED_LIMIT)));
             if ordinal.is_none() {
-                (site.progress, site.is_reached) = (Progress::Excess, true);
+                (site.progress, site.is_reached) = (SiteProgress::Excess, true);
             }
         }
         let site = self.index_of(site);

@@ -3,13 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::{KERNELS, PARENTS_VARIANT, Sweeper, in_parent};
-use crate::diagnosis::{Finding, Place};
-use crate::keeper::Halt;
+use crate::keeper::JobAbort;
 use crate::keeper::stage::Who;
-use crate::kernel::{Kernel, KernelId};
+use crate::model::{Finding, Kernel, KernelId, Start, StepRef, result};
 use crate::protocol::{Handle, Reply, Request};
-use crate::result;
-use crate::verdict::Start;
 
 const UNAIMED_VARIANT: u32 = PARENTS_VARIANT + 1;
 const CHILD_LIMIT: usize = 64;
@@ -26,12 +23,12 @@ pub struct Child {
 
 impl Sweeper<'_> {
     /// Forks with no compile under way. If that fails, every site would, and none is to blame.
-    pub(super) fn fork_unaimed(&mut self) -> Result<(), Halt> {
+    pub(super) fn fork_unaimed(&mut self) -> Result<(), JobAbort> {
         let began = Instant::now();
         let who = self.company.beget(self.parent, CHILD, Start::Fork, &in_parent("fork"))?;
         self.usual_fork = began.elapsed();
         for name in KERNELS.into_iter().filter(|_| self.job.is_first) {
-            let place = |verb| Place::unasked(CHILD, &format!("{verb} {name}"));
+            let place = |verb| StepRef::implicit(CHILD, &format!("{verb} {name}"));
             let handle = self.company.compile(
                 who,
                 Kernel::named(name).with_variant(UNAIMED_VARIANT),
@@ -72,7 +69,7 @@ impl Sweeper<'_> {
 
     /// Has children compile the very kernel that was under way at their fork, as a lock may belong to
     /// one kernel. Any earlier, and their entry in the cache could cut the parent's compile short.
-    pub(super) fn wake_resting(&mut self) -> Result<(), Halt> {
+    pub(super) fn wake_resting(&mut self) -> Result<(), JobAbort> {
         while self.has_room()
             && let Some(mut child) = self.resting.pop()
         {
@@ -83,8 +80,8 @@ impl Sweeper<'_> {
         Ok(())
     }
 
-    fn post(&mut self, child: &Child, verb: &str, request: &Request) -> Result<(), Halt> {
-        let place = &Place::unasked(CHILD, &format!("{verb} {}", child.id.name));
+    fn post(&mut self, child: &Child, verb: &str, request: &Request) -> Result<(), JobAbort> {
+        let place = &StepRef::implicit(CHILD, &format!("{verb} {}", child.id.name));
         self.company.stage.post(child.who, request, place, self.job.limits.compile)
     }
 
@@ -98,7 +95,7 @@ impl Sweeper<'_> {
     }
 
     /// Gives each child its next request, and reports the sites of those that are done.
-    pub(super) fn tend(&mut self) -> Result<(), Halt> {
+    pub(super) fn tend(&mut self) -> Result<(), JobAbort> {
         for child in std::mem::take(&mut self.children) {
             let finding = match self.advance(&child) {
                 Ok(false) => {
@@ -112,7 +109,7 @@ impl Sweeper<'_> {
                     continue;
                 }
                 Ok(true) => None,
-                Err(Halt::Refused(finding)) => Some(as_child(*finding)),
+                Err(JobAbort::Refused(finding)) => Some(as_child(*finding)),
                 Err(other) => return Err(other),
             };
             self.company.stage.retire(child.who);
@@ -123,12 +120,12 @@ impl Sweeper<'_> {
     }
 
     /// Returns whether it has passed.
-    fn advance(&mut self, child: &Child) -> Result<bool, Halt> {
+    fn advance(&mut self, child: &Child) -> Result<bool, JobAbort> {
         let (stage, Child { who, id, .. }) = (&mut self.company.stage, child);
         if let Some(finding) = stage.members[*who].failure.take() {
-            return Err(Halt::Refused(finding));
+            return Err(JobAbort::Refused(finding));
         }
-        match stage.take_reply(*who).transpose().map_err(Halt::Refused)? {
+        match stage.take_reply(*who).transpose().map_err(JobAbort::Refused)? {
             None => return Ok(false),
             Some(Reply::Ready) => self.post(child, "compile", &compile(id))?,
             // A forked child cannot launch on the GPU, at any site.

@@ -6,16 +6,16 @@ use std::rc::Rc;
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MemoryMap};
 
-use super::site::Kind;
 use crate::diagnosis::Libraries;
 use crate::diagnosis::stack::{Space, holds_python};
-use crate::os::breakpoints::Breakpoints;
-use crate::os::proc;
-use crate::os::puppet::Puppet;
+use crate::model::LockKind;
+use crate::sys::breakpoints::Breakpoints;
+use crate::sys::proc;
+use crate::sys::puppet::Puppet;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hook {
-    Takes(Kind),
+    Takes(LockKind),
     Releases,
     /// The loader has mapped or unmapped a library.
     Loads,
@@ -39,13 +39,13 @@ fn hook_of(symbol: &[u8]) -> Option<Hook> {
         | "pthread_spin_unlock"
         | "sem_post"
         | "__cxa_guard_release" => return Some(Hook::Releases),
-        "pthread_once" => Kind::Once,
-        "__cxa_guard_acquire" => Kind::StaticGuard,
-        "sem_wait" | "sem_trywait" | "sem_timedwait" | "sem_clockwait" => Kind::Semaphore,
-        _ if family("pthread_mutex_").is_some() => Kind::Mutex,
-        _ if family("pthread_spin_").is_some() => Kind::SpinLock,
-        _ if family("pthread_rwlock_")?.ends_with("rdlock") => Kind::ReadLock,
-        _ => Kind::WriteLock,
+        "pthread_once" => LockKind::Once,
+        "__cxa_guard_acquire" => LockKind::StaticGuard,
+        "sem_wait" | "sem_trywait" | "sem_timedwait" | "sem_clockwait" => LockKind::Semaphore,
+        _ if family("pthread_mutex_").is_some() => LockKind::Mutex,
+        _ if family("pthread_spin_").is_some() => LockKind::SpinLock,
+        _ if family("pthread_rwlock_")?.ends_with("rdlock") => LockKind::ReadLock,
+        _ => LockKind::WriteLock,
     };
     Some(Hook::Takes(kind))
 }
@@ -102,7 +102,9 @@ impl Hooks {
 
     /// Whether the C library's locks were found. Without them a sweep would see nothing, and pass.
     pub fn are_set(&self) -> bool {
-        self.all(Hook::Takes(Kind::Mutex)).iter().any(|&address| self.breakpoints.is_set(address))
+        self.all(Hook::Takes(LockKind::Mutex))
+            .iter()
+            .any(|&address| self.breakpoints.is_set(address))
     }
 
     /// Releases matter only while a fork waits for one, and hearing them doubles the stops.

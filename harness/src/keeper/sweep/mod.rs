@@ -4,7 +4,6 @@
 mod atlas;
 mod children;
 mod hooks;
-mod site;
 mod snare;
 mod standoff;
 
@@ -19,22 +18,19 @@ use super::lifeline::Lifeline;
 use super::scratch::Scratch;
 use super::stage::{Stage, Who};
 use super::tree::Tree;
-use super::{Answer, Halt};
+use super::{Answer, JobAbort};
 use crate::case::PARENT;
-use crate::diagnosis::{Finding, Libraries, Place};
-use crate::kernel::Kernel;
-use crate::os::proc;
-use crate::os::ptrace::{self, Stop};
+use crate::diagnosis::Libraries;
+use crate::model::{Finding, Kernel, Site, SiteProgress, Start, StepRef};
 use crate::protocol::Request;
 use crate::subject::Launch;
-use crate::verdict::Start;
+use crate::sys::proc;
+use crate::sys::ptrace::{self, Stop};
 use children::Child;
 use snare::State;
 use standoff::{Stall, Standoff};
 
-pub use site::{Kind, Progress, Site};
 pub use snare::Snare;
-pub use standoff::LOCK_SIZE;
 
 /// The kernels that are swept, one after the other.
 pub const KERNELS: [&str; 2] = ["sub", "dot"];
@@ -103,13 +99,13 @@ pub(super) fn sweep(
     lifeline: &mut Lifeline,
     scratch: &mut Scratch,
     libraries: &mut Libraries,
-) -> Result<Answer, Halt> {
+) -> Result<Answer, JobAbort> {
     let stage = Stage::new(Tree::new(true, libraries), lifeline, false);
     let (mut company, command) =
         Company::new(stage, scratch, &job.launch, Start::Fork, job.limits)?;
     let parent = company.open(command, false)?;
     if let Some(why) = &company.stage.tree.untraced {
-        return Err(Halt::Failed(format!("a sweep needs ptrace, and {why}")));
+        return Err(JobAbort::Failed(format!("a sweep needs ptrace, and {why}")));
     }
     let mut sweeper = Sweeper {
         job,
@@ -123,12 +119,12 @@ pub(super) fn sweep(
     };
     let mut swept = Swept::default();
     match (sweeper.perform(), sweeper.forking_at) {
-        (Err(Halt::Finding(finding) | Halt::Refused(finding)), Some(site)) => {
+        (Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)), Some(site)) => {
             sweeper.site(site).finding = Some(*finding);
             sweeper.send(site)?;
             swept.is_cut_short = true;
         }
-        (Err(Halt::Finding(finding) | Halt::Refused(finding)), None) => {
+        (Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)), None) => {
             swept.unaimed = Some(*finding)
         }
         (other, _) => other?,
@@ -140,8 +136,11 @@ pub(super) fn sweep(
         swept.reached.push(site.id.clone());
         if !sent.contains(&site.id) {
             // Its child was not judged.
-            if matches!(site.progress, Progress::Tried | Progress::Unsure | Progress::Drained) {
-                site.progress = Progress::Missed;
+            if matches!(
+                site.progress,
+                SiteProgress::Tried | SiteProgress::Unsure | SiteProgress::Drained
+            ) {
+                site.progress = SiteProgress::Missed;
             }
             stage.lifeline().send(&Answer::Site(Box::new(site)))?;
         }
@@ -151,8 +150,8 @@ pub(super) fn sweep(
     Ok(Answer::Swept(Box::new(swept)))
 }
 
-fn in_parent(text: &str) -> Place {
-    Place::unasked(PARENT, text)
+fn in_parent(text: &str) -> StepRef {
+    StepRef::implicit(PARENT, text)
 }
 
 impl Sweeper<'_> {
@@ -168,13 +167,13 @@ impl Sweeper<'_> {
         self.company.stage.members[self.parent].pid.expect("the parent has started")
     }
 
-    fn send(&mut self, site: usize) -> Result<(), Halt> {
+    fn send(&mut self, site: usize) -> Result<(), JobAbort> {
         let site = Box::new(self.site(site).clone());
         self.sent.insert(site.id.clone());
         Ok(self.company.stage.lifeline().send(&Answer::Site(site))?)
     }
 
-    fn perform(&mut self) -> Result<(), Halt> {
+    fn perform(&mut self) -> Result<(), JobAbort> {
         self.company.direct_aside(self.parent, &Request::ExposeLocks, &in_parent("load"))?;
         self.company.load(self.parent, &in_parent("load"))?;
         for name in KERNELS.into_iter().filter(|_| !self.job.cold) {
@@ -195,7 +194,7 @@ impl Sweeper<'_> {
         Ok(())
     }
 
-    fn set_snare(&mut self) -> Result<(), Halt> {
+    fn set_snare(&mut self) -> Result<(), JobAbort> {
         let (pid, tree) = (self.pid(), &mut self.company.stage.tree);
         while let Some(stop) = ptrace::halt(pid) {
             if stop == Stop::Paused {
@@ -207,11 +206,11 @@ impl Sweeper<'_> {
             }
         }
         let why = "cannot set a breakpoint on `pthread_mutex_lock` in the subject's process";
-        tree.snare.as_ref().map(drop).ok_or_else(|| Halt::Failed(why.to_owned()))
+        tree.snare.as_ref().map(drop).ok_or_else(|| JobAbort::Failed(why.to_owned()))
     }
 
     /// Has the second thread compile a kernel, and forks at each new site on its way.
-    fn hunt(&mut self, name: &str) -> Result<(), Halt> {
+    fn hunt(&mut self, name: &str) -> Result<(), JobAbort> {
         // A compile is far slower under breakpoints, so it is silence that is bounded first.
         const SLOWDOWN: u32 = 100;
         let (place, limit) =
@@ -223,7 +222,7 @@ impl Sweeper<'_> {
             place,
         )?;
         self.snare().release();
-        self.company.stage.post(self.parent, &Request::Go, place, limit)?;
+        self.company.stage.post(self.parent, &Request::ResumeBackground, place, limit)?;
         self.await_parent(None)?;
         self.company.stage.reply(self.parent)?;
         let mut resumed = Instant::now();
@@ -259,12 +258,12 @@ impl Sweeper<'_> {
             self.company.stage.turn()?;
         };
         self.snare().state = State::Off;
-        self.company.direct_aside(self.parent, &Request::Join, place)?;
+        self.company.direct_aside(self.parent, &Request::JoinBackground, place)?;
         let why = "its compile is too slow under breakpoints; raise `--timeout`";
-        if is_done { Ok(()) } else { Err(Halt::Failed(why.to_owned())) }
+        if is_done { Ok(()) } else { Err(JobAbort::Failed(why.to_owned())) }
     }
 
-    fn fork_at(&mut self, holder: Pid, site: usize, kernel: &str) -> Result<(), Halt> {
+    fn fork_at(&mut self, holder: Pid, site: usize, kernel: &str) -> Result<(), JobAbort> {
         let (pid, place, limit) = (
             self.pid(),
             &in_parent("fork"),
@@ -291,7 +290,7 @@ impl Sweeper<'_> {
     }
 
     /// Waits for the main thread's answer. Returns why the parked thread first made way for it, if it did.
-    fn await_parent(&mut self, site: Option<usize>) -> Result<Option<Stall>, Halt> {
+    fn await_parent(&mut self, site: Option<usize>) -> Result<Option<Stall>, JobAbort> {
         let lock = site.and_then(|site| self.site(site).address);
         let (mut standoff, mut first) = (Standoff::new(self.pid(), lock, self.usual_fork), None);
         while self.company.stage.members[self.parent].reply.is_none() {

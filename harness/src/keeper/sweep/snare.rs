@@ -8,13 +8,12 @@ use nix::unistd::Pid;
 
 use super::atlas::Atlas;
 use super::hooks::{Hook, Hooks};
-use super::site::{Kind, Progress, Site, Told};
 use super::{Choice, Sweep};
-use crate::diagnosis::{Frame, Libraries};
-
+use crate::diagnosis::Libraries;
 use crate::diagnosis::waits::{self, Wait};
-use crate::os::proc;
-use crate::os::ptrace::{self, Stop};
+use crate::model::{Frame, LockKind, PythonLockEvent, Site, SiteProgress};
+use crate::sys::proc;
+use crate::sys::ptrace::{self, Stop};
 
 const MARK: &[u8] = b"/forkcheck-lock/";
 const MESSAGE_LIMIT: usize = 64 << 10;
@@ -95,7 +94,7 @@ impl Snare {
     /// The same, where it has left its lock before any fork. The site is left for another pass.
     pub fn abandon(&mut self) {
         if let State::Parked(_, site) | State::Yielding(_, site) = self.state {
-            self.atlas.sites[site].progress = Progress::Missed;
+            self.atlas.sites[site].progress = SiteProgress::Missed;
         }
         self.release();
     }
@@ -135,7 +134,8 @@ impl Snare {
         let Some(site) = parks.filter(|_| stop == Stop::Paused) else {
             return Some(Some(stop));
         };
-        (self.state, self.atlas.sites[site].progress) = (State::Parked(tid, site), Progress::Tried);
+        (self.state, self.atlas.sites[site].progress) =
+            (State::Parked(tid, site), SiteProgress::Tried);
         Some(None)
     }
 
@@ -163,7 +163,7 @@ impl Snare {
             };
             let succeeded = match self.atlas.sites[site].kind {
                 _ if !may_fail => true,
-                Kind::StaticGuard => regs.rax as i32 != 0,
+                LockKind::StaticGuard => regs.rax as i32 != 0,
                 _ => regs.rax as i32 == 0,
             };
             let claimed = succeeded && self.claims(tid, site);
@@ -185,7 +185,7 @@ impl Snare {
             Hook::Releases if self.yields(tid).is_some() && !self.holds_gil(tid) => {
                 self.expect(tid, Some(on_return(None)));
             }
-            Hook::Takes(Kind::Once) if proc::word(tid, regs.rdi)? & ONCE_DONE != 0 => {}
+            Hook::Takes(LockKind::Once) if proc::word(tid, regs.rdi)? & ONCE_DONE != 0 => {}
             Hook::Takes(kind) => {
                 let site =
                     self.atlas.native(tid, kind, regs, caller, self.hooks.space(tid, libraries));
@@ -199,9 +199,10 @@ impl Snare {
                         .as_ref()
                         .is_some_and(Frame::is_in_runtime_library)
                     {
-                        self.note(site, Progress::UnderGil);
+                        self.note(site, SiteProgress::UnderGil);
                     }
-                    self.under_gil.extend((kind == Kind::Mutex).then_some(((tid, site), regs.rdi)));
+                    self.under_gil
+                        .extend((kind == LockKind::Mutex).then_some(((tid, site), regs.rdi)));
                     return None;
                 }
                 let taken = Some((site, regs.rdi));
@@ -209,7 +210,7 @@ impl Snare {
                     Awaited { address: regs.rsi, stack: None, taken, may_fail: false };
                 self.expect(
                     tid,
-                    Some(if kind == Kind::Once { in_initialiser } else { on_return(taken) }),
+                    Some(if kind == LockKind::Once { in_initialiser } else { on_return(taken) }),
                 );
             }
             _ => {}
@@ -220,7 +221,7 @@ impl Snare {
     fn on_told(&mut self, tid: Pid, path: u64) -> Option<usize> {
         let bytes = proc::memory(tid, path, MESSAGE_LIMIT);
         let message = bytes.strip_prefix(MARK)?.split(|&byte| byte == 0).next()?;
-        let Some(told) = serde_json::from_slice::<Option<Told>>(message).ok()? else {
+        let Some(told) = serde_json::from_slice::<Option<PythonLockEvent>>(message).ok()? else {
             return self.yields(tid);
         };
         let site = self.atlas.index_of(Site::python(told));
@@ -251,7 +252,10 @@ impl Snare {
         let Site { progress, id, .. } = &self.atlas.sites[site];
         !matches!(
             progress,
-            Progress::Tried | Progress::Unsure | Progress::Drained | Progress::Excess
+            SiteProgress::Tried
+                | SiteProgress::Unsure
+                | SiteProgress::Drained
+                | SiteProgress::Excess
         ) && self.choice.covers(id)
     }
 
@@ -261,24 +265,27 @@ impl Snare {
             return false;
         }
         let (sites, kind) = (&self.atlas.sites, self.atlas.sites[site].kind);
-        let tried =
-            sites.iter().filter(|other| other.kind == kind && other.progress == Progress::Tried);
+        let tried = sites
+            .iter()
+            .filter(|other| other.kind == kind && other.progress == SiteProgress::Tried);
         let progress = match self.state {
-            _ if kind.is_initialiser() && tried.count() >= self.initialisers => Progress::Deferred,
+            _ if kind.is_initialiser() && tried.count() >= self.initialisers => {
+                SiteProgress::Deferred
+            }
             State::Yielding(holder, _)
                 if holder == tid && matches!(waits::wait_of(self.pid), Wait::Futex { .. }) =>
             {
-                self.note(site, Progress::Shielded);
+                self.note(site, SiteProgress::Shielded);
                 return false;
             }
-            _ => Progress::Missed,
+            _ => SiteProgress::Missed,
         };
         (self.atlas.sites[site].progress, self.atlas.sites[site].is_reached) = (progress, true);
-        progress == Progress::Missed && self.state == State::Hunting
+        progress == SiteProgress::Missed && self.state == State::Hunting
     }
 
     /// Records why a site was let pass, unless it was also passed when it could have been tried.
-    fn note(&mut self, site: usize, why: Progress) {
+    fn note(&mut self, site: usize, why: SiteProgress) {
         let site = &mut self.atlas.sites[site];
         if !std::mem::replace(&mut site.is_reached, true) {
             site.progress = why;

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::site::{Kind, Progress, Site};
 use crate::diagnosis::waits::{self, Thread, Wait};
-use crate::os::proc;
+use crate::model::{LockKind, Site, SiteProgress};
+use crate::sys::glibc::LOCK_SIZE;
+use crate::sys::proc;
 
-/// The largest of the locks, a `pthread_rwlock_t`.
-pub const LOCK_SIZE: u64 = 56;
 /// For a process in which no thread stirs.
 const AT_REST: Duration = Duration::from_millis(20);
 /// For any other.
@@ -53,20 +52,20 @@ pub fn patience(usual: Duration) -> Duration {
 /// lock that was waited for, as the fork found it.
 pub fn judge(site: &mut Site, stall: Stall, forker: Pid, at_fork: Option<[u64; 2]>) {
     let [state, owner] = at_fork.map_or([None; 2], |words| words.map(|word| Some(word as u32)));
-    let is_held = site.kind == Kind::Mutex && owner == Some(forker.as_raw() as u32);
+    let is_held = site.kind == LockKind::Mutex && owner == Some(forker.as_raw() as u32);
     site.progress = match stall {
-        _ if is_held => Progress::Tried,
+        _ if is_held => SiteProgress::Tried,
         Stall::Blocked(futex)
-            if site.kind == Kind::Mutex && site.address == Some(futex) && state == Some(0) =>
+            if site.kind == LockKind::Mutex && site.address == Some(futex) && state == Some(0) =>
         {
-            Progress::Drained
+            SiteProgress::Drained
         }
-        Stall::Blocked(_) if site.kind.is_python() && state == Some(1) => Progress::Drained,
-        Stall::Blocked(_) => Progress::Tried,
-        Stall::Spinning if site.kind == Kind::SpinLock => Progress::Tried,
-        Stall::Spinning | Stall::Other => Progress::Unsure,
+        Stall::Blocked(_) if site.kind.is_python() && state == Some(1) => SiteProgress::Drained,
+        Stall::Blocked(_) => SiteProgress::Tried,
+        Stall::Spinning if site.kind == LockKind::SpinLock => SiteProgress::Tried,
+        Stall::Spinning | Stall::Other => SiteProgress::Unsure,
     };
-    site.guarded = site.progress == Progress::Tried;
+    site.guarded = site.progress == SiteProgress::Tried;
 }
 
 impl Standoff {

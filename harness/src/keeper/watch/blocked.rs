@@ -8,7 +8,7 @@ use super::PATIENCE;
 use crate::diagnosis::waits::{self, Thread, Wait};
 use crate::diagnosis::wakers;
 use crate::keeper::tree::Tree;
-use crate::os::proc;
+use crate::sys::proc;
 
 /// Whether, from the command down, each main thread waits without limit for the next to end.
 pub fn is_joined(root: Pid, mut pid: Pid) -> bool {

@@ -14,12 +14,12 @@ use super::lifeline::Lifeline;
 use super::proof::Prover;
 use super::stage::{LEAK_GRACE, STUCK};
 use super::tree::Tree;
-use super::{Answer, Halt, Order};
+use super::{Answer, JobAbort, Order};
+use crate::diagnosis::Libraries;
 use crate::diagnosis::waits::{self, Thread};
-use crate::diagnosis::{Finding, Libraries};
-use crate::os::{Status, proc};
+use crate::model::{Finding, Verdict};
+use crate::sys::{Status, proc};
 use crate::text;
-use crate::verdict::Verdict;
 use blocked::Calm;
 
 const LOOK: Duration = Duration::from_millis(100);
@@ -69,7 +69,7 @@ pub fn watch(
     watch: &Watch,
     lifeline: &mut Lifeline,
     libraries: &mut Libraries,
-) -> Result<Answer, Halt> {
+) -> Result<Answer, JobAbort> {
     // They stay open here: that is how a wait on the outside world is told from one within the tree.
     let streams = lifeline.take_descriptors();
     let mut tree = Tree::new(watch.trace, libraries);
@@ -89,7 +89,7 @@ fn name_of(pid: Pid, command: &str) -> String {
 }
 
 impl Watcher<'_> {
-    fn follow(&mut self, timeout: Option<Duration>) -> Result<(), Halt> {
+    fn follow(&mut self, timeout: Option<Duration>) -> Result<(), JobAbort> {
         let (began, mut looked) = (Instant::now(), Instant::now());
         let (mut signalled, mut earlier) = (None::<Instant>, None);
         while self.watched.status.is_none() && signalled.is_none_or(|at| at.elapsed() < OBEY) {
@@ -130,7 +130,7 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    fn sleep(&mut self) -> Result<(), Halt> {
+    fn sleep(&mut self) -> Result<(), JobAbort> {
         self.lifeline.wait(&[], LOOK)?;
         for pid in self.tree.pump() {
             let Some(status) = self.tree.processes[&pid].status else {
@@ -155,7 +155,7 @@ impl Watcher<'_> {
     }
 
     /// The process that cannot wake and for which the command waits, if there is one.
-    fn find_blocker(&mut self) -> Result<Option<Pid>, Halt> {
+    fn find_blocker(&mut self) -> Result<Option<Pid>, JobAbort> {
         self.tree.survey(self.root);
         if let Some(culprit) = self.prover.standstill(&mut self.tree, &[]) {
             return Ok(Some(culprit));
@@ -223,7 +223,7 @@ impl Watcher<'_> {
         finding
     }
 
-    fn await_stragglers(&mut self) -> Result<(), Halt> {
+    fn await_stragglers(&mut self) -> Result<(), JobAbort> {
         let began = Instant::now();
         while !self.tree.is_empty() && began.elapsed() < LEAK_GRACE {
             self.sleep()?;

@@ -3,16 +3,14 @@
 use maud::{Markup, html};
 
 use super::{class, timeline};
-use crate::diagnosis::Stack;
+use crate::model::{Record, Stack};
+use crate::report::Style;
 use crate::report::finding::indented;
-use crate::report::{Record, Style};
 use crate::text::printable;
 
 pub fn section(id: &str, record: &Record, row: &[Record]) -> Markup {
-    let text = Style::default().finding(record, row, &[]);
-    // The heading is the summary's, and the rest is indented under it.
-    let body =
-        Vec::from_iter(text.lines().skip(1).map(|line| line.strip_prefix("  ").unwrap_or(line)));
+    let lines = Style::default().finding_lines(record, row, &[]);
+    let body = Vec::from_iter(lines.iter().map(|line| printable(line)));
     let stacks = record.finding.as_ref().map_or(&[][..], |finding| &finding.stacks);
     html! {
         section.finding id=(id) {
@@ -33,7 +31,7 @@ fn thread(stack: &Stack) -> Markup {
         details {
             summary {
                 "Every frame of thread " (stack.tid) " (" (printable(&stack.thread)) "), "
-                "which " (printable(&stack.state))
+                "which " (printable(&stack.state.to_string()))
             }
             pre.frames { (indented(&every_frame.frames(stack, false))) }
         }

@@ -5,10 +5,10 @@ mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::summary::{self, grouped};
-use super::{Record, Run, Standing, Style};
-use crate::text::{self, printable};
-use crate::verdict::Verdict;
+use super::Style;
+use super::summary;
+use crate::model::{Record, Run, Standing, Verdict};
+use crate::text::{self, grouped, printable};
 
 fn class(record: &Record) -> &'static str {
     match record.standing() {
@@ -50,7 +50,7 @@ pub fn render(run: &Run) -> String {
             body {
                 header {
                     h1 { "forkcheck" }
-                    p.counts { (counts) strong { (summary::caveat(run)) } }
+                    p.counts { (counts) strong { (summary::caveat_suffix(run)) } }
                     p.quiet { (machine.join(" · ")) }
                 }
                 main {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::diagnosis::{Finding, Lane, Span};
+use crate::model::{Finding, Lane, Span};
 use crate::text::{self, printable};
 
 /// An axis on which long stretches are shortened, or a timeout would leave its steps no room.

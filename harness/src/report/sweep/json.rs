@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use super::text::holder;
-use super::{Lock, Survey, UNSEEN, describe, is_guarded, verdict, why_skipped};
-use crate::diagnosis::Finding;
-use crate::keeper::sweep::Site;
-use crate::report::machine::Machine;
+use super::{Lock, UNSEEN, describe, is_guarded, verdict, why_skipped};
+use crate::model::{Finding, Site, SweepReport};
+use crate::report::format1::{self, InReport};
+use crate::sys::this_machine;
 
-impl Survey {
-    /// `setback` says why the sweep did not get to its end.
-    pub fn json(&self, setback: Option<&str>) -> String {
+impl SweepReport {
+    /// `setup_error` says why the sweep did not get to its end.
+    pub fn json(&self, setup_error: Option<&str>) -> String {
         let locks = self.locks();
         let site = |site: &Site| {
             let lock = locks.iter().find(|lock| lock.sites.iter().any(|other| other.id == site.id));
@@ -31,21 +31,21 @@ impl Survey {
                 "kind": sites[0].kind,
                 "about": describe(sites[0]),
                 "sites": Vec::from_iter(sites.iter().map(|site| &site.id)),
-                "holder": holder(sites[0]),
+                "holder": holder(sites[0]).store(),
                 "seconds": self.judged.get(&sites[0].id).map(|time| time.as_secs_f64()),
                 "finding": fault(finding),
                 "replay": self.replay(sites[0]),
             })
         };
 
-        crate::report::json::text(&json!({
+        format1::text(&json!({
             "format": 1,
             "forkcheck": env!("CARGO_PKG_VERSION"),
-            "machine": Machine::here(),
+            "machine": this_machine().store(),
             "subject": self.subject,
-            "loaded": self.identity,
+            "loaded": self.identity.clone().store(),
             "cold": self.cold,
-            "unfinished": setback,
+            "unfinished": setup_error,
             "seconds": self.time.as_secs_f64(),
             "tried": self.tried(),
             "skipped": self.sites.len() - self.tried(),
@@ -62,9 +62,9 @@ fn fault(finding: &Finding) -> Value {
     json!({
         "verdict": finding.verdict,
         "process": finding.process,
-        "step": finding.place.as_ref().map(|place| &place.text),
+        "step": finding.step.as_ref().map(|place| &place.text),
         "detail": finding.detail,
         "output": finding.output,
-        "stacks": finding.stacks,
+        "stacks": finding.stacks.clone().store(),
     })
 }

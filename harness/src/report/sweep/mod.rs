@@ -3,16 +3,10 @@
 mod json;
 mod text;
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
-
-use super::finding::brief;
-use super::summary::grouped;
-use crate::diagnosis::Finding;
-use crate::diagnosis::stack::is_python;
-use crate::keeper::sweep::{Kind, LOCK_SIZE, Progress, Site};
-use crate::protocol::Identity;
-use crate::verdict::Verdict;
+use crate::model::{Finding, LockKind, Site, SiteProgress, SweepReport, Verdict, is_python};
+use crate::report::frames::brief;
+use crate::sys::glibc::LOCK_SIZE;
+use crate::text::grouped;
 
 const UNSEEN: [&str; 5] = [
     "locks built on atomics and futexes, such as Rust's, Abseil's, TBB's and OpenMP's",
@@ -22,43 +16,13 @@ const UNSEEN: [&str; 5] = [
     "locks on paths that the kernels `sub` and `dot` do not take",
 ];
 
-pub struct Survey {
-    pub subject: String,
-    pub identity: Identity,
-    pub cold: bool,
-    /// What repeats the whole sweep.
-    command: String,
-    pub sites: Vec<Site>,
-    /// A fault that no site is to blame for.
-    pub unaimed: Option<Finding>,
-    pub began: Instant,
-    pub time: Duration,
-    /// When each site was judged, by its id.
-    pub judged: HashMap<String, Duration>,
-}
-
 /// The sites at which a child fails in the same way. The first is where the lock is taken.
 struct Lock<'a> {
     sites: Vec<&'a Site>,
     finding: &'a Finding,
 }
 
-impl Survey {
-    pub fn new(subject: &str, cold: bool, command: String) -> Survey {
-        let (identity, sites, unaimed, time, judged) = Default::default();
-        Survey {
-            subject: subject.to_owned(),
-            identity,
-            cold,
-            command,
-            sites,
-            unaimed,
-            began: Instant::now(),
-            time,
-            judged,
-        }
-    }
-
+impl SweepReport {
     pub fn has_findings(&self) -> bool {
         self.unaimed.is_some() || self.sites.iter().any(|site| site.finding.is_some())
     }
@@ -72,7 +36,7 @@ impl Survey {
         let passed = self
             .sites
             .iter()
-            .filter(|site| site.progress == Progress::Tried && site.finding.is_none());
+            .filter(|site| site.progress == SiteProgress::Tried && site.finding.is_none());
         passed.map(|site| site.result.is_some()).min()
     }
 
@@ -132,52 +96,52 @@ impl Survey {
 fn verdict(site: &Site) -> Verdict {
     match (&site.finding, site.progress) {
         (Some(finding), _) => finding.verdict,
-        (None, Progress::Tried | Progress::Shielded) => Verdict::Pass,
+        (None, SiteProgress::Tried | SiteProgress::Shielded) => Verdict::Pass,
         (None, _) => Verdict::Skipped,
     }
 }
 
 fn is_guarded(site: &Site) -> bool {
-    site.finding.is_none() && (site.guarded || site.progress == Progress::Shielded)
+    site.finding.is_none() && (site.guarded || site.progress == SiteProgress::Shielded)
 }
 
 fn why_skipped(site: &Site) -> Option<&'static str> {
     match site.progress {
         _ if site.finding.is_some() => None,
-        Progress::Unsure => {
+        SiteProgress::Unsure => {
             Some("an at-fork handler took long, and was not seen to wait for the lock")
         }
-        Progress::Drained => Some(
+        SiteProgress::Drained => Some(
             "an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again",
         ),
-        Progress::UnderGil => Some("the thread held the GIL, so no other could fork"),
-        Progress::Excess => {
+        SiteProgress::UnderGil => Some("the thread held the GIL, so no other could fork"),
+        SiteProgress::Excess => {
             Some("one place takes more than 32 shared locks, and the rest were not tried")
         }
-        Progress::Deferred => {
+        SiteProgress::Deferred => {
             Some("other one-time initialisers fail already; `--all` tries these too")
         }
-        Progress::Missed => Some("it was reached only while another site was being tried"),
-        Progress::Tried | Progress::Shielded => None,
+        SiteProgress::Missed => Some("it was reached only while another site was being tried"),
+        SiteProgress::Tried | SiteProgress::Shielded => None,
     }
 }
 
 /// A site's lock, and the code that takes it.
 fn describe(site: &Site) -> String {
     let kind = match site.kind {
-        Kind::Mutex => "a mutex",
-        Kind::ReadLock => "a read lock",
-        Kind::WriteLock => "a write lock",
-        Kind::SpinLock => "a spin lock",
-        Kind::Semaphore => "a semaphore",
-        Kind::Once => "a one-time initialiser",
-        Kind::StaticGuard => "the guard of a static",
-        Kind::PythonLock => "a Python Lock",
-        Kind::PythonRlock => "a Python RLock",
-        Kind::ImportLock => "Python's global import lock",
-        Kind::ModuleLock => "the import lock of",
+        LockKind::Mutex => "a mutex",
+        LockKind::ReadLock => "a read lock",
+        LockKind::WriteLock => "a write lock",
+        LockKind::SpinLock => "a spin lock",
+        LockKind::Semaphore => "a semaphore",
+        LockKind::Once => "a one-time initialiser",
+        LockKind::StaticGuard => "the guard of a static",
+        LockKind::PythonLock => "a Python Lock",
+        LockKind::PythonRlock => "a Python RLock",
+        LockKind::ImportLock => "Python's global import lock",
+        LockKind::ModuleLock => "the import lock of",
     };
-    let name = |frame: &crate::diagnosis::Frame| match (&frame.function, &frame.library) {
+    let name = |frame: &crate::model::Frame| match (&frame.function, &frame.library) {
         (None, Some(library)) => format!("{library}+{:#x}", frame.address),
         _ => crate::text::shorten(&brief(frame), 80),
     };

@@ -2,19 +2,16 @@
 
 use anstyle::Effects;
 
-use super::{Lock, Survey, UNSEEN, describe, is_guarded, verdict, why_skipped};
-use crate::diagnosis::{Finding, Stack};
-use crate::keeper::sweep::{Kind, Site};
+use super::{Lock, UNSEEN, describe, is_guarded, verdict, why_skipped};
+use crate::model::{Finding, LockKind, Record, Site, Stack, SweepReport, Verdict};
+use crate::report::Style;
 use crate::report::finding::{abridged, indented};
-use crate::report::summary::grouped;
-use crate::report::{Record, Style};
-use crate::text::{self, printable};
-use crate::verdict::Verdict;
+use crate::text::{self, grouped, printable};
 
 /// A first compile may have hundreds of locks. Past this many of a kind, each gets two lines.
 const IN_FULL: usize = 8;
 
-impl Survey {
+impl SweepReport {
     pub fn text(&self, style: Style) -> String {
         let version = self.identity.version.as_deref().unwrap_or_default();
         let which = if self.cold { "first compiles" } else { "warm compiles" };
@@ -87,7 +84,7 @@ impl Survey {
             _ if site.guarded => {
                 "check the at-fork handlers: the fork waited for this thread, and still failed"
             }
-            Kind::ModuleLock => "import the module before any thread compiles",
+            LockKind::ModuleLock => "import the module before any thread compiles",
             kind if kind.is_initialiser() => "compile once before any thread or fork",
             kind if kind.is_python() => {
                 "take the lock in `os.register_at_fork`, and release it on both sides"

@@ -6,7 +6,7 @@ use super::{Action, Case, file};
 use crate::input::Source;
 
 /// The process of this name runs the old release.
-const ELDER: &str = "old";
+const OLD_RELEASE: &str = "old";
 
 const CASES: [(&str, &str); 2] = [
     (
@@ -35,15 +35,15 @@ const CASES: [(&str, &str); 2] = [
     ),
 ];
 
-pub fn is_handover(case: &str) -> bool {
+pub fn is_upgrade_case(case: &str) -> bool {
     CASES.iter().any(|(name, _)| *name == case)
 }
 
-pub fn handovers() -> Vec<Case> {
+pub fn upgrade_cases() -> Vec<Case> {
     let parse = |(name, text)| {
         let mut case =
             file::parse(name, &Source::new(name, text), Path::new("")).expect("it is right");
-        case.script.steps[0].action = Action::StartElder(ELDER.to_owned());
+        case.script.steps[0].action = Action::StartOldRelease(OLD_RELEASE.to_owned());
         case
     };
     CASES.map(parse).into()

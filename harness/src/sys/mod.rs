@@ -3,6 +3,8 @@
 
 pub mod breakpoints;
 mod capture;
+pub mod glibc;
+mod machine;
 pub mod proc;
 pub mod ptrace;
 pub mod puppet;
@@ -17,6 +19,7 @@ use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
 pub use capture::output_of;
+pub use machine::this_machine;
 
 /// Forks. The parent gets the child's id.
 pub fn fork() -> nix::Result<Option<Pid>> {

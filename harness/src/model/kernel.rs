@@ -5,9 +5,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
-use crate::input::{self, Mistake, Source};
-
 /// A small source to compile: `empty`, `sub`, `dot`, or a user's file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
@@ -31,20 +28,6 @@ impl Kernel {
     /// A kernel that the subject knows by name: `empty`, `sub`, `dot`, or one of an adapter's own.
     pub fn named(name: impl Into<String>) -> Kernel {
         Kernel { name: name.into(), ..Kernel::default() }
-    }
-
-    /// A kernel from a text file of up to 1 MiB, named after the file's stem.
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Kernel, Error> {
-        Ok(Kernel::read(path.as_ref())?)
-    }
-
-    pub(crate) fn read(typed: &Path) -> Result<Kernel, Mistake> {
-        let path = std::path::absolute(typed).unwrap_or_else(|_| typed.to_owned());
-        if !path.exists() {
-            return Err(input::missing_file("kernel file", &typed.to_string_lossy(), &path));
-        }
-        let kernel = Kernel::named(path.file_stem().unwrap_or_default().to_string_lossy());
-        Ok(Kernel { source: Some(Source::read(&path)?.text), path: Some(path), ..kernel })
     }
 
     /// A Python function that each process imports for itself, as from `package.module`.
@@ -112,6 +95,7 @@ impl Kernel {
     pub fn tier(&self) -> Option<usize> {
         self.tier
     }
+
     /// The kernel's name in the case.
     pub fn name(&self) -> &str {
         &self.name

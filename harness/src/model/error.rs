@@ -1,15 +1,20 @@
 //! The error of pools, hot swaps and saved artifacts.
 
-use std::fmt;
-
-use crate::input::Mistake;
-use crate::verdict::Verdict;
+use super::finding::Finding;
+use super::verdict::Verdict;
 
 /// What went wrong. It prints as a message, with the diagnosis where there is one.
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
+    pub(crate) cause: Cause,
+}
+
+#[derive(Clone)]
+pub enum Cause {
+    Message(String),
+    /// A process died or hung.
+    Finding(Box<Finding>),
 }
 
 /// The kinds of [`Error`].
@@ -30,33 +35,19 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error { kind, message: message.into() }
+        Error { kind, cause: Cause::Message(message.into()) }
     }
 
-    /// Its kind.
+    pub(crate) fn of(finding: Box<Finding>) -> Error {
+        Error { kind: ErrorKind::Process(finding.verdict), cause: Cause::Finding(finding) }
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Error {
+        Error { kind, ..self }
+    }
+
+    /// The kind of the error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-/// Readable when `main` returns it, or a test unwraps it.
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.kind, self.message)
-    }
-}
-
-impl std::error::Error for Error {}
-
-#[doc(hidden)]
-impl From<Mistake> for Error {
-    fn from(mistake: Mistake) -> Error {
-        Error::new(ErrorKind::Input, mistake.summary())
     }
 }

@@ -16,7 +16,7 @@ const PF_EXITING: u32 = 4;
 pub fn read(tid: Pid, file: &str) -> Option<String> {
     // Lossy, as a thread's name may be cut in the middle of a character.
     let bytes = std::fs::read(format!("/proc/{tid}/task/{tid}/{file}")).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    Some(crate::text::from_bytes(&bytes))
 }
 
 pub fn stat(tid: Pid) -> Option<Stat> {

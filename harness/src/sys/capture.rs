@@ -25,5 +25,5 @@ pub fn output_of(command: &mut Command) -> std::io::Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.take(1 << 20).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(crate::text::from_bytes(&bytes))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use crate::error::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind};
 use crate::protocol::{AGENT_FLAG, KEEPER_FLAG};
 use crate::subject::{Registry, Subject};
 

@@ -1,12 +1,8 @@
 //! A whole run: what every form of report is made from.
 
-use serde::{Deserialize, Serialize};
-
-use super::machine::Machine;
-use super::summary::grouped;
-use super::{Record, Standing, rows};
-use crate::protocol::Identity;
-use crate::text;
+use super::identity::Identity;
+use super::record::{Record, Standing, rows};
+use crate::text::{self, grouped};
 
 #[derive(Clone, Default)]
 pub struct Run {
@@ -14,7 +10,7 @@ pub struct Run {
     pub records: Vec<Record>,
     /// For a watched command: processes that could not wake, but did not block it.
     pub warnings: Vec<Record>,
-    pub subjects: Vec<Loaded>,
+    pub subjects: Vec<LoadedSubject>,
     pub machine: Machine,
     pub interrupted: bool,
     pub denies_hazards: bool,
@@ -23,16 +19,25 @@ pub struct Run {
     pub merged_shards: Vec<Shard>,
 }
 
+/// The machine that a run was made on.
+#[derive(Clone, Default)]
+pub struct Machine {
+    pub kernel: Option<String>,
+    pub libc: Option<String>,
+    /// Each card's model.
+    pub gpus: Vec<String>,
+    pub driver: Option<String>,
+}
+
 /// A subject, and what was loaded for it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Loaded {
+#[derive(Clone)]
+pub struct LoadedSubject {
     pub subject: String,
-    #[serde(flatten)]
     pub identity: Identity,
 }
 
 /// Of the pairs of a subject and a case, every `count`th, beginning with the `index`th.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Shard {
     pub index: usize,
     pub count: usize,
@@ -45,19 +50,6 @@ impl Shard {
 }
 
 impl Run {
-    /// A run that was made on this machine, just now.
-    pub fn new(records: &[Record], subjects: Vec<Loaded>, interrupted: bool) -> Run {
-        let advised =
-            rows(records).flat_map(|row| row.iter().map(|record| record.clone().advised(row)));
-        Run {
-            records: advised.collect(),
-            subjects,
-            machine: Machine::here(),
-            interrupted,
-            ..Run::default()
-        }
-    }
-
     pub fn identity(&self, subject: &str) -> Option<&Identity> {
         self.subjects.iter().find(|loaded| loaded.subject == subject).map(|loaded| &loaded.identity)
     }

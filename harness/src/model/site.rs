@@ -1,14 +1,19 @@
 //! Lock sites: the kinds of lock, and the names that a site keeps from run to run.
 
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::diagnosis::{Finding, Frame, PythonFrame, Stack};
-use crate::kernel::KernelId;
+use super::finding::Finding;
+use super::identity::Identity;
+use super::kernel::KernelId;
+use super::stack::{Frame, PythonFrame, Stack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum LockKind {
     Mutex,
     ReadLock,
     WriteLock,
@@ -22,18 +27,42 @@ pub enum Kind {
     ModuleLock,
 }
 
-impl Kind {
+impl LockKind {
     pub fn is_initialiser(self) -> bool {
-        matches!(self, Kind::Once | Kind::StaticGuard)
+        matches!(self, LockKind::Once | LockKind::StaticGuard)
     }
+
+    /// Users store the ids of sites, so these names never change.
+    fn name_in_ids(self) -> &'static str {
+        match self {
+            LockKind::Mutex => "Mutex",
+            LockKind::ReadLock => "ReadLock",
+            LockKind::WriteLock => "WriteLock",
+            LockKind::SpinLock => "SpinLock",
+            LockKind::Semaphore => "Semaphore",
+            LockKind::Once => "Once",
+            LockKind::StaticGuard => "StaticGuard",
+            LockKind::PythonLock => "PythonLock",
+            LockKind::PythonRlock => "PythonRlock",
+            LockKind::ImportLock => "ImportLock",
+            LockKind::ModuleLock => "ModuleLock",
+        }
+    }
+
     pub fn is_python(self) -> bool {
-        matches!(self, Kind::PythonLock | Kind::PythonRlock | Kind::ImportLock | Kind::ModuleLock)
+        matches!(
+            self,
+            LockKind::PythonLock
+                | LockKind::PythonRlock
+                | LockKind::ImportLock
+                | LockKind::ModuleLock
+        )
     }
 }
 
 /// How far a site got.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Progress {
+pub enum SiteProgress {
     /// It was reached only while another site was being tried.
     Missed,
     /// Its thread held the GIL each time, so no other thread could have forked.
@@ -54,7 +83,7 @@ pub enum Progress {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
     pub id: String,
-    pub kind: Kind,
+    pub kind: LockKind,
     /// The lock, where it is a static variable.
     pub variable: Option<Frame>,
     /// The module whose import it guards.
@@ -62,7 +91,7 @@ pub struct Site {
     /// The code that takes it: one of these is empty.
     pub caller: Option<Frame>,
     pub python: Vec<PythonFrame>,
-    pub progress: Progress,
+    pub progress: SiteProgress,
     /// False while each attempt to take the lock here has failed.
     pub is_reached: bool,
     /// The address of a native lock, in the process that was swept.
@@ -77,23 +106,24 @@ pub struct Site {
 
 /// What `forkcheck_locks.py` tells of a lock that was taken.
 #[derive(Deserialize)]
-pub struct Told {
-    kind: Kind,
+pub struct PythonLockEvent {
+    kind: LockKind,
     key: Vec<String>,
     module: Option<String>,
     frames: Vec<PythonFrame>,
 }
 
 impl Site {
-    fn new(kind: Kind, key: &str) -> Site {
+    fn new(kind: LockKind, key: &str) -> Site {
         Site {
-            id: format!("{:x}", Sha256::digest(format!("{kind:?} {key}")))[..10].to_owned(),
+            id: format!("{:x}", Sha256::digest(format!("{} {key}", kind.name_in_ids())))[..10]
+                .to_owned(),
             kind,
             variable: None,
             module: None,
             caller: None,
             python: Vec::new(),
-            progress: Progress::Missed,
+            progress: SiteProgress::Missed,
             is_reached: false,
             address: None,
             holder: None,
@@ -105,7 +135,7 @@ impl Site {
 
     /// `ordinal` tells apart the shared locks on the heap that one caller takes.
     pub fn native(
-        kind: Kind,
+        kind: LockKind,
         caller: Option<Frame>,
         variable: Option<Frame>,
         ordinal: Option<usize>,
@@ -117,9 +147,42 @@ impl Site {
         Site { variable, caller, ..Site::new(kind, &format!("{key}{ordinal:?}")) }
     }
 
-    pub fn python(Told { kind, key, module, frames }: Told) -> Site {
+    pub fn python(PythonLockEvent { kind, key, module, frames }: PythonLockEvent) -> Site {
         let site = Site::new(kind, &format!("{key:?} {module:?}"));
         Site { module, python: frames, ..site }
+    }
+}
+
+/// What a whole sweep found.
+pub struct SweepReport {
+    pub subject: String,
+    pub identity: Identity,
+    pub cold: bool,
+    /// What repeats the whole sweep.
+    pub command: String,
+    pub sites: Vec<Site>,
+    /// A fault that no site is to blame for.
+    pub unaimed: Option<Finding>,
+    pub began: Instant,
+    pub time: Duration,
+    /// When each site was judged, by its id.
+    pub judged: HashMap<String, Duration>,
+}
+
+impl SweepReport {
+    pub fn new(subject: &str, cold: bool, command: String) -> SweepReport {
+        let (identity, sites, unaimed, time, judged) = Default::default();
+        SweepReport {
+            subject: subject.to_owned(),
+            identity,
+            cold,
+            command,
+            sites,
+            unaimed,
+            began: Instant::now(),
+            time,
+            judged,
+        }
     }
 }
 
@@ -139,7 +202,7 @@ mod tests {
             let sites = [
                 Site::native(kind(), Some(frame(0x1a)), Some(frame(0x2b)), None),
                 Site::native(kind(), Some(frame(0x1a)), None, Some(3)),
-                Site::python(Told { kind: kind(), key, module, frames: Vec::new() }),
+                Site::python(PythonLockEvent { kind: kind(), key, module, frames: Vec::new() }),
             ];
             format!("{name} {}\n", sites.map(|site| site.id).join(" "))
         });

@@ -6,26 +6,26 @@ use std::thread::{Builder, JoinHandle};
 
 use nix::unistd::{Pid, gettid};
 
-use crate::kernel::Kernel;
-use crate::subject::{Failure, Loaded};
+use crate::model::Kernel;
+use crate::subject::{DynSubject, Failure};
 
 /// Compilers recurse deeply, and are used to a main thread's stack.
 const STACK_SIZE: usize = 16 << 20;
 
-pub struct Aside {
+pub struct BackgroundCompile {
     pub tid: Pid,
     gate: mpsc::Sender<()>,
     goes_on: Arc<AtomicBool>,
     thread: JoinHandle<Result<(), Failure>>,
 }
 
-impl Aside {
+impl BackgroundCompile {
     /// The thread waits for [`Self::go`], so that its own start is not taken for the compile.
     pub fn start(
-        subject: Arc<dyn Loaded>,
+        subject: Arc<dyn DynSubject>,
         mut kernel: Kernel,
         endless: bool,
-    ) -> Result<Aside, Failure> {
+    ) -> Result<BackgroundCompile, Failure> {
         let ((gate, opened), (tell, told)) = (mpsc::channel(), mpsc::channel());
         let goes_on = Arc::new(AtomicBool::new(endless));
         let again = goes_on.clone();
@@ -40,7 +40,7 @@ impl Aside {
                 kernel.variant = kernel.variant.wrapping_add(1);
             }
         })?;
-        Ok(Aside { tid: told.recv()?, gate, goes_on, thread })
+        Ok(BackgroundCompile { tid: told.recv()?, gate, goes_on, thread })
     }
 
     pub fn go(&self) {

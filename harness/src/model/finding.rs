@@ -1,0 +1,146 @@
+//! A fault or a hazard, and what was observed of it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::stack::{Frame, Stack};
+use super::verdict::Verdict;
+
+/// A step of a case, as reports name it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StepRef {
+    /// None for what every case does unasked: `load` at the start and `exit` at the end.
+    pub number: Option<usize>,
+    pub process: String,
+    pub text: String,
+}
+
+impl StepRef {
+    /// A step that no case file spells out, such as the first `load`.
+    pub fn implicit(process: &str, text: &str) -> StepRef {
+        StepRef { number: None, process: process.to_owned(), text: text.to_owned() }
+    }
+}
+
+impl fmt::Display for StepRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.number {
+            Some(number) => write!(f, "step {number}, `{}`", self.text),
+            None => write!(f, "`{}`", self.text),
+        }
+    }
+}
+
+/// A fault, and what was observed of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub process: String,
+    pub step: Option<StepRef>,
+    pub detail: String,
+    /// The end of what the process wrote.
+    pub output: String,
+    /// The thread at fault comes first.
+    pub stacks: Vec<Stack>,
+    pub lost_threads: Vec<LostThread>,
+    /// The lost thread that holds the lock that the process waits for.
+    pub lock_owner: Option<LostThread>,
+    /// The address of the futex that the process waits on.
+    pub waits_on: Option<u64>,
+    /// Each damage to a cache file that the subject failed on, the gravest first.
+    pub damage: Vec<Damage>,
+    pub timeline: Timeline,
+}
+
+/// How the subject failed on one damaged file of its cache.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Damage {
+    /// Within the cache folder.
+    pub file: String,
+    pub damage: String,
+    pub verdict: Verdict,
+    pub detail: String,
+}
+
+/// What each process did until a finding. Times are in seconds since the case began.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timeline {
+    pub seconds: f64,
+    pub processes: Vec<Lane>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lane {
+    pub life: Span,
+    pub steps: Vec<Span>,
+    /// Those alive at the finding, but for the main one.
+    pub threads: Vec<Span>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Span {
+    pub name: String,
+    pub began: f64,
+    pub ended: Option<f64>,
+}
+
+impl Finding {
+    pub fn new(verdict: Verdict, process: &str, detail: String) -> Finding {
+        Finding {
+            verdict,
+            process: process.to_owned(),
+            step: None,
+            detail,
+            output: String::new(),
+            stacks: Vec::new(),
+            lost_threads: Vec::new(),
+            lock_owner: None,
+            waits_on: None,
+            damage: Vec::new(),
+            timeline: Timeline::default(),
+        }
+    }
+}
+
+/// A thread that was alive at a fork, and so is missing from the child.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LostThread {
+    pub tid: i32,
+    pub name: String,
+    /// The frame that started it, past the C, C++ and Rust runtimes.
+    pub started_by: Option<Frame>,
+    pub started_in: Option<StepRef>,
+}
+
+/// Something that a fork left unsafe, whether or not the case then failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hazard {
+    Threads {
+        process: String,
+        threads: Vec<LostThread>,
+    },
+    GpuDriver {
+        process: String,
+        device: String,
+        initialised_in: Option<StepRef>,
+    },
+    /// An exception that reached no caller, or the crash of a helper, that the control did not have.
+    IgnoredFault {
+        process: String,
+        detail: String,
+    },
+}
+
+impl Hazard {
+    /// What two sightings of the same hazard have in common.
+    pub fn signature(&self) -> std::collections::BTreeSet<String> {
+        match self {
+            Hazard::Threads { threads, .. } => {
+                threads.iter().map(|t| format!("{:?}", t.started_by)).collect()
+            }
+            Hazard::GpuDriver { device, .. } => [device.clone()].into(),
+            Hazard::IgnoredFault { detail, .. } => [crate::text::gist(detail)].into(),
+        }
+    }
+}

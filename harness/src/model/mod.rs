@@ -1,0 +1,22 @@
+//! What forkcheck finds, as plain data. Nothing here does I/O or renders a report.
+
+mod error;
+mod finding;
+mod identity;
+mod kernel;
+mod record;
+pub mod result;
+mod run;
+mod site;
+mod stack;
+mod verdict;
+
+pub use error::{Cause, Error, ErrorKind};
+pub use finding::{Damage, Finding, Hazard, Lane, LostThread, Span, StepRef, Timeline};
+pub use identity::{Identity, Traits};
+pub use kernel::{Kernel, KernelId};
+pub use record::{KnownFinding, Racing, Record, Standing, rows};
+pub use run::{LoadedSubject, Machine, Run, Shard};
+pub use site::{LockKind, PythonLockEvent, Site, SiteProgress, SweepReport};
+pub use stack::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};
+pub use verdict::{Start, Verdict};

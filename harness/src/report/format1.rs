@@ -1,0 +1,364 @@
+//! The JSON report, format 1. Fields may be added; none is removed or changes its meaning.
+//!
+//! Every field that has been added has a default, so that an older report still opens.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::advice;
+use crate::input::{InputError, Source};
+use crate::model::{
+    Damage, Finding, Frame, Hazard, Identity, KnownFinding, Lane, LoadedSubject, LostThread,
+    Machine, PythonFrame, Racing, Record, Run, Shard, Span, Stack, Standing, Start, StepRef,
+    ThreadState, Timeline, Verdict,
+};
+
+const FORMAT: u64 = 1;
+const FILE_LIMIT: u64 = 256 << 20;
+
+/// A type of the model that reports hold. Its stored form is declared in this file, so that a
+/// change to the model cannot change the format.
+pub trait InReport {
+    type Stored: Serialize + DeserializeOwned;
+    fn store(self) -> Self::Stored;
+    fn open(stored: Self::Stored) -> Self;
+}
+
+type Stored<T> = <T as InReport>::Stored;
+
+/// Implements [`InReport`] from the stored type and the two conversions.
+macro_rules! convert {
+    ($model:ty as $stored:ty, $store:expr, $open:expr $(, for $inner:ident)?) => {
+        impl$(<$inner: InReport>)? InReport for $model {
+            type Stored = $stored;
+            fn store(self) -> $stored {
+                $store(self)
+            }
+            fn open(stored: $stored) -> Self {
+                $open(stored)
+            }
+        }
+    };
+}
+
+/// Declares the stored form of structs, field by field.
+macro_rules! structs {
+    ($($(#[$all:meta])* $model:ident as $stored:ident {
+        $($(#[$one:meta])* $field:ident: $type:ty),*
+    })*) => {$(
+        #[derive(Serialize, Deserialize)]
+        $(#[$all])*
+        pub struct $stored { $($(#[$one])* $field: Stored<$type>),* }
+        convert!(
+            $model as $stored,
+            |model: Self| $stored { $($field: model.$field.store()),* },
+            |stored: $stored| $model { $($field: InReport::open(stored.$field)),* }
+        );
+    )*};
+}
+
+macro_rules! unchanged {
+    ($($type:ty),*) => {$(convert!($type as $type, std::convert::identity, std::convert::identity);)*};
+}
+
+unchanged!(String, i32, u32, u64, usize, f64, Verdict);
+convert!(
+    Option<T> as Option<Stored<T>>,
+    |item: Self| item.map(T::store),
+    |item: Option<_>| item.map(T::open),
+    for T
+);
+convert!(
+    Vec<T> as Vec<Stored<T>>,
+    |all: Self| all.into_iter().map(T::store).collect(),
+    |all: Vec<_>| all.into_iter().map(T::open).collect(),
+    for T
+);
+convert!(ThreadState as String, |state: Self| state.to_string(), |state: String| match &*state {
+    "is running" => ThreadState::Running,
+    _ => ThreadState::Blocked(state),
+});
+
+structs! {
+    Frame as StoredFrame { function: Option<String>, library: Option<String>, address: u64 }
+    PythonFrame as StoredPythonFrame { function: String, file: String, line: Option<u32> }
+    Stack as StoredStack {
+        pid: i32, tid: i32, thread: String, state: ThreadState,
+        native: Vec<Frame>, python: Vec<PythonFrame>
+    }
+    StepRef as StoredStep { number: Option<usize>, process: String, text: String }
+    LostThread as StoredThread {
+        tid: i32, name: String, started_by: Option<Frame>, started_in: Option<StepRef>
+    }
+    Damage as StoredDamage { file: String, damage: String, verdict: Verdict, detail: String }
+    Span as StoredSpan { name: String, began: f64, ended: Option<f64> }
+    Lane as StoredLane { #[serde(flatten)] life: Span, steps: Vec<Span>, threads: Vec<Span> }
+    Timeline as StoredTimeline { seconds: f64, processes: Vec<Lane> }
+    KnownFinding as StoredKnown { verdict: Verdict, reason: String }
+    Shard as StoredShard { index: usize, count: usize, plan: String }
+    Identity as StoredIdentity {
+        version: Option<String>, path: Option<String>, python: Option<String>
+    }
+    LoadedSubject as StoredSubject { subject: String, #[serde(flatten)] identity: Identity }
+    #[derive(Default)] #[serde(default)]
+    Machine as StoredMachine {
+        kernel: Option<String>, libc: Option<String>, gpus: Vec<String>, driver: Option<String>
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum StoredHazard {
+    Threads { process: String, threads: Vec<StoredThread> },
+    GpuDriver { process: String, device: String, initialised_in: Option<StoredStep> },
+    IgnoredFault { process: String, detail: String },
+}
+
+macro_rules! hazards {
+    ($($kind:ident { $($field:ident),* }),*) => {
+        convert!(
+            Hazard as StoredHazard,
+            |hazard| match hazard {
+                $(Hazard::$kind { $($field),* } => StoredHazard::$kind { $($field: $field.store()),* }),*
+            },
+            |stored| match stored {
+                $(StoredHazard::$kind { $($field),* } => Hazard::$kind { $($field: InReport::open($field)),* }),*
+            }
+        );
+    };
+}
+
+hazards! {
+    Threads { process, threads },
+    GpuDriver { process, device, initialised_in },
+    IgnoredFault { process, detail }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Report {
+    format: u64,
+    forkcheck: String,
+    interrupted: bool,
+    denies_hazards: bool,
+    shard: Option<StoredShard>,
+    merged_shards: Vec<StoredShard>,
+    missing_shards: Vec<String>,
+    machine: StoredMachine,
+    subjects: Vec<StoredSubject>,
+    results: Vec<Entry>,
+    warnings: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    subject: String,
+    case: String,
+    start: Option<Start>,
+    verdict: Verdict,
+    #[serde(flatten)]
+    rest: Details,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Details {
+    process: Option<String>,
+    step: Option<String>,
+    step_number: Option<usize>,
+    step_process: Option<String>,
+    detail: String,
+    runs: usize,
+    failures: usize,
+    seconds: f64,
+    #[serde(skip_deserializing)]
+    standing: Option<Standing>,
+    known: Vec<StoredKnown>,
+    other_verdicts: Vec<Verdict>,
+    racy: bool,
+    seed: Option<u64>,
+    moments: Vec<f64>,
+    failure_rate: Option<[f64; 2]>,
+    results_checked: Option<bool>,
+    binaries_compared: bool,
+    always_forks: bool,
+    output: String,
+    stacks: Vec<StoredStack>,
+    lost_threads: Vec<StoredThread>,
+    lock_owner: Option<StoredThread>,
+    damage: Vec<StoredDamage>,
+    timeline: Option<StoredTimeline>,
+    hazards: Vec<StoredHazard>,
+    untraced: Option<String>,
+    passes_with: Vec<Start>,
+    remedy: Option<String>,
+    replay: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    case_file: Option<String>,
+}
+
+fn entry(record: &Record, row: &[Record]) -> Entry {
+    let (standing, failure_rate, record) = (Some(record.standing()), record.rate(), record.clone());
+    let mut rest = Details {
+        detail: record.detail,
+        runs: record.runs,
+        failures: record.failures,
+        seconds: record.time.as_micros() as f64 / 1e6,
+        standing,
+        known: record.known.store(),
+        other_verdicts: record.other_verdicts,
+        racy: record.racing.is_some(),
+        seed: record.racing.as_ref().map(|racing| racing.seed),
+        moments: record
+            .racing
+            .into_iter()
+            .flat_map(|racing| racing.moments.into_values())
+            .collect(),
+        failure_rate,
+        results_checked: record.checked,
+        binaries_compared: record.compared,
+        always_forks: record.always_forks,
+        hazards: record.hazards.store(),
+        untraced: record.untraced,
+        passes_with: advice::passing(row),
+        remedy: record.remedy,
+        replay: record.replay,
+        case_file: record.case_file,
+        ..Details::default()
+    };
+    if let Some(finding) = record.finding {
+        if let Some(place) = finding.step {
+            (rest.step, rest.step_number, rest.step_process) =
+                (Some(place.text), place.number, Some(place.process));
+        }
+        (rest.process, rest.output, rest.stacks) =
+            (Some(finding.process), finding.output, finding.stacks.store());
+        (rest.lost_threads, rest.lock_owner, rest.damage) =
+            (finding.lost_threads.store(), finding.lock_owner.store(), finding.damage.store());
+        rest.timeline =
+            Some(finding.timeline).filter(|timeline| !timeline.processes.is_empty()).store();
+    }
+    Entry {
+        subject: record.subject,
+        case: record.case,
+        start: record.start,
+        verdict: record.verdict,
+        rest,
+    }
+}
+
+fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
+    let finding = rest.process.map(|process| Finding {
+        step: rest.step.map(|text| StepRef {
+            number: rest.step_number,
+            process: rest.step_process.unwrap_or(process.clone()),
+            text,
+        }),
+        output: rest.output,
+        stacks: InReport::open(rest.stacks),
+        lost_threads: InReport::open(rest.lost_threads),
+        lock_owner: InReport::open(rest.lock_owner),
+        damage: InReport::open(rest.damage),
+        timeline: rest.timeline.map(Timeline::open).unwrap_or_default(),
+        ..Finding::new(verdict, &process, rest.detail.clone())
+    });
+    let moments = rest.moments.into_iter().enumerate().collect();
+    Record {
+        finding,
+        runs: rest.runs,
+        failures: rest.failures,
+        time: Duration::from_micros((rest.seconds * 1e6).round() as u64),
+        known: InReport::open(rest.known),
+        other_verdicts: rest.other_verdicts,
+        racing: rest.racy.then(|| Racing { seed: rest.seed.unwrap_or(0), moments }),
+        checked: rest.results_checked,
+        compared: rest.binaries_compared,
+        always_forks: rest.always_forks,
+        hazards: InReport::open(rest.hazards),
+        untraced: rest.untraced,
+        remedy: rest.remedy,
+        replay: rest.replay,
+        case_file: rest.case_file,
+        ..Record::new(&subject, &case, start).ended(verdict, rest.detail)
+    }
+}
+
+/// What names a stored record's case on a command line. Reports from before `case_file` have
+/// that only as the third word of their replay command.
+pub fn case_argument(record: &Record) -> String {
+    let in_replay = || shlex::split(record.replay.as_ref()?)?.into_iter().nth(2);
+    record.case_file.clone().or_else(in_replay).unwrap_or_else(|| record.case.clone())
+}
+
+/// JSON that is safe to print in a workflow's log, whose runner obeys `##[` anywhere.
+pub fn text(value: &impl Serialize) -> String {
+    let json = serde_json::to_string_pretty(value).expect("reports have only text for keys");
+    json.replace("##[", "##\\u005b") + "\n"
+}
+
+/// One record, for another report to hold.
+pub fn result(record: &Record) -> impl Serialize + use<> {
+    entry(record, &[])
+}
+
+pub fn render(run: &Run) -> String {
+    text(&Report {
+        format: FORMAT,
+        forkcheck: env!("CARGO_PKG_VERSION").to_owned(),
+        interrupted: run.interrupted,
+        denies_hazards: run.denies_hazards,
+        shard: run.shard.clone().store(),
+        merged_shards: run.merged_shards.clone().store(),
+        missing_shards: run.missing_shards(),
+        machine: run.machine.clone().store(),
+        subjects: run.subjects.clone().store(),
+        results: run.with_rows().map(|(record, row)| entry(record, row)).collect(),
+        warnings: run.warnings.iter().map(|record| entry(record, &[])).collect(),
+    })
+}
+
+pub fn read(path: &Path) -> Result<Run, InputError> {
+    #[derive(Deserialize)]
+    struct Head {
+        format: u64,
+        results: Option<serde::de::IgnoredAny>,
+    }
+    let Source { name, text } = Source::read_up_to(path, FILE_LIMIT)?;
+    let refuse =
+        |why: String| InputError::new(format!("{name} is not the JSON report of a run: {why}"));
+    let unreadable = |error: serde_json::Error| refuse(error.to_string());
+    match serde_json::from_str(&text).map_err(unreadable)? {
+        Head { format: FORMAT, results: Some(_) } => {}
+        Head { format: FORMAT, .. } => return Err(refuse("it has no `results`".to_owned())),
+        Head { format, .. } => {
+            return Err(InputError::new(format!(
+                "{name} has format {format}, which this forkcheck cannot read"
+            ))
+            .help("upgrade forkcheck"));
+        }
+    }
+    let report: Report = serde_json::from_str(&text).map_err(unreadable)?;
+    let is_wrong = |shard: &StoredShard| {
+        !(1..=shard.count).contains(&shard.index) || shard.count > Shard::LIMIT
+    };
+    let miscounts =
+        |entry: &Entry| entry.rest.failures > entry.rest.runs || entry.rest.runs > 1 << 24;
+    if report.shard.iter().chain(&report.merged_shards).any(is_wrong)
+        || report.results.iter().any(miscounts)
+    {
+        return Err(refuse("its counts of shards or runs cannot be".to_owned()));
+    }
+    Ok(Run {
+        records: report.results.into_iter().map(record).collect(),
+        warnings: report.warnings.into_iter().map(record).collect(),
+        subjects: InReport::open(report.subjects),
+        machine: InReport::open(report.machine),
+        interrupted: report.interrupted,
+        denies_hazards: report.denies_hazards,
+        shard: InReport::open(report.shard),
+        merged_shards: InReport::open(report.merged_shards),
+    })
+}

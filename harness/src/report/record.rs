@@ -1,0 +1,75 @@
+//! The short phrases that every form of report uses for a record.
+
+use super::frames;
+use crate::model::{Finding, KnownFinding, Record, Standing, Verdict};
+
+impl Record {
+    /// The finding on one line.
+    pub fn gist(&self) -> String {
+        let detail = self.detail.lines().next().unwrap_or_default();
+        let Some(finding) = self.finding.as_ref().filter(|_| self.verdict.is_finding()) else {
+            return detail.to_owned();
+        };
+        let frames = finding
+            .stacks
+            .first()
+            .map(|stack| frames::native(stack, self.verdict == Verdict::Crash));
+        let own = frames
+            .into_iter()
+            .flatten()
+            .find(|frame| !frames::is_glue(frame) && frame.function.is_some());
+        match own.filter(|_| self.verdict == Verdict::Deadlock) {
+            Some(frame) => format!("{}, in {}", headline(finding), frames::brief(frame)),
+            None => format!("{}: {detail}", headline(finding)),
+        }
+    }
+
+    /// `case (start)`.
+    pub fn title(&self) -> String {
+        match self.start {
+            Some(start) => format!("{} ({start})", self.case),
+            None => self.case.clone(),
+        }
+    }
+
+    /// Its verdict, and how that stands.
+    pub fn cell(&self) -> String {
+        match self.standing() {
+            Standing::Known => format!("{} (known)", self.verdict),
+            Standing::UnexpectedPass => "unexpected pass".to_owned(),
+            _ => self.verdict.to_string(),
+        }
+    }
+
+    pub(super) fn known_lines(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter(
+            self.known
+                .iter()
+                .map(|KnownFinding { verdict, reason }| format!("known as {verdict}: {reason}")),
+        );
+        if self.standing() == Standing::UnexpectedPass {
+            lines.push(
+                "if the fault is fixed, remove its entry; `forkcheck run --accept` does".to_owned(),
+            );
+        }
+        lines
+    }
+}
+
+pub fn headline(finding: &Finding) -> String {
+    let what = match finding.verdict {
+        Verdict::Deadlock => "stopped for good",
+        Verdict::Timeout => "ran out of time",
+        Verdict::Crash => "crashed",
+        Verdict::WrongResult => "got a wrong result",
+        Verdict::Leak if finding.step.is_some() => "left behind what it started",
+        Verdict::Leak => "was left behind",
+        _ => "failed",
+    };
+    let process = &finding.process;
+    match &finding.step {
+        Some(place) if place.process == *process => format!("{process} {what} in {place}"),
+        Some(place) => format!("{process} {what} during {}'s {place}", place.process),
+        None => format!("{process} {what}"),
+    }
+}

@@ -1,0 +1,25 @@
+//! The machine that a run was made on. The GPU is read from files, so no driver is initialised.
+
+use crate::model::Machine;
+
+pub fn this_machine() -> Machine {
+    let read = |path: &str| std::fs::read_to_string(path).ok();
+    let cards =
+        glob::glob("/proc/driver/nvidia/gpus/*/information").into_iter().flatten().flatten();
+    let model = |card: std::path::PathBuf| {
+        let facts = read(card.to_str()?)?;
+        Some(facts.lines().find_map(|line| line.strip_prefix("Model:"))?.trim().to_owned())
+    };
+    let is_version =
+        |word: &&str| word.contains('.') && word.chars().all(|c| c == '.' || c.is_ascii_digit());
+    let driver = read("/proc/driver/nvidia/version")
+        .and_then(|text| Some(format!("NVIDIA {}", text.split_whitespace().find(is_version)?)))
+        .or_else(|| Some(format!("amdgpu {}", read("/sys/module/amdgpu/version")?.trim())));
+    Machine {
+        kernel: read("/proc/sys/kernel/osrelease")
+            .map(|release| format!("Linux {}", release.trim())),
+        libc: crate::sys::libc_version(),
+        gpus: cards.filter_map(model).collect(),
+        driver,
+    }
+}
