@@ -18,16 +18,18 @@ compile_error!("forkcheck needs x86-64 Linux with glibc: it reads /proc and regi
 
 mod agent;
 mod artifact;
+#[cfg(feature = "cuda")]
 mod busy;
 mod case;
 #[cfg(feature = "cli")]
 mod cli;
 mod config;
 mod diagnosis;
+mod faults;
 mod gpu;
 mod input;
 mod keeper;
-mod link;
+
 mod model;
 mod output;
 mod pool;
@@ -39,6 +41,7 @@ mod subject;
 mod suite;
 mod sys;
 mod text;
+mod trace;
 
 pub use artifact::Artifact;
 #[cfg(feature = "cuda")]

@@ -63,7 +63,7 @@ pub fn serve_if_asked(registry: &Registry) {
         #[cfg(feature = "cuda")]
         (Some(flag), Some(_)) if flag == crate::protocol::COTENANT_FLAG => {
             name(c"forkcheck-busy");
-            crate::busy::serve(&Vec::from_iter(std::env::args_os().skip(2)))
+            crate::agent::cotenant::serve(&Vec::from_iter(std::env::args_os().skip(2)))
                 .map_err(std::io::Error::other)
         }
         _ => return drop(REGISTRY.set(registry.clone())),

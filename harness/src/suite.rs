@@ -10,7 +10,6 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use crate::case::Case;
 use crate::config::Config;
 use crate::input::InputError;
-use crate::keeper::Interrupt;
 use crate::model::{KnownFinding, Record, Standing, Start, Verdict};
 use crate::report::Style;
 use crate::runner::{Notes, Prepared, Required, Settings, Slot, Unit};
@@ -227,8 +226,7 @@ impl Suite {
             replay = format!("FORKCHECK_SEED={} {replay}", settings.seed);
         }
         Trial::ignorable_test(name, move || {
-            let interrupt = Interrupt::default();
-            let slot = &mut Slot::new(&settings, &interrupt);
+            let slot = &mut Slot::new(&settings);
             subject.prepare(slot, &Notes);
             let record = Unit::new(&subject, &case, start).run_series(slot).ok_or("interrupted")?;
             let known = match expected {

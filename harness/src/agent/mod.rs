@@ -3,6 +3,8 @@
 //! It knows nothing of cases, and starts a thread only when a step asks for one.
 
 mod background;
+#[cfg(feature = "cuda")]
+pub mod cotenant;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -144,7 +146,7 @@ impl Agent<'_> {
             }
             #[cfg(not(feature = "cuda"))]
             Request::Hold { .. } | Request::LetGo => return Err("built without `cuda`".into()),
-            Request::BecomeWorker => sys::ignore(nix::sys::signal::SIGINT)?,
+            Request::BecomeWorker => sys::signals::set_ignored(nix::libc::SIGINT, true),
             Request::Build { kernel } => {
                 let subject = self.subject()?;
                 return dump(&**subject, &*subject.compile(&kernel)?);

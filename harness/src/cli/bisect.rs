@@ -13,6 +13,7 @@ use crate::report::compare::{self, Change};
 use crate::report::{Destination, format1};
 use crate::subject::index::{published, version_key};
 use crate::subject::{Kind, Registry, Spec};
+use crate::sys::interrupt;
 use crate::text::{self, printable};
 
 #[derive(Args)]
@@ -58,7 +59,7 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
     let all = range(&spec, arguments)?;
     let mut search = Search { plan: &plan, spec, open: all.clone(), tried: Vec::new() };
     let narrowed = search.narrow();
-    if plan.interrupt.is_raised() {
+    if interrupt::is_raised() {
         return Ok(INTERRUPTED);
     }
     narrowed?;
@@ -172,7 +173,7 @@ impl Search<'_> {
         let subjects = plan.prepared(vec![self.spec.at(&version)?])?;
         // One lucky pass would send the search the wrong way for good.
         let records = plan.observe(&subjects, &plan.units(&subjects)?, &plan.settings.harder());
-        if plan.interrupt.is_raised() {
+        if interrupt::is_raised() {
             return Err(InputError::new("interrupted"));
         }
         let skipped = |record: &&Record| record.verdict == Verdict::Skipped;

@@ -9,8 +9,8 @@ use indicatif::HumanBytes;
 use super::list::columns;
 use super::{SUCCESS, say};
 use crate::input::InputError;
-use crate::keeper::scratch;
 use crate::subject::{home, installed, lock_file};
+use crate::sys::files;
 use crate::text::{self, printable};
 
 #[derive(Args)]
@@ -72,7 +72,7 @@ pub fn cache(arguments: &Arguments) -> Result<u8, InputError> {
 }
 
 fn size(folder: &Path) -> u64 {
-    scratch::files(folder)
+    files::list(folder)
         .iter()
         .filter_map(|file| folder.join(file).metadata().ok())
         .map(|file| file.len())
@@ -84,7 +84,7 @@ fn remove(folder: &Path, release: &str) -> std::io::Result<()> {
     lock.try_lock().map_err(|_| std::io::Error::other("another run is installing it"))?;
     // Under this name, half a release is never taken for a whole, and an install clears it away.
     let doomed = folder.join(format!(".{release}.staging-removed"));
-    scratch::remove(&doomed)?;
+    files::remove(&doomed)?;
     fs::rename(folder.join(release), &doomed)?;
-    scratch::remove(&doomed)
+    files::remove(&doomed)
 }

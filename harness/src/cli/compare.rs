@@ -14,6 +14,7 @@ use crate::report::compare::{self, Change, Pair};
 use crate::report::{Destination, Style, format1, github, markdown, merge};
 use crate::runner::{Prepared, Settings, Unit};
 use crate::subject::{Kind, Registry, Spec};
+use crate::sys::interrupt;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -91,7 +92,7 @@ pub fn compare(arguments: &Arguments) -> Result<u8, InputError> {
         add_to_summary(&markdown::block(&compare::render(old, new, &pairs, Style::default())));
     }
     tell(json.as_ref(), || compare::json(old, new, &pairs), &text)?;
-    if plan.interrupt.is_raised() {
+    if interrupt::is_raised() {
         return Ok(INTERRUPTED);
     }
     status(&runs, &pairs)
@@ -119,7 +120,7 @@ fn observe(
     let play = |runs: &mut [Run; 2], units: &[Unit], settings: &Settings| {
         let records = plan.observe(subjects, units, settings);
         // After an interrupt some are missing, and the rest cannot be told apart by their places.
-        let records = if plan.interrupt.is_raised() { Vec::new() } else { records };
+        let records = if interrupt::is_raised() { Vec::new() } else { records };
         for (run, subject) in runs.iter_mut().zip(own).filter_map(|(run, own)| Some((run, own?))) {
             let mut all = std::mem::take(&mut run.records);
             for (unit, record) in units

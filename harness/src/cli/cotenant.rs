@@ -2,18 +2,17 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::process::CommandExt;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use nix::libc::{SI_KERNEL, SIGINT, SIGTERM, siginfo_t};
 
-use super::command::{exit_status, supervise, user_command};
+use super::command::{Interrupts, Proxy, exit_status, user_command};
 use super::{FINDINGS, INTERRUPTED, parse_pause, parse_timeout, say_on_stderr};
 use crate::gpu::{self, Share};
 use crate::input::InputError;
-use crate::keeper::{Answer, Cotenancy, Order};
+use crate::keeper::jobs::cotenant::CotenantJob;
 use crate::protocol::COTENANT_FLAG;
 use crate::text::printable;
 
@@ -63,7 +62,8 @@ pub fn cotenant(arguments: &Arguments) -> Result<u8, InputError> {
         crate::sys::set_variable_while_alone(name, device);
     }
     if arguments.sms == 0 {
-        let error = std::process::Command::new(&command.program).args(&command.arguments).exec();
+        let mut alone = std::process::Command::new(&command.program);
+        let error = command.inherited.exec(alone.args(&command.arguments));
         return Err(InputError::new(format!("cannot run {}: {error}", command.program.display())));
     }
     let mut cotenant = arguments.binary.as_deref().map_or_else(|| built_in(arguments), own)?;
@@ -75,27 +75,23 @@ pub fn cotenant(arguments: &Arguments) -> Result<u8, InputError> {
          forkcheck: without MPS, NVIDIA GPUs share between processes by time slice, so the count makes no difference there\n",
         arguments.sms
     ));
-    let order = Order::Cotenant(Cotenancy {
-        command,
-        cotenant,
-        log,
-        wait: arguments.wait,
-        grace: arguments.grace,
-    });
-    let mut interrupted = false;
-    let on_signal = |signal: &siginfo_t| {
-        interrupted = true;
-        // A key on the terminal has reached the command too. Signal 0 only begins its last moments.
-        Some(if signal.si_code == SI_KERNEL { 0 } else { signal.si_signo })
-    };
-    match supervise(&order, &[SIGINT, SIGTERM], on_signal, drop) {
-        _ if interrupted => Ok(INTERRUPTED),
-        Ok(Answer::Cohabited(status)) => Ok(status.map_or(INTERRUPTED, exit_status)),
-        Ok(Answer::Failed(why)) => {
+    let job = CotenantJob { command, cotenant, log, wait: arguments.wait, grace: arguments.grace };
+    let mut proxy =
+        Proxy { ends_with_group: true, report: None, interrupts: Interrupts::default() };
+    let answer = proxy.supervise(&job, drop);
+    if let Ok(Ok(status)) = answer {
+        proxy.interrupts.die_like(status);
+    }
+    match answer {
+        _ if proxy.interrupts.is_direct || !proxy.interrupts.from_outside.is_empty() => {
+            Ok(INTERRUPTED)
+        }
+        Ok(Ok(status)) => Ok(status.map_or(INTERRUPTED, exit_status)),
+        Ok(Err(why)) => {
             say_on_stderr(&format!("forkcheck: error: {why}; see {shown}\n"));
             Ok(FINDINGS)
         }
-        Ok(other) => unreachable!("a cotenancy was answered with {other:?}"),
+
         Err(error) => Err(InputError::new(error.to_string())),
     }
 }
@@ -118,7 +114,7 @@ fn built_in(arguments: &Arguments) -> Result<Vec<OsString>, InputError> {
     Share::Count(arguments.sms).of(device.multiprocessors).map_err(InputError::new)?;
     let arch = arguments.arch.clone().unwrap_or_else(|| format!("sm_{}", device.capability));
     let (_, file) =
-        crate::busy::artifact(&arch).map_err(|error| InputError::new(error.to_string()))?;
+        crate::runner::busy::artifact(&arch).map_err(|error| InputError::new(error.to_string()))?;
     let limit = arguments.limit.as_secs_f64().to_string();
     Ok(vec!["/proc/self/exe".into(), COTENANT_FLAG.into(), file.into(), limit.into()])
 }

@@ -3,19 +3,18 @@
 
 use super::list::columns;
 use super::progress::ProgressMeter;
-use super::{INTERRUPTED, SUCCESS, no_signals, say};
+use super::{INTERRUPTED, SUCCESS, listen_for_interrupt, say};
 use crate::case;
 use crate::input::InputError;
-use crate::keeper::Interrupt;
 use crate::model::{Machine, Record, Start, Verdict};
 use crate::runner::{Prepared, Required, Settings, Slot, Unit};
 use crate::subject::{self, BUILTIN, Interpreter, Kind, Registry, Spec};
 use crate::sys::this_machine;
 
 pub fn doctor() -> Result<u8, InputError> {
-    let interrupt = Interrupt::on_signals().map_err(no_signals)?;
+    listen_for_interrupt()?;
     let settings = Settings::default();
-    let slot = &mut Slot::new(&settings, &interrupt);
+    let slot = &mut Slot::new(&settings);
     let (compiling, loading) = (&case::find(&["owner-killed"])?[0], &case::load_only());
     let (mut compilers, mut records) = (Vec::new(), Vec::new());
     for (name, ..) in BUILTIN {

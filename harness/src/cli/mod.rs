@@ -16,6 +16,7 @@ mod report;
 mod run;
 mod sweep;
 mod watch;
+mod witness;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -79,6 +80,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     crate::setup::serve_if_asked(&Registry::default());
+    witness::serve_if_asked();
     let status = match Cli::parse().command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Sweep(arguments) => sweep::sweep(&arguments),
@@ -130,6 +132,8 @@ fn tell(
     written
 }
 
-fn no_signals(error: std::io::Error) -> InputError {
-    InputError::new(format!("cannot handle signals: {error}"))
+/// From now on, SIGINT and SIGTERM end the work in good order, with a report of what was done.
+fn listen_for_interrupt() -> Result<(), InputError> {
+    let listening = crate::sys::interrupt::listen(&[nix::libc::SIGINT, nix::libc::SIGTERM]);
+    listening.map_err(|error| InputError::new(format!("cannot handle signals: {error}")))
 }

@@ -6,15 +6,15 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use super::progress::ProgressMeter;
-use super::{no_signals, parse_timeout};
+use super::{listen_for_interrupt, parse_timeout};
 use crate::case::Case;
 use crate::config::Config;
 use crate::input::InputError;
-use crate::keeper::Interrupt;
 use crate::model::{LoadedSubject, Record, Run, Start, rows};
 use crate::report::Style;
 use crate::runner::{self, Prepared, Required, Settings, Slot, Unit};
 use crate::subject::Spec;
+use crate::sys::interrupt;
 use crate::text;
 
 #[derive(Args)]
@@ -59,7 +59,6 @@ pub struct Plan<'a> {
     pub cases: Vec<Case>,
     starts: Vec<Start>,
     pub settings: Settings,
-    pub interrupt: Interrupt,
 }
 
 impl<'a> Plan<'a> {
@@ -75,14 +74,8 @@ impl<'a> Plan<'a> {
             trace: own.trace && !options.no_trace,
             ..own
         };
-        Ok(Plan {
-            options,
-            config,
-            cases,
-            starts,
-            settings,
-            interrupt: Interrupt::on_signals().map_err(no_signals)?,
-        })
+        listen_for_interrupt()?;
+        Ok(Plan { options, config, cases, starts, settings })
     }
 
     pub fn style(&self) -> Style {
@@ -174,15 +167,9 @@ impl<'a> Plan<'a> {
         let jobs = self.options.jobs.map(|jobs| jobs as usize).or(self.config.defaults().jobs);
         let meter = ProgressMeter::new(units.iter().map(|unit| unit.most_runs(settings)).sum());
         for subject in subjects {
-            subject.prepare(&mut Slot::new(settings, &self.interrupt), &meter);
+            subject.prepare(&mut Slot::new(settings), &meter);
         }
-        runner::run_all(
-            units,
-            settings,
-            jobs.unwrap_or_else(crate::sys::cores),
-            &self.interrupt,
-            &meter,
-        )
+        runner::run_all(units, settings, jobs.unwrap_or_else(crate::sys::cores), &meter)
     }
 
     pub fn run_of(&self, subjects: &[Prepared], records: &[Record]) -> Run {
@@ -196,7 +183,7 @@ impl<'a> Plan<'a> {
             records: rows(records).flat_map(advised).collect(),
             subjects: loaded.collect(),
             machine: crate::sys::this_machine(),
-            interrupted: self.interrupt.is_raised(),
+            interrupted: interrupt::is_raised(),
             ..Run::default()
         }
     }

@@ -1,7 +1,6 @@
 //! `forkcheck precompile`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
@@ -10,14 +9,15 @@ use sha2::{Digest, Sha256};
 
 use super::progress::ProgressMeter;
 use super::{
-    FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, no_signals, parse_timeout, say, say_on_stderr,
+    FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, listen_for_interrupt, parse_timeout, say,
+    say_on_stderr,
 };
 use crate::input::InputError;
-use crate::keeper::Interrupt;
 use crate::model::{Error, Kernel, Start};
 use crate::pool::Pool;
-use crate::runner::Progress;
+use crate::runner::ProgressListener;
 use crate::subject::{Registry, Spec};
+use crate::sys::interrupt;
 use crate::text::{self, printable};
 
 const COMBINATION_LIMIT: usize = 100_000;
@@ -157,15 +157,15 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
     let out = arguments.out.display();
     crate::output::draft(&arguments.out.join("artifact"))
         .map_err(|error| InputError::new(format!("cannot write to {out}: {}", error.kind())))?;
-    let interrupt = Arc::new(Interrupt::on_signals().map_err(no_signals)?);
+    listen_for_interrupt()?;
     let workers =
         arguments.jobs.map_or_else(crate::sys::cores, |jobs| jobs as usize).min(grid.size());
     let meter = ProgressMeter::new(grid.size());
     let builder =
         Pool::builder("").workers(workers).start(arguments.start).timeout(arguments.timeout);
-    let mut pool = match builder.open_with(spec, interrupt.clone(), &meter) {
+    let mut pool = match builder.open_with(spec, &meter) {
         Ok(pool) => pool,
-        Err(_) if interrupt.is_raised() => return Ok(INTERRUPTED),
+        Err(_) if interrupt::is_raised() => return Ok(INTERRUPTED),
         Err(error) => {
             drop(meter);
             say_on_stderr(&format!(
@@ -185,7 +185,7 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
     let mut waiting = (0..grid.size()).map(with_constants);
     waiting.by_ref().take(workers * BACKLOG).for_each(|kernel| _ = pool.submit(kernel));
     let (mut saved, mut failed) = (0, 0);
-    while let Some((job, result)) = pool.next_result().filter(|_| !interrupt.is_raised()) {
+    while let Some((job, result)) = pool.next_result().filter(|_| !interrupt::is_raised()) {
         waiting.next().map(|kernel| pool.submit(kernel));
         let label = grid.label(&kernel, job as usize);
         match result.and_then(|artifact| artifact.save(arguments.out.join(file_name(&label)))) {
@@ -203,14 +203,16 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
         meter.ran(None);
     }
     drop((meter, pool));
-    let (time, ending) =
-        (text::duration(began.elapsed()), if interrupt.is_raised() { "; interrupted" } else { "" });
+    let (time, ending) = (
+        text::duration(began.elapsed()),
+        if interrupt::is_raised() { "; interrupted" } else { "" },
+    );
     say(&format!(
         "{saved} saved in {}, {failed} failed, in {time}{ending}\n",
         printable(&out.to_string())
     ));
     Ok(match () {
-        () if interrupt.is_raised() => INTERRUPTED,
+        () if interrupt::is_raised() => INTERRUPTED,
         () if failed > 0 => FINDINGS,
         () => SUCCESS,
     })

@@ -1,4 +1,4 @@
-//! Progress on standard error: a bar on a terminal, plain lines in a log.
+//! ProgressListener on standard error: a bar on a terminal, plain lines in a log.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::say_on_stderr;
 use crate::model::{Record, Verdict};
-use crate::runner::Progress;
+use crate::runner::ProgressListener;
 use crate::text::{self, printable};
 
 pub struct ProgressMeter(ProgressBar);
@@ -43,7 +43,7 @@ impl ProgressMeter {
     }
 }
 
-impl Progress for ProgressMeter {
+impl ProgressListener for ProgressMeter {
     fn note(&self, message: &str) {
         self.0.suspend(|| say_on_stderr(&format!("{}\n", printable(message))));
     }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use super::progress::ProgressMeter;
-use super::{FINDINGS, INTERRUPTED, SUCCESS, no_signals, parse_timeout, tell};
+use super::{FINDINGS, INTERRUPTED, SUCCESS, listen_for_interrupt, parse_timeout, tell};
 use crate::input::InputError;
-use crate::keeper::Interrupt;
 use crate::report::{Destination, Style};
 use crate::runner::sweep::{self, Aim};
 use crate::runner::{Prepared, Required, Settings, SetupError, Slot};
 use crate::subject::{Registry, Spec};
+use crate::sys::interrupt;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -57,9 +57,8 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     }
     let jobs = arguments.jobs.map_or_else(crate::sys::cores, |jobs| jobs as usize);
     let aim = Aim { all: arguments.all, cold: arguments.cold, site: arguments.site.clone(), jobs };
-    let interrupt = Interrupt::on_signals().map_err(no_signals)?;
-    let (subject, slot) =
-        (Prepared::new(spec, &Required::default()), &mut Slot::new(&settings, &interrupt));
+    listen_for_interrupt()?;
+    let (subject, slot) = (Prepared::new(spec, &Required::default()), &mut Slot::new(&settings));
     let (report, done) = sweep::sweep(&subject, &aim, slot, &ProgressMeter::counting("sites"));
 
     let setup_error = match (&done, &aim.site) {
@@ -77,7 +76,7 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     let text = has_text.then(|| report.text(Style { colour: true, verbose: arguments.verbose }));
     tell(json.as_ref(), || report.json(setup_error.as_deref()), &text.unwrap_or_default())?;
     match setup_error {
-        _ if interrupt.is_raised() => Ok(INTERRUPTED),
+        _ if interrupt::is_raised() => Ok(INTERRUPTED),
         Some(why) => Err(InputError::new(format!("cannot sweep {}: {why}", report.subject))),
         None => Ok(if report.has_findings() { FINDINGS } else { SUCCESS }),
     }

@@ -1,17 +1,16 @@
 //! `forkcheck watch`. Standard output is the command's, so all that we say goes to standard error.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use nix::libc::{SI_KERNEL, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, siginfo_t};
 
-use super::command::{exit_status, supervise, user_command};
+use super::command::{Interrupts, Proxy, exit_status, user_command};
+use super::witness::ReceivedSignal;
 use super::{FINDINGS, INTERRUPTED, parse_timeout, say_on_stderr};
 use crate::input::InputError;
-use crate::keeper::{Answer, Order, Watch, Watched};
+use crate::keeper::jobs::watch::WatchJob;
 use crate::model::{Finding, Record, Run, Verdict};
 use crate::report::{Destination, Style, format1};
 use crate::runner::Settings;
@@ -79,9 +78,23 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     let json = json.as_deref().map(Destination::new).transpose()?;
     let style = Style { colour: true, verbose };
     let printer = Printer { command: words.join(" "), began: Instant::now(), style };
-    let watch = Watch { command, timeout, trace: Settings::default().trace && !no_trace };
-    let (watched, interrupted) =
-        follow(watch, &printer).map_err(|error| InputError::new(error.to_string()))?;
+    let job = WatchJob { command, timeout, trace: Settings::default().trace && !no_trace };
+    let mut proxy =
+        Proxy { ends_with_group: false, report: json.as_ref(), interrupts: Interrupts::default() };
+    let why = "this process cannot wake; the command goes on, as it may yet end it";
+    let answer = proxy.supervise(&job, |finding| printer.warn(&printer.finding(finding), why));
+    let interrupts = proxy.interrupts;
+    let watched = match answer.unwrap_or_else(|error| Err(error.to_string())) {
+        Ok(watched) => watched,
+        // An interrupt in the first instant reaches the keeper too.
+        Err(_) if !interrupts.from_outside.is_empty() => return Ok(INTERRUPTED),
+        Err(why) => return Err(InputError::new(why)),
+    };
+    // A signal to the group is the command's to handle. A key on the terminal is no interrupt of forkcheck.
+    let ended_it = |signal: &ReceivedSignal| {
+        signal.sender.is_some() && watched.status == Some(Status::Killed(signal.number))
+    };
+    let interrupted = interrupts.is_direct || interrupts.from_outside.iter().any(ended_it);
 
     let status = watched.status.map_or(FINDINGS, exit_status);
     let own = match watched.status {
@@ -114,28 +127,7 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
         .filter(|record| record.finding.is_some())
         .for_each(|record| printer.tell(record));
     style.untraced(&records).inspect(|note| say_on_stderr(note));
-    written.transpose().map(|_| if interrupted { INTERRUPTED } else { status })
-}
-
-/// Waits for the keeper's account. Also returns whether forkcheck itself was told to stop.
-fn follow(watch: Watch, printer: &Printer) -> io::Result<(Watched, bool)> {
-    let mut interrupted = false;
-    let on_signal = |signal: &siginfo_t| {
-        // A key on the terminal has reached the command too, and it is the command's to handle.
-        let sent = Some(signal.si_signo).filter(|_| signal.si_code != SI_KERNEL);
-        interrupted |= matches!(sent, Some(SIGINT | SIGTERM));
-        sent
-    };
-    let why = "this process cannot wake; the command goes on, as it may yet end it";
-    let on_warning = |finding| printer.warn(&printer.finding(finding), why);
-    match supervise(
-        &Order::Watch(watch),
-        &[SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2],
-        on_signal,
-        on_warning,
-    )? {
-        Answer::Watched(watched) => Ok((*watched, interrupted)),
-        Answer::Failed(why) => Err(io::Error::other(why)),
-        other => unreachable!("a watch was answered with {other:?}"),
-    }
+    written.transpose()?;
+    interrupts.die_like(watched.status);
+    Ok(if interrupted { INTERRUPTED } else { status })
 }

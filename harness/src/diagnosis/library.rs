@@ -1,17 +1,19 @@
 //! The unwind tables and symbols of the libraries that a process has mapped.
 
+use std::cell::{RefCell, RefMut};
 use std::collections::HashMap;
 use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
 use memmap2::Mmap;
 use nix::unistd::Pid;
 use object::read::elf::{ElfFile64, Sym};
 use object::{Object, ObjectSection, ObjectSegment};
 use procfs::process::{MMapPath, MemoryMap};
+
+use crate::sys::arch::{UnwindCache, UnwindRegisters, Unwinder};
 
 type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
 
@@ -35,20 +37,24 @@ pub struct Library {
     segments: Vec<(Range<u64>, u64)>,
     /// The end of its last segment, zeroed data included.
     pub extent: u64,
-    unwinder: UnwinderX86_64<Section>,
-    cache: CacheX86_64,
+    unwinder: Unwinder<Section>,
+    cache: UnwindCache,
     names: HashMap<u64, Option<String>>,
     passes: usize,
     /// Every symbol's extent and the place of its name in the file, by address.
     index: Vec<(Range<u64>, Range<usize>)>,
 }
 
-/// The files opened so far.
-#[derive(Default)]
-pub struct Libraries(HashMap<(PathBuf, u64), Option<Library>>);
+type Opened = HashMap<(PathBuf, u64), Option<&'static RefCell<Library>>>;
 
-impl Libraries {
-    pub fn of(&mut self, tid: Pid, map: &MemoryMap) -> Option<&mut Library> {
+thread_local! {
+    /// The files opened so far, by path and inode. They are kept for the keeper's life.
+    static OPENED: RefCell<Opened> = RefCell::default();
+}
+
+impl Library {
+    /// The library behind a mapping of the thread `tid`.
+    pub fn of(tid: Pid, map: &MemoryMap) -> Option<RefMut<'static, Library>> {
         let MMapPath::Path(path) = &map.pathname else {
             return None;
         };
@@ -57,13 +63,15 @@ impl Libraries {
             // A program that a build has replaced can still be read through its process.
             let exe = PathBuf::from(format!("/proc/{tid}/exe"));
             let file = if exe.read_link().is_ok_and(|exe| exe == *path) { &exe } else { path };
-            Library::open(name.trim_end_matches(" (deleted)"), file)
+            let library = Library::open(name.trim_end_matches(" (deleted)"), file)?;
+            Some(&*Box::leak(Box::new(RefCell::new(library))))
         };
-        self.0.entry((path.clone(), map.inode)).or_insert_with(open).as_mut()
+        let key = (path.clone(), map.inode);
+        OPENED
+            .with_borrow_mut(|opened| *opened.entry(key).or_insert_with(open))
+            .map(RefCell::borrow_mut)
     }
-}
 
-impl Library {
     fn open(name: &str, path: &Path) -> Option<Library> {
         // Opening a device that a driver has mapped could have effects.
         let file = Rc::new(crate::sys::map_file(Some(path).filter(|path| path.is_file())?)?);
@@ -85,7 +93,7 @@ impl Library {
             eh_frame_hdr: bytes(".eh_frame_hdr"),
             ..Default::default()
         };
-        let mut unwinder = UnwinderX86_64::new();
+        let mut unwinder = Unwinder::new();
         unwinder.add_module(Module::new(name.to_owned(), 0..u64::from(u32::MAX), 0, sections));
         let segments = elf.segments().map(|segment| {
             let (start, size) = segment.file_range();
@@ -97,7 +105,7 @@ impl Library {
             extent: elf.segments().map(|s| s.address().saturating_add(s.size())).max()?,
             file: file.clone(),
             unwinder,
-            cache: CacheX86_64::new(),
+            cache: UnwindCache::new(),
             names: HashMap::new(),
             passes: 0,
             index: Vec::new(),
@@ -134,7 +142,7 @@ impl Library {
     pub fn caller(
         &mut self,
         address: FrameAddress,
-        regs: &mut UnwindRegsX86_64,
+        regs: &mut UnwindRegisters,
         read: &impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
         let mut read = |at| read(at).ok_or(());

@@ -1,9 +1,14 @@
-//! Reading a process from outside: how it waits, its stacks, and what is said of it.
+//! Reads processes from outside: how they wait, whether they can wake, their stacks and their crashes.
 
+mod crash;
+pub mod evidence;
 mod library;
-pub mod python;
+mod proof;
+mod python;
 pub mod stack;
 pub mod waits;
-pub mod wakers;
+mod wakers;
 
-pub use library::Libraries;
+pub use crash::{CrashRecorder, crash_finding};
+pub use library::Library;
+pub use proof::{Prover, STUCK, waits_on_itself};

@@ -1,16 +1,16 @@
 //! Python frames, which a stopped interpreter is made to print for us.
 //!
-//! This needs nothing installed in the process, so it serves an unmodified command as it does an
-//! agent, and no library can displace it as it can a signal handler.
+//! This needs nothing installed in the process, so it serves an unmodified command too,
+//! and no library can displace it as it can a signal handler.
 
 use std::collections::HashMap;
 
 use nix::libc;
-use nix::unistd::Pid;
 
-use super::stack::Space;
+use super::stack::AddressSpace;
 use crate::model::PythonFrame;
-use crate::sys::puppet::Puppet;
+use crate::sys::RemoteCall;
+use crate::sys::arch::Syscall;
 
 /// The function behind `faulthandler`, under the names that it has had. It takes no lock.
 const DUMPERS: [&str; 2] = ["_Py_DumpTracebackThreads", "PyUnstable_DumpTracebackThreads"];
@@ -22,39 +22,36 @@ pub type Frames = HashMap<u64, Vec<PythonFrame>>;
 
 /// A function that makes an interpreter print its frames.
 #[derive(Clone, Copy)]
-pub enum Printer {
+pub enum FramePrinter {
     Dump(u64),
     /// `Py_FatalError`, for the builds that hide the other. It writes to standard error.
     Fatal(u64),
 }
 
-impl Printer {
+impl FramePrinter {
     /// `doomed` allows the way that the process cannot go on from.
-    pub fn find(space: &mut Space, doomed: bool) -> Option<Printer> {
+    pub fn find(space: &AddressSpace, doomed: bool) -> Option<FramePrinter> {
         let dump = DUMPERS.iter().find_map(|name| space.python_function(name));
-        let mut fatal = || doomed.then(|| space.python_function("Py_FatalError"))?;
-        dump.map(Printer::Dump).or_else(|| fatal().map(Printer::Fatal))
+        let fatal = || doomed.then(|| space.python_function("Py_FatalError"))?;
+        dump.map(FramePrinter::Dump).or_else(|| fatal().map(FramePrinter::Fatal))
     }
 
-    pub fn frames(self, tid: Pid, puppet: &Puppet) -> Option<Frames> {
-        let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
-        let stack =
-            puppet.syscall(libc::SYS_mmap, [0, STACK_SIZE, protection, flags, u64::MAX, 0])?;
+    pub fn frames(self, remote: &RemoteCall) -> Option<Frames> {
+        let stack = remote.map(STACK_SIZE, libc::PROT_READ | libc::PROT_WRITE)?;
         // Fresh memory is zeros, so `stack` is also an empty string.
-        let file = puppet.syscall(libc::SYS_memfd_create, [stack, 0, 0, 0, 0, 0])?;
+        let file = remote.syscall(Syscall::MemfdCreate, [stack, 0, 0, 0, 0, 0])?;
         let (function, arguments) = match self {
-            Printer::Dump(function) => (function, [file, 0, 0, 100]),
-            Printer::Fatal(function) => {
-                puppet.syscall(libc::SYS_dup2, [file, 2, 0, 0, 0, 0])?;
+            FramePrinter::Dump(function) => (function, [file, 0, 0, 100]),
+            FramePrinter::Fatal(function) => {
+                remote.syscall(Syscall::Dup2, [file, 2, 0, 0, 0, 0])?;
                 (function, [stack, 0, 0, 0])
             }
         };
         // What was printed counts even if the call does not return.
-        puppet.call(function, arguments, stack + STACK_SIZE);
-        let printed = std::fs::read(format!("/proc/{tid}/fd/{file}"));
-        puppet.syscall(libc::SYS_close, [file, 0, 0, 0, 0, 0]);
-        puppet.syscall(libc::SYS_munmap, [stack, STACK_SIZE, 0, 0, 0, 0]);
+        remote.call(function, arguments, stack + STACK_SIZE);
+        let printed = std::fs::read(format!("/proc/{}/fd/{file}", remote.tid()));
+        remote.syscall(Syscall::Close, [file, 0, 0, 0, 0, 0]);
+        remote.syscall(Syscall::Munmap, [stack, STACK_SIZE, 0, 0, 0, 0]);
         Some(parse(&crate::text::from_bytes(&printed.ok()?)))
     }
 }

@@ -1,87 +1,60 @@
 //! Native stacks, from the registers and memory of a stopped thread.
 
+use std::cell::RefMut;
 use std::rc::Rc;
 
 use framehop::FrameAddress;
-use framehop::x86_64::UnwindRegsX86_64 as Regs;
+
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
-use super::Libraries;
+use super::Library;
 use crate::model::{Frame, SIGNAL_FRAME, is_python};
+use crate::sys::arch::{self, UnwindRegisters};
 use crate::sys::proc;
+use crate::sys::ptrace::Stopped;
+use crate::trace::StackSnapshot;
 
-const FRAME_LIMIT: usize = 200;
-/// `mov $15, %rax; syscall`, less its last byte: what a signal handler returns to.
-const SIGRETURN: u64 = 0x0f00_0000_0fc0_c748;
-
-/// The top of a thread's stack at one moment, to be unwound later if anyone asks.
-pub struct Snapshot {
-    regs: Regs,
-    bytes: Vec<u8>,
-}
-
-impl Snapshot {
-    /// Enough to get from `clone` to the code that wanted a thread, even in a debug build.
-    const SIZE: usize = 16 << 10;
-
-    pub fn take(tid: Pid) -> Option<Snapshot> {
-        let regs = registers(tid)?;
-        Some(Snapshot { regs, bytes: proc::memory(tid, regs.sp(), Snapshot::SIZE) })
-    }
-
-    fn word(&self, address: u64) -> Option<u64> {
-        let offset = address.checked_sub(self.regs.sp())? as usize;
-        Some(u64::from_ne_bytes(*self.bytes.get(offset..)?.first_chunk()?))
-    }
-}
-
-fn registers(tid: Pid) -> Option<Regs> {
-    let regs = nix::sys::ptrace::getregs(tid).ok()?;
-    Some(Regs::new(regs.rip, regs.rsp, regs.rbp))
-}
+pub const FRAME_LIMIT: usize = 200;
 
 /// A place in the code; `None` marks a signal frame.
 pub type Trace = Vec<Option<u64>>;
 
 /// The address space of one process.
-pub struct Space<'a> {
+pub struct AddressSpace {
     tid: Pid,
     maps: Rc<[MemoryMap]>,
-    libraries: &'a mut Libraries,
 }
 
-impl<'a> Space<'a> {
-    pub fn of(tid: Pid, libraries: &'a mut Libraries) -> Self {
-        Space::with(tid, proc::maps(tid).into(), libraries)
+impl AddressSpace {
+    pub fn of(tid: Pid) -> Self {
+        AddressSpace::with(tid, proc::maps(tid).into())
     }
 
     /// For a caller that knows when the mappings change, as reading them is slow.
-    pub fn with(tid: Pid, maps: Rc<[MemoryMap]>, libraries: &'a mut Libraries) -> Self {
-        Space { tid, maps, libraries }
+    pub fn with(tid: Pid, maps: Rc<[MemoryMap]>) -> Self {
+        AddressSpace { tid, maps }
     }
 
-    /// The innermost frames of a thread that is stopped now.
-    pub fn unwind_top(&mut self, tid: Pid, frames: usize) -> Trace {
-        let Some(top) = Snapshot::take(tid) else { return Vec::new() };
-        self.walk(top.regs, &|at| top.word(at).or_else(|| proc::word(tid, at)), frames)
-    }
-
-    /// The stack of a thread that is stopped now.
-    pub fn unwind(&mut self, tid: Pid) -> Trace {
-        let read = |address| proc::word(tid, address);
-        registers(tid).map_or_else(Vec::new, |regs| self.walk(regs, &read, FRAME_LIMIT))
+    /// The innermost `frames` frames of a thread.
+    pub fn unwind(&self, thread: &Stopped, frames: usize) -> Trace {
+        let Some(top) = StackSnapshot::take(thread) else { return Vec::new() };
+        self.walk(
+            top.registers,
+            &|at| top.word(at).or_else(|| proc::word(thread.tid(), at)),
+            frames,
+        )
     }
 
     /// The stack in a snapshot of this process, or of one that it was forked from.
-    pub fn unwind_snapshot(&mut self, snapshot: &Snapshot) -> Trace {
-        let mut regs = snapshot.regs;
+    pub fn unwind_snapshot(&self, snapshot: &StackSnapshot) -> Trace {
+        let (mut regs, read) = (snapshot.registers, |address| snapshot.word(address));
         // glibc's `clone` leaves a gap in its unwind table just here, and has pushed nothing.
-        match snapshot.word(regs.sp()).filter(|&caller| self.is_code(caller)) {
-            Some(caller) => regs = Regs::new(caller, regs.sp() + 8, regs.bp()),
+        match arch::caller_of_leaf(&regs, &read).filter(|caller| self.is_code(caller.ip())) {
+            Some(caller) => regs = caller,
             None => regs.set_ip(regs.ip() - 1),
         }
-        self.walk(regs, &|address| snapshot.word(address), FRAME_LIMIT)
+        self.walk(regs, &read, FRAME_LIMIT)
     }
 
     fn is_code(&self, address: u64) -> bool {
@@ -89,20 +62,20 @@ impl<'a> Space<'a> {
         map.is_some_and(|map| map.perms.contains(MMPermissions::EXECUTE))
     }
 
-    fn walk(&mut self, mut regs: Regs, read: &impl Fn(u64) -> Option<u64>, limit: usize) -> Trace {
+    fn walk(
+        &self,
+        mut regs: UnwindRegisters,
+        read: &impl Fn(u64) -> Option<u64>,
+        limit: usize,
+    ) -> Trace {
         let mut trace = Vec::new();
         // Whether the code was interrupted here, as opposed to making a call just before here.
         let mut exact = true;
         while trace.len() < limit {
-            if read(regs.ip()) == Some(SIGRETURN) {
+            if read(regs.ip()) == Some(arch::SIGNAL_RETURN) {
                 trace.push(None);
-                // The `ucontext_t` at the stack pointer holds the interrupted registers.
-                let saved = |index: i32| read(regs.sp() + 40 + 8 * index as u64);
-                let all = [nix::libc::REG_RIP, nix::libc::REG_RSP, nix::libc::REG_RBP].map(saved);
-                let [Some(ip), Some(sp), Some(bp)] = all else {
-                    break;
-                };
-                (regs, exact) = (Regs::new(ip, sp, bp), true);
+                let Some(interrupted) = arch::interrupted_frame(&regs, read) else { break };
+                (regs, exact) = (interrupted, true);
                 continue;
             }
             let at = regs.ip() - u64::from(!exact);
@@ -117,13 +90,13 @@ impl<'a> Space<'a> {
     }
 
     fn caller(
-        &mut self,
+        &self,
         at: u64,
         exact: bool,
-        regs: &mut Regs,
+        regs: &mut UnwindRegisters,
         read: &impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
-        if let Some((library, own)) = self.library_at(at) {
+        if let Some((mut library, own)) = self.library_at(at) {
             let address = match exact {
                 true => FrameAddress::from_instruction_pointer(own),
                 false => FrameAddress::from_return_address(own + 1)?,
@@ -131,41 +104,36 @@ impl<'a> Space<'a> {
             return library.caller(address, regs, read);
         }
         // No table: a call through a bad pointer, a JIT's code or the vDSO.
-        let (sp, bp) = (regs.sp(), regs.bp());
-        if let Some(ip) = read(sp).filter(|&ip| exact && self.is_code(ip)) {
-            regs.set_sp(sp + 8);
-            return Some(ip);
-        }
-        let ip = read(bp.checked_add(8)?).filter(|_| bp >= sp)?;
-        *regs = Regs::new(ip, bp + 16, read(bp)?);
-        Some(ip)
+        let leaf =
+            arch::caller_of_leaf(regs, read).filter(|caller| exact && self.is_code(caller.ip()));
+        *regs = leaf.or_else(|| arch::caller_by_frame_pointer(regs, read))?;
+        Some(regs.ip())
     }
 
-    fn library_at(&mut self, at: u64) -> Option<(&mut super::library::Library, u64)> {
+    fn library_at(&self, at: u64) -> Option<(RefMut<'static, Library>, u64)> {
         let map = proc::mapping_at(&self.maps, at)?;
-        let library = self.libraries.of(self.tid, map)?;
+        let library = Library::of(self.tid, map)?;
         let own = library.address_of(map, at)?;
         Some((library, own))
     }
 
     /// Names the frames of several traces, with one pass over each library's symbols.
-    pub fn name(&mut self, traces: &[Trace]) -> Vec<Vec<Frame>> {
+    pub fn name(&self, traces: &[Trace]) -> Vec<Vec<Frame>> {
         let all: Vec<u64> = traces.iter().flatten().flatten().copied().collect();
         for map in self.maps.iter() {
             let mut inside = all.iter().filter(|at| (map.address.0..map.address.1).contains(at));
             if inside.clone().next().is_some()
-                && let Some(library) = self.libraries.of(self.tid, map)
+                && let Some(mut library) = Library::of(self.tid, map)
             {
                 let own: Vec<u64> =
                     (&mut inside).filter_map(|&at| library.address_of(map, at)).collect();
                 library.learn_names(own.into_iter());
             }
         }
-        let mut frames = |trace: &Trace| trace.iter().map(|&at| self.frame(at)).collect();
-        traces.iter().map(&mut frames).collect()
+        traces.iter().map(|trace| trace.iter().map(|&at| self.frame(at)).collect()).collect()
     }
 
-    fn frame(&mut self, at: Option<u64>) -> Frame {
+    fn frame(&self, at: Option<u64>) -> Frame {
         let Some(at) = at else {
             return Frame { function: Some(SIGNAL_FRAME.to_owned()), library: None, address: 0 };
         };
@@ -182,13 +150,13 @@ impl<'a> Space<'a> {
     }
 
     /// The static variable at an address, in the form of a frame. `None` for a heap or a stack.
-    pub fn variable_at(&mut self, address: u64) -> Option<Frame> {
+    pub fn variable_at(&self, address: u64) -> Option<Frame> {
         let below = &self.maps[..self.maps.partition_point(|map| map.address.0 <= address)];
         // A library's zeroed data is in no file, so it is found from the library's first mapping.
         let first = below
             .iter()
             .rfind(|map| map.offset == 0 && matches!(map.pathname, MMapPath::Path(_)))?;
-        let library = self.libraries.of(self.tid, first)?;
+        let mut library = Library::of(self.tid, first)?;
         let own = library.address_of(first, first.address.0)? + (address - first.address.0);
         (own < library.extent).then(|| {
             library.learn_names(std::iter::once(own));
@@ -201,12 +169,12 @@ impl<'a> Space<'a> {
     }
 
     /// The address of a function of the Python interpreter, if the process holds one.
-    pub fn python_function(&mut self, name: &str) -> Option<u64> {
+    pub fn python_function(&self, name: &str) -> Option<u64> {
         let code =
             |map: &&MemoryMap| map.perms.contains(MMPermissions::EXECUTE) && holds_python(map);
         self.maps.iter().filter(code).find_map(|map| {
             let named = |symbol: &[u8]| (symbol == name.as_bytes()).then_some(());
-            Some(self.libraries.of(self.tid, map)?.functions(map, named).first()?.0)
+            Some(Library::of(self.tid, map)?.functions(map, named).first()?.0)
         })
     }
 }

@@ -1,17 +1,18 @@
 //! How each thread of a process waits, from the system call that it is in.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::libc;
 use nix::unistd::Pid;
 
+use crate::model::ThreadState;
+use crate::sys::arch::Syscall;
 use crate::sys::proc;
 use crate::text;
+use procfs::process::MMPermissions;
 
 /// The most descriptors that are followed for one `poll` or `select`.
 const FILE_LIMIT: u64 = 4096;
-/// What a timed wait on descriptors is called.
-pub const POLLING: &str = "polling";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
@@ -29,6 +30,8 @@ pub enum Wait {
     Files(Vec<i32>),
     /// For a signal, with no time limit.
     Signal,
+    /// On descriptors, with a time limit.
+    Polling,
     /// With a time limit, on what the words say.
     Timed(&'static str),
     /// On what the words say, which something that we cannot see may end.
@@ -78,17 +81,23 @@ impl Thread {
         match &self.wait {
             Wait::Running => "is running".to_owned(),
             Wait::Stopped => "is stopped by a signal".to_owned(),
-            Wait::Futex { address, private } => {
-                match *private || super::wakers::is_private(self.tid, *address) {
-                    true => "waits on a lock or condition, with no time limit".to_owned(),
-                    false => "waits on a lock or semaphore in shared memory".to_owned(),
-                }
-            }
+            Wait::Futex { address, private } => match *private || is_private(self.tid, *address) {
+                true => "waits on a lock or condition, with no time limit".to_owned(),
+                false => "waits on a lock or semaphore in shared memory".to_owned(),
+            },
             Wait::Signal => "waits for a signal".to_owned(),
             Wait::Child(_) => "waits for a child process to end".to_owned(),
             Wait::Files(descriptors) => format!("waits on {}", files(self.tid, descriptors)),
+            Wait::Polling => "is in a timed wait (polling)".to_owned(),
             Wait::Timed(what) => format!("is in a timed wait ({what})"),
             Wait::Other(what) => format!("waits on {what}"),
+        }
+    }
+
+    pub fn state(&self) -> ThreadState {
+        match self.wait {
+            Wait::Running => ThreadState::Running,
+            _ => ThreadState::Blocked(self.describe()),
         }
     }
 
@@ -102,6 +111,9 @@ impl Thread {
         match (&shown.wait, wakes) {
             (Wait::Running, _) => "is spinning, or still computing".to_owned(),
             (_, 0) => shown.describe(),
+            (Wait::Polling, _) => {
+                format!("is in timed waits (polling), waking about {rate:.0} times a second")
+            }
             (Wait::Timed(what), _) => {
                 format!("is in timed waits ({what}), waking about {rate:.0} times a second")
             }
@@ -127,6 +139,15 @@ pub fn describe(earlier: &[Thread], now: &[Thread], gap: Duration) -> String {
         said += &format!("; its thread {} {}", thread.name, describe(thread));
     }
     said
+}
+
+/// Whether no other process can name the futex at this address.
+///
+/// Robust mutexes and `pthread_join` do not set the private flag, so the mapping has to say.
+pub fn is_private(tid: Pid, address: u64) -> bool {
+    let maps = proc::maps(tid);
+    let own = MMPermissions::PRIVATE | MMPermissions::WRITE;
+    proc::mapping_at(&maps, address).is_some_and(|map| map.perms.contains(own))
 }
 
 fn files(tid: Pid, descriptors: &[i32]) -> String {
@@ -155,70 +176,63 @@ pub fn wait_of(tid: Pid) -> Wait {
     };
     let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
     let arguments: Vec<u64> = words.take(6).filter_map(hex).collect();
-    arguments.try_into().map_or(UNREADABLE, |arguments| classify(tid, number, arguments))
+    arguments
+        .try_into()
+        .map_or(UNREADABLE, |arguments| classify(tid, Syscall::from_repr(number), arguments))
 }
 
-/// The wait that a thread goes back to after a tracer let it go at `resumed`.
-pub fn wait_once_asleep(tid: Pid, resumed: Instant) -> Wait {
-    const PATIENCE: Duration = Duration::from_millis(100);
-    loop {
-        match wait_of(tid) {
-            Wait::Running if resumed.elapsed() < PATIENCE => std::thread::yield_now(),
-            wait => return wait,
-        }
-    }
-}
-
-fn classify(tid: Pid, number: i64, arguments: [u64; 6]) -> Wait {
+fn classify(tid: Pid, call: Option<Syscall>, arguments: [u64; 6]) -> Wait {
     let [first, second, third, fourth, fifth, _] = arguments;
     let files = |untimed: bool, list: &dyn Fn() -> Option<Vec<i32>>| match untimed {
         true => list().map_or(UNREADABLE, Wait::Files),
-        false => Wait::Timed(POLLING),
+        false => Wait::Polling,
     };
-    match number {
-        libc::SYS_futex if fourth != 0 => Wait::Timed("on a lock or condition"),
-        libc::SYS_futex => {
+    let unknown = Wait::Other("a system call that forkcheck does not know");
+    let Some(call) = call else { return unknown };
+    match call {
+        Syscall::Futex if fourth != 0 => Wait::Timed("on a lock or condition"),
+        Syscall::Futex => {
             Wait::Futex { address: first, private: second & libc::FUTEX_PRIVATE_FLAG as u64 != 0 }
         }
-        libc::SYS_nanosleep | libc::SYS_clock_nanosleep => Wait::Timed("sleeping"),
-        libc::SYS_wait4 => Wait::Child((first as i32 > 0).then(|| Pid::from_raw(first as i32))),
-        libc::SYS_waitid => {
+        Syscall::Nanosleep | Syscall::ClockNanosleep => Wait::Timed("sleeping"),
+        Syscall::Wait4 => Wait::Child((first as i32 > 0).then(|| Pid::from_raw(first as i32))),
+        Syscall::Waitid => {
             Wait::Child((first as u32 == libc::P_PID).then(|| Pid::from_raw(second as i32)))
         }
-        libc::SYS_read
-        | libc::SYS_readv
-        | libc::SYS_recvfrom
-        | libc::SYS_recvmsg
-        | libc::SYS_write
-        | libc::SYS_writev
-        | libc::SYS_sendto
-        | libc::SYS_sendmsg => Wait::Files(vec![first as i32]),
-        libc::SYS_poll => files((third as i32) < 0, &|| polled(tid, first, second)),
-        libc::SYS_ppoll => files(third == 0, &|| polled(tid, first, second)),
-        libc::SYS_select | libc::SYS_pselect6 if first == 0 && fifth != 0 => {
-            Wait::Timed("sleeping")
-        }
-        libc::SYS_select | libc::SYS_pselect6 => {
+        Syscall::Read
+        | Syscall::Readv
+        | Syscall::Recvfrom
+        | Syscall::Recvmsg
+        | Syscall::Write
+        | Syscall::Writev
+        | Syscall::Sendto
+        | Syscall::Sendmsg => Wait::Files(vec![first as i32]),
+        Syscall::Poll => files((third as i32) < 0, &|| polled(tid, first, second)),
+        Syscall::Ppoll => files(third == 0, &|| polled(tid, first, second)),
+        Syscall::Select | Syscall::Pselect6 if first == 0 && fifth != 0 => Wait::Timed("sleeping"),
+        Syscall::Select | Syscall::Pselect6 => {
             files(fifth == 0, &|| selected(tid, first, [second, third, fourth]))
         }
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
+        Syscall::EpollWait | Syscall::EpollPwait => {
             files((fourth as i32) < 0, &|| epolled(tid, first))
         }
-        libc::SYS_epoll_pwait2 => files(fourth == 0, &|| epolled(tid, first)),
+        Syscall::EpollPwait2 => files(fourth == 0, &|| epolled(tid, first)),
         // A signal hides the call's number but leaves its arguments. Of the calls that resume
         // this way, only `poll` can be untimed.
-        libc::SYS_restart_syscall => match proc::read(tid, "wchan") {
-            Some(function) if function.contains("poll") => classify(tid, libc::SYS_poll, arguments),
+        Syscall::Restart => match proc::read(tid, "wchan") {
+            Some(function) if function.contains("poll") => {
+                classify(tid, Some(Syscall::Poll), arguments)
+            }
             _ => Wait::Timed("resumed after a signal"),
         },
-        libc::SYS_rt_sigtimedwait if third != 0 => Wait::Timed("for a signal"),
-        libc::SYS_pause | libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => Wait::Signal,
-        libc::SYS_flock | libc::SYS_fcntl => Wait::Other("a file lock"),
-        libc::SYS_accept | libc::SYS_accept4 | libc::SYS_connect => Wait::Other("a socket's peer"),
-        libc::SYS_open | libc::SYS_openat => Wait::Other("the other end of a named pipe"),
-        libc::SYS_semop | libc::SYS_semtimedop => Wait::Other("a System V semaphore"),
-        libc::SYS_ioctl => Wait::Other("a device"),
-        _ => Wait::Other("a system call that forkcheck does not know"),
+        Syscall::Sigtimedwait if third != 0 => Wait::Timed("for a signal"),
+        Syscall::Pause | Syscall::Sigsuspend | Syscall::Sigtimedwait => Wait::Signal,
+        Syscall::Flock | Syscall::Fcntl => Wait::Other("a file lock"),
+        Syscall::Accept | Syscall::Accept4 | Syscall::Connect => Wait::Other("a socket's peer"),
+        Syscall::Open | Syscall::Openat => Wait::Other("the other end of a named pipe"),
+        Syscall::Semop | Syscall::Semtimedop => Wait::Other("a System V semaphore"),
+        Syscall::Ioctl => Wait::Other("a device"),
+        _ => unknown,
     }
 }
 

@@ -5,21 +5,14 @@ use std::os::unix::fs::DirEntryExt;
 use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, getpid};
-use procfs::process::{MMPermissions, MMapPath};
+use procfs::process::MMapPath;
 use rustix::process::PidfdGetfdFlags;
 
-use super::waits::{Thread, Wait};
-use crate::sys::proc;
-use crate::sys::puppet::Puppet;
-
-/// Whether no other process can name the futex at this address.
-///
-/// Robust mutexes and `pthread_join` do not set the private flag, so the mapping has to say.
-pub fn is_private(tid: Pid, address: u64) -> bool {
-    let maps = proc::maps(tid);
-    let own = MMPermissions::PRIVATE | MMPermissions::WRITE;
-    proc::mapping_at(&maps, address).is_some_and(|map| map.perms.contains(own))
-}
+use super::waits::{Thread, Wait, is_private};
+use crate::sys::arch::Syscall;
+use crate::sys::ptrace::Stopped;
+use crate::sys::signals::bit;
+use crate::sys::{RemoteCall, proc};
 
 /// Whether only another thread of its own process can end this thread's wait.
 pub fn only_itself(thread: &Thread) -> bool {
@@ -29,12 +22,15 @@ pub fn only_itself(thread: &Thread) -> bool {
     }
 }
 
-/// Whether only a process of `tree`, all of which descend from us, can end this thread's wait.
-pub fn only_tree(pid: Pid, thread: &Thread, tree: &[Pid]) -> bool {
+/// Whether only a process of `tree` can end this thread's wait. `outside` names the pipes that the
+/// tree was started with, as `/proc` does.
+pub fn only_tree(pid: Pid, thread: &Thread, tree: &[Pid], outside: &[String]) -> bool {
     match &thread.wait {
         Wait::Futex { address, .. } => only_itself(thread) || is_nameless(thread.tid, *address),
         Wait::Child(_) => true,
-        Wait::Files(all) => !all.is_empty() && all.iter().all(|&fd| is_inside(pid, fd, tree)),
+        Wait::Files(all) => {
+            !all.is_empty() && all.iter().all(|&fd| is_inside(pid, fd, tree, outside))
+        }
         _ => false,
     }
 }
@@ -53,14 +49,13 @@ fn is_nameless(tid: Pid, address: u64) -> bool {
 }
 
 /// Whether a descriptor is a pipe or a socket pair that was made within the tree.
-fn is_inside(pid: Pid, descriptor: i32, tree: &[Pid]) -> bool {
+fn is_inside(pid: Pid, descriptor: i32, tree: &[Pid], outside: &[String]) -> bool {
     let Some(target) = proc::target(pid, descriptor) else {
         return false;
     };
-    // What came from outside came through us, and we keep it open.
-    let ours = || proc::targets(getpid()).any(|own| own == target);
+
     if target.starts_with("pipe:") {
-        return !ours();
+        return !outside.contains(&target) && !proc::targets(getpid()).any(|own| own == target);
     }
     let peer = || {
         let pidfd = crate::sys::pidfd(pid)?;
@@ -76,11 +71,6 @@ fn is_inside(pid: Pid, descriptor: i32, tree: &[Pid]) -> bool {
         (untimed && connected).then_some(Pid::from_raw(peer))
     };
     target.starts_with("socket:") && peer().is_some_and(|peer| tree.contains(&peer))
-}
-
-/// The bit of a signal in the masks of `/proc`.
-pub fn bit(signal: i32) -> u64 {
-    1 << (signal - 1)
 }
 
 /// Whether the kernel may yet signal a process unasked, for a reason other than `alarm`.
@@ -102,11 +92,11 @@ pub fn handles_alarm(pid: Pid) -> bool {
 /// Asks a paused thread whether an alarm is set. `None` if it cannot be asked.
 ///
 /// The timers that count processor time need no asking: a sleeping process uses none.
-pub fn alarm_is_set(tid: Pid) -> Option<bool> {
-    let puppet = Puppet::new(tid)?;
-    let answer = puppet.spare_stack();
-    puppet.syscall(libc::SYS_getitimer, [libc::ITIMER_REAL as u64, answer, 0, 0, 0, 0])?;
-    let timer = proc::memory(tid, answer, size_of::<libc::itimerval>());
+pub fn alarm_is_set(thread: &mut Stopped) -> Option<bool> {
+    let remote = RemoteCall::new(thread)?;
+    let answer = remote.spare_stack();
+    remote.syscall(Syscall::Getitimer, [libc::ITIMER_REAL as u64, answer, 0, 0, 0, 0])?;
+    let timer = proc::memory(remote.tid(), answer, size_of::<libc::itimerval>());
     Some(timer.is_empty() || timer.iter().any(|&byte| byte != 0))
 }
 

@@ -31,8 +31,7 @@ pub fn device() -> Result<&'static Device, &'static str> {
         if !["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| Path::new(file).exists()) {
             return Err("this machine has no NVIDIA GPU".to_owned());
         }
-        let answer = crate::sys::output_of(&mut protocol::this_program(PROBE_FLAG))
-            .map_err(|e| e.to_string());
+        let answer = protocol::probe::output_of(&protocol::this_program(PROBE_FLAG));
         let answer = answer
             .and_then(|text| serde_json::from_str(&text).unwrap_or(Err("no answer".to_owned())));
         answer.map_err(|why| format!("the GPU cannot be used: {why}"))

@@ -1,64 +1,114 @@
-//! Starts a user's command as if the runner had: with its streams, its group and its ignored signals.
+//! Runs a user's command as if the runner had: with its streams, its process group and its signal state.
 
 use std::ffi::OsString;
-use std::io::{self, PipeWriter, Read, Write};
+use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
-use nix::unistd::{Pid, setpgid};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::tree::Tree;
-use crate::diagnosis::wakers;
-use crate::sys;
+use super::context::Context;
+use crate::model::Finding;
+use crate::sys::signals::Inherited;
+use crate::sys::{self, Gate};
 
-/// How long a command gets to obey a signal that was sent to forkcheck.
-pub const OBEY: Duration = Duration::from_millis(700);
+/// How long a command gets to end after forkcheck was interrupted.
+const LAST_MOMENTS: Duration = Duration::from_millis(700);
 
+/// A job that holds one comes with two descriptors: the command's standard input and output.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct UserCommand {
     pub program: OsString,
     pub arguments: Vec<OsString>,
-    /// The mask of the signals that forkcheck was started with ignored, as by `nohup`.
-    pub ignored: u64,
+    pub inherited: Inherited,
 }
 
-/// Holds a command back. If this is dropped unopened, the command never runs.
-pub struct Gate(PipeWriter);
+/// From the keeper, while a command runs.
+#[derive(Serialize, Deserialize)]
+pub enum CommandUpdate {
+    /// The command has this id and its own copies of the runner's files.
+    Launched(i32),
+    /// Job control has stopped the command with this signal. The runner answers with `Resumed`.
+    Stopped(i32),
+    Warning(Box<Finding>),
+}
 
-impl Gate {
-    pub fn open(mut self) -> io::Result<()> {
-        self.0.write_all(&[1])
+/// From the runner, while a command runs.
+#[derive(Serialize, Deserialize)]
+pub enum CommandCall {
+    Signal(i32),
+    /// Begins the command's last moments.
+    End,
+    Resumed,
+}
+
+pub struct RunningCommand {
+    pub pid: Pid,
+    gate: Gate,
+    ending_since: Option<Instant>,
+    reported_stop: Option<(i32, Instant)>,
+}
+
+impl RunningCommand {
+    /// The command waits for [`Self::open_gate`].
+    pub fn launch(user: &UserCommand, context: &mut Context) -> io::Result<RunningCommand> {
+        let Ok::<[OwnedFd; 2], _>([stdin, stdout]) = context.runner.take_descriptors().try_into()
+        else {
+            return Err(io::Error::other("the command's streams did not arrive"));
+        };
+        let mut command = Command::new(&user.program);
+        command.args(&user.arguments).stdin(stdin).stdout(stdout);
+        let gate = context.tracer.launch(command, user.inherited)?;
+        // The command stays in the runner's group, with its terminal, and the keeper leaves both.
+        nix::unistd::setsid()?;
+        // A reader must see the end of a pipe as soon as the command closes it.
+        sys::close_inherited(|_| false);
+        context.runner.update(CommandUpdate::Launched(gate.pid.as_raw()))?;
+        Ok(RunningCommand { pid: gate.pid, gate, ending_since: None, reported_stop: None })
+    }
+
+    pub fn open_gate(&mut self) {
+        self.gate.open();
+    }
+
+    /// Passes the runner's signals on, and has the runner stop and continue with the command.
+    pub fn tend(&mut self, Context { tracer, runner, .. }: &mut Context) -> io::Result<()> {
+        while let Some(call) = runner.take()? {
+            match call {
+                CommandCall::Signal(signal) => tracer.signal(self.pid, signal),
+                CommandCall::End => _ = self.ending_since.get_or_insert_with(Instant::now),
+                CommandCall::Resumed => runner.may_be_stopped = false,
+            }
+        }
+        let process =
+            tracer.table.processes.get(&self.pid).filter(|process| process.status.is_none());
+        match process.and_then(|process| process.stopped_by) {
+            Some(stop) if self.reported_stop.replace(stop) != Some(stop) => {
+                runner.may_be_stopped = true;
+                runner.update(CommandUpdate::Stopped(stop.0))?;
+            }
+            Some(_) => {}
+            None => runner.continue_if_stopped(),
+        }
+        Ok(())
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.ending_since.is_some()
+    }
+
+    /// Whether the command has had its time to end after an interrupt.
+    pub fn is_overdue(&self) -> bool {
+        self.ending_since.is_some_and(|since| since.elapsed() > LAST_MOMENTS)
     }
 }
 
-impl UserCommand {
-    /// Forks by hand, as the command must be in the tree before it can start anything.
-    pub(super) fn start(&self, streams: &[OwnedFd], tree: &mut Tree) -> io::Result<(Pid, Gate)> {
-        let [stdin, stdout] = streams else {
-            return Err(io::Error::other("the command's streams did not arrive"));
-        };
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments).stdin(stdin.try_clone()?).stdout(stdout.try_clone()?);
-        let (mut gate, opener) = io::pipe()?;
-        let Some(pid) = sys::fork()? else {
-            drop(opener);
-            for signal in
-                Signal::iterator().filter(|&signal| self.ignored & wakers::bit(signal as i32) != 0)
-            {
-                let _ = sys::ignore(signal);
-            }
-            if gate.read_exact(&mut [0]).is_ok() {
-                eprintln!("forkcheck: cannot run {}: {}", self.program.display(), command.exec());
-            }
-            sys::exit_now(126);
-        };
-        tree.plant(pid);
-        // The command stays in the runner's group, with its terminal. We leave it, to outlive it.
-        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
-        Ok((pid, Gate(opener)))
+impl Drop for RunningCommand {
+    fn drop(&mut self) {
+        if let Some(why) = self.gate.failure() {
+            eprintln!("forkcheck: cannot run {why}");
+        }
     }
 }

@@ -5,33 +5,16 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::artifact::{Artifact, Producer};
-use crate::keeper::{Call, Response, SwapProgress};
-use crate::link::{Link, error_of};
+use crate::keeper::SwapProgress;
+use crate::keeper::jobs::pool::{KernelCall, KernelNews};
 use crate::model::{Error, ErrorKind, Kernel};
 use crate::protocol::Handle;
+use crate::runner::PoolConnection;
 
 /// A kernel in the parent, which is dropped there with this.
 struct Remote {
-    link: Arc<Link>,
+    connection: Arc<PoolConnection>,
     handle: Handle,
-}
-
-/// What the keeper says of a kernel after a call.
-struct News {
-    result: Option<String>,
-    progress: SwapProgress,
-    failures: Vec<(usize, Error)>,
-}
-
-fn ask(link: &Link, call: Call) -> Result<(Handle, News), Error> {
-    match link.ask(call)? {
-        Response::Kernel { handle, result, progress, failures } => {
-            let failures =
-                failures.iter().map(|(tier, failure)| (*tier, error_of(failure))).collect();
-            Ok((handle, News { result, progress, failures }))
-        }
-        other => unreachable!("a kernel was answered with {other:?}"),
-    }
 }
 
 fn value_of(result: Option<String>) -> Result<Option<Value>, Error> {
@@ -44,7 +27,7 @@ fn value_of(result: Option<String>) -> Result<Option<Value>, Error> {
 impl Drop for Remote {
     fn drop(&mut self) {
         // If the pool is gone, so is the kernel.
-        let _ = self.link.tell(Call::Forget(self.handle));
+        let _ = self.connection.forget(self.handle);
     }
 }
 
@@ -64,19 +47,21 @@ pub struct Loaded {
 
 impl Loaded {
     pub(super) fn open(
-        link: &Arc<Link>,
+        connection: &Arc<PoolConnection>,
         producer: &Producer,
         artifact: &Artifact,
     ) -> Result<Loaded, Error> {
         let rebuilt = artifact.mismatch(producer);
-        let (handle, _) = ask(link, Call::Load(artifact.into(), rebuilt.is_none()))?;
+        let handle = connection
+            .on_kernel(KernelCall::Load(Box::new(artifact.into()), rebuilt.is_none()))?
+            .handle;
         let warnings = rebuilt.iter().filter_map(|_| artifact.missing_options(producer)).collect();
-        Ok(Loaded { remote: Remote { link: link.clone(), handle }, rebuilt, warnings })
+        Ok(Loaded { remote: Remote { connection: connection.clone(), handle }, rebuilt, warnings })
     }
 
     /// Runs it. `None` means that the subject does not run kernels.
     pub fn call(&self) -> Result<Option<Value>, Error> {
-        value_of(ask(&self.remote.link, Call::Run(self.remote.handle))?.1.result)
+        value_of(self.remote.connection.on_kernel(KernelCall::Run(self.remote.handle))?.result)
     }
 
     /// Why it was compiled from its recipe, or `None` if its binary was used.
@@ -112,15 +97,22 @@ pub struct Counters {
 }
 
 impl HotSwap {
-    pub(super) fn open(link: &Arc<Link>, kernel: Kernel) -> Result<HotSwap, Error> {
-        let (handle, News { progress, failures, .. }) = ask(link, Call::OpenSwap(kernel))?;
-        Ok(HotSwap { remote: Remote { link: link.clone(), handle }, progress, failures })
+    pub(super) fn open(connection: &Arc<PoolConnection>, kernel: Kernel) -> Result<HotSwap, Error> {
+        let KernelNews { handle, progress, failures, .. } =
+            connection.on_kernel(KernelCall::OpenSwap(kernel))?;
+        let failures = failures.into_iter().map(|(tier, failure)| (tier, failure.into())).collect();
+        Ok(HotSwap {
+            remote: Remote { connection: connection.clone(), handle },
+            progress,
+            failures,
+        })
     }
 
-    fn ask(&mut self, call: Call) -> Result<Option<String>, Error> {
-        let (_, news) = ask(&self.remote.link, call)?;
+    fn ask(&mut self, call: KernelCall) -> Result<Option<String>, Error> {
+        let news = self.remote.connection.on_kernel(call)?;
         self.progress = news.progress;
-        self.failures.extend(news.failures);
+        self.failures
+            .extend(news.failures.into_iter().map(|(tier, failure)| (tier, failure.into())));
         Ok(news.result)
     }
 
@@ -129,13 +121,13 @@ impl HotSwap {
     /// It never waits for a compile, and never goes back to a lower tier. `None` means that the
     /// subject does not run this tier.
     pub fn call(&mut self) -> Result<Option<Value>, Error> {
-        value_of(self.ask(Call::Run(self.remote.handle))?)
+        value_of(self.ask(KernelCall::Run(self.remote.handle))?)
     }
 
     /// Waits until one more tier has compiled or failed. Returns false at once if none is pending.
     pub fn wait(&mut self) -> Result<bool, Error> {
         let pending = self.progress.pending > 0;
-        self.ask(Call::Wait(self.remote.handle)).map(|_| pending)
+        self.ask(KernelCall::Wait(self.remote.handle)).map(|_| pending)
     }
 
     /// The tier of the last call, as an index into [`Pool::tiers`](crate::Pool::tiers).

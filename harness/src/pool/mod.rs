@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::artifact::{Artifact, Producer};
-use crate::keeper::{Call, Interrupt, Response, Service};
-use crate::link::{self, Link};
+use crate::keeper::jobs::pool::PoolJob;
 use crate::model::{Error, ErrorKind, Kernel, Start};
-use crate::runner::{Notes, Prepared, Progress, Readiness, Required, Settings, SetupError, Slot};
+use crate::runner::{
+    Notes, PoolConnection, Prepared, ProgressListener, Readiness, Required, Settings, Slot,
+};
 use crate::subject::Spec;
 
 pub use callable::{Counters, HotSwap, Loaded};
@@ -40,7 +41,7 @@ const TIMEOUT_LIMIT: Duration = Duration::from_secs(30 * 24 * 3600);
 /// }
 /// ```
 pub struct Pool {
-    link: Arc<Link>,
+    connection: Arc<PoolConnection>,
     producer: Producer,
     tiers: Vec<String>,
     submitted: u64,
@@ -78,14 +79,14 @@ impl PoolBuilder {
     /// Loads the subject and starts the workers. A release that is not here yet is installed.
     pub fn open(self) -> Result<Pool, Error> {
         let registry = crate::setup::registry()?;
-        self.open_with(Spec::parse(&self.subject, registry)?, Arc::default(), &Notes)
+        self.open_with(Spec::parse(&self.subject, registry)?, &Notes)
     }
 
     pub(crate) fn open_with(
         &self,
         spec: Spec,
-        interrupt: Arc<Interrupt>,
-        progress: &dyn Progress,
+
+        progress: &dyn ProgressListener,
     ) -> Result<Pool, Error> {
         let PoolBuilder { workers, start, timeout, .. } = *self;
         if !(1..=WORKER_LIMIT).contains(&workers) {
@@ -95,19 +96,24 @@ impl PoolBuilder {
             ));
         }
         let (subject, settings) = (Prepared::new(spec, &Required::default()), Settings::default());
-        let launch = match subject.prepare(&mut Slot::new(&settings, &interrupt), progress) {
+        let launch = match subject.prepare(&mut Slot::new(&settings), progress) {
             Readiness::Ready(launch) => launch,
-            Readiness::Absent(why) | Readiness::Failed(SetupError::Broken(why, _)) => {
-                return Err(Error::new(ErrorKind::Setup, why));
-            }
-            Readiness::Failed(SetupError::Interrupted) => return Err(link::interrupted()),
+            Readiness::Absent(why) => return Err(Error::new(ErrorKind::Setup, why)),
+            Readiness::Failed(error) => return Err(Error::new(ErrorKind::Setup, error.why())),
         };
-        let service =
-            Service { launch: launch.clone(), start, workers, timeout, trace: settings.trace };
-        let (link, identity, traits) = Link::open(service, interrupt)?;
+        let job =
+            PoolJob { launch: launch.clone(), start, workers, timeout, trace: settings.trace };
+        let (connection, identity, traits) = PoolConnection::open(&job)?;
         let (tiers, outstanding, unsent) = (traits.tiers.clone(), BTreeMap::new(), BTreeMap::new());
         let producer = Producer::new(launch, identity, traits);
-        Ok(Pool { link: Arc::new(link), producer, tiers, submitted: 0, outstanding, unsent })
+        Ok(Pool {
+            connection: Arc::new(connection),
+            producer,
+            tiers,
+            submitted: 0,
+            outstanding,
+            unsent,
+        })
     }
 }
 
@@ -127,7 +133,7 @@ impl Pool {
     pub fn submit(&mut self, kernel: Kernel) -> u64 {
         let job = self.submitted;
         self.submitted += 1;
-        match self.link.tell(Call::Submit(job, kernel.clone())) {
+        match self.connection.submit(job, kernel.clone()) {
             Ok(()) => drop(self.outstanding.insert(job, kernel)),
             Err(error) => drop(self.unsent.insert(job, error)),
         }
@@ -142,11 +148,8 @@ impl Pool {
             return Some((job, Err(error)));
         }
         let oldest = *self.outstanding.keys().next()?;
-        let (job, built) = match self.link.ask(Call::Next) {
-            Ok(Response::Built(job, built)) => {
-                (job, built.map_err(|failure| link::error_of(&failure)))
-            }
-            Ok(other) => unreachable!("a job was answered with {other:?}"),
+        let (job, built) = match self.connection.next_built() {
+            Ok((job, built)) => (job, built.map_err(Error::from)),
             Err(error) => (oldest, Err(error)),
         };
         let kernel = self.outstanding.remove(&job)?;
@@ -156,12 +159,12 @@ impl Pool {
     /// Makes an artifact ready to call: from its binary if the compiler and the target match, else
     /// by compiling its recipe now. Only load what you trust: see [`Artifact`].
     pub fn load(&self, artifact: &Artifact) -> Result<Loaded, Error> {
-        Loaded::open(&self.link, &self.producer, artifact)
+        Loaded::open(&self.connection, &self.producer, artifact)
     }
 
     /// Compiles a kernel's first tier now, and its better ones in the background.
     pub fn hot_swap(&self, kernel: Kernel) -> Result<HotSwap, Error> {
-        HotSwap::open(&self.link, kernel)
+        HotSwap::open(&self.connection, kernel)
     }
 
     /// The names of the subject's tiers, from the first to the best.

@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use nix::poll::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -58,12 +59,18 @@ impl Channel {
         Ok(channel)
     }
 
-    /// Queues a message, and sends as much as the socket takes.
-    pub fn send(&mut self, message: &impl Serialize, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+    /// Queues a message, to go out with the next one that is sent.
+    pub fn queue(&mut self, message: &impl Serialize) -> io::Result<()> {
         let body = serde_json::to_vec(message)?;
         check_length(body.len())?;
         self.outbox.extend((body.len() as u32).to_le_bytes());
         self.outbox.extend(body);
+        Ok(())
+    }
+
+    /// Queues a message, and sends as much as the socket takes.
+    pub fn send(&mut self, message: &impl Serialize, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+        self.queue(message)?;
         self.to_pass.extend(descriptors);
         self.flush()
     }
@@ -96,6 +103,12 @@ impl Channel {
         self.sent < self.outbox.len()
     }
 
+    /// What to wait for on a channel that never blocks.
+    pub fn poll_fd(&self) -> PollFd<'_> {
+        let writable = if self.is_sending() { PollFlags::POLLOUT } else { PollFlags::empty() };
+        PollFd::new(self.socket.as_fd(), PollFlags::POLLIN | writable)
+    }
+
     pub fn is_closed(&self) -> bool {
         self.closed
     }
@@ -103,13 +116,18 @@ impl Channel {
     /// The next message. `None` means that the peer is gone, or that reading would block.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         loop {
-            if let Some(message) = take_message(&mut self.inbox)? {
+            if let Some(message) = self.take()? {
                 return Ok(Some(message));
             }
             if self.closed || !self.read_some()? {
                 return Ok(None);
             }
         }
+    }
+
+    /// The next message of those that [`Self::read_some`] has read.
+    pub fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        take_message(&mut self.inbox)
     }
 
     /// The descriptors that came with the messages received so far.
@@ -123,7 +141,8 @@ impl Channel {
         let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Write);
     }
 
-    fn read_some(&mut self) -> io::Result<bool> {
+    /// Reads once. Returns false if that would block.
+    pub fn read_some(&mut self) -> io::Result<bool> {
         let mut chunk = [0; 8192];
         let mut space = [MaybeUninit::uninit(); CONTROL_SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);

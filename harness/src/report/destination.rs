@@ -1,6 +1,7 @@
 //! The file or the stream that a report goes to.
 
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::input::InputError;
@@ -45,6 +46,13 @@ impl Destination {
             ))),
             false => Ok(()),
         }
+    }
+
+    /// Whether one of this process's descriptors is open on the destination.
+    pub fn is_open_as(&self, descriptor: i32) -> bool {
+        let inode = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let open = inode(Path::new(&format!("/proc/self/fd/{descriptor}")));
+        descriptor == 1 && self.is_stdout() || open.is_some() && open == inode(&self.0)
     }
 
     fn is_stream(&self) -> bool {

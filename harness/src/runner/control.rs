@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{Settings, SetupError, Slot};
 use crate::case::Script;
-use crate::keeper::{Expected, Limits, Outcome, Play};
+use crate::keeper::Limits;
+use crate::keeper::jobs::case::{CaseJob, Expected, Outcome};
 use crate::model::{KernelId, Start};
 use crate::subject::Launch;
 
@@ -34,11 +35,11 @@ impl Control {
         let first = self.first.get_or_init(|| {
             let expected = self.references(launch, true);
             let mut first =
-                match self.play(launch, slot, &self.script, expected.clone(), "the control") {
+                match self.run(launch, slot, &self.script, expected.clone(), "the control") {
                     Err(SetupError::Broken(_, Some(finding)))
                         if self.script.on_main_thread() != self.script =>
                     {
-                        let plain = self.play(
+                        let plain = self.run(
                             launch,
                             slot,
                             &self.script.on_main_thread(),
@@ -71,14 +72,9 @@ impl Control {
             return Ok(());
         }
         // Another keeper has another scratch folder, whose path a binary may hold.
-        let elsewhere = &mut Slot::new(slot.settings, slot.interrupt);
-        let again = self.play(
-            launch,
-            elsewhere,
-            &self.script.reshuffled(),
-            Vec::new(),
-            "a second control",
-        )?;
+        let elsewhere = &mut Slot::new(slot.settings);
+        let again =
+            self.run(launch, elsewhere, &self.script.reshuffled(), Vec::new(), "a second control")?;
         let differs = |other: &Expected| {
             known.iter().any(|known| {
                 known.id == other.id && known.binary.is_some() && known.binary != other.binary
@@ -95,7 +91,7 @@ impl Control {
         let expected = self.outcome(launch, slot)?.results.clone();
         let what = "results differ between clean processes: a second control";
         let second =
-            self.second.get_or_init(|| self.play(launch, slot, &self.script, expected, what));
+            self.second.get_or_init(|| self.run(launch, slot, &self.script, expected, what));
         second.as_ref().map(drop).map_err(SetupError::clone)
     }
 
@@ -131,7 +127,7 @@ impl Control {
         known
     }
 
-    fn play(
+    fn run(
         &self,
         launch: &Launch,
         slot: &mut Slot,
@@ -140,7 +136,7 @@ impl Control {
         what: &str,
     ) -> Result<Outcome, SetupError> {
         let limit = slot.settings.timeout.unwrap_or(OWN_LIMIT);
-        let mut outcome = slot.play(Play {
+        let job = CaseJob {
             launch: launch.clone(),
             old_release: None,
             script: script.clone(),
@@ -153,7 +149,8 @@ impl Control {
             launches_elsewhere: false,
             busy: None,
             trace: slot.settings.trace,
-        })?;
+        };
+        let mut outcome = slot.run(&job, drop)?;
         let Some(mut finding) = outcome.finding.take() else {
             return Ok(outcome);
         };

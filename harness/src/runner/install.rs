@@ -3,15 +3,16 @@
 use std::fs::{self, File, TryLockError};
 use std::time::{Duration, Instant};
 
-use super::{Progress, SetupError, Slot};
-use crate::keeper::{Answer, Install, Order};
+use super::{ProgressListener, SetupError, Slot};
+use crate::keeper::jobs::install::{INSTALL_LIMIT, InstallJob};
 use crate::subject::Release;
+use crate::sys::interrupt;
 use crate::text;
 
 pub fn install(
     release: &Release,
     slot: &mut Slot,
-    progress: &dyn Progress,
+    progress: &dyn ProgressListener,
 ) -> Result<(), SetupError> {
     attempt(release, slot, progress).map_err(|setup_error| match setup_error {
         SetupError::Broken(why, _) => {
@@ -21,14 +22,18 @@ pub fn install(
     })
 }
 
-fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Result<(), SetupError> {
+fn attempt(
+    release: &Release,
+    slot: &mut Slot,
+    progress: &dyn ProgressListener,
+) -> Result<(), SetupError> {
     let name = release.folder.file_name().unwrap_or_default().to_string_lossy();
     let releases = release.folder.parent().unwrap_or(&release.folder);
     let lock = crate::subject::lock_file(&release.folder).map_err(|error| {
         let why = format!("{}: {error}; FORKCHECK_HOME names another folder", releases.display());
         SetupError::Broken(why, None)
     })?;
-    await_lock(&lock, release, slot, progress)?;
+    await_lock(&lock, release, progress)?;
     if release.is_installed() {
         return Ok(());
     }
@@ -43,13 +48,8 @@ fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Resul
     let (built, destination) = (staging.join("environment"), release.folder.clone());
     let commands = release.commands(&built).map_err(|why| SetupError::Broken(why, None))?;
     progress.note(&format!("installing {} into {}", release.name, destination.display()));
-    let (order, began) =
-        (Order::Install(Install { staging, built, destination, commands }), Instant::now());
-    slot.work(&order, |news| {
-        if let Answer::Line(line) = news {
-            progress.detail(&line)
-        }
-    })?;
+    let (job, began) = (InstallJob { staging, built, destination, commands }, Instant::now());
+    slot.run(&job, |line| progress.detail(&line))?;
     progress.note(&format!("installed {} in {}", release.name, text::duration(began.elapsed())));
     Ok(())
 }
@@ -58,15 +58,15 @@ fn attempt(release: &Release, slot: &mut Slot, progress: &dyn Progress) -> Resul
 fn await_lock(
     lock: &File,
     release: &Release,
-    slot: &Slot,
-    progress: &dyn Progress,
+
+    progress: &dyn ProgressListener,
 ) -> Result<(), SetupError> {
-    let mut told = false;
-    loop {
+    let (began, mut told) = (Instant::now(), false);
+    while began.elapsed() < INSTALL_LIMIT {
         match lock.try_lock() {
             Ok(()) => return Ok(()),
             Err(TryLockError::Error(error)) => return Err(error.into()),
-            Err(TryLockError::WouldBlock) if slot.interrupt.is_raised() => {
+            Err(TryLockError::WouldBlock) if interrupt::is_raised() => {
                 return Err(SetupError::Interrupted);
             }
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(50)),
@@ -75,4 +75,6 @@ fn await_lock(
             progress.note(&format!("waiting for another run that is installing {}", release.name));
         }
     }
+    let why = format!("another run has been installing it for {}", text::duration(INSTALL_LIMIT));
+    Err(SetupError::Broken(why, None))
 }

@@ -1,7 +1,9 @@
 //! The runner: hands cases to keepers and sums their outcomes up. It never loads or forks a subject.
 
+pub mod busy;
 mod control;
 mod install;
+mod pool_connection;
 mod prepare;
 mod require;
 #[cfg(feature = "cli")]
@@ -15,11 +17,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::config::Defaults;
-use crate::keeper::{Answer, Interrupt, Keeper, Order, Outcome, Play};
-use crate::model::Finding;
 #[cfg(feature = "cli")]
 use crate::model::Record;
+use crate::protocol::{Job, Keeper};
 
+pub use crate::protocol::SetupError;
+pub use pool_connection::PoolConnection;
 pub use prepare::{Prepared, Readiness};
 pub use require::Required;
 #[cfg(feature = "cli")]
@@ -79,7 +82,7 @@ impl Settings {
 }
 
 /// What the runner has to tell while it works. Any thread may call.
-pub trait Progress: Sync {
+pub trait ProgressListener: Sync {
     /// The beginning or the end of an install.
     fn note(&self, message: &str);
     /// A line from an installer.
@@ -89,26 +92,12 @@ pub trait Progress: Sync {
     fn ran(&self, _record: Option<&Record>) {}
 }
 
-/// Progress for a library's user, whose standard output is not ours.
+/// ProgressListener for a library's user, whose standard output is not ours.
 pub struct Notes;
 
-impl Progress for Notes {
+impl ProgressListener for Notes {
     fn note(&self, message: &str) {
         eprintln!("{message}");
-    }
-}
-
-/// Why a run gave no outcome.
-#[derive(Clone, Debug)]
-pub enum SetupError {
-    Interrupted,
-    /// The set-up is at fault. The finding is the control's, where that failed.
-    Broken(String, Option<Box<Finding>>),
-}
-
-impl From<std::io::Error> for SetupError {
-    fn from(error: std::io::Error) -> Self {
-        SetupError::Broken(error.to_string(), None)
     }
 }
 
@@ -116,42 +105,18 @@ impl From<std::io::Error> for SetupError {
 pub struct Slot<'a> {
     keeper: Option<Keeper>,
     settings: &'a Settings,
-    interrupt: &'a Interrupt,
 }
 
 impl<'a> Slot<'a> {
-    pub fn new(settings: &'a Settings, interrupt: &'a Interrupt) -> Self {
-        Slot { keeper: None, settings, interrupt }
+    pub fn new(settings: &'a Settings) -> Self {
+        Slot { keeper: None, settings }
     }
 
-    /// Has the keeper do a job, and returns its last answer.
-    fn work(
+    fn run<J: Job>(
         &mut self,
-        order: &Order,
-        mut on_news: impl FnMut(Answer),
-    ) -> Result<Answer, SetupError> {
-        if self.interrupt.is_raised() {
-            return Err(SetupError::Interrupted);
-        }
-        // Every early return drops the keeper, which ends the job.
-        let mut keeper = self.keeper.take().map_or_else(Keeper::start, Ok)?;
-        keeper.send(order, Vec::new())?;
-        loop {
-            match keeper.receive(self.interrupt)?.ok_or(SetupError::Interrupted)? {
-                news @ (Answer::Line(_) | Answer::Site(_)) => on_news(news),
-                Answer::Failed(why) => return Err(SetupError::Broken(why, None)),
-                answer => {
-                    self.keeper = Some(keeper);
-                    return Ok(answer);
-                }
-            }
-        }
-    }
-
-    fn play(&mut self, play: Play) -> Result<Outcome, SetupError> {
-        match self.work(&Order::Play(Box::new(play)), |_| {})? {
-            Answer::Played(outcome) => Ok(*outcome),
-            other => unreachable!("a play was answered with {other:?}"),
-        }
+        job: &J,
+        on_update: impl FnMut(J::Update),
+    ) -> Result<J::Output, SetupError> {
+        Keeper::run(&mut self.keeper, job, on_update)
     }
 }

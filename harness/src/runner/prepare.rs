@@ -6,10 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use sha2::{Digest, Sha256};
 
 use super::control::Control;
-use super::{Progress, Required, SetupError, Slot, install};
+use super::{ProgressListener, Required, SetupError, Slot, install};
 use crate::case::Script;
 use crate::model::Identity;
+use crate::protocol::probe;
+use crate::subject::Interpreter;
 use crate::subject::{Kind, Launch, Presence, Spec, locate};
+use std::time::Duration;
 
 pub enum Readiness {
     Ready(Launch),
@@ -36,12 +39,26 @@ impl Prepared {
 
     /// Whether its tests should run, as far as that can be told at once and with no network.
     pub fn is_wanted(&self) -> bool {
-        self.required || matches!(locate(&self.spec), Presence::Found(_))
+        self.required
+            || self.ask_python(None).is_err()
+            || matches!(locate(&self.spec), Presence::Found(_))
+    }
+
+    /// An interpreter that never answers is a broken set-up, and not an absent subject.
+    fn ask_python(&self, timeout: Option<Duration>) -> Result<(), SetupError> {
+        let (Some(python), limit) = (&self.spec.python, timeout.unwrap_or(probe::DEFAULT_LIMIT))
+        else {
+            return Ok(());
+        };
+        Interpreter::find_within(Some(python), limit).map(drop)
     }
 
     /// Finds the subject, and installs it if it names a release that is not here yet.
-    pub fn prepare(&self, slot: &mut Slot, progress: &dyn Progress) -> &Readiness {
+    pub fn prepare(&self, slot: &mut Slot, progress: &dyn ProgressListener) -> &Readiness {
         self.readiness.get_or_init(|| {
+            if let Err(error) = self.ask_python(slot.settings.timeout) {
+                return Readiness::Failed(error);
+            }
             if let Presence::NotInstalled(release) = locate(&self.spec)
                 && let Err(setup_error) = install::install(&release, slot, progress)
             {
@@ -49,6 +66,9 @@ impl Prepared {
             }
             let broken = |why| Readiness::Failed(SetupError::Broken(why, None));
             match locate(&self.spec) {
+                _ if crate::sys::interrupt::is_raised() => {
+                    Readiness::Failed(SetupError::Interrupted)
+                }
                 Presence::Found(launch) => Readiness::Ready(launch),
                 Presence::Absent(why) if self.required => broken(format!("required, but {why}")),
                 Presence::Absent(why) => Readiness::Absent(why),

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Progress, Readiness, Settings, Slot, Unit};
-use crate::keeper::Interrupt;
+use super::{ProgressListener, Readiness, Settings, Slot, Unit};
+
 use crate::model::Record;
 
 /// The runs of one unit so far.
@@ -19,8 +19,8 @@ pub fn run_all(
     units: &[Unit],
     settings: &Settings,
     jobs: usize,
-    interrupt: &Interrupt,
-    progress: &dyn Progress,
+
+    progress: &dyn ProgressListener,
 ) -> Vec<Record> {
     // A slot that waits for another's control is idle, so the controls go first, side by side.
     let mut seen = HashSet::new();
@@ -34,7 +34,7 @@ pub fn run_all(
     let (controls, runs) = (Mutex::new(controls), Mutex::new(runs));
     let tallies: Vec<Mutex<RunsSoFar>> = units.iter().map(|_| Mutex::default()).collect();
     let work = || {
-        let slot = &mut Slot::new(settings, interrupt);
+        let slot = &mut Slot::new(settings);
         while let Some(unit) = next(&controls) {
             if let Readiness::Ready(launch) = unit.subject.readiness() {
                 let _turn = unit.turn(launch);

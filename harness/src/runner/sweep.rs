@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use super::control::{self, Control};
-use super::{Prepared, Progress, Readiness, SetupError, Slot};
+use super::{Prepared, ProgressListener, Readiness, SetupError, Slot};
 use crate::case::{Action, Script};
-use crate::keeper::sweep::{Choice, KERNELS, Sweep};
-use crate::keeper::{Answer, Order};
+use crate::faults::locks::Choice;
+use crate::keeper::jobs::sweep::{KERNELS, SweepJob};
 use crate::model::{Finding, KernelId, Site, SiteProgress, SweepReport, Verdict, result};
 use crate::subject::Launch;
 use crate::text;
@@ -28,7 +28,7 @@ pub fn sweep(
     subject: &Prepared,
     aim: &Aim,
     slot: &mut Slot,
-    progress: &dyn Progress,
+    progress: &dyn ProgressListener,
 ) -> (SweepReport, Result<(), SetupError>) {
     let (label, cold) = (text::operand(&subject.spec.label), if aim.cold { " --cold" } else { "" });
     let command = format!("forkcheck sweep -s {label}{cold}{}", slot.settings.flags());
@@ -49,7 +49,7 @@ fn observe(
     launch: &Launch,
     aim: &Aim,
     slot: &mut Slot,
-    progress: &dyn Progress,
+    progress: &dyn ProgressListener,
     report: &mut SweepReport,
 ) -> Result<(), SetupError> {
     let ids = KERNELS.map(|name| KernelId { name: name.to_owned(), variant: 0, tier: None });
@@ -59,7 +59,7 @@ fn observe(
     if let Some(why) = &control.skipped {
         return Err(SetupError::Broken(why.clone(), None));
     }
-    let mut job = Sweep {
+    let mut job = SweepJob {
         launch: launch.clone(),
         limits: control::limits(control, slot.settings),
         usual_compile: control.times.compile,
@@ -98,22 +98,17 @@ fn observe(
 
 /// Returns whether it got to the end of its compiles.
 fn pass(
-    job: &Sweep,
+    job: &SweepJob,
     slot: &mut Slot,
-    progress: &dyn Progress,
+    progress: &dyn ProgressListener,
     report: &mut SweepReport,
 ) -> Result<bool, SetupError> {
-    let answer = slot.work(&Order::Sweep(Box::new(job.clone())), |news| {
-        if let Answer::Site(site) = news {
-            report.sites.retain(|old| old.id != site.id);
-            report.judged.insert(site.id.clone(), report.began.elapsed());
-            report.sites.push(*site);
-            progress.ran(None);
-        }
+    let swept = slot.run(job, |site| {
+        report.sites.retain(|old| old.id != site.id);
+        report.judged.insert(site.id.clone(), report.began.elapsed());
+        report.sites.push(site);
+        progress.ran(None);
     })?;
-    let Answer::Swept(swept) = answer else {
-        unreachable!("a sweep was answered with {answer:?}");
-    };
     // Children end in any order. Sites of earlier passes stay in front.
     let order: HashMap<&String, usize> = swept.reached.iter().zip(0..).collect();
     report.sites.sort_by_key(|site| order.get(&site.id));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::control::{self, Control};
 use super::{Prepared, Readiness, Settings, SetupError, Slot, turns};
 use crate::case::{Action, Case};
-use crate::keeper::Play;
+use crate::keeper::jobs::case::CaseJob;
 use crate::model::{Finding, Hazard, Racing, Record, Start, Verdict};
 use crate::subject::Launch;
 use crate::text::operand;
@@ -32,7 +32,7 @@ fn busy_kernel() -> Result<(Vec<u8>, u32), SetupError> {
 
 fn build_busy_kernel() -> Result<(Vec<u8>, u32), SetupError> {
     let artifact =
-        crate::busy::for_device().map_err(|error| SetupError::Broken(error.to_string(), None))?;
+        super::busy::for_device().map_err(|error| SetupError::Broken(error.to_string(), None))?;
     let total = crate::gpu::device().map_or(0, |device| device.multiprocessors);
     Ok((artifact.binary().unwrap_or_default().to_vec(), total))
 }
@@ -176,7 +176,7 @@ impl<'a> Unit<'a> {
         let busy = self.case.script.needs_busy_kernel().then(busy_kernel).transpose()?;
 
         let began = Instant::now();
-        let outcome = slot.play(Play {
+        let job = CaseJob {
             launch: launch.clone(),
             old_release,
             script: self.case.script.clone(),
@@ -191,7 +191,8 @@ impl<'a> Unit<'a> {
             moment,
             is_control: false,
             trace: slot.settings.trace,
-        })?;
+        };
+        let outcome = slot.run(&job, drop)?;
         if let Some(why) = outcome.skipped.filter(|_| outcome.finding.is_none()) {
             (record.verdict, record.detail) = (Verdict::Skipped, why);
             return Ok(());

@@ -45,7 +45,7 @@ fn listed(spec: &Spec, name: &str) -> Result<Vec<String>, String> {
         pip.envs(std::env::var_os(theirs).filter(|_| uv.is_some()).map(|url| (ours, url)));
     }
     pip.args(["index", "versions", "--disable-pip-version-check", "--only-binary", ":all:", name]);
-    let output = crate::sys::output_of(&mut pip).unwrap_or_default();
+    let output = crate::protocol::probe::output_of(&pip).unwrap_or_default();
     let line = output.lines().find_map(|line| line.strip_prefix("Available versions:"));
     let line = line.ok_or_else(|| {
         format!("`pip index versions {name}` lists no release; is the index in reach?")

@@ -23,7 +23,6 @@ use crate::model::{Kernel, Traits};
 
 pub use launch::Launch;
 pub use locate::{Presence, locate};
-#[cfg(feature = "cli")]
 pub use python::Interpreter;
 pub use release::Release;
 pub use release::{home, installed, lock_file};

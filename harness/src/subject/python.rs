@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
+use crate::protocol::{SetupError, probe};
 use serde::Deserialize;
+use std::time::Duration;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Interpreter {
@@ -14,20 +16,31 @@ pub struct Interpreter {
     packages: BTreeMap<String, Vec<PathBuf>>,
 }
 
+/// An interpreter, or why it cannot serve, in words that say what to do.
+type Found = Result<Interpreter, String>;
+
 impl Interpreter {
-    /// The chosen interpreter, else the one on `PATH`. The error says what to do.
-    pub fn find(chosen: Option<&Path>) -> Result<Interpreter, String> {
-        type Answers = BTreeMap<Option<PathBuf>, Result<Interpreter, String>>;
+    /// The chosen interpreter, else the one on `PATH`.
+    pub fn find(chosen: Option<&Path>) -> Found {
+        Interpreter::find_within(chosen, probe::DEFAULT_LIMIT)
+            .map_err(|error| error.why().to_owned())?
+    }
+
+    /// The outer error is for an interpreter that does not answer. Each interpreter is asked once.
+    pub fn find_within(chosen: Option<&Path>, limit: Duration) -> Result<Found, SetupError> {
+        type Answers = BTreeMap<Option<PathBuf>, Result<Found, SetupError>>;
         static ANSWERS: Mutex<Answers> = Mutex::new(BTreeMap::new());
         let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
         let answer = answers.entry(chosen.map(Path::to_owned)).or_insert_with(|| match chosen {
             // A chosen program stays as it is: it may be a script that sets the environment up.
-            Some(path) => ask(path).map(|found| Interpreter { executable: path.into(), ..found }),
+            Some(path) => {
+                Ok(ask(path, limit)?.map(|found| Interpreter { executable: path.into(), ..found }))
+            }
             // One on `PATH` is often a slow shim, so agents run what it leads to.
             None => match which::which("python3").or_else(|_| which::which("python")) {
-                Ok(path) => ask(&path),
+                Ok(path) => ask(&path, limit),
                 Err(_) => {
-                    Err("there is no python3 on PATH; install it, or add `,python=PATH`".into())
+                    Ok(Err("there is no python3 on PATH; install it, or add `,python=PATH`".into()))
                 }
             },
         });
@@ -40,12 +53,14 @@ impl Interpreter {
     }
 }
 
-fn ask(path: &Path) -> Result<Interpreter, String> {
+fn ask(path: &Path, limit: Duration) -> Result<Found, SetupError> {
+    let mut command = Command::new(path);
+    command.args(["-c", include_str!("../../python/probe.py")]);
+    Ok(probe::output_within(&command, limit)?.and_then(|output| read_answer(path, &output)))
+}
+
+fn read_answer(path: &Path, output: &str) -> Found {
     let shown = path.display();
-    let output = crate::sys::output_of(
-        Command::new(path).args(["-c", include_str!("../../python/probe.py")]),
-    )
-    .map_err(|error| format!("cannot run {shown}: {error}"))?;
     let found = output.lines().rev().find_map(|line| serde_json::from_str(line).ok());
     match found {
         Some(found @ Interpreter { version, .. }) if version >= (3, 9, 0) => Ok(found),

@@ -1,25 +1,34 @@
-//! The system calls that need `unsafe`, or that nix cannot make with a real-time signal.
+//! Linux, as the rest of forkcheck sees it: `/proc`, ptrace, signals and files.
 #![allow(unsafe_code)]
 
+pub mod arch;
 pub mod breakpoints;
-mod capture;
+pub mod files;
+mod gate;
 pub mod glibc;
+pub mod interrupt;
 mod machine;
 pub mod proc;
 pub mod ptrace;
-pub mod puppet;
+mod remote_call;
+pub mod signals;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::poll::{PollFd, ppoll};
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
-pub use capture::output_of;
+pub use gate::Gate;
 pub use machine::this_machine;
+pub use remote_call::RemoteCall;
 
 /// Forks. The parent gets the child's id.
 pub fn fork() -> nix::Result<Option<Pid>> {
@@ -76,24 +85,49 @@ impl fmt::Display for Status {
 /// What a child or a tracee has to report.
 pub enum News {
     Ended(Pid, Status),
-    Stopped(Pid, ptrace::Stop),
+    Stopped(ptrace::Stopped),
+    /// Job control has stopped an untraced child with this signal, or has continued it.
+    JobControl(Pid, Option<i32>),
     Nothing,
     /// There is no child and no tracee left.
     NoOne,
 }
 
-/// Takes one report, and never blocks.
-pub fn news() -> News {
+/// Takes one report, and never blocks. `is_tracing` says whether the children are traced.
+pub fn news(is_tracing: bool) -> News {
+    let job_control = if is_tracing { 0 } else { libc::WUNTRACED | libc::WCONTINUED };
     let mut status = 0;
     // SAFETY: `status` is a live integer.
-    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) };
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL | job_control) };
     match Errno::result(pid).map(Pid::from_raw) {
         Err(Errno::ECHILD) => News::NoOne,
-        Ok(pid) if pid.as_raw() > 0 && libc::WIFSTOPPED(status) => {
-            News::Stopped(pid, ptrace::Stop::from_code(status >> 8))
+        Err(_) => News::Nothing,
+        Ok(pid) if pid.as_raw() == 0 => News::Nothing,
+        Ok(pid) if libc::WIFCONTINUED(status) => News::JobControl(pid, None),
+        Ok(pid) if !libc::WIFSTOPPED(status) => News::Ended(pid, Status::from_wait(status)),
+        Ok(tid) if is_tracing => News::Stopped(ptrace::Stopped::reported(tid, status >> 8)),
+        Ok(pid) => News::JobControl(pid, Some(libc::WSTOPSIG(status))),
+    }
+}
+
+/// Sleeps until a descriptor is ready, a signal is handled, or the time is up. Returns which are ready.
+pub fn poll(descriptors: &mut [PollFd], limit: Duration) -> std::io::Result<Vec<bool>> {
+    match ppoll(descriptors, Some(limit.into()), None) {
+        Ok(_) | Err(Errno::EINTR) => {}
+        Err(error) => return Err(error.into()),
+    }
+    Ok(descriptors.iter().map(|descriptor| descriptor.any().unwrap_or(true)).collect())
+}
+
+/// Closes the descriptors above standard error that this program inherited, except those to `keep`.
+pub fn close_inherited(keep: impl Fn(i32) -> bool) {
+    for descriptor in Vec::from_iter(proc::descriptors(nix::unistd::getpid())) {
+        // SAFETY: each descriptor that a Rust value owns is close-on-exec, and so is left alone.
+        unsafe {
+            if descriptor > 2 && libc::fcntl(descriptor, libc::F_GETFD) == 0 && !keep(descriptor) {
+                libc::close(descriptor);
+            }
         }
-        Ok(pid) if pid.as_raw() > 0 => News::Ended(pid, Status::from_wait(status)),
-        _ => News::Nothing,
     }
 }
 
@@ -122,11 +156,6 @@ pub fn libc_version() -> Option<String> {
 pub fn pidfd(pid: Pid) -> Option<std::os::fd::OwnedFd> {
     let pid = rustix::process::Pid::from_raw(pid.as_raw())?;
     rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty()).ok()
-}
-
-pub fn ignore(signal: Signal) -> nix::Result<()> {
-    // SAFETY: no handler is installed, so no code runs on the signal.
-    unsafe { nix::sys::signal::signal(signal, nix::sys::signal::SigHandler::SigIgn) }.map(drop)
 }
 
 pub fn cores() -> usize {

@@ -8,7 +8,8 @@ use nix::unistd::Pid;
 use procfs::FromRead;
 use procfs::process::{MemoryMap, MemoryMaps, Stat, Status};
 
-const PAGE: u64 = 4096;
+use super::arch::PAGE;
+
 /// In `Stat::flags`: the thread is on its way out.
 const PF_EXITING: u32 = 4;
 
@@ -42,7 +43,7 @@ fn numbered(folder: String) -> impl Iterator<Item = i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// Its threads, the main one first.
+/// A process's threads, the main one first.
 pub fn threads(pid: Pid) -> Vec<Pid> {
     numbered(format!("/proc/{pid}/task")).map(Pid::from_raw).collect()
 }
@@ -57,11 +58,16 @@ pub fn is_zombie(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }
 
+/// Whether job control has stopped a process that no one traces.
+pub fn is_stopped(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| stat.state == 'T')
+}
+
 pub fn is_alive(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| !is_zombie(&stat))
 }
 
-/// Its children, zombies included.
+/// A process's children, zombies included.
 pub fn children(pid: Pid) -> Vec<Pid> {
     static LISTED: std::sync::LazyLock<bool> =
         std::sync::LazyLock::new(|| read(nix::unistd::gettid(), "children").is_some());
@@ -73,7 +79,7 @@ pub fn children(pid: Pid) -> Vec<Pid> {
     lists.split_whitespace().filter_map(|word| word.parse().ok()).map(Pid::from_raw).collect()
 }
 
-/// Its living descendants, each after its parent.
+/// A process's living descendants, each after its parent.
 pub fn descendants(pid: Pid) -> Vec<Pid> {
     let mut found = children(pid);
     let mut next = 0;
@@ -83,6 +89,19 @@ pub fn descendants(pid: Pid) -> Vec<Pid> {
     }
     found.retain(|&pid| is_alive(pid));
     found
+}
+
+pub fn parent(pid: Pid) -> Option<Pid> {
+    stat(pid).map(|stat| Pid::from_raw(stat.ppid))
+}
+
+pub fn descends_from(pid: Pid, ancestor: Pid) -> bool {
+    std::iter::successors(parent(pid), |&pid| parent(pid)).any(|above| above == ancestor)
+}
+
+/// The CPU time that a process has used. It stays the same only while none of its threads runs.
+pub fn cpu_time(pid: Pid) -> Option<std::time::Duration> {
+    Some(nix::time::clock_getcpuclockid(pid).ok()?.now().ok()?.into())
 }
 
 pub fn command_line(pid: Pid) -> String {
@@ -97,12 +116,16 @@ pub fn target(pid: Pid, descriptor: i32) -> Option<String> {
     Some(link.to_string_lossy().into_owned())
 }
 
-/// What each of its descriptors is open on.
-pub fn targets(pid: Pid) -> impl Iterator<Item = String> {
-    numbered(format!("/proc/{pid}/fd")).filter_map(move |descriptor| target(pid, descriptor))
+pub fn descriptors(pid: Pid) -> impl Iterator<Item = i32> {
+    numbered(format!("/proc/{pid}/fd"))
 }
 
-/// Up to `length` bytes of its memory, ending early at the first page that is not mapped.
+/// What each of a process's descriptors is open on.
+pub fn targets(pid: Pid) -> impl Iterator<Item = String> {
+    descriptors(pid).filter_map(move |descriptor| target(pid, descriptor))
+}
+
+/// Up to `length` bytes of a process's memory, ending early at the first page that is not mapped.
 pub fn memory(tid: Pid, address: u64, length: usize) -> Vec<u8> {
     let end = address.saturating_add(length as u64);
     // A read may stop short only between pieces, so each page is a piece.

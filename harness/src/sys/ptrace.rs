@@ -1,4 +1,4 @@
-//! ptrace, with signals as plain numbers.
+//! ptrace, with a stopped thread as a type of its own.
 
 use std::time::{Duration, Instant};
 
@@ -6,6 +6,8 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
+
+use super::arch::{Registers, Syscall};
 
 /// How long a thread gets to stop. One that waits on a disk or in a driver may not.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -15,29 +17,29 @@ const PATIENCE: Duration = Duration::from_millis(500);
 pub enum Stop {
     /// This signal is about to be delivered.
     Signal(i32),
-    /// It is new, we interrupted it, or job control let it go on.
+    /// The thread is new, or was interrupted by its tracer, or was continued by job control.
     Paused,
-    /// Job control has stopped its process.
-    Suspended,
-    /// It is entering or leaving a system call.
+    /// Job control has stopped the process with this signal.
+    Suspended(i32),
+    /// The thread is entering or leaving a system call.
     Syscall,
     /// A `PTRACE_EVENT_*`.
     Event(i32),
 }
 
 impl Stop {
-    pub(super) fn from_code(code: i32) -> Stop {
+    fn from_code(code: i32) -> Stop {
         match (code >> 8, code & 0xff) {
             (0, signal) if signal == libc::SIGTRAP | 0x80 => Stop::Syscall,
             (0, signal) => Stop::Signal(signal),
             (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Paused,
-            (libc::PTRACE_EVENT_STOP, _) => Stop::Suspended,
+            (libc::PTRACE_EVENT_STOP, signal) => Stop::Suspended(signal),
             (event, _) => Stop::Event(event),
         }
     }
 }
 
-/// Traces a thread and all that it starts. They die if we do.
+/// Traces a thread and all that it starts. The kernel kills them if the tracer dies.
 pub fn seize(tid: Pid) -> nix::Result<()> {
     let options = Options::PTRACE_O_TRACECLONE
         | Options::PTRACE_O_TRACEFORK
@@ -48,30 +50,79 @@ pub fn seize(tid: Pid) -> nix::Result<()> {
     ptrace::seize(tid, options)
 }
 
-/// Lets a tracee go on as if it had not been traced. It may have been killed meanwhile.
-pub fn resume(tid: Pid, stop: Stop) {
-    restart(tid, stop, libc::PTRACE_CONT);
+/// A tracee that is stopped now. Dropping this lets the thread go on, with the signal that it
+/// stopped for, so to hold a thread is to keep this value.
+#[derive(Debug)]
+pub struct Stopped {
+    tid: Pid,
+    pub(super) stop: Stop,
+    follows_syscalls: bool,
 }
 
-/// The same, but it stops again when it enters or leaves a system call.
-pub fn resume_to_syscall(tid: Pid, stop: Stop) {
-    restart(tid, stop, libc::PTRACE_SYSCALL);
+impl Stopped {
+    /// `code` is the status that a wait gave for the stop.
+    pub(super) fn reported(tid: Pid, code: i32) -> Stopped {
+        Stopped { tid, stop: Stop::from_code(code), follows_syscalls: false }
+    }
+
+    pub fn tid(&self) -> Pid {
+        self.tid
+    }
+
+    pub fn stop(&self) -> Stop {
+        self.stop
+    }
+
+    /// `None` if the thread has been killed since it stopped.
+    pub fn registers(&self) -> Option<Registers> {
+        Registers::read(self.tid)
+    }
+
+    pub fn set_registers(&self, registers: Registers) {
+        registers.write(self.tid);
+    }
+
+    /// Has the thread stop again when it next enters or leaves a system call.
+    pub fn follow_syscalls(&mut self) {
+        self.follows_syscalls = true;
+    }
+
+    /// At the event of a fork or a clone, the id of the new process or thread.
+    pub fn created(&self) -> Option<Pid> {
+        ptrace::getevent(self.tid).ok().map(|id| Pid::from_raw(id as i32))
+    }
 }
 
-fn restart(tid: Pid, stop: Stop, request: libc::c_uint) {
-    let (request, signal) = match stop {
-        Stop::Signal(signal) => (request, signal),
-        Stop::Suspended => (libc::PTRACE_LISTEN, 0),
-        Stop::Paused | Stop::Syscall | Stop::Event(_) => (request, 0),
-    };
-    // SAFETY: none of these requests takes a pointer.
-    unsafe { libc::ptrace(request, tid.as_raw(), 0usize, signal as usize) };
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        let go_on = if self.follows_syscalls { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
+        let (request, signal) = match self.stop {
+            Stop::Signal(signal) => (go_on, signal),
+            Stop::Suspended(_) => (libc::PTRACE_LISTEN, 0),
+            Stop::Paused | Stop::Syscall | Stop::Event(_) => (go_on, 0),
+        };
+        // SAFETY: none of these requests takes a pointer.
+        unsafe { libc::ptrace(request, self.tid.as_raw(), 0usize, signal as usize) };
+    }
 }
 
-/// Stops a tracee. It may stop for another reason first, which the caller must then honour.
-pub fn halt(tid: Pid) -> Option<Stop> {
-    ptrace::interrupt(tid).ok()?;
-    await_stop(tid)
+/// Asks a tracee to stop as [`Stop::Paused`]. Any other stop that comes first takes that one's place.
+pub fn interrupt(tid: Pid) -> bool {
+    ptrace::interrupt(tid).is_ok()
+}
+
+/// Interrupts a tracee, and waits for it to stop.
+pub fn halt(tid: Pid) -> Option<Stopped> {
+    let stop = interrupt(tid).then(|| await_stop(tid))??;
+    Some(Stopped { tid, stop, follows_syscalls: false })
+}
+
+/// Lets a thread go on only as far as its next stop, which an interrupt brings about at once.
+pub fn halt_again(thread: Stopped) -> Option<Stopped> {
+    let tid = thread.tid;
+    interrupt(tid);
+    drop(thread);
+    Some(Stopped { tid, stop: await_stop(tid)?, follows_syscalls: false })
 }
 
 /// Waits for one tracee to stop. If it ends instead, that is left for [`super::news`] to report.
@@ -105,8 +156,8 @@ pub enum Origin {
     Kernel,
 }
 
-pub fn origin(tid: Pid) -> Origin {
-    match ptrace::getsiginfo(tid) {
+pub fn origin(thread: &Stopped) -> Origin {
+    match ptrace::getsiginfo(thread.tid) {
         Ok(info) if matches!(info.si_code, libc::SI_USER | libc::SI_TKILL | libc::SI_QUEUE) => {
             // SAFETY: with these codes, the kernel fills in the sender.
             Origin::Process(Pid::from_raw(unsafe { info.si_pid() }))
@@ -134,7 +185,7 @@ pub(super) fn swap_mask(tid: Pid, new: u64) -> Option<u64> {
 }
 
 /// Sends a signal to one thread that we trace.
-pub fn signal_thread(tid: Pid, signal: i32) {
+pub(super) fn signal_thread(tid: Pid, signal: i32) {
     // SAFETY: `tkill` takes no pointer. A tracee's id cannot be reused before we reap it.
-    unsafe { libc::syscall(libc::SYS_tkill, tid.as_raw(), signal) };
+    unsafe { libc::syscall(Syscall::Tkill as _, tid.as_raw(), signal) };
 }

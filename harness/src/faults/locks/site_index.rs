@@ -1,0 +1,94 @@
+//! Sorts the takings of locks into sites.
+//!
+//! A site is a caller and a lock. A compile makes thousands of locks of its own, which no child can
+//! need, so those count as one. They are told by their place: a new thread allocates in new memory.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use procfs::process::{MMPermissions, MemoryMap};
+
+use crate::diagnosis::stack::AddressSpace;
+use crate::model::{Frame, LockKind, Site, SiteProgress};
+use crate::sys::arch::Registers;
+use crate::sys::proc;
+use crate::sys::ptrace::Stopped;
+
+/// Enough to get past the wrappers of an unoptimised `std::lock_guard`.
+const FRAMES: usize = 9;
+/// The most shared locks on the heap that are tried for one caller.
+const SHARED_LIMIT: usize = 32;
+
+pub struct SiteIndex {
+    pub sites: Vec<Site>,
+    /// The mappings from before the second thread began.
+    old: Rc<[MemoryMap]>,
+    by_id: HashMap<String, usize>,
+    /// By return address and lock, where the runtime is not in between.
+    by_call: HashMap<(u64, u64), usize>,
+    shared: HashMap<String, Vec<u64>>,
+}
+
+impl SiteIndex {
+    pub fn new(old: Rc<[MemoryMap]>) -> SiteIndex {
+        let (sites, by_id, by_call, shared) = Default::default();
+        SiteIndex { sites, old, by_id, by_call, shared }
+    }
+
+    pub fn index_of(&mut self, site: Site) -> usize {
+        *self.by_id.entry(site.id.clone()).or_insert_with(|| {
+            self.sites.push(site);
+            self.sites.len() - 1
+        })
+    }
+
+    /// The site of a thread that has just entered a locking function, which returns to `from`.
+    pub fn native(
+        &mut self,
+        thread: &Stopped,
+        kind: LockKind,
+        regs: &Registers,
+        from: u64,
+        space: AddressSpace,
+    ) -> usize {
+        let [lock, _] = regs.arguments();
+        if let Some(&site) = self.by_call.get(&(from, lock)) {
+            return site;
+        }
+        let (variable, direct) =
+            (space.variable_at(lock), space.name(&[vec![Some(from - 1)]]).concat().pop());
+        // The runtime's own locks, such as the loader's, are one site whoever asks for them.
+        let is_wrapper = direct.as_ref().is_some_and(Frame::is_runtime)
+            && !variable.as_ref().is_some_and(Frame::is_in_runtime_library);
+        let outer = is_wrapper.then(|| {
+            let trace = space.unwind(thread, FRAMES);
+            space.name(&[trace]).concat().into_iter().skip(1).find(|frame| !frame.is_runtime())
+        });
+        let mut site = Site::native(kind, outer.flatten().or(direct), variable, None);
+        if site.variable.is_none() && self.is_shared(lock, regs.sp()) {
+            let known = self.shared.entry(site.id).or_default();
+            if !known.contains(&lock) && known.len() < SHARED_LIMIT {
+                known.push(lock);
+            }
+            let ordinal = known.iter().position(|&other| other == lock);
+            site = Site::native(kind, site.caller, None, Some(ordinal.unwrap_or(SHARED_LIMIT)));
+            if ordinal.is_none() {
+                (site.progress, site.is_reached) = (SiteProgress::Excess, true);
+            }
+        }
+        let site = self.index_of(site);
+        if !is_wrapper {
+            self.by_call.insert((from, lock), site);
+        }
+        site
+    }
+
+    fn is_shared(&self, lock: u64, stack: u64) -> bool {
+        // A new thread may get the stack of one that has ended.
+        let holds = |map: &MemoryMap| {
+            map.perms.contains(MMPermissions::WRITE)
+                && !(map.address.0..map.address.1).contains(&stack)
+        };
+        proc::mapping_at(&self.old, lock).is_some_and(holds)
+    }
+}

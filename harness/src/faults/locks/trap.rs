@@ -1,0 +1,329 @@
+//! Parks a thread just after it takes a lock, once for each site.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Instant;
+
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::hooks::{Hook, Hooks};
+use super::site_index::SiteIndex;
+use crate::diagnosis::evidence;
+use crate::diagnosis::waits::{self, Wait};
+use crate::model::{Frame, LockKind, PythonLockEvent, Site, SiteProgress, Stack};
+use crate::sys::arch::Registers;
+use crate::sys::glibc::{self, LockState};
+use crate::sys::proc;
+use crate::sys::ptrace::{Stop, Stopped};
+use crate::trace::{Observer, ProcessTable};
+
+const MARK: &[u8] = b"/forkcheck-lock/";
+const MESSAGE_LIMIT: usize = 64 << 10;
+
+/// The sites to try.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Choice {
+    Only(String),
+    AllBut(HashSet<String>),
+}
+
+impl Choice {
+    pub fn covers(&self, id: &str) -> bool {
+        match self {
+            Choice::Only(only) => only == id,
+            Choice::AllBut(done) => !done.contains(id),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TrapState {
+    /// Every thread passes.
+    Off,
+    /// The next thread to reach an untried site is parked.
+    Armed,
+    /// A thread is held at the site of this index.
+    Parked(usize),
+    /// The thread that was held at this site runs until it has released a lock.
+    Yielding(Pid, usize),
+}
+
+/// Where a thread will be once it has taken or released a lock.
+struct Awaited {
+    address: u64,
+    /// Reports this return from that of a deeper call.
+    stack: Option<u64>,
+    /// The site and the lock's address, unless it is a release.
+    taken: Option<(usize, u64)>,
+    /// The call that returns there is the one that takes the lock, and may fail.
+    may_fail: bool,
+}
+
+pub struct LockTrap {
+    pub state: TrapState,
+    pub index: SiteIndex,
+    /// When a thread last hit a breakpoint.
+    pub last_hit: Instant,
+    /// A lock to read when the main thread forks, and its state at that moment.
+    pub probe: Option<(u64, Option<LockState>)>,
+    parked: Option<Stopped>,
+    /// The process. Its main thread forks, and is never parked.
+    pid: Pid,
+    choice: Choice,
+    initialisers: usize,
+    hooks: Hooks,
+    awaited: HashMap<Pid, Awaited>,
+    /// Valid until the thread next takes a lock for the interpreter, as each change of the GIL does.
+    holds_gil: HashMap<Pid, bool>,
+    /// The mutex that a thread last took at each site with the GIL, and may keep after it.
+    under_gil: BTreeMap<(Pid, usize), u64>,
+}
+
+impl LockTrap {
+    /// `main` is the main thread of the process. Only `initialisers` one-time initialisers of each
+    /// kind are tried. `None` if no breakpoint can be set.
+    pub fn new(main: &mut Stopped, choice: Choice, initialisers: usize) -> Option<LockTrap> {
+        let hooks = Hooks::new(main);
+        hooks.are_set().then(|| LockTrap {
+            state: TrapState::Off,
+            index: SiteIndex::new(hooks.maps.clone()),
+            last_hit: Instant::now(),
+            probe: None,
+            parked: None,
+            pid: main.tid(),
+            choice,
+            initialisers,
+            hooks,
+            awaited: HashMap::new(),
+            holds_gil: HashMap::new(),
+            under_gil: BTreeMap::new(),
+        })
+    }
+
+    pub fn parked_stack(&mut self) -> Option<Stack> {
+        evidence::stack_of(self.pid, self.parked.as_mut()?, "holds the lock", false)
+    }
+
+    /// Lets the parked thread go on to the next site.
+    pub fn release(&mut self) {
+        self.state = TrapState::Armed;
+        if let Some(thread) = self.parked.take() {
+            self.hooks.hear_releases(&thread, false);
+        }
+    }
+
+    /// Lets the parked thread go on with no fork made. Its site is left for another pass.
+    pub fn abandon(&mut self) {
+        if let TrapState::Parked(site) | TrapState::Yielding(_, site) = self.state {
+            self.index.sites[site].progress = SiteProgress::Missed;
+        }
+        self.release();
+    }
+
+    /// Lets the parked thread go on only until it has released a lock, and not into the next one.
+    pub fn let_yield(&mut self) {
+        if let TrapState::Parked(site) = self.state
+            && let Some(thread) = self.parked.take()
+        {
+            self.state = TrapState::Yielding(thread.tid(), site);
+            self.hooks.hear_releases(&thread, true);
+        }
+    }
+
+    /// Returns the site for which the thread is to be parked.
+    fn on_hit(&mut self, thread: &mut Stopped, regs: &Registers) -> Option<usize> {
+        let (tid, [lock, initialiser]) = (thread.tid(), regs.arguments());
+        let hook = self.hooks.at(regs.ip());
+        if hook == Some(Hook::Loads) {
+            self.hooks.refresh(thread);
+        }
+        if tid == self.pid || self.state == TrapState::Off {
+            return None;
+        }
+        self.last_hit = Instant::now();
+        let arrived =
+            |at: &Awaited| at.address == regs.ip() && at.stack.is_none_or(|sp| sp == regs.sp());
+        if self.awaited.get(&tid).is_some_and(arrived) {
+            let Awaited { taken, may_fail, .. } = self.await_at(thread, None)?;
+            let Some((site, lock)) = taken else {
+                return self.yields(tid);
+            };
+            let succeeded = match self.index.sites[site].kind {
+                _ if !may_fail => true,
+                LockKind::StaticGuard => regs.result() as i32 != 0,
+                _ => regs.result() as i32 == 0,
+            };
+            let claimed = succeeded && self.claims(tid, site);
+            self.index.sites[site].address =
+                claimed.then_some(lock).or(self.index.sites[site].address);
+            return claimed.then_some(site);
+        }
+        let (caller, stack) = regs.return_point(|address| proc::word(tid, address))?;
+        let on_return =
+            |taken| Awaited { address: caller, stack: Some(stack), taken, may_fail: true };
+        match hook? {
+            Hook::Reports => return self.on_python_lock(tid, lock),
+            Hook::DropsGil => {
+                let taken = Some(self.kept_past_gil(tid)?);
+                self.await_at(thread, Some(Awaited { may_fail: false, ..on_return(taken) }));
+            }
+            // The interpreter makes its own locks anew after a fork.
+            _ if self.hooks.is_interpreter(caller) => drop(self.holds_gil.remove(&tid)),
+            Hook::Releases if self.yields(tid).is_some() && !self.holds_gil(thread) => {
+                self.await_at(thread, Some(on_return(None)));
+            }
+            Hook::Takes(LockKind::Once) if glibc::once_is_done(tid, lock)? => {}
+            Hook::Takes(kind) => {
+                let site = self.index.native(thread, kind, regs, caller, self.hooks.space(thread));
+                if !self.is_open(site) {
+                    return None;
+                }
+                if self.holds_gil(thread) {
+                    // The C library takes its own locks for the interpreter, and for forkcheck's own reports.
+                    if !self.index.sites[site]
+                        .variable
+                        .as_ref()
+                        .is_some_and(Frame::is_in_runtime_library)
+                    {
+                        self.note(site, SiteProgress::UnderGil);
+                    }
+                    self.under_gil.extend((kind == LockKind::Mutex).then_some(((tid, site), lock)));
+                    return None;
+                }
+                let taken = Some((site, lock));
+                let in_initialiser =
+                    Awaited { address: initialiser, stack: None, taken, may_fail: false };
+                self.await_at(
+                    thread,
+                    Some(if kind == LockKind::Once { in_initialiser } else { on_return(taken) }),
+                );
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn on_python_lock(&mut self, tid: Pid, path: u64) -> Option<usize> {
+        let bytes = proc::memory(tid, path, MESSAGE_LIMIT);
+        let message = bytes.strip_prefix(MARK)?.split(|&byte| byte == 0).next()?;
+        let Some(event) = serde_json::from_slice::<Option<PythonLockEvent>>(message).ok()? else {
+            return self.yields(tid);
+        };
+        let site = self.index.index_of(Site::python(event));
+        self.claims(tid, site).then_some(site)
+    }
+
+    /// Replaces what a thread is awaited at, and returns the old.
+    fn await_at(&mut self, thread: &Stopped, new: Option<Awaited>) -> Option<Awaited> {
+        let tid = thread.tid();
+        let old = self.awaited.remove(&tid);
+        if let Some(old) = &old {
+            self.hooks.breakpoints.clear(thread, old.address);
+        }
+        if let Some(new) = new {
+            self.hooks.breakpoints.set(thread, new.address);
+            self.awaited.insert(tid, new);
+        }
+        old
+    }
+
+    fn yields(&self, tid: Pid) -> Option<usize> {
+        match self.state {
+            TrapState::Yielding(holder, site) if holder == tid => Some(site),
+            _ => None,
+        }
+    }
+
+    fn is_open(&self, site: usize) -> bool {
+        let Site { progress, id, .. } = &self.index.sites[site];
+        !matches!(
+            progress,
+            SiteProgress::Tried
+                | SiteProgress::Unsure
+                | SiteProgress::Drained
+                | SiteProgress::Excess
+        ) && self.choice.covers(id)
+    }
+
+    /// A lock was taken at this site. Returns whether to try it now.
+    fn claims(&mut self, tid: Pid, site: usize) -> bool {
+        if !self.is_open(site) {
+            return false;
+        }
+        let (sites, kind) = (&self.index.sites, self.index.sites[site].kind);
+        let tried = sites
+            .iter()
+            .filter(|other| other.kind == kind && other.progress == SiteProgress::Tried);
+        let progress = match self.state {
+            _ if kind.is_initialiser() && tried.count() >= self.initialisers => {
+                SiteProgress::Deferred
+            }
+            TrapState::Yielding(holder, _)
+                if holder == tid && matches!(waits::wait_of(self.pid), Wait::Futex { .. }) =>
+            {
+                self.note(site, SiteProgress::Shielded);
+                return false;
+            }
+            _ => SiteProgress::Missed,
+        };
+        (self.index.sites[site].progress, self.index.sites[site].is_reached) = (progress, true);
+        progress == SiteProgress::Missed && self.state == TrapState::Armed
+    }
+
+    /// Records why a site was let pass, unless it was also passed when it could have been tried.
+    fn note(&mut self, site: usize, why: SiteProgress) {
+        let site = &mut self.index.sites[site];
+        if !std::mem::replace(&mut site.is_reached, true) {
+            site.progress = why;
+        }
+    }
+
+    /// A site that is yet to be tried, and its mutex, which the thread took with the GIL and still owns.
+    fn kept_past_gil(&mut self, tid: Pid) -> Option<(usize, u64)> {
+        let owns = |lock: u64| glibc::lock_state(tid, lock).is_some_and(|state| state.owner == tid);
+        self.under_gil.retain(|&(thread, _), lock| thread != tid || owns(*lock));
+        let mut kept = self
+            .under_gil
+            .iter()
+            .filter(|((thread, site), _)| *thread == tid && self.is_open(*site));
+        kept.next().map(|(&(_, site), &lock)| (site, lock))
+    }
+
+    fn holds_gil(&mut self, thread: &mut Stopped) -> bool {
+        *self.holds_gil.entry(thread.tid()).or_insert_with(|| self.hooks.holds_gil(thread))
+    }
+}
+
+impl Observer for LockTrap {
+    fn on_signal(
+        &mut self,
+        table: &ProcessTable,
+        pid: Pid,
+        mut thread: Stopped,
+    ) -> Option<Stopped> {
+        let is_trap = thread.stop() == Stop::Signal(nix::libc::SIGTRAP);
+        let Some(regs) = is_trap.then(|| self.hooks.breakpoints.hit(&mut thread)).flatten() else {
+            return Some(thread);
+        };
+        if table.processes.get(&pid).is_some_and(|process| process.is_copy) {
+            self.hooks.breakpoints.restore(&thread, regs.ip());
+            return Some(thread);
+        }
+        let parks = if pid == self.pid { self.on_hit(&mut thread, &regs) } else { None };
+        let is_entry = self.hooks.at(regs.ip()).is_some();
+        self.hooks.breakpoints.step_over(&mut thread, regs, is_entry);
+        // A thread with a signal to take cannot stay, and its site is left for another pass.
+        let Some(site) = parks.filter(|_| thread.stop() == Stop::Paused) else {
+            return Some(thread);
+        };
+        self.index.sites[site].progress = SiteProgress::Tried;
+        (self.state, self.parked) = (TrapState::Parked(site), Some(thread));
+        None
+    }
+
+    fn on_fork(&mut self, thread: &Stopped) {
+        if let Some((lock, state)) = self.probe.as_mut().filter(|_| thread.tid() == self.pid) {
+            *state = glibc::lock_state(self.pid, *lock);
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The kinds of work that a keeper does. Each has a type for its input, and a function `perform`.
+
+pub mod case;
+pub mod cotenant;
+pub mod install;
+pub mod pool;
+pub(super) mod probe;
+pub mod sweep;
+pub mod watch;

@@ -1,0 +1,151 @@
+//! The children of a sweep, which compile while the parent goes on to the next site.
+
+use std::time::{Duration, Instant};
+
+use super::{KERNELS, PARENTS_VARIANT, Sweeper, in_parent};
+use crate::keeper::abort::JobAbort;
+use crate::keeper::agents::AgentId;
+use crate::model::{Finding, Kernel, KernelId, Start, StepRef, result};
+use crate::protocol::{Handle, Reply, Request};
+
+const UNAIMED_VARIANT: u32 = PARENTS_VARIANT + 1;
+const CHILD_LIMIT: usize = 64;
+const CHILD: &str = "child";
+/// None that a child inherits.
+const HANDLE: Handle = Handle::MAX;
+
+pub struct Child {
+    agent: AgentId,
+    site: usize,
+    id: KernelId,
+    born: Instant,
+}
+
+impl Sweeper<'_> {
+    /// Forks with no compile under way. If that fails, every site would, and none is to blame.
+    pub(super) fn fork_unaimed(&mut self) -> Result<(), JobAbort> {
+        let began = Instant::now();
+        let agent = self.client.start_child(self.parent, CHILD, Start::Fork, &in_parent("fork"))?;
+        self.usual_fork = began.elapsed();
+        for name in KERNELS.into_iter().filter(|_| self.job.is_first) {
+            let step = |verb| StepRef::implicit(CHILD, &format!("{verb} {name}"));
+            let handle = self.client.compile(
+                agent,
+                Kernel::named(name).with_variant(UNAIMED_VARIANT),
+                &step("compile"),
+            )?;
+            if !self.job.launch.launches() {
+                self.client.run(agent, handle, &step("run"))?;
+            }
+        }
+        self.client.supervisor.retire(agent);
+        // A first compile also finds the cache empty.
+        if self.job.cold {
+            self.client.scratch.folder("cache")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn adopt(&mut self, agent: AgentId, site: usize, kernel: &str) {
+        self.client.supervisor.agents[agent].expendable = true;
+        let id = KernelId {
+            name: kernel.to_owned(),
+            variant: UNAIMED_VARIANT + 1 + site as u32,
+            tier: None,
+        };
+        self.children.push(Child { agent, site, id, born: Instant::now() });
+    }
+
+    /// Whether a core is free. A child that is long overdue may be waiting for the parent.
+    pub(super) fn has_room(&self) -> bool {
+        let overdue = self.job.usual_compile * 2 + Duration::from_millis(50);
+        let busy = self.children.iter().filter(|child| child.born.elapsed() < overdue);
+        busy.count() < self.job.jobs && !self.is_crowded()
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.children.len() >= CHILD_LIMIT
+    }
+
+    /// Has children compile the very kernel that was under way at their fork, as a lock may belong to
+    /// one kernel. Any earlier, and their entry in the cache could cut the parent's compile short.
+    pub(super) fn wake_resting(&mut self) -> Result<(), JobAbort> {
+        while self.has_room()
+            && let Some(mut child) = self.resting.pop()
+        {
+            (child.id.variant, child.born) = (PARENTS_VARIANT, Instant::now());
+            self.post(&child, "compile", &compile(&child.id))?;
+            self.children.push(child);
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, child: &Child, verb: &str, request: &Request) -> Result<(), JobAbort> {
+        let step = &StepRef::implicit(CHILD, &format!("{verb} {}", child.id.name));
+        self.client.supervisor.post(child.agent, request, step, self.job.limits.compile)
+    }
+
+    /// Starts their deadlines anew.
+    pub(super) fn restart_deadlines(&mut self) {
+        for child in &self.children {
+            if let Some(task) = &mut self.client.supervisor.agents[child.agent].task {
+                task.began = Instant::now();
+            }
+        }
+    }
+
+    /// Gives each child its next request, and reports the sites of those that are done.
+    pub(super) fn tend(&mut self) -> Result<(), JobAbort> {
+        for child in std::mem::take(&mut self.children) {
+            let finding = match self.advance(&child) {
+                Ok(false) => {
+                    self.children.push(child);
+                    continue;
+                }
+                Ok(true)
+                    if child.id.variant != PARENTS_VARIANT && self.resting.len() < CHILD_LIMIT =>
+                {
+                    self.resting.push(child);
+                    continue;
+                }
+                Ok(true) => None,
+                Err(JobAbort::Refused(finding)) => Some(as_child(*finding)),
+                Err(other) => return Err(other),
+            };
+            self.client.supervisor.retire(child.agent);
+            self.site(child.site).finding = finding;
+            self.send(child.site)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether it has passed.
+    fn advance(&mut self, child: &Child) -> Result<bool, JobAbort> {
+        let (supervisor, Child { agent, id, .. }) = (&mut self.client.supervisor, child);
+        if let Some(finding) = supervisor.agents[*agent].failure.take() {
+            return Err(JobAbort::Refused(finding));
+        }
+        match supervisor.take_reply(*agent).transpose().map_err(JobAbort::Refused)? {
+            None => return Ok(false),
+            Some(Reply::Ready) => self.post(child, "compile", &compile(id))?,
+            // A forked child cannot launch on the GPU, at any site.
+            Some(Reply::Done) if id.variant != PARENTS_VARIANT && !self.job.launch.launches() => {
+                self.post(child, "run", &Request::Run { handle: HANDLE })?;
+            }
+            Some(Reply::Ran { result: Some(result) }) => {
+                self.site(child.site).result = Some((id.clone(), result::condense(result)));
+                return Ok(true);
+            }
+            Some(_) => return Ok(true),
+        }
+        Ok(false)
+    }
+}
+
+fn compile(id: &KernelId) -> Request {
+    Request::Compile { kernel: Kernel::named(&id.name).with_variant(id.variant), handle: HANDLE }
+}
+
+fn as_child(finding: Finding) -> Finding {
+    Finding { process: CHILD.to_owned(), ..finding }
+}

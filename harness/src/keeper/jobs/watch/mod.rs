@@ -1,0 +1,152 @@
+//! Watches an unmodified command: ends it when a deadlock blocks it, and notes what else went wrong.
+
+mod blocked;
+mod sleepers;
+
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use crate::diagnosis::waits::{self, Thread};
+use crate::diagnosis::{CrashRecorder, Prover, crash_finding, evidence};
+use crate::keeper::abort::JobAbort;
+use crate::keeper::agents::LEAK_GRACE;
+use crate::keeper::command::{CommandUpdate, RunningCommand, UserCommand};
+use crate::keeper::context::Context;
+use crate::model::{Finding, Verdict};
+use crate::protocol::Job;
+use crate::sys::{Status, proc};
+use crate::text;
+use sleepers::{NOTE_LIMIT, Sleepers, name_of};
+
+/// The longest that the keeper sleeps.
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WatchJob {
+    pub command: UserCommand,
+    pub timeout: Option<Duration>,
+    pub trace: bool,
+}
+
+impl Job for WatchJob {
+    const NAME: &str = "watch";
+    type Update = CommandUpdate;
+    type Output = Watched;
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Watched {
+    /// `None` if the keeper ended the command.
+    pub status: Option<Status>,
+    /// The deadlock or timeout for which the keeper ended the command, or the command's own crash.
+    pub finding: Option<Finding>,
+    /// Descendants that crashed or were left behind.
+    pub others: Vec<Finding>,
+    /// Descendants that could not wake, and did not block the command. They may be parked on purpose.
+    pub parked: Vec<Finding>,
+    pub untraced: Option<String>,
+}
+
+struct Watcher<'a> {
+    context: &'a mut Context,
+    command: RunningCommand,
+    sleepers: Sleepers,
+    watched: Watched,
+}
+
+pub fn perform(job: &WatchJob, context: &mut Context) -> Result<Watched, JobAbort> {
+    context.tracer.reset(job.trace);
+    context.tracer.observe(CrashRecorder::default());
+    let prover = Prover::remembering_own_files();
+    let mut command = RunningCommand::launch(&job.command, context)?;
+    command.open_gate();
+    let sleepers = Sleepers::new(command.pid, prover);
+    let mut watcher = Watcher { context, command, sleepers, watched: Watched::default() };
+    watcher.follow(job.timeout)?;
+    let untraced = watcher.context.tracer.table.untraced.clone();
+    Ok(Watched { parked: watcher.sleepers.into_parked(), untraced, ..watcher.watched })
+}
+
+impl Watcher<'_> {
+    fn follow(&mut self, timeout: Option<Duration>) -> Result<(), JobAbort> {
+        let (began, mut earlier) = (Instant::now(), None);
+        loop {
+            self.turn()?;
+            if self.watched.status.is_some() || self.command.is_overdue() {
+                return self.await_stragglers();
+            }
+            self.watched.finding = self.sleepers.look_if_due(self.context)?;
+            if self.watched.finding.is_some() {
+                return Ok(());
+            }
+            // Two samples tell how the command waits, and the first is taken a second before the limit.
+            if let Some(limit) =
+                timeout.filter(|&limit| began.elapsed() + Duration::from_secs(1) >= limit)
+            {
+                let (then, threads) = earlier
+                    .get_or_insert_with(|| (Instant::now(), waits::sample(self.command.pid)));
+                if began.elapsed() >= limit && then.elapsed() >= TICK {
+                    self.watched.finding = Some(self.timeout(limit, threads, then.elapsed()));
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn turn(&mut self) -> Result<(), JobAbort> {
+        self.context.turn(None, TICK)?;
+        self.command.tend(self.context)?;
+        let tracer = &mut self.context.tracer;
+        for pid in tracer.take_ended() {
+            let Some(status) = tracer.table.status(pid) else { continue };
+            let name = CrashRecorder::command_of(tracer, pid).map(|command| name_of(pid, &command));
+            let crash = name.map(|name| crash_finding(tracer, pid, &name, status));
+            tracer.forget(pid);
+            if pid == self.command.pid {
+                (self.watched.status, self.watched.finding) = (Some(status), crash);
+            } else if self.watched.others.len() < NOTE_LIMIT {
+                self.watched.others.extend(crash);
+            }
+            self.sleepers.note_end(pid, status);
+        }
+        Ok(())
+    }
+
+    fn timeout(&mut self, limit: Duration, earlier: &[Thread], gap: Duration) -> Finding {
+        const DESCENDANT_LIMIT: usize = 8;
+        let (tracer, root) = (&mut self.context.tracer, self.command.pid);
+        let how = waits::describe(earlier, &waits::sample(root), gap);
+        let detail = format!("not done after {}: {how}", text::duration(limit));
+        let mut finding =
+            Finding::new(Verdict::Timeout, &name_of(root, &proc::command_line(root)), detail);
+        let descendants: Vec<Pid> = tracer.table.started_by(root);
+        evidence::examine(tracer, root, true, &mut finding);
+        for pid in descendants.into_iter().take(DESCENDANT_LIMIT) {
+            finding.stacks.extend(evidence::stacks(tracer, pid, true));
+            finding.lost_threads.extend(evidence::lost_threads(&tracer.table, pid, pid));
+        }
+        finding.lost_threads.sort_by_key(|thread| thread.tid);
+        finding.lost_threads.dedup();
+        finding
+    }
+
+    /// Waits for what the command left running, and reports what stays. An interrupt skips both.
+    fn await_stragglers(&mut self) -> Result<(), JobAbort> {
+        let began = Instant::now();
+        let died_of_ctrl_c = self.watched.status == Some(Status::Killed(nix::libc::SIGINT));
+        while !self.context.tracer.is_empty() && began.elapsed() < LEAK_GRACE {
+            if died_of_ctrl_c || self.command.is_interrupted() {
+                return Ok(());
+            }
+            self.turn()?;
+        }
+        for pid in self.context.tracer.table.living().into_iter().take(NOTE_LIMIT) {
+            let name = name_of(pid, &proc::command_line(pid));
+            let detail = "it outlived the command by 2 s, and was ended".to_owned();
+            self.watched.others.push(Finding::new(Verdict::Leak, &name, detail));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! Every register, opcode and system call number of x86-64.
+
+pub use framehop::x86_64::{
+    CacheX86_64 as UnwindCache, UnwindRegsX86_64 as UnwindRegisters, UnwinderX86_64 as Unwinder,
+};
+use nix::libc::{self, user_regs_struct};
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+pub const PAGE: u64 = 4096;
+/// `int3`, which traps with the instruction pointer just after it.
+pub const BREAKPOINT: u8 = 0xcc;
+pub const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
+/// A function may use this much below the stack pointer without moving it.
+pub const RED_ZONE: u64 = 128;
+/// `mov $15, %rax; syscall`, less its last byte: the code that a signal handler returns to.
+pub const SIGNAL_RETURN: u64 = 0x0f00_0000_0fc0_c748;
+/// In `orig_rax`: the kernel must neither make nor restart a system call.
+const NO_SYSCALL: u64 = u64::MAX;
+
+macro_rules! syscalls {
+    ($($name:ident = $number:ident),* $(,)?) => {
+        /// The system calls that forkcheck makes or recognises.
+        #[derive(Clone, Copy, Debug, PartialEq, strum::FromRepr)]
+        #[repr(i64)]
+        pub enum Syscall { $($name = libc::$number),* }
+    };
+}
+
+syscalls! {
+    Read = SYS_read, Readv = SYS_readv, Write = SYS_write, Writev = SYS_writev,
+    Recvfrom = SYS_recvfrom, Recvmsg = SYS_recvmsg, Recvmmsg = SYS_recvmmsg,
+    Sendto = SYS_sendto, Sendmsg = SYS_sendmsg, Sendmmsg = SYS_sendmmsg,
+    Accept = SYS_accept, Accept4 = SYS_accept4, Connect = SYS_connect, Getsockopt = SYS_getsockopt,
+    Poll = SYS_poll, Ppoll = SYS_ppoll, Select = SYS_select, Pselect6 = SYS_pselect6,
+    EpollWait = SYS_epoll_wait, EpollPwait = SYS_epoll_pwait, EpollPwait2 = SYS_epoll_pwait2,
+    IoGetevents = SYS_io_getevents, IoUringEnter = SYS_io_uring_enter,
+    Futex = SYS_futex, Semop = SYS_semop, Semtimedop = SYS_semtimedop, Flock = SYS_flock,
+    Nanosleep = SYS_nanosleep, ClockNanosleep = SYS_clock_nanosleep, Getitimer = SYS_getitimer,
+    Wait4 = SYS_wait4, Waitid = SYS_waitid, Restart = SYS_restart_syscall,
+    Pause = SYS_pause, Sigsuspend = SYS_rt_sigsuspend, Sigtimedwait = SYS_rt_sigtimedwait,
+    Sigaction = SYS_rt_sigaction, Sigprocmask = SYS_rt_sigprocmask,
+    Tkill = SYS_tkill, PidfdSendSignal = SYS_pidfd_send_signal,
+    Open = SYS_open, Openat = SYS_openat, Close = SYS_close, Dup2 = SYS_dup2, Fcntl = SYS_fcntl,
+    Ioctl = SYS_ioctl, Mmap = SYS_mmap, Munmap = SYS_munmap, MemfdCreate = SYS_memfd_create,
+}
+
+/// The kernel's `struct sigaction` for `SIG_IGN` or `SIG_DFL`.
+pub fn signal_action(handler: libc::sighandler_t) -> [usize; 4] {
+    [handler, 0, 0, 0]
+}
+
+/// A copy of a stopped thread's registers.
+#[derive(Clone, Copy)]
+pub struct Registers(user_regs_struct);
+
+impl Registers {
+    pub(in crate::sys) fn read(tid: Pid) -> Option<Registers> {
+        ptrace::getregs(tid).ok().map(Registers)
+    }
+
+    pub(in crate::sys) fn write(self, tid: Pid) -> Option<()> {
+        ptrace::setregs(tid, self.0).ok()
+    }
+
+    pub fn ip(&self) -> u64 {
+        self.0.rip
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.0.rsp
+    }
+
+    pub fn with_ip(self, rip: u64) -> Registers {
+        Registers(user_regs_struct { rip, ..self.0 })
+    }
+
+    /// After a breakpoint's trap, the address of that breakpoint.
+    pub fn breakpoint_address(&self) -> u64 {
+        self.0.rip.wrapping_sub(1)
+    }
+
+    /// The address of the thread's own storage, which is also its `pthread_t`.
+    pub fn thread_pointer(&self) -> u64 {
+        self.0.fs_base
+    }
+
+    /// The first two arguments of a function that has just been entered, or of a system call.
+    pub fn arguments(&self) -> [u64; 2] {
+        [self.0.rdi, self.0.rsi]
+    }
+
+    /// Where a function that has just been entered returns to, and the stack pointer there.
+    pub fn return_point(&self, read: impl Fn(u64) -> Option<u64>) -> Option<(u64, u64)> {
+        Some((read(self.0.rsp)?, self.0.rsp + 8))
+    }
+
+    /// What a function or a system call has just returned. A system call's error is negative.
+    pub fn result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    pub fn with_result(self, result: i64) -> Registers {
+        Registers(user_regs_struct { rax: result as u64, ..self.0 })
+    }
+
+    /// The system call that the thread is entering or leaving.
+    pub fn syscall(&self) -> Option<Syscall> {
+        Syscall::from_repr(self.0.orig_rax as i64)
+    }
+
+    /// At a system call's stop, whether the call is yet to be made.
+    pub fn is_entering_syscall(&self) -> bool {
+        self.result() == -i64::from(libc::ENOSYS)
+    }
+
+    pub fn syscall_arguments(&self) -> [u64; 6] {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9]
+    }
+
+    pub fn with_syscall_arguments(self, [rdi, rsi, rdx, r10, r8, r9]: [u64; 6]) -> Registers {
+        Registers(user_regs_struct { rdi, rsi, rdx, r10, r8, r9, ..self.0 })
+    }
+
+    /// The same registers, from which the kernel neither makes nor restarts a system call.
+    pub fn outside_syscall(self) -> Registers {
+        Registers(user_regs_struct { orig_rax: NO_SYSCALL, ..self.0 })
+    }
+
+    /// Registers that make a system call with the `syscall` instruction at `instruction`.
+    pub fn making(self, call: Syscall, arguments: [u64; 6], instruction: u64) -> Registers {
+        let prepared = self.outside_syscall().with_syscall_arguments(arguments);
+        prepared.with_result(call as i64).with_ip(instruction)
+    }
+
+    /// Registers that call a function on the stack that ends at `top`. The caller must write the
+    /// return address at their stack pointer.
+    pub fn calling(self, function: u64, [rdi, rsi, rdx, rcx]: [u64; 4], top: u64) -> Registers {
+        let registers = user_regs_struct { rsp: top - 8, rdi, rsi, rdx, rcx, ..self.0 };
+        Registers(registers).outside_syscall().with_ip(function)
+    }
+
+    /// The result of a function that returned into a `syscall` instruction, which took that result
+    /// for the number of a call.
+    pub fn result_taken_for_syscall(&self) -> u64 {
+        self.0.orig_rax
+    }
+
+    pub fn for_unwinding(&self) -> UnwindRegisters {
+        UnwindRegisters::new(self.0.rip, self.0.rsp, self.0.rbp)
+    }
+}
+
+/// A copy of the instruction `code` that can run at any address and then goes on at `next`.
+/// `None` if the instruction depends on its own address.
+pub fn relocated(mut code: Vec<u8>, next: u64) -> Option<Vec<u8>> {
+    const BRANCHES: [u8; 3] = [0xe8, 0xe9, 0xeb];
+    /// `jmp *0(%rip)`, which takes its target from the 8 bytes after it.
+    const JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
+    // An instruction that reads memory relative to itself has 6 bytes or more.
+    if code.len() >= 6 || BRANCHES.contains(code.first()?) {
+        return None;
+    }
+    code.extend(JUMP.into_iter().chain(next.to_ne_bytes()));
+    Some(code)
+}
+
+type Memory<'a> = &'a dyn Fn(u64) -> Option<u64>;
+
+/// The frame that a signal interrupted, from the `ucontext_t` at its handler's return.
+pub fn interrupted_frame(frame: &UnwindRegisters, read: Memory) -> Option<UnwindRegisters> {
+    let saved = |index: i32| read(frame.sp() + 40 + 8 * index as u64);
+    Some(UnwindRegisters::new(saved(libc::REG_RIP)?, saved(libc::REG_RSP)?, saved(libc::REG_RBP)?))
+}
+
+/// The caller's frame, if the function has pushed nothing yet.
+pub fn caller_of_leaf(frame: &UnwindRegisters, read: Memory) -> Option<UnwindRegisters> {
+    Some(UnwindRegisters::new(read(frame.sp())?, frame.sp() + 8, frame.bp()))
+}
+
+/// The caller's frame, if the function keeps a frame pointer.
+pub fn caller_by_frame_pointer(frame: &UnwindRegisters, read: Memory) -> Option<UnwindRegisters> {
+    let base = Some(frame.bp()).filter(|&base| base >= frame.sp())?;
+    Some(UnwindRegisters::new(read(base.checked_add(8)?)?, base + 16, read(base)?))
+}

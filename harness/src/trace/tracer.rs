@@ -1,0 +1,324 @@
+//! The one launch, the one event loop, and the ending of every process.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::poll::{PollFd, PollFlags};
+use nix::unistd::{Pid, getpid};
+
+use super::Observer;
+use super::restart::Restarter;
+use super::table::{ProcessTable, StackSnapshot};
+use crate::sys::ptrace::{self, Stop, Stopped};
+use crate::sys::signals::{self, Inherited};
+use crate::sys::{self, Gate, News, Status, proc};
+
+/// How long a newborn is held for its creator's report, which never comes if that one is killed.
+const CLAIM: Duration = Duration::from_millis(200);
+/// How long killed processes get to die. One that waits in a driver may not.
+const DYING: Duration = Duration::from_secs(5);
+/// Stops come in bursts, and falling asleep costs more than waiting this long for the next.
+const LINGER: Duration = Duration::from_micros(100);
+
+/// Owns every child of this process, and all that they start. A process has one tracer.
+pub struct Tracer {
+    pub table: ProcessTable,
+    observers: Vec<Box<dyn Observer>>,
+    restarter: Restarter,
+    unclaimed: HashMap<Pid, (Instant, Stopped)>,
+    ended: Vec<Pid>,
+    is_empty: bool,
+    /// The processes that outlived SIGKILL.
+    survivors: Vec<Pid>,
+    /// Readable after SIGCHLD.
+    child_signals: UnixStream,
+}
+
+impl Tracer {
+    pub fn new() -> io::Result<Tracer> {
+        nix::sys::prctl::set_child_subreaper(true)?;
+        let (child_signals, alert) = UnixStream::pair()?;
+        signal_hook::low_level::pipe::register(libc::SIGCHLD, alert)?;
+        let (table, observers, restarter, unclaimed, ended, survivors) = Default::default();
+        Ok(Tracer {
+            table,
+            observers,
+            restarter,
+            unclaimed,
+            ended,
+            is_empty: true,
+            survivors,
+            child_signals,
+        })
+    }
+
+    /// Forgets the last job's processes and observers. `trace` says whether to use ptrace from now on.
+    pub fn reset(&mut self, trace: bool) {
+        let untraced = (!trace).then(|| "ptrace is switched off (--no-trace)".to_owned());
+        self.table = ProcessTable { untraced, ..ProcessTable::default() };
+        (self.observers, self.restarter, self.unclaimed, self.ended) = Default::default();
+    }
+
+    /// Starts a program, which is traced before its first instruction and runs once its gate is opened.
+    pub fn launch(&mut self, command: Command, inherited: Inherited) -> io::Result<Gate> {
+        let gate = Gate::start(command, inherited)?;
+        self.is_empty = false;
+        self.table.add_process(None, gate.pid);
+        // A child that has ended already cannot be seized, and that is no refusal.
+        if self.table.is_traced()
+            && let Err(error) = ptrace::seize(gate.pid)
+            && proc::living_name(gate.pid).is_some()
+        {
+            self.table.untraced = Some(format!("ptrace was refused ({})", error.desc()));
+        }
+        Ok(gate)
+    }
+
+    pub fn observe(&mut self, observer: impl Observer) {
+        self.observers.push(Box::new(observer));
+    }
+
+    pub fn observer<T: Observer>(&mut self) -> Option<&mut T> {
+        self.observers
+            .iter_mut()
+            .find_map(|observer| (&mut **observer as &mut dyn Any).downcast_mut())
+    }
+
+    /// Drops the observers of one type, which lets the threads that they hold go on.
+    pub fn remove_observer<T: Observer>(&mut self) {
+        self.observers.retain(|observer| !(&**observer as &dyn Any).is::<T>());
+    }
+
+    /// Has `pid`, and all that it has started, stop at system calls for a new observer.
+    pub fn follow(&mut self, pid: Pid) {
+        let branch = std::iter::once(pid).chain(self.table.started_by(pid));
+        for tid in branch.flat_map(proc::threads) {
+            if let Some(thread) = self.halt(tid) {
+                self.resume(thread);
+            }
+        }
+    }
+
+    /// One turn of the event loop: sleeps until a process has news, one of `others` is ready or
+    /// the time is up, and takes the news in. Returns which of `others` are ready.
+    pub fn turn(&mut self, others: &[PollFd], limit: Duration) -> io::Result<Vec<bool>> {
+        let claims = self.unclaimed.values().map(|(since, _)| *since + CLAIM);
+        let due = claims.chain(self.restarter.next_deadline()).min();
+        let limit =
+            due.map_or(limit, |due| limit.min(due.saturating_duration_since(Instant::now())));
+        let own = PollFd::new(self.child_signals.as_fd(), PollFlags::POLLIN);
+        let mut ready = sys::poll(&mut [others, &[own]].concat(), limit)?;
+        if ready.pop() == Some(true) {
+            let _ = (&self.child_signals).read(&mut [0; 256])?;
+        }
+        self.take_news();
+        Ok(ready)
+    }
+
+    /// Takes in the news of children and tracees, and never sleeps.
+    pub fn take_news(&mut self) {
+        // Bounded, so that a storm of threads cannot keep the caller from its deadlines. What is
+        // left has raised SIGCHLD anew, as tracees were resumed.
+        const BATCH: usize = 4096;
+        let mut last_stop: Option<Instant> = None;
+        for _ in 0..BATCH {
+            match sys::news(self.table.is_traced()) {
+                News::Stopped(thread) => {
+                    let is_burst =
+                        matches!(thread.stop(), Stop::Syscall | Stop::Signal(libc::SIGTRAP));
+                    self.resume(thread);
+                    last_stop = is_burst.then(Instant::now);
+                }
+                News::Ended(tid, status) => self.note_end(tid, status),
+                News::JobControl(pid, signal) => self.table.note_job_control(pid, signal),
+                News::Nothing if last_stop.is_some_and(|at| at.elapsed() < LINGER) => {
+                    std::thread::yield_now()
+                }
+                last @ (News::Nothing | News::NoOne) => {
+                    self.is_empty = matches!(last, News::NoOne);
+                    break;
+                }
+            }
+        }
+        self.restarter.interrupt_overdue();
+        self.observers.iter_mut().for_each(|observer| observer.on_turn(&self.table));
+        let overdue = self.unclaimed.iter().filter(|(_, (since, _))| since.elapsed() >= CLAIM);
+        for tid in Vec::from_iter(overdue.map(|(&tid, _)| tid)) {
+            self.claim(None, tid, true);
+        }
+    }
+
+    /// The processes that have ended since the last call.
+    pub fn take_ended(&mut self) -> Vec<Pid> {
+        std::mem::take(&mut self.ended)
+    }
+
+    /// Whether the last news was that no child and no tracee is left.
+    pub fn is_empty(&self) -> bool {
+        self.is_empty
+    }
+
+    /// Drops the record of a process that has ended.
+    pub fn forget(&mut self, pid: Pid) {
+        self.table.processes.remove(&pid);
+        self.observers.iter_mut().for_each(|observer| observer.on_forget(pid));
+    }
+
+    fn note_end(&mut self, tid: Pid, status: Status) {
+        self.table.threads.remove(&tid);
+        self.unclaimed.remove(&tid);
+        self.restarter.forget(tid);
+        if !self.table.is_traced() {
+            self.table.entry(tid);
+        }
+        // An orphan is reported twice: to its tracer, and then to its parent.
+        if let Some(process) = self.table.processes.get_mut(&tid)
+            && process.status.replace(status).is_none()
+        {
+            self.ended.push(tid);
+        }
+    }
+
+    /// Stops a thread, for [`Self::resume`] to let go. `None` without tracing, or if it does not stop.
+    pub fn halt(&mut self, tid: Pid) -> Option<Stopped> {
+        let mut thread = self.table.is_traced().then(|| ptrace::halt(tid))??;
+        // A thread whose calls are followed first leaves the call that it is in. The interrupt is
+        // asked for again before it goes on, so that it gets no further.
+        while thread.stop() == Stop::Syscall {
+            self.restarter.on_stop(&mut thread);
+            thread = ptrace::halt_again(thread)?;
+        }
+        Some(thread)
+    }
+
+    /// Notes why a tracee has stopped, tells the observers, and lets it go on unless one holds it.
+    pub fn resume(&mut self, thread: Stopped) {
+        drop(self.take_in(thread));
+    }
+
+    /// Returns the thread, unless it is held.
+    fn take_in(&mut self, mut thread: Stopped) -> Option<Stopped> {
+        let tid = thread.tid();
+        if self.observers.iter().any(|observer| observer.follows_syscalls()) {
+            thread.follow_syscalls();
+        }
+        let Some(pid) = self.table.threads.get(&tid).map(|known| known.process) else {
+            // A newborn may report before its creator. Holding it keeps the records in order.
+            if matches!(thread.stop(), Stop::Paused | Stop::Suspended(_)) {
+                self.unclaimed.insert(tid, (Instant::now(), thread));
+            }
+            return None;
+        };
+        self.restarter.on_stop(&mut thread);
+        match thread.stop() {
+            Stop::Event(libc::PTRACE_EVENT_EXEC) => {
+                self.table.threads.retain(|&other, known| known.process != pid || other == pid);
+                self.table.entry(pid).lost.clear();
+            }
+            Stop::Event(event) => self.note_birth(pid, &thread, event)?,
+            Stop::Suspended(signal) if tid == pid => self.table.note_job_control(pid, Some(signal)),
+            Stop::Paused if tid == pid => self.table.note_job_control(pid, None),
+            Stop::Suspended(_) | Stop::Paused | Stop::Signal(_) | Stop::Syscall => {}
+        }
+        for observer in self.observers.iter_mut().rev() {
+            thread = match thread.stop() {
+                Stop::Signal(_) => observer.on_signal(&self.table, pid, thread)?,
+                Stop::Syscall => observer.on_syscall(thread)?,
+                Stop::Paused | Stop::Suspended(_) | Stop::Event(_) => break,
+            };
+        }
+        Some(thread)
+    }
+
+    fn note_birth(&mut self, pid: Pid, creator: &Stopped, event: i32) -> Option<()> {
+        let new = creator.created()?;
+        self.claim(Some((pid, creator)), new, event == libc::PTRACE_EVENT_CLONE);
+        if event == libc::PTRACE_EVENT_FORK {
+            self.table.entry(new).is_copy = true;
+            self.observers.iter_mut().for_each(|observer| observer.on_fork(creator));
+            self.table.note_lost(pid, creator.tid(), new);
+        }
+        Some(())
+    }
+
+    /// Records a newborn, and lets it go on if it was held. `creator` is a process and its thread.
+    fn claim(&mut self, creator: Option<(Pid, &Stopped)>, new: Pid, may_be_thread: bool) {
+        let status = may_be_thread.then(|| proc::status(new)).flatten();
+        match status.map(|status| Pid::from_raw(status.tgid)).filter(|&pid| pid != new) {
+            Some(pid) => {
+                let stack = creator.and_then(|(_, thread)| StackSnapshot::take(thread));
+                self.table.add_thread(pid, new, stack);
+            }
+            None => self.table.add_process(creator.map(|(pid, _)| pid), new),
+        }
+        self.unclaimed.remove(&new);
+    }
+
+    /// Signals a descendant. Any other process is left alone, even one that has taken over its id.
+    pub fn signal(&self, pid: Pid, signal: i32) {
+        // The pidfd is opened before the check, so it names the process that was checked or a dead one.
+        let pidfd = sys::pidfd(pid);
+        // A tracee's id cannot be reused until its end has been taken in.
+        let is_tracee = self.table.is_traced() && self.table.threads.contains_key(&pid);
+        if is_tracee || proc::descends_from(pid, getpid()) {
+            signals::send(pid, pidfd, signal);
+        }
+    }
+
+    /// Kills a process and all that it is known to have started.
+    pub fn kill_branch(&mut self, root: Pid) {
+        // Each round finds what the last one's victims started just before they died.
+        const ROUNDS: usize = 16;
+        let mut killed = Vec::new();
+        for _ in 0..ROUNDS {
+            self.table.scan(root);
+            let mut branch = self.table.living();
+            branch.retain(|&pid| pid == root || self.table.lineage(pid).contains(&root));
+            branch.retain(|pid| !killed.contains(pid));
+            if branch.is_empty() {
+                return;
+            }
+            branch.iter().for_each(|&pid| self.signal(pid, libc::SIGKILL));
+            killed.extend(branch);
+            self.take_news();
+        }
+    }
+
+    /// Kills and reaps every descendant. What a process leaves behind becomes a child in turn, a
+    /// `setsid` daemon too. Returns the processes that are still there after 5 s.
+    pub fn end_all(&mut self) -> &[Pid] {
+        let began = Instant::now();
+        while self.survivors.is_empty() {
+            match sys::news(self.table.is_traced()) {
+                News::NoOne => break,
+                _ if began.elapsed() > DYING => {
+                    self.survivors = proc::children(getpid());
+                    break;
+                }
+                News::Ended(tid, status) => self.note_end(tid, status),
+                News::Stopped(thread) => signals::send(thread.tid(), None, libc::SIGKILL),
+                News::JobControl(..) => {}
+                News::Nothing => {
+                    // All at once, so that no process reacts to the death of another.
+                    for pid in self.table.living().into_iter().chain(proc::children(getpid())) {
+                        self.signal(pid, libc::SIGKILL);
+                    }
+                    std::thread::sleep(Duration::from_micros(200));
+                }
+            }
+        }
+        &self.survivors
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        self.end_all();
+    }
+}
