@@ -5,11 +5,12 @@ import sys
 
 import measure
 from diagnosis import latency, watching
+from idle import idle
 from overhead import overhead, scaling
 from races import locks, suite
 from workers import pool, speedups
 
-ALL = (overhead, scaling, latency, watching, locks, suite, speedups, pool)
+ALL = (overhead, scaling, latency, watching, idle, locks, suite, speedups, pool)
 SECTIONS = {section.__name__: section for section in ALL}
 
 chosen = sys.argv[1:] or list(SECTIONS)

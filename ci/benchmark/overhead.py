@@ -49,7 +49,7 @@ def overhead() -> None:
         against = ratio(times, name, "bare loop")
         figure = f"{statistics.median(times[name]) / TESTS * 1000:.2f} ms, {against:.2f}x"
         if name == "forkcheck":
-            check(name, figure, against <= 3, "at most 3x the bare loop")
+            check(name, figure, against <= 2, "at most 2x the bare loop")
         else:
             show(name, figure)
 

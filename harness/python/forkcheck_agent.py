@@ -32,6 +32,8 @@ ERROR_LIMIT = 4000
 # Above the low numbers that compilers and shells redirect by habit.
 CHANNEL_FLOOR = 100
 SELF = os.path.abspath(__file__)
+# The subject's options. A built-in adapter reads them here, as `load` and `run` are given none.
+OPTIONS: dict[str, str] = {}
 
 
 class Channel:
@@ -139,7 +141,6 @@ class Agent:
 
     def __init__(self) -> None:
         self.artifacts: dict[int, Any] = {}
-        self.options: dict[str, str] = {}
         self.attach(0)
         null = os.open(os.devnull, os.O_RDONLY)
         os.dup2(null, 0)
@@ -201,11 +202,8 @@ class Agent:
         return {"reply": "failed", "message": as_text(message)}
 
     def on_load(self, request: Message) -> Message:
-        self.options = dict(request["options"])
+        OPTIONS.update(request["options"])
         self.adapter = import_file(request["subject"])
-        if request["subject"] == os.path.join(os.path.dirname(SELF), "forkcheck_triton.py"):
-            # It launches on the GPU, and `load` and `run` are not given the options.
-            self.adapter.OPTIONS.update(self.options)
         if not callable(getattr(self.adapter, "compile", None)):
             raise TypeError(f"{request['subject']} has no function `compile(kernel)`")
         version = getattr(self.adapter, "__version__", None)
@@ -220,7 +218,7 @@ class Agent:
         import hashlib
 
         describe = getattr(self.adapter, "target", None)
-        target = str(describe(dict(self.options))) if callable(describe) else None
+        target = str(describe(dict(OPTIONS))) if callable(describe) else None
         if target is None:
             # With no word from the adapter, only the same file in the same Python is a match.
             with open(self.adapter.__file__ or "", "rb") as file:
@@ -229,7 +227,7 @@ class Agent:
         return {"reply": "described", "target": as_text(target), "tiers": ["in-process", "worker"]}
 
     def compile(self, fields: Message) -> Any:
-        options = {**self.options, **dict(fields["options"])}
+        options = {**OPTIONS, **dict(fields["options"])}
         return self.adapter.compile(SimpleNamespace(**{**fields, "options": options}))
 
     def dump(self, artifact: Any) -> Message:

@@ -24,3 +24,14 @@ def compile(kernel: Any) -> Any:
 
 def run(compiled: Any) -> Any:
     return compiled((torch.arange(256.0) % 32).reshape(16, 16))
+
+
+# The fields of `Builtin` in src/subject/builtin, as TOML.
+BUILTIN = """
+name = "inductor"
+about = "PyTorch's torch.compile on the processor"
+package = "torch"
+companions = ["numpy", "setuptools"]
+keys = ["python"]
+is_slow = true
+"""

@@ -27,3 +27,13 @@ def compile(kernel: Any) -> Any:
 
 def run(compiled: Any) -> Any:
     return compiled(INPUT)
+
+
+# The fields of `Builtin` in src/subject/builtin, as TOML.
+BUILTIN = """
+name = "jax"
+about = "JAX and XLA on the processor, with the persistent cache"
+package = "jax"
+keys = ["python"]
+is_slow = true
+"""

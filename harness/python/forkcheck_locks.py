@@ -35,8 +35,14 @@ def is_standard(frame: FrameType) -> bool:
     return file.startswith(("<frozen ", STANDARD)) and "-packages" + os.sep not in file
 
 
-class Teller:
-    """Speaks for every thread of this process but the main one, which is the one that forks."""
+def location(frame: FrameType) -> str:
+    """A part of a site's id. The agent's line is fixed, so that editing the agent changes no id."""
+    file = os.path.basename(frame.f_code.co_filename)
+    return f"{file}:{233 if file == 'forkcheck_agent.py' else frame.f_lineno}"
+
+
+class LockReporter:
+    """Reports the locks of every thread of this process but the main one, which forks."""
 
     def __init__(self, root: CodeType) -> None:
         self.pid, self.main, self.root = os.getpid(), _thread.get_ident(), root
@@ -49,7 +55,7 @@ class Teller:
     def listens(self) -> bool:
         return _thread.get_ident() != self.main and os.getpid() == self.pid
 
-    def tell(self, event: object) -> None:
+    def report(self, event: object) -> None:
         try:
             self.statvfs(MARK + json.dumps(event))
         except OSError:
@@ -67,7 +73,7 @@ class Teller:
             return  # A thread's own start and end, or the agent's.
         # A lock in a helper may be another lock for each caller.
         keys = frames[:1] if kind == "import-lock" else [] if module else frames[:1] + own[:2]
-        key = [f"{os.path.basename(at.f_code.co_filename)}:{at.f_lineno}" for at in keys]
+        key = [location(at) for at in keys]
         if id(lock) in self.known:
             shared = self.shared.setdefault(str(key), [])
             if id(lock) not in shared:
@@ -78,7 +84,7 @@ class Teller:
             for at in frames
             if not (module and is_importer(at))
         ]
-        self.tell({"kind": kind, "key": key, "module": module, "frames": stack[:FRAME_LIMIT]})
+        self.report({"kind": kind, "key": key, "module": module, "frames": stack[:FRAME_LIMIT]})
 
     def taking(self, kind: str, acquire: Method) -> Method:
         def take(*arguments: Any, **keywords: Any) -> Any:
@@ -98,7 +104,7 @@ class Teller:
         def give_up(*arguments: Any) -> Any:
             result = release(*arguments)
             if self.listens():
-                self.tell(None)
+                self.report(None)
             return result
 
         return give_up
@@ -126,15 +132,15 @@ def expose(root: CodeType) -> None:
 
     `root` is the agent's function that compiles, where stacks end.
     """
-    teller = Teller(root)
+    reporter = LockReporter(root)
     for kind, lock_type in (("python-lock", _thread.LockType), ("python-rlock", _thread.RLock)):
         # These types refuse `setattr`, but the collector knows the table behind their `__dict__`.
         (methods,) = gc.get_referents(lock_type.__dict__)
         for name in ("acquire", "__enter__"):
-            methods[name] = teller.taking(kind, methods[name])
+            methods[name] = reporter.taking(kind, methods[name])
         for name in ("release", "__exit__"):
-            methods[name] = teller.releasing(methods[name])
+            methods[name] = reporter.releasing(methods[name])
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-    _imp.acquire_lock = teller.taking("import-lock", _imp.acquire_lock)
-    _imp.release_lock = teller.releasing(_imp.release_lock)
-    teller.watch_modules(sys.modules["_frozen_importlib"]._ModuleLock)
+    _imp.acquire_lock = reporter.taking("import-lock", _imp.acquire_lock)
+    _imp.release_lock = reporter.releasing(_imp.release_lock)
+    reporter.watch_modules(sys.modules["_frozen_importlib"]._ModuleLock)

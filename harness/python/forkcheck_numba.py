@@ -48,3 +48,15 @@ def run(compiled: Any) -> Any:
     output = np.zeros(256, np.float32)
     compiled(np.arange(256, dtype=np.float32) % 32, output)
     return output
+
+
+# The fields of `Builtin` in src/subject/builtin, as TOML.
+BUILTIN = """
+name = "numba"
+about = "Numba's parallel kernels, with its disk cache"
+package = "numba"
+companions = ["tbb"]
+keys = ["python", "layer"]
+choices.layer = ["default", "omp", "tbb", "workqueue"]
+is_slow = true
+"""

@@ -14,7 +14,7 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from forkcheck_agent import import_file
+from forkcheck_agent import OPTIONS, import_file
 from forkcheck_cuda import Function
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
@@ -30,8 +30,8 @@ LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 TAKES_A_POINTER = ("load", "store", "atomic_", "make_block_ptr", "make_tensor_descriptor")
 
 
-# The subject's options, which the agent fills in.
-OPTIONS: dict[str, str] = {}
+# The option that forkcheck adds where kernels are to be launched on the GPU.
+DEVICE_OPTION = "device"
 # The lengths of each built-in kernel's inputs, and of its output.
 SHAPES = {"empty": [], "sub": [32, 32, 32], "dot": [256, 256]}
 
@@ -212,7 +212,7 @@ def buffers_of(like: str, variant: int) -> list[list[float]]:
 
 def run(binary: Binary) -> Any:
     facts = binary.facts
-    if "device" not in OPTIONS or facts.get("like") not in SHAPES:
+    if DEVICE_OPTION not in OPTIONS or facts.get("like") not in SHAPES:
         return NotImplemented
     binary.loaded = binary.loaded or Function(binary.code, facts["name"])
     buffers = buffers_of(facts["like"], facts["variant"])

@@ -1,4 +1,4 @@
-"""Prints where an interpreter is, and where it would find each compiler, importing none."""
+"""Prints where an interpreter is, and where it would find each package named, importing none."""
 
 import importlib.util
 import json
@@ -15,9 +15,6 @@ sys.path = [entry for entry in sys.path if entry]
 found = {
     "executable": sys.executable,
     "version": sys.version_info[:3],
-    "packages": {
-        name: folders(name)
-        for name in ("triton", "nvidia", "numba", "jax", "torch", "ensurepip", "pip")
-    },
+    "packages": {name: folders(name) for name in sys.argv[1:]},
 }
 print("\n" + json.dumps(found))

@@ -8,12 +8,13 @@ use std::time::Duration;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::case::Case;
+use crate::case::Rule;
 use crate::config::Config;
 use crate::input::InputError;
 use crate::model::{KnownFinding, Record, Standing, Start, Verdict};
 use crate::report::Style;
 use crate::runner::{Notes, Prepared, Required, Settings, Slot, Unit};
-use crate::subject::{Kind, Registry, Spec, Subject};
+use crate::subject::{Registry, Spec, Subject, SubjectKind};
 use crate::text;
 
 /// The whole of a test program: one test, `SUBJECT::CASE::START`, for each subject, case and start.
@@ -163,14 +164,14 @@ impl Suite {
         for subject in specs.into_iter().map(|spec| Arc::new(Prepared::new(spec, &required))) {
             // Decided while listing, because nextest shows a later skip as a pass.
             let (spec, wanted) = (&subject.spec, subject.is_wanted());
-            let can_wait =
-                matches!(spec.kind, Kind::Adapter(_) | Kind::Registered) && !is_nextest();
+            let can_wait = matches!(spec.kind, SubjectKind::Adapter(_) | SubjectKind::Registered)
+                && !is_nextest();
             let (saves, caches) =
                 (spec.may_save(&self.registry), can_wait || spec.may_cache(&self.registry));
             for (case, &start) in cases.iter().flat_map(|c| c.starts.iter().map(move |s| (c, s))) {
                 let unit = Unit::new(&subject, case, start);
                 let unfit = !wanted
-                    || case.script.needs_binaries() && !saves
+                    || case.script.has(Rule::UsesBinaries) && !saves
                     || case.script.needs_cache && !caches
                     || unit.mismatch().is_some()
                     || self.is_moot(&config, &unit);

@@ -6,9 +6,9 @@ use std::path::Path;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::cast::Cast;
 use super::line::{self, LocatedError, Verb};
-use super::{Action, Case, Script};
+use super::validator::CaseValidator;
+use super::{Case, Rule, Script};
 use crate::input::{self, InputError, Source};
 use crate::model::{Kernel, KernelId, Start};
 use crate::text;
@@ -72,26 +72,22 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, InputEr
     if file.steps.get_ref().is_empty() {
         return Err(InputError::new("a case needs at least one step").at(source, file.steps.span()));
     }
-    let mut cast = Cast::new();
+    let mut validator = CaseValidator::new();
     for (index, step) in file.steps.get_ref().iter().enumerate() {
         let line = step.get_ref();
-        add_step(&mut cast, &mut kernels, index + 1, line).map_err(|(error, part)| {
+        add_step(&mut validator, &mut kernels, index + 1, line).map_err(|(error, part)| {
             error.at(source, source.narrow(step.span(), line, input::span_of(line, part)))
         })?;
     }
-    cast.finish().map_err(|error| error.at(source, file.steps.span()))?;
+    validator.finish().map_err(|error| error.at(source, file.steps.span()))?;
     let needs = file
         .needs
         .iter()
         .map(|need| one_of("need", need, ["gpu", "ptx", "cache"].into_iter(), source));
     let needs = needs.collect::<Result<Vec<_>, _>>()?;
     let needs_ptx = needs.iter().any(|need| need == "ptx");
-    let actions = || cast.steps.iter().map(|step| &step.action);
-    let is_racy = file.racy || actions().any(Action::is_racy);
-    let needs_cache = needs.iter().any(|need| need == "cache")
-        || actions()
-            .any(|a| a.aims_at_writes() || matches!(a, Action::DamageCache(_) | Action::Check(_)));
-    let mut script = Script { steps: cast.steps, kernels: kernels.used, needs_cache };
+    let mut script = Script { steps: validator.steps, kernels: kernels.used, needs_cache: false };
+    script.needs_cache = needs.iter().any(|need| need == "cache") || script.has(Rule::UsesCache);
     for kernel in script.kernels.values_mut().filter(|_| needs_ptx) {
         kernel.options.push(("output".to_owned(), "ptx".to_owned()));
     }
@@ -99,11 +95,11 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, InputEr
         name: name.to_owned(),
         about: file.about.trim().to_owned(),
         tags: file.tags.iter().map(|tag| tag.trim().to_lowercase()).collect(),
-        is_racy,
+        is_racy: file.racy || script.has(Rule::IsRacy),
         argument: source.name.clone(),
         starts,
-        needs_fork: cast.needs_fork,
-        needs_gpu: needs.iter().any(|need| need != "cache") || script.needs_busy_kernel(),
+        needs_fork: validator.needs_fork,
+        needs_gpu: needs.iter().any(|need| need != "cache") || script.has(Rule::UsesBusyKernel),
         needs_ptx,
         script,
     })
@@ -149,35 +145,39 @@ fn starts(written: Option<&Spanned<Starts>>, source: &Source) -> Result<Vec<Star
 }
 
 fn add_step<'a>(
-    cast: &mut Cast,
+    validator: &mut CaseValidator,
     kernels: &mut Kernels,
     number: usize,
     line: &'a str,
 ) -> Result<(), LocatedError<'a>> {
     let line::Line { process, verb, may_fail } = line::parse(line)?;
-    let before = cast.steps.len();
-    add_actions(cast, kernels, number, process, verb)?;
-    cast.steps[before..].iter_mut().for_each(|step| step.may_fail = may_fail);
+    let before = validator.steps.len();
+    add_actions(validator, kernels, number, process, verb)?;
+    validator.steps[before..].iter_mut().for_each(|step| step.may_fail = may_fail);
     Ok(())
 }
 
 fn add_actions<'a>(
-    cast: &mut Cast,
+    validator: &mut CaseValidator,
     kernels: &mut Kernels,
     number: usize,
     process: &'a str,
     verb: Verb<'a>,
 ) -> Result<(), LocatedError<'a>> {
-    let index = cast.living(process).map_err(|error| (error, process))?;
-    let ((action, takes_latest), operand, variants) = match verb {
-        Verb::Whole(action, part) => return cast.add(number, index, action).map_err(|m| (m, part)),
-        Verb::OnKernel(verb, operand, variants) => (verb, operand, variants),
+    let index = validator.living(process).map_err(|error| (error, process))?;
+    let (action, takes_latest, operand, variants) = match verb {
+        Verb::Whole(action, part) => {
+            return validator.add(number, index, action).map_err(|m| (m, part));
+        }
+        Verb::OnKernel { make, takes_latest, kernel, variants } => {
+            (make, takes_latest, kernel, variants)
+        }
     };
     let name = kernels.find(operand).map_err(|m| (m, operand))?;
-    let default = if takes_latest { cast.latest(index, &name) } else { 0 };
+    let default = if takes_latest { validator.latest(index, &name) } else { 0 };
     for variant in variants.unwrap_or(default..=default) {
         let id = KernelId { name: name.clone(), variant, tier: None };
-        cast.add(number, index, action(id)).map_err(|m| (m, operand))?;
+        validator.add(number, index, action(id)).map_err(|m| (m, operand))?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Action;
+use super::verbs::{Action, Rule, Syntax};
 use crate::gpu::Share;
 use crate::input::InputError;
 use crate::model::KernelId;
@@ -21,44 +21,16 @@ pub struct Line<'a> {
 }
 
 pub enum Verb<'a> {
-    OnKernel(OnKernel, &'a str, Option<RangeInclusive<u32>>),
+    /// `takes_latest` says that the default variant is the process's latest, and not 0.
+    OnKernel {
+        make: fn(KernelId) -> Action,
+        takes_latest: bool,
+        kernel: &'a str,
+        variants: Option<RangeInclusive<u32>>,
+    },
     /// An action, and the part of the line to blame if it cannot be done.
     Whole(Action, &'a str),
 }
-
-/// Makes a kernel's action, and says whether it takes the latest variant by default, or 0.
-pub type OnKernel = (fn(KernelId) -> Action, bool);
-
-const ON_KERNELS: [(&str, OnKernel); 15] = [
-    ("check", (Action::Check, true)),
-    ("keep-compiling", (Action::KeepCompiling, false)),
-    ("race", (Action::Race, false)),
-    ("kill-while-writing", (Action::KillWhileWriting, false)),
-    ("delete-while-writing", (Action::DeleteWhileWriting, false)),
-    ("damage-cache", (Action::DamageCache, false)),
-    ("compile", (Action::Compile, false)),
-    ("run", (Action::Run, true)),
-    ("submit", (Action::Submit, false)),
-    ("hot-swap", (Action::HotSwap, false)),
-    ("call", (Action::Call, true)),
-    ("await-swap", (Action::AwaitSwap, true)),
-    ("save", (Action::Save, true)),
-    ("load", (Action::Load, false)),
-    ("rebuild", (Action::Rebuild, false)),
-];
-
-const BARE: [Action; 10] = [
-    Action::StopCompiling,
-    Action::LetGo,
-    Action::Release,
-    Action::CollectorOn,
-    Action::DeleteCache,
-    Action::KillWorker,
-    Action::Collect,
-    Action::Exit,
-    Action::ExitNow,
-    Action::Kill,
-];
 
 pub fn parse(line: &str) -> Result<Line<'_>, LocatedError<'_>> {
     let Some((process, rest)) = line.split_once(':') else {
@@ -73,63 +45,69 @@ pub fn parse(line: &str) -> Result<Line<'_>, LocatedError<'_>> {
         "" => Err((InputError::new(format!("`{word}` needs {what}")), word)),
         _ => Ok(operand),
     };
-    let child = || process_name(needs("a name for the new process")?).map(str::to_lowercase);
-    let share = || {
-        let error = InputError::new("write a number of multiprocessors, such as `64` or `50%`");
-        Share::parse(needs("a number of multiprocessors")?).ok_or((error, operand))
-    };
-    let verb = match word.to_lowercase().replace('_', "-").as_str() {
-        "start" => Verb::Whole(Action::Start(child()?), operand),
-        "fork" => Verb::Whole(Action::Fork(child()?), operand),
-        "cotenant" => Verb::Whole(Action::Cotenant(share()?), operand),
-        "hold" => Verb::Whole(Action::Hold(share()?), operand),
-        "start-pool" => match needs("a number of workers")?.parse() {
-            Ok(size @ 1..) => Verb::Whole(Action::StartPool(size), operand),
+    let action = find_verb(word, operand).map_err(|error| (error, word))?;
+    let verb = match action.syntax() {
+        Syntax::Kernel(_, make) => {
+            let (kernel, variants) = kernel(needs("a kernel")?)?;
+            let takes_latest = action
+                .rules()
+                .iter()
+                .any(|rule| matches!(rule, Rule::NeedsArtifact | Rule::NeedsSwap));
+            Verb::OnKernel { make, takes_latest, kernel, variants }
+        }
+        Syntax::Process(_, make) => {
+            let name = process_name(needs("a name for the new process")?)?;
+            Verb::Whole(make(name.to_lowercase()), operand)
+        }
+        Syntax::Multiprocessors(_, make) => {
+            let error = InputError::new("write a number of multiprocessors, such as `64` or `50%`");
+            let share = Share::parse(needs("a number of multiprocessors")?);
+            Verb::Whole(make(share.ok_or((error, operand))?), operand)
+        }
+        Syntax::Workers(_, make) => match needs("a number of workers")?.parse() {
+            Ok(size @ 1..) => Verb::Whole(make(size), operand),
             _ => return Err((InputError::new("a pool has 1 worker or more"), operand)),
         },
-        other => match ON_KERNELS.iter().find(|(name, _)| *name == other) {
-            Some(&(_, verb)) => {
-                let (name, variants) = kernel(needs("a kernel")?)?;
-                Verb::OnKernel(verb, name, variants)
-            }
-            None => Verb::Whole(bare(other, word, operand)?, line),
-        },
+        Syntax::Bare | Syntax::Internal(_) if operand.is_empty() => {
+            Verb::Whole(action.clone(), line)
+        }
+        Syntax::Bare | Syntax::Internal(_) => {
+            return Err((
+                InputError::new(format!("`{}` takes nothing after it", action.verb())),
+                operand,
+            ));
+        }
     };
-    if may_fail && !["run", "release"].contains(&word.to_lowercase().as_str()) {
-        return Err((InputError::new("`try` goes only before `run` and `release`"), first));
+    let may_be_tried = |action: &Action| action.rules().contains(&Rule::MayBeTried);
+    if may_fail && !may_be_tried(&action) {
+        let verbs =
+            Action::written().filter(may_be_tried).map(|action| format!("`{}`", action.verb()));
+        return Err((
+            InputError::new(format!("`try` goes only before {}", text::list(verbs, "and"))),
+            first,
+        ));
     }
     Ok(Line { process, verb, may_fail })
 }
 
-fn bare<'a>(verb: &str, word: &'a str, operand: &'a str) -> Result<Action, LocatedError<'a>> {
-    let names = BARE.map(|action| action.to_string());
+fn find_verb(word: &str, operand: &str) -> Result<Action, InputError> {
+    let verb = word.to_lowercase().replace('_', "-");
+    let find = |verb: &str| Action::written().find(|action| action.verb() == verb);
+    let is_bare = |action: &Action| matches!(action.syntax(), Syntax::Bare);
+    // As in `exit now`, where a space was typed for the hyphen.
     let joined = format!("{verb}-{}", operand.to_lowercase());
-    let error = match names.iter().position(|name| name == verb) {
-        Some(index) if operand.is_empty() => return Ok(BARE[index].clone()),
-        _ if names.contains(&joined) => {
-            let error = InputError::new(format!("unknown verb `{word} {operand}`"));
-            error.help(format!("did you mean `{joined}`?"))
-        }
-        Some(_) => {
-            return Err((InputError::new(format!("`{verb}` takes nothing after it")), operand));
-        }
-        None => {
-            let all = ON_KERNELS.iter().map(|(name, _)| *name).chain([
-                "start",
-                "fork",
-                "start-pool",
-                "cotenant",
-                "hold",
-            ]);
-            let all = all.map(String::from).chain(names);
-            let title = match word {
-                "" => "this step has no verb".to_owned(),
-                _ => format!("unknown verb `{word}`"),
-            };
-            InputError::new(title).help(text::suggest(verb, all))
-        }
-    };
-    Err((error, word))
+    if find(&joined).as_ref().is_some_and(is_bare) && find(&verb).as_ref().is_none_or(is_bare) {
+        let error = InputError::new(format!("unknown verb `{word} {operand}`"));
+        return Err(error.help(format!("did you mean `{joined}`?")));
+    }
+    find(&verb).ok_or_else(|| {
+        let title = match word {
+            "" => "this step has no verb".to_owned(),
+            _ => format!("unknown verb `{word}`"),
+        };
+        InputError::new(title)
+            .help(text::suggest(&verb, Action::written().map(|action| action.verb())))
+    })
 }
 
 fn first_word(text: &str) -> (&str, &str) {

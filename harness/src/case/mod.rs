@@ -1,21 +1,21 @@
 //! Cases: lists of steps for named processes, read from TOML and checked before anything runs.
 
-mod cast;
 mod file;
 mod find;
 mod line;
 mod upgrade;
+mod validator;
+mod verbs;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::Share;
 use crate::model::{Kernel, KernelId, Start};
 
 pub use find::{find, load_only, tagged};
 pub use upgrade::{is_upgrade_case, upgrade_cases};
+pub use verbs::{Action, Rule};
 
 /// The process that every case begins with.
 pub const PARENT: &str = "parent";
@@ -58,106 +58,6 @@ pub struct Step {
     pub may_fail: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Action {
-    Compile(KernelId),
-    Run(KernelId),
-    Release,
-    CollectorOn,
-    DeleteCache,
-    Start(String),
-    /// Starts a child by fork, whatever the case's start.
-    Fork(String),
-    StartPool(usize),
-    Submit(KernelId),
-    KillWorker,
-    Collect,
-    HotSwap(KernelId),
-    Call(KernelId),
-    AwaitSwap(KernelId),
-    Save(KernelId),
-    Load(KernelId),
-    Rebuild(KernelId),
-    /// Runs an artifact, and compares its binary too.
-    Check(KernelId),
-    KeepCompiling(KernelId),
-    StopCompiling,
-    Race(KernelId),
-    KillWhileWriting(KernelId),
-    DeleteWhileWriting(KernelId),
-    DamageCache(KernelId),
-    Cotenant(Share),
-    Hold(Share),
-    LetGo,
-    /// Only in a control: compiles, runs and dumps a kernel, and with `true` each tier of it.
-    Probe(KernelId, bool),
-    /// Only in a control: a probe that also counts the writes to the cache.
-    CountWrites(KernelId),
-    /// Only in a control: compiles on a second thread, which not every subject can.
-    CompileInBackground(KernelId),
-    /// Only in a comparison: starts the old release, on the same cache.
-    StartOldRelease(String),
-    Exit,
-    ExitNow,
-    Kill,
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Action::Compile(kernel) => write!(f, "compile {kernel}"),
-            Action::CompileInBackground(kernel) => write!(f, "compile {kernel} on a second thread"),
-            Action::Run(kernel) => write!(f, "run {kernel}"),
-            Action::Release => f.write_str("release"),
-            Action::CollectorOn => f.write_str("collector-on"),
-            Action::DeleteCache => f.write_str("delete-cache"),
-            Action::Start(process) | Action::StartOldRelease(process) => {
-                write!(f, "start {process}")
-            }
-            Action::Fork(process) => write!(f, "fork {process}"),
-            Action::StartPool(size) => write!(f, "start-pool {size}"),
-            Action::Submit(kernel) => write!(f, "submit {kernel}"),
-            Action::KillWorker => f.write_str("kill-worker"),
-            Action::Collect => f.write_str("collect"),
-            Action::HotSwap(kernel) => write!(f, "hot-swap {kernel}"),
-            Action::Call(kernel) => write!(f, "call {kernel}"),
-            Action::AwaitSwap(kernel) => write!(f, "await-swap {kernel}"),
-            Action::Save(kernel) => write!(f, "save {kernel}"),
-            Action::Load(kernel) => write!(f, "load {kernel}"),
-            Action::Rebuild(kernel) => write!(f, "rebuild {kernel}"),
-            Action::Check(kernel) => write!(f, "check {kernel}"),
-            Action::KeepCompiling(kernel) => write!(f, "keep-compiling {kernel}"),
-            Action::StopCompiling => f.write_str("stop-compiling"),
-            Action::Race(kernel) => write!(f, "race {kernel}"),
-            Action::KillWhileWriting(kernel) => write!(f, "kill-while-writing {kernel}"),
-            Action::DeleteWhileWriting(kernel) => write!(f, "delete-while-writing {kernel}"),
-            Action::DamageCache(kernel) => write!(f, "damage-cache {kernel}"),
-            Action::Cotenant(share) => write!(f, "cotenant {share}"),
-            Action::Hold(share) => write!(f, "hold {share}"),
-            Action::LetGo => f.write_str("let-go"),
-            Action::Probe(kernel, _) | Action::CountWrites(kernel) => {
-                write!(f, "compile, run and dump {kernel}")
-            }
-            Action::Exit => f.write_str("exit"),
-            Action::ExitNow => f.write_str("exit-now"),
-            Action::Kill => f.write_str("kill"),
-        }
-    }
-}
-
-impl Action {
-    fn is_racy(&self) -> bool {
-        matches!(self, Action::KeepCompiling(_)) || self.aims_at_writes()
-    }
-
-    fn aims_at_writes(&self) -> bool {
-        matches!(
-            self,
-            Action::Race(_) | Action::KillWhileWriting(_) | Action::DeleteWhileWriting(_)
-        )
-    }
-}
-
 impl Script {
     /// One process does these things to built-in kernels.
     pub fn of(actions: impl IntoIterator<Item = Action>) -> Script {
@@ -171,33 +71,9 @@ impl Script {
     /// It never loads a binary, so that a faulty `load` cannot become the reference.
     pub fn control(&self) -> Script {
         let mut actions = Vec::new();
-        for step in &self.steps {
-            let own = match step.action.clone() {
-                action @ (Action::Compile(_) | Action::Run(_)) => vec![action],
-                Action::Submit(id)
-                | Action::Save(id)
-                | Action::Check(id)
-                | Action::DamageCache(id) => {
-                    vec![Action::Probe(id, false)]
-                }
-                Action::HotSwap(id) => vec![Action::Probe(id, true)],
-                Action::KeepCompiling(id) => {
-                    vec![
-                        Action::CompileInBackground(id.clone()),
-                        Action::CompileInBackground(id.next()),
-                    ]
-                }
-                Action::Race(id)
-                | Action::KillWhileWriting(id)
-                | Action::DeleteWhileWriting(id) => {
-                    vec![Action::CountWrites(id)]
-                }
-                _ => continue,
-            };
-            for action in own {
-                if !actions.contains(&action) {
-                    actions.push(action);
-                }
+        for action in self.steps.iter().flat_map(|step| step.action.in_control()) {
+            if !actions.contains(&action) {
+                actions.push(action);
             }
         }
         self.with_steps(actions.into_iter().map(|action| (PARENT, action)))
@@ -258,16 +134,8 @@ impl Script {
         })
     }
 
-    pub fn always_forks(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.action, Action::Fork(_)))
-    }
-
-    pub fn needs_busy_kernel(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.action, Action::Cotenant(_) | Action::Hold(_)))
-    }
-
-    /// Whether it moves binaries between processes, and is nothing without that.
-    pub fn needs_binaries(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.action, Action::HotSwap(_) | Action::Save(_)))
+    /// Whether the verb of any step has this rule.
+    pub fn has(&self, rule: Rule) -> bool {
+        self.steps.iter().any(|step| step.action.rules().contains(&rule))
     }
 }

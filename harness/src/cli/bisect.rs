@@ -12,7 +12,7 @@ use crate::model::{Record, Run, Verdict};
 use crate::report::compare::{self, Change};
 use crate::report::{Destination, format1};
 use crate::subject::index::{published, version_key};
-use crate::subject::{Kind, Registry, Spec};
+use crate::subject::{Registry, Spec};
 use crate::sys::interrupt;
 use crate::text::{self, printable};
 
@@ -97,9 +97,11 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
 
 /// The published releases from one end to the other.
 fn range(spec: &Spec, arguments: &Arguments) -> Result<Vec<String>, InputError> {
-    if spec.version.is_some() || matches!(spec.kind, Kind::Wasmtime | Kind::Adapter(_)) {
+    if spec.version.is_some() || spec.builtin().is_none_or(|builtin| builtin.package.is_none()) {
+        let released = crate::subject::BUILTINS.iter().filter(|builtin| builtin.package.is_some());
+        let names = text::list(released.map(|builtin| builtin.name), "or");
         return Err(InputError::new(format!("`{}` has no releases to choose from", spec.label))
-            .help("name nvrtc, triton, numba, jax or inductor, without a version"));
+            .help(format!("name {names}, without a version")));
     }
     let mut ends =
         Vec::from_iter([&arguments.from].into_iter().chain(&arguments.to).map(|end| end.trim()));

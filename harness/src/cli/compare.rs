@@ -13,7 +13,7 @@ use crate::model::{Record, Run, Verdict};
 use crate::report::compare::{self, Change, Pair};
 use crate::report::{Destination, Style, format1, github, markdown, merge};
 use crate::runner::{Prepared, Settings, Unit};
-use crate::subject::{Kind, Registry, Spec};
+use crate::subject::{Registry, Spec, SubjectKind};
 use crate::sys::interrupt;
 
 #[derive(Args)]
@@ -41,7 +41,7 @@ struct Side {
 fn side(text: &str) -> Result<Side, InputError> {
     let (path, spec) = (Path::new(text), Spec::parse(text, &Registry::default()));
     let ends_in = |ending| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
-    let is_named = spec.as_ref().is_ok_and(|spec| !matches!(spec.kind, Kind::Adapter(_)));
+    let is_named = spec.as_ref().is_ok_and(|spec| !matches!(spec.kind, SubjectKind::Adapter(_)));
     let is_report = path.is_file() && !ends_in("py") || ends_in("json") && !text.contains('=');
     if is_named || !is_report {
         return Ok(Side { run: Run::default(), subject: Some(spec?) });
@@ -104,7 +104,8 @@ fn is_of(record: &Record, unit: &Unit) -> bool {
 
 /// Whether one could be expected to read what the other wrote.
 fn are_same_compiler(old: &Spec, new: &Spec) -> bool {
-    old.kind == new.kind || matches!((&old.kind, &new.kind), (Kind::Adapter(_), Kind::Adapter(_)))
+    old.kind == new.kind
+        || matches!((&old.kind, &new.kind), (SubjectKind::Adapter(_), SubjectKind::Adapter(_)))
 }
 
 /// Runs the sides that are subjects, and then again the racy cases that differ.

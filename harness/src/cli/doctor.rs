@@ -8,7 +8,7 @@ use crate::case;
 use crate::input::InputError;
 use crate::model::{Machine, Record, Start, Verdict};
 use crate::runner::{Prepared, Required, Settings, Slot, Unit};
-use crate::subject::{self, BUILTIN, Interpreter, Kind, Registry, Spec};
+use crate::subject::{self, Builtin, Interpreter, Registry, Spec};
 use crate::sys::this_machine;
 
 pub fn doctor() -> Result<u8, InputError> {
@@ -17,7 +17,7 @@ pub fn doctor() -> Result<u8, InputError> {
     let slot = &mut Slot::new(&settings);
     let (compiling, loading) = (&case::find(&["owner-killed"])?[0], &case::load_only());
     let (mut compilers, mut records) = (Vec::new(), Vec::new());
-    for (name, ..) in BUILTIN {
+    for name in Builtin::names() {
         let subject = Prepared::new(Spec::parse(name, &Registry::default())?, &Required::default());
         subject.prepare(slot, &ProgressMeter::new(0));
         let case = if is_only_loaded(&subject) { loading } else { compiling };
@@ -37,7 +37,7 @@ pub fn doctor() -> Result<u8, InputError> {
 }
 
 fn is_only_loaded(subject: &Prepared) -> bool {
-    matches!(subject.spec.kind, Kind::Packaged(_))
+    subject.spec.builtin().is_some_and(|builtin| builtin.is_slow)
 }
 
 fn compiler(subject: &Prepared, record: &Record) -> String {

@@ -9,7 +9,7 @@ use crate::case::Case;
 use crate::config::Config;
 use crate::input::InputError;
 use crate::model::Start;
-use crate::subject::BUILTIN;
+use crate::subject::{BUILTINS, Builtin};
 use crate::text::{self, printable};
 
 #[derive(Args)]
@@ -26,8 +26,8 @@ pub fn list(arguments: &Arguments) -> Result<u8, InputError> {
         return Ok(SUCCESS);
     }
     let cases = cases.iter().map(|case| (case.name.as_str(), about(case)));
-    let subjects = BUILTIN.iter().map(|(name, kind, about)| {
-        (*name, format!("{about}. Options: {}", kind.keys().unwrap_or_default().join(", ")))
+    let subjects = BUILTINS.iter().map(|Builtin { name, about, keys, .. }| {
+        (*name, format!("{about}. Options: {}", keys.join(", ")))
     });
     let adapter =
         ("path/to/adapter.py", "Your own compiler. Options: python, and any of its own".to_owned());

@@ -138,7 +138,7 @@ fn file_name(label: &str) -> String {
 
 fn kernel_of(arguments: &Arguments, spec: &Spec) -> Result<Kernel, InputError> {
     let mut kernel = Kernel { entry: arguments.entry.clone(), ..Kernel::read(&arguments.file)? };
-    if !spec.kind.reads(&kernel) {
+    if !spec.reads(&kernel) {
         return Err(InputError::new(format!(
             "{} is not in {}'s language",
             arguments.file.display(),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use super::Config;
 use crate::input;
 use crate::model::{Identity, KnownFinding, Record, Start, Verdict};
-use crate::subject::BUILTIN;
+use crate::subject::Builtin;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,8 +39,7 @@ fn plain(subject: &str) -> String {
     let pieces = subject.split_inclusive([',', '@', '=']).map(|piece| {
         let (word, mark) = piece.split_at(piece.trim_end_matches([',', '@', '=']).len());
         let word = word.trim().trim_start_matches("./");
-        let builtin =
-            BUILTIN.iter().map(|(name, ..)| *name).find(|name| name.eq_ignore_ascii_case(word));
+        let builtin = Builtin::find(word).map(|builtin| builtin.name);
         format!("{}{mark}", builtin.unwrap_or(word))
     });
     String::from_iter(pieces).trim_end_matches(',').to_owned()

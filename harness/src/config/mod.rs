@@ -13,7 +13,7 @@ use toml::Spanned;
 use crate::case::{self, Case};
 use crate::input::{self, InputError, Source};
 use crate::model::Start;
-use crate::subject::{Kind, Registry, Spec};
+use crate::subject::{Registry, Spec, SubjectKind};
 
 pub use defaults::Defaults;
 use known::Entry;
@@ -73,7 +73,7 @@ impl Config {
                     error.at(&self.source, span)
                 })?;
             // As it would be typed here, for a replay.
-            if matches!(spec.kind, Kind::Adapter(_)) && !spec.label.starts_with('~') {
+            if matches!(spec.kind, SubjectKind::Adapter(_)) && !spec.label.starts_with('~') {
                 spec.label = self.folder().join(&spec.label).to_string_lossy().into_owned();
             }
             Ok(spec)

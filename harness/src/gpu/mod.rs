@@ -46,6 +46,12 @@ pub enum Share {
     Percent(u32),
 }
 
+impl Default for Share {
+    fn default() -> Share {
+        Share::Count(1)
+    }
+}
+
 impl Share {
     pub fn parse(text: &str) -> Option<Share> {
         match text.strip_suffix('%') {

@@ -133,7 +133,7 @@ impl Kernel {
 }
 
 /// Names one compiled thing within a case.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct KernelId {
     pub name: String,
     pub variant: u32,

@@ -32,7 +32,7 @@ fn compiler(arch: &str) -> Result<Launch, Error> {
 /// The saved artifact for an architecture such as `sm_90`, and its file in the per-user cache.
 pub fn artifact(arch: &str) -> Result<(Artifact, PathBuf), Error> {
     let (launch, source) = (compiler(arch)?, forkcheck_kernels::BUSY);
-    let library = launch.library().and_then(|library| library.canonicalize().ok());
+    let library = launch.file().and_then(|library| library.canonicalize().ok());
     let stamp = library
         .as_ref()
         .and_then(|library| library.metadata().ok())

@@ -11,7 +11,7 @@ use crate::case::Script;
 use crate::model::Identity;
 use crate::protocol::probe;
 use crate::subject::Interpreter;
-use crate::subject::{Kind, Launch, Presence, Spec, locate};
+use crate::subject::{Launch, Presence, Spec, locate};
 use std::time::Duration;
 
 pub enum Readiness {
@@ -87,7 +87,8 @@ impl Prepared {
         let script = script.control();
         let key = Sha256::digest(format!("{script:?}")).to_vec();
         let mut controls = self.controls.lock().unwrap_or_else(PoisonError::into_inner);
-        let new = || Arc::new(Control::new(script, self.spec.kind == Kind::Wasmtime));
+        let has_references = self.spec.builtin().is_some_and(|builtin| builtin.has_references);
+        let new = || Arc::new(Control::new(script, has_references));
         controls.entry(key).or_insert_with(new).clone()
     }
 }

@@ -1,7 +1,7 @@
 //! The subjects whose absence is a failure.
 
 use crate::input::InputError;
-use crate::subject::{BUILTIN, Spec};
+use crate::subject::{Builtin, Spec};
 use crate::text;
 
 const VARIABLE: &str = "FORKCHECK_REQUIRE";
@@ -42,8 +42,9 @@ impl Required {
             return Err(error.help(text::suggest(&name, own().chain(["all", GPU]))));
         }
         // One variable serves many runs, so it may name a built-in subject that this run lacks.
-        let builtin = || BUILTIN.iter().map(|(name, ..)| *name);
-        let unknown = |name: &String| !builtin().any(|known| name.split('@').next() == Some(known));
+
+        let unknown =
+            |name: &String| !Builtin::names().any(|known| name.split('@').next() == Some(known));
         for (source, list) in
             project.iter().map(|list| ("`require`", list)).chain([(VARIABLE, &variable)])
         {
@@ -53,7 +54,7 @@ impl Required {
                 names(list).filter(unmatched).filter(unknown).find(|name| !is_file(name))
             {
                 let error = InputError::new(format!("{source} names the unknown subject `{name}`"));
-                return Err(error.help(text::suggest(&name, builtin().chain(["all", GPU]))));
+                return Err(error.help(text::suggest(&name, Builtin::names().chain(["all", GPU]))));
             }
         }
         Ok(Required(

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::control::{self, Control};
 use super::{Prepared, Readiness, Settings, SetupError, Slot, turns};
+use crate::case::Rule;
 use crate::case::{Action, Case};
 use crate::keeper::jobs::case::CaseJob;
 use crate::model::{Finding, Hazard, Racing, Record, Start, Verdict};
@@ -64,10 +65,10 @@ impl<'a> Unit<'a> {
         {
             return Some(why);
         }
-        if self.case.needs_ptx && spec.kind.keys().is_none() {
+        if self.case.needs_ptx && spec.builtin().is_none() {
             return Some("only nvrtc and triton can be told to emit PTX".to_owned());
         }
-        let foreign = self.case.script.kernels.values().find(|kernel| !spec.kind.reads(kernel));
+        let foreign = self.case.script.kernels.values().find(|kernel| !spec.reads(kernel));
         let foreign = foreign.and_then(|kernel| kernel.path()?.file_name());
         (foreign.map(|file| format!("{} is not in {}'s language", file.display(), spec.name)))
             .or_else(|| self.case.needs_fork.clone().filter(|_| self.start != Start::Fork))
@@ -112,7 +113,7 @@ impl<'a> Unit<'a> {
     pub fn run(&self, slot: &mut Slot, run: usize) -> Option<Record> {
         let mut record = Record::new(&self.subject.spec.label, &self.case.name, Some(self.start));
         record.replay = self.old_release.is_none().then(|| self.replay(slot.settings));
-        record.always_forks = self.case.script.always_forks();
+        record.always_forks = self.case.script.has(Rule::AlwaysForks);
         record.first_run = run;
         record.case_file = Some(self.case.argument.clone()).filter(|file| *file != self.case.name);
         record.tests_cache = self.case.script.needs_cache;
@@ -151,7 +152,7 @@ impl<'a> Unit<'a> {
         let control = self.control.outcome(launch, slot)?;
         self.subject.identity.get_or_init(|| control.identity.clone().unwrap_or_default());
         let lack = match &self.case.script {
-            script if script.needs_binaries() && !control.saves => {
+            script if script.has(Rule::UsesBinaries) && !control.saves => {
                 Some("the subject has no `dump` and `load`".to_owned())
             }
             script if script.needs_cache && !control.wrote_cache => {
@@ -173,7 +174,7 @@ impl<'a> Unit<'a> {
             None => None,
         };
         let moment = moment(slot.settings.seed, record.first_run);
-        let busy = self.case.script.needs_busy_kernel().then(busy_kernel).transpose()?;
+        let busy = self.case.script.has(Rule::UsesBusyKernel).then(busy_kernel).transpose()?;
 
         let began = Instant::now();
         let job = CaseJob {

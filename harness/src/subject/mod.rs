@@ -1,18 +1,15 @@
 //! Subjects: the compilers under test, how they are named, found and started.
 
+mod builtin;
 #[cfg(feature = "cli")]
 pub mod index;
 mod launch;
 mod locate;
-#[cfg(feature = "cuda")]
-mod nvrtc;
-mod packaged;
+
 mod python;
 mod release;
 mod spec;
 mod values;
-#[cfg(feature = "wasmtime")]
-mod wasmtime;
 
 use std::any::Any;
 use std::path::PathBuf;
@@ -21,12 +18,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Kernel, Traits};
 
+pub use builtin::{BUILTINS, Builtin};
 pub use launch::Launch;
 pub use locate::{Presence, locate};
 pub use python::Interpreter;
 pub use release::Release;
 pub use release::{home, installed, lock_file};
-pub use spec::{BUILTIN, Kind, Spec};
+pub use spec::{Spec, SubjectKind};
 
 /// Why a subject could not do what it was asked. Any error converts to it with `?`.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -197,13 +195,8 @@ impl Registry {
     }
 
     pub fn load(&self, name: &str, options: &Options) -> Result<Box<dyn DynSubject>, Failure> {
-        match (self.find(name), name) {
-            (Some(known), _) => (known.load)(options),
-            #[cfg(feature = "wasmtime")]
-            (None, "wasmtime") => load::<wasmtime::Wasmtime>(options),
-            #[cfg(feature = "cuda")]
-            (None, "nvrtc") => load::<nvrtc::Nvrtc>(options),
-            (None, _) => Err(format!("this process did not register `{name}`").into()),
-        }
+        let built_in = || Builtin::find(name)?.loader?.ok();
+        let load = self.find(name).map(|known| known.load).or_else(built_in);
+        load.ok_or_else(|| format!("this process did not register `{name}`"))?(options)
     }
 }

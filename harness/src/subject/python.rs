@@ -47,7 +47,7 @@ impl Interpreter {
         answer.clone()
     }
 
-    /// The folders of a package that `probe.py` asks about; none if it is not installed.
+    /// The folders of a package that `probe.py` was asked about; none if it is not installed.
     pub fn package(&self, name: &str) -> &[PathBuf] {
         self.packages.get(name).map_or(&[], Vec::as_slice)
     }
@@ -55,7 +55,8 @@ impl Interpreter {
 
 fn ask(path: &Path, limit: Duration) -> Result<Found, SetupError> {
     let mut command = Command::new(path);
-    command.args(["-c", include_str!("../../python/probe.py")]);
+    command.args(["-c", include_str!("../../python/probe.py"), "ensurepip", "pip"]);
+    command.args(super::BUILTINS.iter().filter_map(|builtin| builtin.package));
     Ok(probe::output_within(&command, limit)?.and_then(|output| read_answer(path, &output)))
 }
 

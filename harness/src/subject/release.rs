@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use super::Spec;
 use super::python::Interpreter;
-use super::{Kind, Spec};
 
 /// forkcheck's per-user cache.
 pub fn home() -> Result<PathBuf, String> {
@@ -38,12 +38,8 @@ pub fn installed() -> Vec<String> {
 
 /// The name on the index of a subject's release.
 pub fn distribution(spec: &Spec, version: &str) -> String {
-    match (&spec.kind, version.split('.').next()) {
-        (Kind::Nvrtc, Some(major @ ("11" | "12"))) => format!("nvidia-cuda-nvrtc-cu{major}"),
-        (Kind::Nvrtc, _) => "nvidia-cuda-nvrtc".to_owned(),
-        (Kind::Packaged(packaged), _) => packaged.package.to_owned(),
-        _ => spec.name.clone(),
-    }
+    let own = spec.builtin().and_then(|builtin| builtin.compiler.distribution(version));
+    own.unwrap_or_else(|| spec.package().to_owned())
 }
 
 /// One release of a compiler, in a virtual environment of its own.
@@ -59,12 +55,7 @@ pub struct Release {
 
 impl Release {
     pub fn of(spec: &Spec, version: &str) -> Result<Release, String> {
-        let companions = match spec.kind {
-            Kind::Packaged(packaged) => packaged.companions,
-            // Old releases import setuptools without asking for it.
-            Kind::Triton => &["setuptools"],
-            _ => &[],
-        };
+        let companions = spec.builtin().map_or(&[][..], |builtin| &builtin.companions);
         let own = format!("{}=={version}", distribution(spec, version));
         let requirements =
             [own].into_iter().chain(companions.iter().map(|&name| name.to_owned())).collect();

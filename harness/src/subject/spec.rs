@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::launch::{CACHE_PLACEHOLDER, DEVICE_OPTION, names_arch};
-use super::packaged::{self, Packaged};
+use super::builtin::Builtin;
+use super::launch::{CACHE_PLACEHOLDER, DEVICE_OPTION};
 use super::values::{check_value, check_version, interpreter};
 use super::{Options, Registry};
 use crate::gpu;
@@ -11,56 +11,11 @@ use crate::input::{self, InputError, Source};
 use crate::model::Kernel;
 use crate::text;
 
-/// The built-in subjects: name, kind and what it is.
-pub const BUILTIN: [(&str, Kind, &str); 6] = [
-    ("wasmtime", Kind::Wasmtime, "Wasmtime, embedded, with its disk cache"),
-    ("nvrtc", Kind::Nvrtc, "NVIDIA's run-time CUDA C++ compiler"),
-    ("triton", Kind::Triton, "Triton 3.0.0 or later, for the cuda and hip targets"),
-    ("numba", Kind::Packaged(&packaged::NUMBA), "Numba's parallel kernels, with its disk cache"),
-    (
-        "jax",
-        Kind::Packaged(&packaged::JAX),
-        "JAX and XLA on the processor, with the persistent cache",
-    ),
-    ("inductor", Kind::Packaged(&packaged::INDUCTOR), "PyTorch's torch.compile on the processor"),
-];
-
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
-    Wasmtime,
-    Nvrtc,
-    Triton,
-    Packaged(&'static Packaged),
+pub enum SubjectKind {
+    Builtin(&'static Builtin),
     Adapter(PathBuf),
     Registered,
-}
-
-impl Kind {
-    /// The options that it takes. A user's own subject takes any.
-    pub fn keys(&self) -> Option<&'static [&'static str]> {
-        match self {
-            Kind::Wasmtime => Some(&["parallel"]),
-            Kind::Nvrtc => Some(&["library", "flag", "arch", "python"]),
-            Kind::Triton => Some(&["python", "target"]),
-            Kind::Packaged(packaged) => Some(packaged.keys),
-            Kind::Adapter(_) | Kind::Registered => None,
-        }
-    }
-
-    /// Whether a user's kernel file is in this subject's language.
-    pub fn reads(&self, kernel: &Kernel) -> bool {
-        let endings: &[&str] = match self {
-            Kind::Wasmtime => &["wat"],
-            Kind::Nvrtc => &["cu", "cuh", "cpp", "cc", "cxx"],
-            Kind::Triton => &["py"],
-            Kind::Packaged(_) => &[],
-            Kind::Adapter(_) | Kind::Registered => return true,
-        };
-        kernel.path().is_none_or(|path| {
-            let ending = path.extension().unwrap_or_default();
-            endings.iter().any(|known| ending.eq_ignore_ascii_case(known))
-        })
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +23,7 @@ pub struct Spec {
     /// As the user wrote it, which is how reports name it.
     pub label: String,
     pub name: String,
-    pub kind: Kind,
+    pub kind: SubjectKind,
     pub version: Option<String>,
     /// The interpreter that `python=` names.
     pub python: Option<PathBuf>,
@@ -106,21 +61,34 @@ impl Spec {
         Ok(spec)
     }
 
+    pub fn builtin(&self) -> Option<&'static Builtin> {
+        if let SubjectKind::Builtin(builtin) = self.kind { Some(builtin) } else { None }
+    }
+
+    /// The Python package that holds a built-in compiler.
+    pub(super) fn package(&self) -> &str {
+        self.builtin().and_then(|builtin| builtin.package).unwrap_or(&self.name)
+    }
+
+    /// Whether a user's kernel file is in this subject's language.
+    pub fn reads(&self, kernel: &Kernel) -> bool {
+        self.builtin().zip(kernel.path()).is_none_or(|(builtin, path)| {
+            let ending = path.extension().unwrap_or_default();
+            builtin.endings.iter().any(|known| ending.eq_ignore_ascii_case(known))
+        })
+    }
+
     /// Why a built-in subject cannot launch on the GPU, if it cannot. A user's own is taken to.
     pub fn off_device(&self) -> Option<String> {
         let device = match gpu::device() {
             Ok(device) => device,
             Err(why) => return Some(why.to_owned()),
         };
-        let flags = self.options.iter().filter(|(key, flag)| *key == "flag" && names_arch(flag));
-        let chosen = match self.kind {
-            Kind::Wasmtime | Kind::Packaged(_) => {
-                return Some(format!("{} does not use the GPU here", self.name));
-            }
-            Kind::Nvrtc => flags.map(|(_, flag)| flag).last().or(self.options.get("arch")),
-            Kind::Triton => self.options.get("target"),
-            Kind::Adapter(_) | Kind::Registered => None,
-        }?;
+        let builtin = self.builtin()?;
+        let Some((key, _)) = builtin.target_option else {
+            return Some(format!("{} does not use the GPU here", self.name));
+        };
+        let chosen = builtin.compiler.named_target(&self.options).or(self.options.get(key))?;
         let number =
             chosen.rsplit(['_', ':']).next().unwrap_or(chosen).trim_end_matches(['a', 'f']);
         (number != device.capability.to_string())
@@ -129,10 +97,8 @@ impl Spec {
 
     /// Its options, with the target of the GPU that is here unless it names another.
     pub(super) fn options_here(&self) -> Options {
-        let (key, prefix) = match self.kind {
-            Kind::Nvrtc => ("arch", "sm_"),
-            Kind::Triton => ("target", "cuda:"),
-            _ => return self.options.clone(),
+        let Some((key, prefix)) = self.builtin().and_then(|builtin| builtin.target_option) else {
+            return self.options.clone();
         };
         let device = gpu::device().ok().filter(|_| self.off_device().is_none());
         let here = device.iter().flat_map(|device| {
@@ -147,12 +113,10 @@ impl Spec {
 
     /// Whether it has `dump` and `load`, as far as that shows without loading it.
     pub fn may_save(&self, registry: &Registry) -> bool {
-        let Kind::Adapter(path) = &self.kind else {
-            return match self.kind {
-                Kind::Registered => registry.saves(&self.name),
-                Kind::Packaged(_) => false,
-                _ => true,
-            };
+        let path = match &self.kind {
+            SubjectKind::Builtin(builtin) => return builtin.saves,
+            SubjectKind::Registered => return registry.saves(&self.name),
+            SubjectKind::Adapter(path) => path,
         };
         let text = Source::read(path).map(|source| source.text).unwrap_or_default();
         let binds = |line: &str, name: &str| match line.split_once(" import ") {
@@ -167,14 +131,13 @@ impl Spec {
     /// Whether it writes a cache, as far as that shows without loading it.
     pub fn may_cache(&self, registry: &Registry) -> bool {
         match &self.kind {
-            Kind::Nvrtc => self.options.iter().any(|(_, value)| value.contains(CACHE_PLACEHOLDER)),
-            Kind::Registered => registry.caches(&self.name),
-            Kind::Adapter(path) => {
+            SubjectKind::Builtin(builtin) => builtin.compiler.may_cache(&self.options),
+            SubjectKind::Registered => registry.caches(&self.name),
+            SubjectKind::Adapter(path) => {
                 Source::read(path)
                     .is_ok_and(|source| source.text.to_uppercase().contains("CACHE_DIR"))
                     || self.label.contains(CACHE_PLACEHOLDER)
             }
-            _ => true,
         }
     }
 
@@ -198,22 +161,21 @@ impl Spec {
             options: Options::default(),
         };
         if registry.names().any(|name| name == head) {
-            return Ok(spec(head, Kind::Registered, None));
+            return Ok(spec(head, SubjectKind::Registered, None));
         }
         if is_adapter(head) || head.contains('/') {
             let path = input::resolve(base, head);
             if !path.is_file() {
                 return Err((input::missing_file("adapter file", head, &path), head));
             }
-            return Ok(spec(head, Kind::Adapter(path), None));
+            return Ok(spec(head, SubjectKind::Adapter(path), None));
         }
         let (name, version) = match head.split_once('@') {
             Some((name, version)) => (name.trim(), Some(version.trim())),
             None => (head, None),
         };
-        let builtin = BUILTIN.into_iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
-        let Some((name, kind, _)) = builtin else {
-            let names = BUILTIN.iter().map(|(name, ..)| *name).chain(registry.names());
+        let Some(builtin) = Builtin::find(name) else {
+            let names = Builtin::names().chain(registry.names());
             let help = match name.split_once("==") {
                 Some((name, version)) => format!("did you mean `{name}@{version}`?"),
                 None => text::suggest(name, names),
@@ -221,9 +183,9 @@ impl Spec {
             return Err((InputError::new(format!("unknown subject `{name}`")).help(help), head));
         };
         if let Some(version) = version {
-            check_version(&kind, version).map_err(|error| (error, version))?;
+            check_version(builtin, version).map_err(|error| (error, version))?;
         }
-        Ok(spec(name, kind, version))
+        Ok(spec(builtin.name, SubjectKind::Builtin(builtin), version))
     }
 
     fn add_option<'a>(&mut self, pair: &'a str, base: &Path) -> Result<(), LocatedError<'a>> {
@@ -232,23 +194,24 @@ impl Spec {
             let error = InputError::new(format!("the option `{pair}` is not `key=value`"));
             return Err((error.help("for a comma inside a value, write `\\,`"), pair));
         };
-        let name = match self.kind.keys() {
+        let name = match self.builtin().map(|builtin| &builtin.keys) {
             None => key,
             Some(keys) => keys.iter().find(|k| k.eq_ignore_ascii_case(key)).ok_or_else(|| {
                 let error = InputError::new(format!("{} has no option `{key}`", self.name));
                 (error.help(text::suggest(key, keys)), key)
             })?,
         };
-        let repeats = matches!((&self.kind, name), (Kind::Nvrtc, "flag") | (Kind::Registered, _));
+        let repeats = self.kind == SubjectKind::Registered
+            || self.builtin().is_some_and(|builtin| builtin.compiler.may_repeat(name));
         let given = self.options.get(name).is_some() || name == "python" && self.python.is_some();
         if given && !repeats {
             return Err((InputError::new(format!("the option `{name}` is given twice")), key));
         }
         let value = written.replace("\\,", ",");
-        if name == "python" && self.kind != Kind::Registered {
+        if name == "python" && self.kind != SubjectKind::Registered {
             self.python = Some(interpreter(&value, base).map_err(|error| (error, written))?);
         } else {
-            let value = check_value(&self.kind, name, value, base).map_err(|m| (m, written))?;
+            let value = check_value(self.builtin(), name, value, base).map_err(|m| (m, written))?;
             self.options.0.push((name.to_owned(), value));
         }
         Ok(())

@@ -2,23 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Kind, packaged};
+use super::builtin::Builtin;
 use crate::input::{self, InputError};
 use crate::text;
 
-pub fn check_version(kind: &Kind, version: &str) -> Result<(), InputError> {
+pub fn check_version(builtin: &Builtin, version: &str) -> Result<(), InputError> {
     let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
     let plain = version.chars().all(|c| c.is_ascii_alphanumeric() || ".+".contains(c));
-    match (kind, major.filter(|_| plain && version.len() <= 40)) {
-        (Kind::Wasmtime, _) => {
-            Err(InputError::new("wasmtime is embedded, and has only one version"))
-        }
-        (_, None) => Err(InputError::new(format!("`{version}` is not a version"))
-            .help("write a release's number, as in `triton@3.1.0` or `nvrtc@12.9.86`")),
-        (Kind::Triton, Some(..3)) => Err(InputError::new("forkcheck needs Triton 3.0.0 or later")),
-        (Kind::Nvrtc, Some(..11)) => Err(InputError::new("NVRTC's wheels begin with release 11")),
-        _ => Ok(()),
+    if builtin.package.is_none() {
+        return Err(InputError::new(format!(
+            "{} is embedded, and has only one version",
+            builtin.name
+        )));
     }
+    let Some(major) = major.filter(|_| plain && version.len() <= 40) else {
+        let error = InputError::new(format!("`{version}` is not a version"));
+        return Err(error.help("write a release's number, as in `triton@3.1.0` or `nvrtc@12.9.86`"));
+    };
+    builtin.compiler.refuses_release(major).map_or(Ok(()), |why| Err(InputError::new(why)))
 }
 
 pub fn interpreter(typed: &str, base: &Path) -> Result<PathBuf, InputError> {
@@ -31,42 +32,31 @@ pub fn interpreter(typed: &str, base: &Path) -> Result<PathBuf, InputError> {
     found.map_err(|_| input::missing_file("Python interpreter", typed, &path))
 }
 
+/// A user's own subject takes any value.
 pub fn check_value(
-    kind: &Kind,
+    builtin: Option<&Builtin>,
     key: &str,
     value: String,
     base: &Path,
 ) -> Result<String, InputError> {
-    let lowered = value.to_lowercase();
-    let follows = |prefix: &str, allowed: fn(&u8) -> bool| {
-        let rest = lowered.strip_prefix(prefix);
-        rest.is_some_and(|rest| !rest.is_empty() && rest.as_bytes().iter().all(allowed))
-    };
-    let (valid, help) = match (kind, key) {
-        (Kind::Wasmtime, "parallel") => {
-            (lowered == "true" || lowered == "false", text::suggest(&value, ["true", "false"]))
+    let Some(builtin) = builtin else { return Ok(value) };
+    match builtin.choices.get(key) {
+        Some(choices) if choices.contains(&value.to_lowercase().as_str()) => {
+            Ok(value.to_lowercase())
         }
-        (Kind::Triton, "target") => (
-            follows("cuda:", u8::is_ascii_digit) || follows("hip:gfx", u8::is_ascii_hexdigit),
-            "write a target such as `cuda:90` or `hip:gfx942`".to_owned(),
-        ),
-        (Kind::Packaged(_), "layer") => {
-            (packaged::LAYERS.contains(&lowered.as_str()), text::suggest(&value, packaged::LAYERS))
-        }
-        (Kind::Nvrtc, "arch") => {
-            (follows("sm_", u8::is_ascii_alphanumeric), "write one such as `sm_90`".to_owned())
-        }
-        (Kind::Nvrtc, "library") => {
-            let path = input::resolve(base, &value);
-            return match super::locate::nvrtc_at(&path) {
-                Some(library) => Ok(library.to_string_lossy().into_owned()),
-                None => Err(input::missing_file("NVRTC library at", &value, &path)),
-            };
-        }
-        _ => return Ok(value),
-    };
-    if !valid {
-        return Err(InputError::new(format!("`{value}` is not a value for `{key}`")).help(help));
+        Some(choices) => Err(wrong_value(key, &value).help(text::suggest(&value, choices))),
+        None => builtin.compiler.check_value(key, value, base),
     }
-    Ok(lowered)
+}
+
+pub fn wrong_value(key: &str, value: &str) -> InputError {
+    InputError::new(format!("`{value}` is not a value for `{key}`"))
+}
+
+/// Whether a value is a prefix in any letter case, and then one or more allowed characters.
+pub fn follows(value: &str, prefix: &str, allowed: fn(&u8) -> bool) -> bool {
+    let lowered = value.to_lowercase();
+    lowered
+        .strip_prefix(prefix)
+        .is_some_and(|rest| !rest.is_empty() && rest.as_bytes().iter().all(allowed))
 }

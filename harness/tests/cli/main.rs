@@ -1,5 +1,6 @@
 //! The real program, run in throw-away projects. A test whose needs are absent is ignored.
 
+mod bounds;
 mod cleanup;
 mod compare;
 mod config;
@@ -16,6 +17,7 @@ mod real;
 mod reports;
 mod snapshots;
 mod sweep;
+mod unchanged;
 mod verdicts;
 mod watch;
 mod workers;
@@ -40,6 +42,8 @@ fn main() -> std::process::ExitCode {
         ("cleanup", cleanup::TESTS),
         ("input", input::TESTS),
         ("watch", watch::TESTS),
+        ("unchanged", unchanged::TESTS),
+        ("bounds", bounds::TESTS),
         ("workers", workers::TESTS),
         ("cotenant", cotenant::TESTS),
         ("real", real::TESTS),

@@ -101,8 +101,11 @@ impl<'a> AgentClient<'a> {
             (self.scratch.path(cache)?, self.scratch.folder(&format!("tmp-{number}"))?);
         std::fs::create_dir_all(&cache)?;
         // A cache may go by the path of the adapter, as Numba's does.
-        let support =
-            if launch.is_packaged() { "support".to_owned() } else { format!("support-{number}") };
+        let support = if launch.shares_support() {
+            "support".to_owned()
+        } else {
+            format!("support-{number}")
+        };
         let support = self.scratch.path(&support)?;
         let (command, load) = launch.prepare(&cache, &tmp, &support)?;
         let agent = self.supervisor.open(command, step, self.limits.load)?;
