@@ -116,7 +116,7 @@ fn built_in(arguments: &Arguments) -> Result<Vec<OsString>, InputError> {
     let (_, file) =
         crate::runner::busy::artifact(&arch).map_err(|error| InputError::new(error.to_string()))?;
     let limit = arguments.limit.as_secs_f64().to_string();
-    Ok(vec!["/proc/self/exe".into(), COTENANT_FLAG.into(), file.into(), limit.into()])
+    Ok(vec![crate::sys::THIS_PROGRAM.into(), COTENANT_FLAG.into(), file.into(), limit.into()])
 }
 
 /// Makes the log. The default one goes to the temporary folder if this one cannot be written to.

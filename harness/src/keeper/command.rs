@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::context::Context;
 use crate::model::Finding;
 use crate::sys::signals::Inherited;
-use crate::sys::{self, Gate};
+use crate::sys::{self, Gate, Surroundings};
 
 /// How long a command gets to end after forkcheck was interrupted.
 const LAST_MOMENTS: Duration = Duration::from_millis(700);
@@ -59,8 +59,11 @@ impl RunningCommand {
             return Err(io::Error::other("the command's streams did not arrive"));
         };
         let mut command = Command::new(&user.program);
-        command.args(&user.arguments).stdin(stdin).stdout(stdout);
-        let gate = context.tracer.launch(command, user.inherited)?;
+        command.args(&user.arguments);
+        let streams = [Some(stdin), Some(stdout), None];
+        let surroundings =
+            Surroundings { streams, has_own_group: false, inherited: user.inherited };
+        let gate = context.tracer.launch(&command, surroundings)?;
         // The command stays in the runner's group, with its terminal, and the keeper leaves both.
         nix::unistd::setsid()?;
         // A reader must see the end of a pipe as soon as the command closes it.

@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
 
 use super::abort::JobAbort;
 use super::context::Context;
-use crate::sys::signals::Inherited;
+use crate::sys::Surroundings;
 use crate::sys::{Gate, Status};
 use crate::trace::Tracer;
+use std::fs::File;
 
 const TAIL_BYTES: usize = 4096;
 
@@ -23,15 +24,15 @@ pub struct Helper {
 
 impl Helper {
     /// `with_errors` sends standard error to the same pipe as standard output, and not to nowhere.
-    pub fn start(
-        tracer: &mut Tracer,
-        mut command: Command,
-        with_errors: bool,
-    ) -> io::Result<Helper> {
+    pub fn start(tracer: &mut Tracer, command: &Command, with_errors: bool) -> io::Result<Helper> {
         let (output, writer) = Output::new()?;
-        let errors = if with_errors { writer.try_clone()?.into() } else { Stdio::null() };
-        command.stdin(Stdio::null()).stdout(writer).stderr(errors);
-        let mut gate = tracer.launch(command, Inherited::default())?;
+        let null = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
+        let errors = if with_errors { writer.try_clone()? } else { null()? };
+        let streams = [null()?, writer, errors].map(Some);
+        let mut gate = tracer.launch(
+            command,
+            Surroundings { streams, has_own_group: true, ..Surroundings::default() },
+        )?;
         gate.open();
         Ok(Helper { gate, output })
     }

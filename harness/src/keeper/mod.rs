@@ -75,15 +75,15 @@ fn answer<J: Job>(
             "forkcheck: warning: could not end process {pid} ({command}): it outlived SIGKILL by 5 s"
         );
     }
-    let cleared = context.scratch.clear().map_err(JobAbort::from);
-    let answer: Answer<J::Update, J::Output> =
-        match performed.and_then(|output| cleared.map(|()| output)) {
-            Ok(output) => Answer::Done { output, is_last },
-            Err(JobAbort::Abandoned) => return Ok(()),
-            Err(JobAbort::Failed(why)) => Answer::Failed(why),
-            Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) => {
-                Answer::Failed(finding.detail)
-            }
-        };
-    context.runner.send(&answer)
+    let answer: Answer<J::Update, J::Output> = match performed {
+        Ok(output) => Answer::Done { output, is_last },
+        Err(JobAbort::Abandoned) => return Ok(()),
+        Err(JobAbort::Failed(why)) => Answer::Failed(why),
+        Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) => {
+            Answer::Failed(finding.detail)
+        }
+    };
+    context.runner.send(&answer)?;
+    // The runner prepares its next job meanwhile.
+    context.scratch.clear()
 }

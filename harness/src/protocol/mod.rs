@@ -18,10 +18,10 @@ pub const PROBE_FLAG: &str = "--forkcheck-probe";
 /// Makes this program the built-in cotenant.
 pub const COTENANT_FLAG: &str = "--forkcheck-cotenant";
 
-/// The program to run for a keeper or an agent. The link holds even if a build replaces the file.
+/// The program to run for a keeper or an agent.
 pub fn this_program(flag: &str) -> std::process::Command {
     use std::os::unix::process::CommandExt;
-    let mut command = std::process::Command::new("/proc/self/exe");
+    let mut command = std::process::Command::new(crate::sys::THIS_PROGRAM);
     command.arg0("forkcheck").arg(flag);
     command
 }

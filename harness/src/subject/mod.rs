@@ -195,7 +195,8 @@ impl Registry {
     }
 
     pub fn load(&self, name: &str, options: &Options) -> Result<Box<dyn DynSubject>, Failure> {
-        let built_in = || Builtin::find(name)?.loader?.ok();
+        let built_in =
+            || builtin::embedded().into_iter().find(|builtin| builtin.name == name)?.loader?.ok();
         let load = self.find(name).map(|known| known.load).or_else(built_in);
         load.ok_or_else(|| format!("this process did not register `{name}`"))?(options)
     }

@@ -1,39 +1,113 @@
 //! Starts a program that waits for its parent's word before its first instruction.
+//!
+//! The child shares its parent's memory until `exec`, as copying that memory is an eighth of the cost
+//! of a short case. Unlike `vfork`, the parent goes on meanwhile, and so can begin to trace the child.
 
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::LazyLock;
 
+use nix::errno::Errno;
+use nix::libc;
 use nix::unistd::Pid;
 
+use super::arch::{Syscall, syscall};
 use super::signals::{self, Inherited};
+
+const STACK_SIZE: usize = 64 << 10;
+
+/// What a program starts with, besides the words, variables and folder of its [`Command`].
+#[derive(Default)]
+pub struct Surroundings {
+    /// Standard input, output and error. `None` keeps the parent's.
+    pub streams: [Option<OwnedFd>; 3],
+    pub has_own_group: bool,
+    pub inherited: Inherited,
+}
 
 /// A child that is held before `exec`. If the gate is dropped unopened, the program never runs.
 pub struct Gate {
     pub pid: Pid,
     socket: UnixStream,
+    plan: Option<Box<Plan>>,
+}
+
+/// All that the child reads. The child allocates nothing and never touches `errno`, as both are shared.
+struct Plan {
+    path: CString,
+    folder: Option<CString>,
+    /// The words, after one spare place for a shell, and the variables. Each list ends in null.
+    words: Vec<*const c_char>,
+    variables: Vec<*const c_char>,
+    _strings: [Vec<CString>; 2],
+    streams: [Option<c_int>; 3],
+    parents_end: c_int,
+    childs_end: c_int,
+    has_own_group: bool,
+    inherited: Inherited,
+    stack: Vec<u128>,
+}
+
+fn assignment(name: &OsStr, value: &OsStr) -> io::Result<CString> {
+    Ok(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?)
 }
 
 impl Gate {
-    /// Forks. The caller must have no other thread that allocates.
-    pub fn start(mut command: Command, inherited: Inherited) -> io::Result<Gate> {
-        let (socket, mut childs_end) = UnixStream::pair()?;
-        let mut waiting = childs_end.try_clone()?;
-        let await_word = move || waiting.read_exact(&mut [0]);
+    pub fn start(command: &Command, surroundings: Surroundings) -> io::Result<Gate> {
+        static OWN_VARIABLES: LazyLock<Vec<(std::ffi::OsString, CString)>> = LazyLock::new(|| {
+            std::env::vars_os()
+                .filter_map(|(name, value)| Some((name.clone(), assignment(&name, &value).ok()?)))
+                .collect()
+        });
+        let text = |word: &OsStr| CString::new(word.as_bytes());
+        let program = command.get_program();
+        let searched =
+            (!program.as_bytes().contains(&b'/')).then(|| which::which(program).ok()).flatten();
+        let name = if program == super::THIS_PROGRAM { "forkcheck".as_ref() } else { program };
+        let words = [name, name]
+            .into_iter()
+            .chain(command.get_args())
+            .map(text)
+            .collect::<Result<Vec<_>, _>>()?;
+        let set = command.get_envs().filter_map(|(name, value)| Some(assignment(name, value?)));
+        let set = set.collect::<io::Result<Vec<_>>>()?;
+        let kept =
+            OWN_VARIABLES.iter().filter(|(own, _)| command.get_envs().all(|(name, _)| name != own));
+        let variables = kept.map(|(_, assignment)| assignment).chain(&set);
+        let (socket, childs_end) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        let mut plan = Box::new(Plan {
+            path: text(searched.as_ref().map_or(program, |path| path.as_os_str()))?,
+            folder: command.get_current_dir().map(|folder| text(folder.as_os_str())).transpose()?,
+            words: words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect(),
+            variables: variables
+                .map(|variable| variable.as_ptr())
+                .chain([std::ptr::null()])
+                .collect(),
+            _strings: [words, set],
+            streams: surroundings
+                .streams
+                .each_ref()
+                .map(|stream| stream.as_ref().map(AsRawFd::as_raw_fd)),
+            parents_end: socket.as_raw_fd(),
+            childs_end: childs_end.as_raw_fd(),
+            has_own_group: surroundings.has_own_group,
+            inherited: surroundings.inherited,
+            stack: Vec::with_capacity(STACK_SIZE / size_of::<u128>()),
+        });
+        let top = plan.stack.spare_capacity_mut().as_mut_ptr_range().end;
         // A signal must not run one of the parent's handlers in the child.
         let blocked = signals::swap_blocked(u64::MAX);
-        let forked = super::fork();
-        if forked == Ok(None) {
-            drop(socket);
-            // SAFETY: the closure only makes system calls, in a process with one thread.
-            let error = inherited.exec(unsafe { command.pre_exec(await_word) });
-            let _ = write!(childs_end, "{}: {error}", command.get_program().display());
-            super::exit_now(126);
-        }
+        // SAFETY: the child uses only its own stack and the plan, which is not freed while it may.
+        let pid = unsafe {
+            libc::clone(child, top.cast(), libc::CLONE_VM | libc::SIGCHLD, (&raw mut *plan).cast())
+        };
         signals::swap_blocked(blocked);
-        socket.set_nonblocking(true)?;
-        Ok(Gate { pid: forked?.expect("only the child gets no id"), socket })
+        Ok(Gate { pid: Pid::from_raw(Errno::result(pid)?), socket, plan: Some(plan) })
     }
 
     pub fn open(&mut self) {
@@ -41,11 +115,61 @@ impl Gate {
         let _ = self.socket.write_all(&[1]);
     }
 
-    /// After the child has ended: the program's name and the error, if `exec` failed.
+    /// After the child has ended: the program's path and the error, if `exec` failed.
     pub fn failure(&mut self) -> Option<String> {
-        let mut said = Vec::new();
-        // A word that the child left unread ends the reading with an error, after the message.
-        let _ = self.socket.read_to_end(&mut said);
-        (!said.is_empty()).then(|| crate::text::from_bytes(&said))
+        let mut code = [0];
+        self.socket.read_exact(&mut code).ok()?;
+        let error = io::Error::from_raw_os_error(code[0].into());
+        Some(format!("{}: {error}", self.plan.as_ref()?.path.to_string_lossy()))
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        // The child's end closes when it has left the shared memory, by `exec` or by ending.
+        if !matches!(self.socket.read(&mut [0]), Ok(0)) {
+            std::mem::forget(self.plan.take());
+        }
+    }
+}
+
+extern "C" fn child(plan: *mut c_void) -> c_int {
+    // SAFETY: the parent keeps the plan alive, and reads only its `path`. Each pointer that is passed
+    // is to a string or a list of the plan, or to `code`.
+    unsafe {
+        let (plan, mut code) = (&mut *plan.cast::<Plan>(), 0u8);
+        syscall(Syscall::Close, [plan.parents_end as usize]);
+        if plan.has_own_group {
+            syscall(Syscall::Setpgid, [0, 0]);
+        }
+        if syscall(Syscall::Read, [plan.childs_end as usize, &raw mut code as usize, 1]) != 1 {
+            return 126;
+        }
+        for (target, source) in plan.streams.into_iter().enumerate() {
+            source.map(|source| syscall(Syscall::Dup2, [source as usize, target]));
+        }
+        let mut result = plan
+            .folder
+            .as_ref()
+            .map_or(0, |folder| syscall(Syscall::Chdir, [folder.as_ptr() as usize]));
+        let variables = plan.variables.as_ptr() as usize;
+        if result == 0 {
+            plan.inherited.restore();
+            result = syscall(
+                Syscall::Execve,
+                [plan.path.as_ptr() as usize, plan.words[1..].as_ptr() as usize, variables],
+            );
+        }
+        // As in `execvp`, a script with no `#!` line goes to the shell.
+        if result == -libc::ENOEXEC as isize {
+            (plan.words[0], plan.words[1]) = (c"/bin/sh".as_ptr(), plan.path.as_ptr());
+            syscall(
+                Syscall::Execve,
+                [plan.words[0] as usize, plan.words.as_ptr() as usize, variables],
+            );
+        }
+        code = -result as u8;
+        syscall(Syscall::Write, [plan.childs_end as usize, &raw const code as usize, 1]);
+        126
     }
 }

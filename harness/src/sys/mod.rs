@@ -26,13 +26,16 @@ use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
-pub use gate::Gate;
+pub use gate::{Gate, Surroundings};
 pub use machine::this_machine;
 pub use remote_call::RemoteCall;
 
+/// The running program. The link holds even if a build replaces the file.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+
 /// Forks. The parent gets the child's id.
 pub fn fork() -> nix::Result<Option<Pid>> {
-    // SAFETY: the keeper has one thread. An agent has one of its own; what the subject's threads
+    // SAFETY: an agent has one thread of its own; what the subject's threads
     // leave behind in the child is the very thing under test, in a process that the keeper bounds.
     Ok(match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Some(child),

@@ -39,15 +39,15 @@ impl Stop {
     }
 }
 
+const OPTIONS: Options = Options::PTRACE_O_TRACECLONE
+    .union(Options::PTRACE_O_TRACEFORK)
+    .union(Options::PTRACE_O_TRACEVFORK)
+    .union(Options::PTRACE_O_TRACESYSGOOD)
+    .union(Options::PTRACE_O_EXITKILL);
+
 /// Traces a thread and all that it starts. The kernel kills them if the tracer dies.
 pub fn seize(tid: Pid) -> nix::Result<()> {
-    let options = Options::PTRACE_O_TRACECLONE
-        | Options::PTRACE_O_TRACEFORK
-        | Options::PTRACE_O_TRACEVFORK
-        | Options::PTRACE_O_TRACEEXEC
-        | Options::PTRACE_O_TRACESYSGOOD
-        | Options::PTRACE_O_EXITKILL;
-    ptrace::seize(tid, options)
+    ptrace::seize(tid, OPTIONS)
 }
 
 /// A tracee that is stopped now. Dropping this lets the thread go on, with the signal that it
@@ -85,6 +85,11 @@ impl Stopped {
     /// Has the thread stop again when it next enters or leaves a system call.
     pub fn follow_syscalls(&mut self) {
         self.follows_syscalls = true;
+    }
+
+    pub fn stop_at_exec(&self, stops: bool) {
+        let exec = if stops { Options::PTRACE_O_TRACEEXEC } else { Options::empty() };
+        let _ = ptrace::setoptions(self.tid, OPTIONS | exec);
     }
 
     /// At the event of a fork or a clone, the id of the new process or thread.

@@ -9,7 +9,7 @@ use nix::libc;
 use nix::unistd::{Pid, getpid};
 use serde::{Deserialize, Serialize};
 
-use super::arch::{self, Syscall};
+use super::arch::{self, Syscall, syscall};
 use super::proc;
 
 const MASK_SIZE: usize = size_of::<u64>();
@@ -23,7 +23,9 @@ pub fn bit(signal: i32) -> u64 {
 pub fn set_ignored(signal: i32, is_ignored: bool) {
     let action = arch::signal_action(if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL });
     // SAFETY: `action` has the kernel's layout, and names no handler, so no code runs on the signal.
-    unsafe { libc::syscall(Syscall::Sigaction as _, signal, &action, 0usize, MASK_SIZE) };
+    unsafe {
+        syscall(Syscall::Sigaction, [signal as usize, action.as_ptr() as usize, 0, MASK_SIZE])
+    };
 }
 
 /// Sets the signals that this thread blocks, and returns those that it blocked before.
@@ -31,7 +33,15 @@ pub fn swap_blocked(mask: u64) -> u64 {
     let mut old = 0u64;
     // SAFETY: each pointer is to a live mask of the size given.
     unsafe {
-        libc::syscall(Syscall::Sigprocmask as _, libc::SIG_SETMASK, &mask, &mut old, MASK_SIZE)
+        syscall(
+            Syscall::Sigprocmask,
+            [
+                libc::SIG_SETMASK as usize,
+                &raw const mask as usize,
+                &raw mut old as usize,
+                MASK_SIZE,
+            ],
+        )
     };
     old
 }
@@ -47,20 +57,14 @@ pub fn suffer(signal: i32) {
 /// Signals a process through its pidfd, which cannot come to name another process. Some sandboxes
 /// have no pidfds, and there the id serves.
 pub fn send(pid: Pid, pidfd: Option<OwnedFd>, signal: i32) {
-    // SAFETY: the one pointer, to a `siginfo_t`, may be null.
-    unsafe {
-        match pidfd {
-            Some(pidfd) => {
-                _ = libc::syscall(
-                    Syscall::PidfdSendSignal as _,
-                    pidfd.as_raw_fd(),
-                    signal,
-                    0usize,
-                    0,
-                )
+    // SAFETY: `kill` takes no pointer, and the other call's `siginfo_t` may be null.
+    match pidfd {
+        Some(pidfd) => {
+            _ = unsafe {
+                syscall(Syscall::PidfdSendSignal, [pidfd.as_raw_fd() as usize, signal as usize])
             }
-            None => _ = libc::kill(pid.as_raw(), signal),
         }
+        None => _ = unsafe { libc::kill(pid.as_raw(), signal) },
     }
 }
 
@@ -113,13 +117,14 @@ impl Inherited {
         unsafe { command.pre_exec(restore) }.exec()
     }
 
-    fn restore(&self) {
+    /// This never touches `errno`.
+    pub(super) fn restore(&self) {
         for signal in 1..=u64::BITS as i32 {
             set_ignored(signal, self.ignored & bit(signal) != 0);
         }
         for (descriptor, _) in (0..).zip(self.closed).filter(|(_, is_closed)| *is_closed) {
             // SAFETY: no Rust value owns a standard stream, and `exec` follows.
-            unsafe { libc::close(descriptor) };
+            unsafe { syscall(Syscall::Close, [descriptor]) };
         }
         swap_blocked(self.blocked);
     }

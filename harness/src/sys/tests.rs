@@ -36,7 +36,7 @@ fn ending() -> Status {
 fn shell(line: &str, inherited: Inherited) -> Gate {
     let mut command = Command::new("sh");
     command.args(["-c", line]);
-    Gate::start(command, inherited).unwrap()
+    Gate::start(&command, Surroundings { inherited, ..Surroundings::default() }).unwrap()
 }
 
 /// A traced `sleep`, halted inside its system call.
@@ -64,10 +64,22 @@ rusty_fork::rusty_fork_test! {
 
     #[test]
     fn a_gate_says_why_its_program_did_not_start() {
-        let mut gate = Gate::start(Command::new("/nonexistent"), Inherited::default()).unwrap();
+        let mut gate = Gate::start(&Command::new("/nonexistent"), Surroundings::default()).unwrap();
         gate.open();
         ending();
         assert!(gate.failure().unwrap().starts_with("/nonexistent: No such file"));
+    }
+
+    #[test]
+    fn a_script_with_no_interpreter_line_gets_its_words_folder_and_variables() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = folder.path().join("script");
+        std::fs::write(&script, r#"test -e script && test -z "$HOME" && exit $(($1 + $MORE))"#).unwrap();
+        std::fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+        let mut command = Command::new(&script);
+        command.arg("3").env("MORE", "4").env_remove("HOME").current_dir(&folder);
+        Gate::start(&command, Surroundings::default()).unwrap().open();
+        assert_eq!(ending(), Status::Exited(7));
     }
 
     #[test]

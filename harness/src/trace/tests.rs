@@ -7,14 +7,13 @@ use nix::libc::{SIGKILL, SIGUSR1};
 use nix::unistd::getpid;
 
 use super::*;
-use crate::sys::signals::Inherited;
 use crate::sys::{Status, proc};
 
 fn run(line: &str, trace: bool) -> (Tracer, Pid) {
     let (mut tracer, mut command) = (Tracer::new().unwrap(), Command::new("sh"));
     tracer.reset(trace);
     command.args(["-c", line]);
-    let mut gate = tracer.launch(command, Inherited::default()).unwrap();
+    let mut gate = tracer.launch(&command, Default::default()).unwrap();
     gate.open();
     (tracer, gate.pid)
 }

@@ -16,8 +16,8 @@ use super::Observer;
 use super::restart::Restarter;
 use super::table::{ProcessTable, StackSnapshot};
 use crate::sys::ptrace::{self, Stop, Stopped};
-use crate::sys::signals::{self, Inherited};
-use crate::sys::{self, Gate, News, Status, proc};
+use crate::sys::signals;
+use crate::sys::{self, Gate, News, Status, Surroundings, proc};
 
 /// How long a newborn is held for its creator's report, which never comes if that one is killed.
 const CLAIM: Duration = Duration::from_millis(200);
@@ -66,8 +66,8 @@ impl Tracer {
     }
 
     /// Starts a program, which is traced before its first instruction and runs once its gate is opened.
-    pub fn launch(&mut self, command: Command, inherited: Inherited) -> io::Result<Gate> {
-        let gate = Gate::start(command, inherited)?;
+    pub fn launch(&mut self, command: &Command, surroundings: Surroundings) -> io::Result<Gate> {
+        let gate = Gate::start(command, surroundings)?;
         self.is_empty = false;
         self.table.add_process(None, gate.pid);
         // A child that has ended already cannot be seized, and that is no refusal.
@@ -151,6 +151,7 @@ impl Tracer {
         let overdue = self.unclaimed.iter().filter(|(_, (since, _))| since.elapsed() >= CLAIM);
         for tid in Vec::from_iter(overdue.map(|(&tid, _)| tid)) {
             self.claim(None, tid, true);
+            self.release(tid);
         }
     }
 
@@ -216,6 +217,10 @@ impl Tracer {
             return None;
         };
         self.restarter.on_stop(&mut thread);
+        // Every newborn pauses. Its `exec` is worth a stop only if that would outdate the table.
+        if thread.stop() == Stop::Paused {
+            thread.stop_at_exec(tid != pid || !self.table.lost(pid).is_empty());
+        }
         match thread.stop() {
             Stop::Event(libc::PTRACE_EVENT_EXEC) => {
                 self.table.threads.retain(|&other, known| known.process != pid || other == pid);
@@ -244,10 +249,11 @@ impl Tracer {
             self.observers.iter_mut().for_each(|observer| observer.on_fork(creator));
             self.table.note_lost(pid, creator.tid(), new);
         }
+        self.release(new);
         Some(())
     }
 
-    /// Records a newborn, and lets it go on if it was held. `creator` is a process and its thread.
+    /// Records a newborn. `creator` is a process and its thread.
     fn claim(&mut self, creator: Option<(Pid, &Stopped)>, new: Pid, may_be_thread: bool) {
         let status = may_be_thread.then(|| proc::status(new)).flatten();
         match status.map(|status| Pid::from_raw(status.tgid)).filter(|&pid| pid != new) {
@@ -257,7 +263,13 @@ impl Tracer {
             }
             None => self.table.add_process(creator.map(|(pid, _)| pid), new),
         }
-        self.unclaimed.remove(&new);
+    }
+
+    /// Lets a newborn go on, if it was held until it was recorded.
+    fn release(&mut self, new: Pid) {
+        if let Some((_, thread)) = self.unclaimed.remove(&new) {
+            self.resume(thread);
+        }
     }
 
     /// Signals a descendant. Any other process is left alone, even one that has taken over its id.

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -54,8 +53,8 @@ pub fn perform(job: &CotenantJob, context: &mut Context) -> Result<Option<Status
     let log = File::options().append(true).open(&job.log)?;
     let mut command = RunningCommand::launch(&job.command, context)?;
     let mut cotenant = Command::new(&job.cotenant[0]);
-    cotenant.args(&job.cotenant[1..]).process_group(0);
-    let cotenant = Helper::start(&mut context.tracer, cotenant, true)?;
+    cotenant.args(&job.cotenant[1..]);
+    let cotenant = Helper::start(&mut context.tracer, &cotenant, true)?;
     let mut supervisor =
         CotenantSupervisor { cotenant, log, logged: 0, line: Vec::new(), ready_at: None };
     let ended = supervisor.supervise(job, &mut command, context);

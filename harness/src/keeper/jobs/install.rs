@@ -53,7 +53,7 @@ pub fn perform(job: &InstallJob, context: &mut Context) -> Result<(), JobAbort> 
 
 fn run(command: Command, context: &mut Context, began: Instant) -> Result<(), JobAbort> {
     let program = command.get_program().display().to_string();
-    let mut helper = Helper::start(&mut context.tracer, command, true)?;
+    let mut helper = Helper::start(&mut context.tracer, &command, true)?;
     let mut unsent = Vec::new();
     let ending = loop {
         let (chunk, status) = helper.turn(context)?;

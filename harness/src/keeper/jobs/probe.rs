@@ -15,7 +15,7 @@ pub fn perform(job: &ProbeJob, context: &mut Context) -> Result<Result<String, S
     context.tracer.reset(false);
     let mut command = Command::new(&job.program);
     command.args(&job.arguments).envs(job.variables.iter().cloned());
-    let mut helper = Helper::start(&mut context.tracer, command, false)?;
+    let mut helper = Helper::start(&mut context.tracer, &command, false)?;
     let (began, mut printed) = (Instant::now(), Vec::new());
     while began.elapsed() < job.limit {
         let (chunk, status) = helper.turn(context)?;

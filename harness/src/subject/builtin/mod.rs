@@ -22,15 +22,19 @@ macro_rules! python_package {
     };
 }
 
+/// The compilers that the Rust agent loads. It has no use for the others, whose facts take parsing.
+pub(super) fn embedded() -> Vec<Builtin> {
+    vec![wasmtime::builtin(), nvrtc::builtin()]
+}
+
 pub static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
-    vec![
-        wasmtime::builtin(),
-        nvrtc::builtin(),
+    let in_python = [
         triton::builtin(),
         python_package!("forkcheck_numba.py"),
         python_package!("forkcheck_jax.py"),
         python_package!("forkcheck_inductor.py"),
-    ]
+    ];
+    embedded().into_iter().chain(in_python).collect()
 });
 
 type Name = &'static str;

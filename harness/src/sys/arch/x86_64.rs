@@ -40,9 +40,25 @@ syscalls! {
     Wait4 = SYS_wait4, Waitid = SYS_waitid, Restart = SYS_restart_syscall,
     Pause = SYS_pause, Sigsuspend = SYS_rt_sigsuspend, Sigtimedwait = SYS_rt_sigtimedwait,
     Sigaction = SYS_rt_sigaction, Sigprocmask = SYS_rt_sigprocmask,
-    Tkill = SYS_tkill, PidfdSendSignal = SYS_pidfd_send_signal,
+    Execve = SYS_execve, Chdir = SYS_chdir, Setpgid = SYS_setpgid, Tkill = SYS_tkill,
+    PidfdSendSignal = SYS_pidfd_send_signal,
     Open = SYS_open, Openat = SYS_openat, Close = SYS_close, Dup2 = SYS_dup2, Fcntl = SYS_fcntl,
     Ioctl = SYS_ioctl, Mmap = SYS_mmap, Munmap = SYS_munmap, MemfdCreate = SYS_memfd_create,
+}
+
+/// Makes a system call without glibc, and so without `errno`. An error is a negative result.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+pub unsafe fn syscall<const N: usize>(call: Syscall, arguments: [usize; N]) -> isize {
+    let [a, b, c, d] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    let mut result = call as isize;
+    // SAFETY: the instruction changes only the three registers that are named as outputs.
+    unsafe {
+        std::arch::asm!("syscall", inout("rax") result, in("rdi") a, in("rsi") b, in("rdx") c,
+            in("r10") d, out("rcx") _, out("r11") _, options(nostack));
+    }
+    result
 }
 
 /// The kernel's `struct sigaction` for `SIG_IGN` or `SIG_DFL`.

@@ -4,7 +4,6 @@ mod judge;
 mod timeline;
 
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -19,7 +18,7 @@ use crate::keeper::runner_connection::RunnerConnection;
 use crate::model::{Finding, StepRef, Verdict};
 use crate::protocol::{Reply, Request};
 use crate::sys::Status;
-use crate::sys::signals::Inherited;
+use crate::sys::Surroundings;
 use crate::trace::Tracer;
 
 pub use judge::LEAK_GRACE;
@@ -61,14 +60,17 @@ impl<'a> Supervisor<'a> {
     /// Starts the first agent, and waits until it is ready.
     pub fn open(
         &mut self,
-        mut command: Command,
+        command: Command,
         step: &StepRef,
         limit: Duration,
     ) -> Result<AgentId, JobAbort> {
         let (agent, [socket, output]) = self.add(&step.process)?;
         // A group of its own, so that a subject's `kill(0, ...)` does not reach the keeper.
-        command.stdin(socket).stdout(output.try_clone()?).stderr(output).process_group(0);
-        let gate = self.tracer.launch(command, Inherited::default())?;
+        let streams = [socket, output.try_clone()?, output].map(Some);
+        let gate = self.tracer.launch(
+            &command,
+            Surroundings { streams, has_own_group: true, ..Surroundings::default() },
+        )?;
         let pid = gate.pid;
         self.agents[agent].gate.insert(gate).open();
         self.note_pid(agent, pid, step, limit);
