@@ -106,7 +106,10 @@ impl Prover {
         let Some(first) = pids.iter().copied().map(asleep).collect::<Option<Sample>>() else {
             return false;
         };
-        circle(&tracer.table) == pids && is_unchanged(&first, &[]) && self.no_alarm(tracer, &first)
+        !has_unreported_end(&tracer.table, &pids)
+            && circle(&tracer.table) == pids
+            && is_unchanged(&first, &[])
+            && self.no_alarm(tracer, &first)
     }
 
     fn no_alarm(&mut self, tracer: &mut Tracer, sample: &Sample) -> bool {
@@ -138,6 +141,14 @@ impl Prover {
         }
         quiet
     }
+}
+
+/// Whether a process that one of `pids` started has ended, and the tracer has yet to take that in.
+/// Only then is its parent told, so a parent that looks stuck is about to wake.
+fn has_unreported_end(table: &ProcessTable, pids: &[Pid]) -> bool {
+    let is_related = |pid: Pid| table.lineage(pid).iter().any(|above| pids.contains(above));
+    let mut others = table.living().into_iter().filter(|pid| !pids.contains(pid));
+    others.any(|pid| is_related(pid) && !proc::is_alive(pid))
 }
 
 /// Waits for resumed threads to be back in their waits, so that whoever looks next sees them there.
@@ -174,4 +185,36 @@ fn is_unchanged(sample: &Sample, held: &[Stopped]) -> bool {
     let free = |thread: &&Thread| !held.iter().any(|held| held.tid() == thread.tid);
     (sample.iter())
         .all(|(pid, old)| old.iter().filter(free).eq(waits::sample(*pid).iter().filter(free)))
+}
+
+#[cfg(test)]
+rusty_fork::rusty_fork_test! {
+    #![rusty_fork(timeout_ms = 60_000)]
+
+    #[test]
+    fn a_parent_whose_child_has_just_ended_is_not_stuck() {
+        const SCRIPT: &str = "import os, threading
+parked = os.fork() or threading.Event().wait()
+os.waitpid(os.fork() or os.execvp('sleep', ['sleep', '600']), 0)
+os.waitpid(parked, 0)";
+        let (tracer, prover) = (&mut Tracer::new().unwrap(), &mut Prover::default());
+        let mut command = std::process::Command::new("python3");
+        let mut gate = tracer.launch(command.args(["-c", SCRIPT]), Default::default()).unwrap();
+        gate.open();
+        let (parked, sleeper) = loop {
+            tracer.turn(&[], Duration::from_millis(10)).unwrap();
+            if let [parked, sleeper] = proc::children(gate.pid)[..]
+                && waits_on_itself(parked)
+                && waits::wait_of(gate.pid) == Wait::Child(Some(sleeper))
+            {
+                break (parked, sleeper);
+            }
+        };
+        tracer.signal(sleeper, nix::libc::SIGKILL);
+        while proc::is_alive(sleeper) {}
+        assert_eq!(prover.standstill(tracer, &[parked], &[]), None);
+        while prover.standstill(tracer, &[parked], &[]) != Some(parked) {
+            tracer.take_news();
+        }
+    }
 }

@@ -15,7 +15,7 @@ mod scratch;
 use std::io;
 use std::path::PathBuf;
 
-use nix::libc::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use nix::libc::{SIGHUP, SIGINT, SIGTERM};
 
 use serde::de::IgnoredAny;
 
@@ -36,7 +36,7 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
     interrupt::listen(&[SIGINT, SIGTERM, SIGHUP])?;
     let context = &mut Context::new(folder)?;
     let inherited = swap_blocked(u64::MAX);
-    swap_blocked(inherited & !(bit(SIGINT) | bit(SIGTERM) | bit(SIGHUP) | bit(SIGCHLD)));
+    swap_blocked(inherited & !(bit(SIGINT) | bit(SIGTERM) | bit(SIGHUP)));
     while let Ok(name) = context.runner.next::<String>(&mut context.tracer) {
         // In a session of its own, the keeper outlives a signal to the runner's whole group. A user's
         // command must be forked into that group first.

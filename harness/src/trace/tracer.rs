@@ -2,14 +2,15 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid};
 
 use super::Observer;
@@ -34,17 +35,22 @@ pub struct Tracer {
     unclaimed: HashMap<Pid, (Instant, Stopped)>,
     ended: Vec<Pid>,
     is_empty: bool,
+
     /// The processes that outlived SIGKILL.
     survivors: Vec<Pid>,
     /// Readable after SIGCHLD.
-    child_signals: UnixStream,
+    child_signals: SignalFd,
 }
 
 impl Tracer {
     pub fn new() -> io::Result<Tracer> {
         nix::sys::prctl::set_child_subreaper(true)?;
-        let (child_signals, alert) = UnixStream::pair()?;
-        signal_hook::low_level::pipe::register(libc::SIGCHLD, alert)?;
+        // While SIGCHLD is ignored, the kernel neither sends it nor keeps a child's status.
+        signals::set_ignored(libc::SIGCHLD, false);
+        let sigchld = SigSet::from(Signal::SIGCHLD);
+        sigchld.thread_block()?;
+        let child_signals =
+            SignalFd::with_flags(&sigchld, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let (table, observers, restarter, unclaimed, ended, survivors) = Default::default();
         Ok(Tracer {
             table,
@@ -53,6 +59,7 @@ impl Tracer {
             unclaimed,
             ended,
             is_empty: true,
+
             survivors,
             child_signals,
         })
@@ -115,7 +122,7 @@ impl Tracer {
         let own = PollFd::new(self.child_signals.as_fd(), PollFlags::POLLIN);
         let mut ready = sys::poll(&mut [others, &[own]].concat(), limit)?;
         if ready.pop() == Some(true) {
-            let _ = (&self.child_signals).read(&mut [0; 256])?;
+            self.child_signals.read_signal()?;
         }
         self.take_news();
         Ok(ready)

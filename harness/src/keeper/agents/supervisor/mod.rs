@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use nix::libc::SIGKILL;
 use nix::unistd::Pid;
 
-use super::process::AgentProcess;
+use super::process::{AgentProcess, Task};
 use crate::diagnosis::{CrashRecorder, Prover, evidence};
 use crate::faults::CacheWriteTrap;
 use crate::keeper::abort::JobAbort;
@@ -25,6 +25,9 @@ pub use judge::LEAK_GRACE;
 
 /// How often a busy agent is checked for a deadlock. That is one small read while it is healthy.
 const CHECK: Duration = Duration::from_millis(5);
+
+/// Most requests are answered within this time, and the keeper stays awake for it, as waking is slow.
+const PROMPT: Duration = Duration::from_millis(1);
 
 /// An index into [`Supervisor::agents`].
 pub type AgentId = usize;
@@ -335,7 +338,14 @@ impl<'a> Supervisor<'a> {
             && (self.tracer.observer::<CacheWriteTrap>().is_some()
                 || self.agents.iter().any(ending));
         let at_rest = self.may_rest && self.agents.iter().all(|process| process.task.is_none());
+        let is_fresh = |task: &Task| !self.may_rest && task.began.elapsed() < PROMPT;
+        let expects_answer =
+            self.agents.iter().filter_map(|process| process.task.as_ref()).any(is_fresh);
+        if expects_answer {
+            std::thread::yield_now();
+        }
         self.sleep(match () {
+            () if expects_answer => Duration::ZERO,
             () if blind => CHECK / 20,
             () if at_rest => CHECK * 100,
             () => CHECK,
