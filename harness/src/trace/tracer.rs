@@ -124,34 +124,35 @@ impl Tracer {
         if ready.pop() == Some(true) {
             self.child_signals.read_signal()?;
         }
-        self.take_news();
+        self.take_news_lingering(LINGER.min(limit));
         Ok(ready)
     }
 
     /// Takes in the news of children and tracees, and never sleeps.
     pub fn take_news(&mut self) {
+        self.take_news_lingering(Duration::ZERO);
+    }
+
+    fn take_news_lingering(&mut self, linger: Duration) {
         // Bounded, so that a storm of threads cannot keep the caller from its deadlines. What is
         // left has raised SIGCHLD anew, as tracees were resumed.
         const BATCH: usize = 4096;
-        let mut last_stop: Option<Instant> = None;
+        let mut last_news: Option<Instant> = None;
         for _ in 0..BATCH {
             match sys::news(self.table.is_traced()) {
-                News::Stopped(thread) => {
-                    let is_burst =
-                        matches!(thread.stop(), Stop::Syscall | Stop::Signal(libc::SIGTRAP));
-                    self.resume(thread);
-                    last_stop = is_burst.then(Instant::now);
-                }
+                News::Stopped(thread) => self.resume(thread),
                 News::Ended(tid, status) => self.note_end(tid, status),
                 News::JobControl(pid, signal) => self.table.note_job_control(pid, signal),
-                News::Nothing if last_stop.is_some_and(|at| at.elapsed() < LINGER) => {
-                    std::thread::yield_now()
+                News::Nothing if last_news.is_some_and(|at| at.elapsed() < linger) => {
+                    std::thread::yield_now();
+                    continue;
                 }
                 last @ (News::Nothing | News::NoOne) => {
                     self.is_empty = matches!(last, News::NoOne);
                     break;
                 }
             }
+            last_news = Some(Instant::now());
         }
         self.restarter.interrupt_overdue();
         self.observers.iter_mut().for_each(|observer| observer.on_turn(&self.table));
