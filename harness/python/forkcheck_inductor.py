@@ -1,4 +1,4 @@
-"""PyTorch's `torch.compile` as a subject, on the processor. It needs a C++ compiler."""
+"""PyTorch's `torch.compile` as a subject, on the CPU. It needs a C++ compiler."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def compile(kernel: Any) -> Any:
     # New code for each variant: past a few recompiles of one function, Dynamo stops compiling it.
     function = eval(SOURCES[kernel.name].format(variant=kernel.variant))
     compiled = torch.compile(function, backend="inductor", fullgraph=True, dynamic=False)
-    # It is the first call that compiles.
+    # PyTorch compiles in the first call.
     run(compiled)
     return compiled
 

@@ -1,4 +1,4 @@
-"""JAX as a subject, on the processor unless `JAX_PLATFORMS` says otherwise."""
+"""JAX as a subject, on the CPU unless `JAX_PLATFORMS` says otherwise."""
 
 import os
 from typing import Any

@@ -134,7 +134,7 @@ def expose(root: CodeType) -> None:
     """
     reporter = LockReporter(root)
     for kind, lock_type in (("python-lock", _thread.LockType), ("python-rlock", _thread.RLock)):
-        # These types refuse `setattr`, but the collector knows the table behind their `__dict__`.
+        # The lock types refuse `setattr`, but the garbage collector knows their method tables.
         (methods,) = gc.get_referents(lock_type.__dict__)
         for name in ("acquire", "__enter__"):
             methods[name] = reporter.taking(kind, methods[name])

@@ -61,7 +61,7 @@ pub fn main() -> std::process::ExitCode {
     cli::main()
 }
 
-/// The same inputs on every run.
+/// Makes a property test draw the same inputs on every run.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(2026);

@@ -126,7 +126,7 @@ pub fn shell_word(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| printable(word), Into::into)
 }
 
-/// The same for a name or a path, which must not be taken for an option.
+/// A name or a path as a word of a shell command, which must not be taken for an option.
 pub fn operand(word: &str) -> String {
     shell_word(&if word.starts_with('-') { format!("./{word}") } else { word.to_owned() })
 }

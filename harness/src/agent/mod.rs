@@ -178,7 +178,7 @@ impl Agent<'_> {
     }
 
     fn fork(&mut self, channel: OwnedFd, output: OwnedFd) -> Result<Reply, Failure> {
-        // Or both processes would print what is buffered.
+        // Unless the buffer is flushed first, both processes would print it.
         let _ = std::io::stdout().flush();
         if let Some(child) = sys::fork()? {
             return Ok(Reply::Started { pid: child.as_raw() });

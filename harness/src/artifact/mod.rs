@@ -186,7 +186,7 @@ impl Artifact {
 }
 
 impl Recipe {
-    /// Its files are written to disk, so none may lie outside its folder or in another's way.
+    /// A recipe's files are written to disk, so none may lie outside its folder or in another's way.
     fn check(&self) -> Result<(), String> {
         for name in self.files.keys() {
             let path = Path::new(name);

@@ -48,7 +48,7 @@ pub fn find(arguments: &[impl AsRef<Path>]) -> Result<Vec<Case>, InputError> {
     Ok(cases)
 }
 
-/// Those of `cases` that have one of the tags; all of them if there is no tag.
+/// The cases that have one of the tags, or every case if there is no tag.
 pub fn tagged(mut cases: Vec<Case>, tags: &[String]) -> Result<Vec<Case>, InputError> {
     let tags = Vec::from_iter(tags.iter().map(|tag| tag.trim().to_lowercase()));
     let known: std::collections::BTreeSet<&String> =

@@ -25,32 +25,32 @@ pub struct Case {
     pub name: String,
     pub about: String,
     pub tags: Vec<String>,
-    /// Its verdict is a matter of timing, so it repeats by itself.
+    /// The case's verdict is a matter of timing, so the case repeats by itself.
     pub is_racy: bool,
     /// What names this case on a command line.
     pub argument: String,
     pub starts: Vec<Start>,
     pub script: Script,
-    /// Why only `fork` can play the script, if that is so.
+    /// Why only `fork` can run the script, if that is so.
     pub needs_fork: Option<String>,
     pub needs_gpu: bool,
-    /// Its kernels go to the driver as PTX, which only the built-in subjects can be told to do.
+    /// The case's kernels go to the driver as PTX, which only built-in subjects can be told to emit.
     pub needs_ptx: bool,
 }
 
-/// What the keeper plays.
+/// The steps and kernels of a case, as the keeper needs them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Script {
     pub steps: Vec<Step>,
     /// The kernels that the steps name, each at variant 0.
     pub kernels: BTreeMap<String, Kernel>,
-    /// It tests the subject's disk cache, and is nothing without one.
+    /// The script tests the subject's disk cache, and is skipped without one.
     pub needs_cache: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    /// Its place in the file, from 1. The steps of a range of variants share one.
+    /// The step's place in the file, from 1. The steps of a range of variants share one.
     pub number: usize,
     pub process: String,
     pub action: Action,

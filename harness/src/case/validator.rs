@@ -14,7 +14,7 @@ const STEP_LIMIT: usize = 1000;
 struct Process {
     name: String,
     ended_in: Option<usize>,
-    /// What it would hold under fork, oldest first.
+    /// What the process would hold under fork, oldest first.
     holds: Vec<Held>,
     /// The size of its pool, and whether that has jobs to collect.
     workers: usize,
@@ -27,7 +27,7 @@ struct Process {
 struct Held {
     id: KernelId,
     is_swap: bool,
-    /// It came through a `start`, so only the start `fork` gives it.
+    /// The artifact came through a `start`, so only the start `fork` gives it.
     needs_fork: bool,
 }
 

@@ -138,7 +138,7 @@ impl Search<'_> {
         let (first, other) = (self.run_of(&self.open[0]), self.run_of(&self.open[index]));
         first.records.iter().zip(&other.records).any(|(old, new)| {
             match compare::classify(Some(old), Some(new)) {
-                // The same fault in another step is the same verdict.
+                // For a bisection, a fault that moves to another step is no change.
                 Change::Changed => old.verdict != new.verdict,
                 // Once the ends are known to differ, one failure shows which side a release is on.
                 Change::Unconfirmed => index + 1 < self.open.len(),

@@ -43,7 +43,7 @@ pub fn exit_status(status: Status) -> u8 {
 pub struct Interrupts {
     /// One was sent to forkcheck alone.
     pub is_direct: bool,
-    /// Those that the terminal, or a process outside the command's tree, sent to the whole group.
+    /// The signals that the terminal, or a process outside the command's tree, sent to the group.
     pub from_outside: Vec<ReceivedSignal>,
     /// The whole group got SIGINT, from anyone.
     group_had_sigint: bool,

@@ -118,7 +118,7 @@ fn observe(
     let mut to_run = subjects.chunks(1);
     let own = sides.each_ref().map(|side| side.subject.as_ref().and_then(|_| to_run.next()));
     let mut runs = sides.map(|side| side.run);
-    let play = |runs: &mut [Run; 2], units: &[Unit], settings: &Settings| {
+    let run_units = |runs: &mut [Run; 2], units: &[Unit], settings: &Settings| {
         let records = plan.observe(subjects, units, settings);
         // After an interrupt some are missing, and the rest cannot be told apart by their places.
         let records = if interrupt::is_raised() { Vec::new() } else { records };
@@ -137,7 +137,7 @@ fn observe(
             *run = plan.run_of(subject, &all);
         }
     };
-    play(&mut runs, &units, &plan.settings);
+    run_units(&mut runs, &units, &plan.settings);
     let pairs = compare::pairs(&runs[0], &runs[1])?;
     let in_doubt =
         |pair: &Pair| pair.change <= Change::Unconfirmed && pair.record().racing.is_some();
@@ -148,7 +148,7 @@ fn observe(
     );
     if !again.is_empty() {
         say_on_stderr("running the racy cases that differ again\n");
-        play(&mut runs, &again, &plan.settings.harder());
+        run_units(&mut runs, &again, &plan.settings.harder());
     }
     Ok(runs)
 }

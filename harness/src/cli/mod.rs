@@ -112,7 +112,7 @@ fn say(text: &str) {
     let _ = anstream::stdout().write_all(text.as_bytes());
 }
 
-/// The same for standard error.
+/// Writes to standard error, without colour where that is not wanted.
 fn say_on_stderr(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
 }

@@ -1,4 +1,4 @@
-//! ProgressListener on standard error: a bar on a terminal, plain lines in a log.
+//! Progress on standard error: a bar on a terminal, plain lines in a log.
 
 use std::time::Duration;
 

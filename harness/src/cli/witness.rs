@@ -46,7 +46,7 @@ impl SignalQueue {
             sender: (info.ssi_code != SI_KERNEL).then(|| Pid::from_raw(info.ssi_pid as i32)),
             went_to_group: false,
         });
-        // These two are about this process's own children and writes.
+        // SIGCHLD and SIGPIPE are about this process's own children and writes.
         all.filter(|signal| ![SIGCHLD, SIGPIPE].contains(&signal.number)).collect()
     }
 

@@ -51,7 +51,7 @@ impl Config {
         run: &Run,
         describe: fn(&Record) -> String,
     ) -> Result<(usize, usize), InputError> {
-        // It may have been edited during the run.
+        // The file may have been edited during the run.
         let exists = self.path.symlink_metadata().is_ok();
         let now = Config::load(exists.then_some(&self.path))?;
         let mut document = now.document()?;

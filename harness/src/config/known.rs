@@ -14,7 +14,7 @@ use crate::subject::Builtin;
 #[serde(deny_unknown_fields)]
 pub struct Entry {
     subject: String,
-    /// It applies only where the compiler's own version string begins with this.
+    /// The entry applies only where the compiler's own version string begins with this.
     version: Option<String>,
     case: String,
     #[serde(deserialize_with = "start")]

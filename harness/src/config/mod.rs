@@ -30,7 +30,7 @@ struct File {
 }
 
 pub struct Config {
-    /// Where it is, or would be.
+    /// Where the file is, or would be.
     pub path: PathBuf,
     source: Source,
     file: File,
@@ -130,7 +130,7 @@ impl Config {
         case::find(&paths)
     }
 
-    /// Those of them that have one of the tags. The file's tags apply where nothing was chosen.
+    /// The cases that have one of the tags. The file's tags apply where nothing was chosen.
     pub fn cases(&self, named: &[PathBuf], tags: &[String]) -> Result<Vec<Case>, InputError> {
         let tags = if tags.is_empty() && named.is_empty() { &self.defaults().tags } else { tags };
         case::tagged(self.all_cases(named)?, tags)

@@ -61,7 +61,7 @@ fn record(table: &ProcessTable, pid: Pid, thread: &mut Stopped) -> Option<Crash>
     let Stop::Signal(signal) = thread.stop() else { return None };
     let status = (!HARMLESS.contains(&signal)).then(|| proc::status(thread.tid()))??;
     let is_fatal = (status.sigcgt | status.sigign) & bit(signal) == 0;
-    // It is ordinary for a helper to be terminated, or to die of a closed pipe or Ctrl-C.
+    // A healthy helper may be terminated, or die of a closed pipe or Ctrl-C.
     let origin = ptrace::origin(thread);
     let raised_itself =
         origin == Origin::Process(pid) && ![libc::SIGPIPE, libc::SIGINT].contains(&signal);

@@ -76,7 +76,7 @@ impl Thread {
         Some(Thread { tid, name: status.name, wait, sleeps, preemptions })
     }
 
-    /// How it waits at this moment, as the rest of a sentence about it.
+    /// How the thread waits at this moment, as the rest of a sentence about it.
     pub fn describe(&self) -> String {
         match &self.wait {
             Wait::Running => "is running".to_owned(),
@@ -101,7 +101,7 @@ impl Thread {
         }
     }
 
-    /// How it has waited since an earlier look, `gap` ago.
+    /// How the thread has waited since an earlier look, `gap` ago.
     fn describe_since(&self, earlier: Option<&Thread>, gap: Duration) -> String {
         let wakes = earlier.map_or(0, |earlier| self.sleeps.saturating_sub(earlier.sleeps));
         let rate = wakes as f64 / gap.as_secs_f64();
@@ -122,7 +122,7 @@ impl Thread {
     }
 }
 
-/// How a process has waited between two samples: its main thread, then the others that stir.
+/// How a process has waited between two samples: its main thread, then the others that ran.
 pub fn describe(earlier: &[Thread], now: &[Thread], gap: Duration) -> String {
     let describe = |thread: &Thread| {
         thread.describe_since(earlier.iter().find(|other| other.tid == thread.tid), gap)

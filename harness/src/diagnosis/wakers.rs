@@ -91,7 +91,7 @@ pub fn handles_alarm(pid: Pid) -> bool {
 
 /// Asks a paused thread whether an alarm is set. `None` if it cannot be asked.
 ///
-/// The timers that count processor time need no asking: a sleeping process uses none.
+/// The timers that count CPU time need no asking: a sleeping process uses none.
 pub fn alarm_is_set(thread: &mut Stopped) -> Option<bool> {
     let remote = RemoteCall::new(thread)?;
     let answer = remote.spare_stack();

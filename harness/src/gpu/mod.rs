@@ -16,7 +16,7 @@ use crate::protocol::{self, PROBE_FLAG};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Device {
     pub name: String,
-    /// Its compute capability, as in `sm_90`.
+    /// The device's compute capability, as in `sm_90`.
     pub capability: u32,
     pub multiprocessors: u32,
 }

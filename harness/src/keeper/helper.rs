@@ -51,7 +51,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Also returns the end to write to.
+    /// Returns the reading end, and the end to write to.
     pub fn new() -> io::Result<(Output, OwnedFd)> {
         let (pipe, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&pipe, true)?;

@@ -74,7 +74,7 @@ pub struct Timeline {
 pub struct Lane {
     pub life: Span,
     pub steps: Vec<Span>,
-    /// Those alive at the finding, but for the main one.
+    /// The threads that were alive at the finding, except the main one.
     pub threads: Vec<Span>,
 }
 

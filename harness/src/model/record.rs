@@ -56,7 +56,7 @@ pub struct Record {
     pub known: Vec<KnownFinding>,
     pub remedy: Option<String>,
     pub time: Duration,
-    /// Whether its `run` steps had a result to check; None if it has no such step.
+    /// Whether the case's `run` steps had a result to check; None if it has no such step.
     pub checked: Option<bool>,
     /// Whether binaries were compared with the control's, for want of results.
     pub compared: bool,

@@ -6,7 +6,7 @@ use crate::text::{self, grouped};
 
 #[derive(Clone, Default)]
 pub struct Run {
-    /// Those of one subject are side by side, and within that those of one case.
+    /// The records of one subject are side by side, and within that the records of one case.
     pub records: Vec<Record>,
     /// For a watched command: processes that could not wake, but did not block it.
     pub warnings: Vec<Record>,

@@ -63,19 +63,19 @@ impl LockKind {
 /// How far a site got.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SiteProgress {
-    /// It was reached only while another site was being tried.
+    /// The site was reached only while another site was being tried.
     Missed,
-    /// Its thread held the GIL each time, so no other thread could have forked.
+    /// The site's thread held the GIL each time, so no other thread could have forked.
     UnderGil,
-    /// It stands for the locks past the limit on those of one caller.
+    /// The site stands for the locks past the limit on those of one caller.
     Excess,
-    /// It is a one-time initialiser past the first few.
+    /// The site is a one-time initialiser past the first few.
     Deferred,
     /// The fork took so long that the thread was let go, but it was not seen to wait for the lock.
     Unsure,
     /// The fork waited for the lock, but did not hold it.
     Drained,
-    /// Its thread reached it inside a lock that a fork was waiting for.
+    /// The thread reached the site inside a lock that a fork was waiting for.
     Shielded,
     Tried,
 }

@@ -64,7 +64,7 @@ impl Loaded {
         value_of(self.remote.connection.on_kernel(KernelCall::Run(self.remote.handle))?.result)
     }
 
-    /// Why it was compiled from its recipe, or `None` if its binary was used.
+    /// Why the kernel was compiled from its recipe, or `None` if its binary was used.
     pub fn rebuilt(&self) -> Option<&str> {
         self.rebuilt.as_deref()
     }
@@ -135,7 +135,7 @@ impl HotSwap {
         self.progress.tier
     }
 
-    /// Its counters.
+    /// The counters of the kernel's calls and compiles.
     pub fn counters(&self) -> Counters {
         let SwapProgress { started, finished, calls, .. } = self.progress.clone();
         Counters { started, finished, calls }

@@ -7,7 +7,7 @@ use crate::model::{Identity, Kernel, Traits};
 /// Names an artifact in the agent that holds it, and in that agent's forks.
 pub type Handle = u64;
 
-/// So that its Base64 fits in a message, beside a kernel's source.
+/// The largest binary whose Base64 fits in a message, beside a kernel's source.
 pub const BINARY_LIMIT: usize = 8 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub enum Request {
         seconds: u64,
     },
     LetGo,
-    /// Makes it a worker: it ignores SIGINT, and collects its garbage.
+    /// Makes the agent a worker, which ignores SIGINT and collects its garbage.
     BecomeWorker,
     /// Compiles and dumps, and holds nothing.
     Build {

@@ -18,12 +18,12 @@ pub enum Change {
     Fix,
     /// Too few runs of a racy case differ to tell a change from luck.
     Unconfirmed,
-    /// It ran before, and is now skipped, broken or absent.
+    /// The case ran before, and is now skipped, broken or absent.
     Lost,
     /// A finding in a case that did not run before.
     New,
     Same,
-    /// It did not run before, and has no finding now.
+    /// The case did not run before, and has no finding now.
     Uncompared,
 }
 

@@ -52,7 +52,7 @@ pub fn render(run: &Run) -> String {
         suite.set_time(records.iter().map(|record| record.time).sum());
         report.add_test_suite(suite);
     }
-    // Or a reader would take the tests that are here for all.
+    // Without this error, a reader would take the tests that are here for all.
     if let Some(gap) = run.gap() {
         let mut suite = TestSuite::new("forkcheck");
         suite.add_test_case(TestCase::new(

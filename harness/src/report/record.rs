@@ -32,7 +32,7 @@ impl Record {
         }
     }
 
-    /// Its verdict, and how that stands.
+    /// The record's verdict, and how that stands against what was known.
     pub fn cell(&self) -> String {
         match self.standing() {
             Standing::Known => format!("{} (known)", self.verdict),

@@ -30,7 +30,7 @@ pub fn findings(run: &Run, style: Style) -> Vec<(&Record, String)> {
     groups.into_iter().map(tell).collect()
 }
 
-/// The same for the hazards of cases that passed.
+/// Each distinct hazard of the cases that passed once, with the first record that has it.
 pub fn hazards(run: &Run, style: Style) -> Vec<(&Record, String)> {
     let passed = run.records.iter().filter(|record| record.verdict == Verdict::Pass);
     let hazards =
@@ -102,7 +102,7 @@ pub fn fault(finding: &Finding) -> (Verdict, String) {
 
 pub fn signature(record: &Record) -> (&str, String, String) {
     let fault = record.finding.as_ref().map_or_else(|| text::gist(&record.detail), |f| fault(f).1);
-    // The same refusal from the GPU is another finding if another verb initialised its driver.
+    // One refusal from the GPU is two findings if different verbs initialised the driver.
     let verbs = record.hazards.iter().filter_map(|hazard| match hazard {
         Hazard::GpuDriver { initialised_in, .. } => initialised_in.as_ref()?.text.split(' ').next(),
         _ => None,

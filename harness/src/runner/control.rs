@@ -10,9 +10,9 @@ use crate::keeper::jobs::case::{CaseJob, Expected, Outcome};
 use crate::model::{KernelId, Start};
 use crate::subject::Launch;
 
-/// A step may take this many times as long as in the control...
+/// A step may take this many times as long as in the control.
 const SLACK: u32 = 20;
-/// ...and never less than this.
+/// The least time that a step gets.
 const FLOOR: Duration = Duration::from_secs(10);
 /// The control has nothing to be measured against.
 const OWN_LIMIT: Duration = Duration::from_secs(300);

@@ -92,7 +92,7 @@ pub trait ProgressListener: Sync {
     fn ran(&self, _record: Option<&Record>) {}
 }
 
-/// ProgressListener for a library's user, whose standard output is not ours.
+/// Progress for a library's user, whose standard output is not ours.
 pub struct Notes;
 
 impl ProgressListener for Notes {

@@ -22,7 +22,7 @@ pub enum Readiness {
 
 pub struct Prepared {
     pub spec: Spec,
-    /// What its first control loaded.
+    /// What the subject's first control loaded.
     pub identity: OnceLock<Identity>,
     pub gpu_required: bool,
     required: bool,
@@ -37,7 +37,7 @@ impl Prepared {
         Prepared { spec, identity, gpu_required, required, readiness, controls }
     }
 
-    /// Whether its tests should run, as far as that can be told at once and with no network.
+    /// Whether the subject's tests should run, as far as that shows at once and with no network.
     pub fn is_wanted(&self) -> bool {
         self.required
             || self.ask_python(None).is_err()

@@ -38,7 +38,7 @@ pub fn run_all(
         while let Some(unit) = next(&controls) {
             if let Readiness::Ready(launch) = unit.subject.readiness() {
                 let _turn = unit.turn(launch);
-                // Its units report a failure.
+                // The units of a control that fails report that failure.
                 let _ = unit.control.outcome(launch, slot);
             }
         }

@@ -96,7 +96,7 @@ fn observe(
     Err(SetupError::Broken(format!("it was not done after {PASS_LIMIT} parents"), None))
 }
 
-/// Returns whether it got to the end of its compiles.
+/// Runs one pass. Returns whether the parent got to the end of its compiles.
 fn pass(
     job: &SweepJob,
     slot: &mut Slot,

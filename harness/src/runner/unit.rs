@@ -12,11 +12,11 @@ use crate::model::{Finding, Hazard, Racing, Record, Start, Verdict};
 use crate::subject::Launch;
 use crate::text::operand;
 
-/// A racy case runs this often...
+/// How often a racy case runs, unless it is slow.
 const RACY_RUNS: usize = 20;
-/// ...or until its runs have taken this long...
+/// A racy case is slow once its runs have taken this long.
 const RACY_TIME: Duration = Duration::from_secs(15);
-/// ...but never less often than this.
+/// How often even a slow racy case runs.
 const FEWEST_RUNS: usize = 4;
 
 /// The moment that a run aims at, from 0 to 1. Steps of the golden ratio leave no wide gap.
@@ -57,7 +57,7 @@ impl<'a> Unit<'a> {
         Unit { old_release: Some(old_release), ..self }
     }
 
-    /// Why this subject could not play this case even if it were here.
+    /// Why this subject could not run this case even if it were here.
     pub fn mismatch(&self) -> Option<String> {
         let spec = &self.subject.spec;
         if self.case.needs_gpu
@@ -97,7 +97,7 @@ impl<'a> Unit<'a> {
         sum.runs == 0 || settings.repeat.is_none() && is_slow
     }
 
-    /// All of its runs, one after another. `None` on an interrupt.
+    /// All runs of the unit, one after another. `None` on an interrupt.
     pub fn run_series(&self, slot: &mut Slot) -> Option<Record> {
         let mut sum = self.run(slot, 0)?;
         for run in 1..self.most_runs(slot.settings) {

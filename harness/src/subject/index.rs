@@ -39,7 +39,7 @@ fn listed(spec: &Spec, name: &str) -> Result<Vec<String>, String> {
         true => pip.args(["tool", "run", "--python"]).arg(&python.executable).arg("pip"),
         false => pip.args(["-m", "pip"]),
     };
-    // It is uv that will install them.
+    // uv will install the releases, so pip must list those of uv's index.
     for (theirs, ours) in [("UV_INDEX_URL", "PIP_INDEX_URL"), ("UV_DEFAULT_INDEX", "PIP_INDEX_URL")]
     {
         pip.envs(std::env::var_os(theirs).filter(|_| uv.is_some()).map(|url| (ours, url)));

@@ -34,7 +34,7 @@ const CACHES: [(&str, &str); 12] = [
     ("CCACHE_DIR", "ccache"),
 ];
 
-/// These would send Triton to a shared cache, past its folder.
+/// The variables that would send Triton to a shared cache, past its folder.
 const REMOTE_CACHES: [&str; 2] = ["TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"];
 
 const AGENT: (&str, &str) = ("forkcheck_agent.py", include_str!("../../python/forkcheck_agent.py"));

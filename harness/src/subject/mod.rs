@@ -77,7 +77,7 @@ pub trait Subject: Sized + Send + Sync + 'static {
         vec!["in-process".to_owned(), "worker".to_owned()]
     }
 
-    /// What a binary depends on besides the version, such as the processor that it is for.
+    /// What a binary depends on besides the version, such as the CPU that it is for.
     fn target(&self) -> Option<String> {
         None
     }

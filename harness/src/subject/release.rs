@@ -47,7 +47,7 @@ pub fn distribution(spec: &Spec, version: &str) -> String {
 pub struct Release {
     /// `NAME@VERSION`.
     pub name: String,
-    /// It appears whole or not at all, by a rename.
+    /// The folder appears whole or not at all, by a rename.
     pub folder: PathBuf,
     requirements: Vec<String>,
     base: Option<PathBuf>,

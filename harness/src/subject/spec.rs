@@ -95,7 +95,7 @@ impl Spec {
             .then(|| format!("`{chosen}` is not for the {} that is here", device.name))
     }
 
-    /// Its options, with the target of the GPU that is here unless it names another.
+    /// The subject's options, with the target of the GPU that is here unless they name another.
     pub(super) fn options_here(&self) -> Options {
         let Some((key, prefix)) = self.builtin().and_then(|builtin| builtin.target_option) else {
             return self.options.clone();
@@ -141,7 +141,7 @@ impl Spec {
         }
     }
 
-    /// The same subject at another release.
+    /// This subject at another release.
     pub fn at(&self, version: &str) -> Result<Spec, InputError> {
         let options = self.label.find(',').map_or("", |comma| &self.label[comma..]);
         Spec::parse(&format!("{}@{version}{options}", self.name), &Registry::default())

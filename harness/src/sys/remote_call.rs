@@ -106,7 +106,7 @@ impl Drop for RemoteCall<'_> {
         if ptrace::interrupt(self.tid()).and_then(|()| ptrace::cont(self.tid(), None)).is_ok() {
             await_stop(self.tid());
         }
-        // These fail only if the thread has been killed.
+        // Restoring the thread fails only if it has been killed.
         self.thread.set_registers(self.saved);
         swap_mask(self.tid(), self.mask);
     }

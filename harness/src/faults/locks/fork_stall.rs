@@ -12,9 +12,9 @@ use crate::model::{LockKind, Site, SiteProgress};
 use crate::sys::glibc::{LOCK_SIZE, LockState};
 use crate::sys::proc;
 
-/// For a process in which no thread stirs.
+/// The wait before a fork counts as stalled, in a process in which no thread runs.
 const AT_REST: Duration = Duration::from_millis(20);
-/// For any other.
+/// The wait before a fork counts as stalled, in any other process.
 const RESTLESS: Duration = Duration::from_secs(1);
 const SLACK: u32 = 3;
 
@@ -23,7 +23,7 @@ const SLACK: u32 = 3;
 pub enum Stall {
     /// With no time limit, on the futex at this address.
     Blocked(u64),
-    /// These two may be a handler that is only slow.
+    /// `Spinning` and `Other` may be a handler that is only slow.
     Spinning,
     Other,
 }
@@ -99,7 +99,7 @@ impl ForkStall {
             }
             (wait, waiting) => {
                 let spins = matches!(wait, Wait::Running | Wait::Stopped);
-                // Its own time, as a busy machine may keep it from running.
+                // The thread's CPU time is counted, as a busy machine may keep it from running.
                 let spun = ticks_of(self.pid).saturating_sub(self.ticks) as f64
                     / procfs::ticks_per_second() as f64;
                 let is_due = match waiting
@@ -121,10 +121,10 @@ impl ForkStall {
 
     fn is_at_rest(&mut self) -> bool {
         let now = waits::sample(self.pid);
-        let stirs =
+        let is_active =
             |thread: &Thread| matches!(thread.wait, Wait::Running | Wait::Polling | Wait::Timed(_));
         match &self.rest {
-            Some((since, then)) if *then == now && !now.iter().any(stirs) => {
+            Some((since, then)) if *then == now && !now.iter().any(is_active) => {
                 since.elapsed() > AT_REST + self.usual * SLACK
             }
             _ => {

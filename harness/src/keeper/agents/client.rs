@@ -20,10 +20,10 @@ use crate::subject::Launch;
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Limits {
     pub load: Duration,
-    /// Also for dumping and restoring.
+    /// For compiling, dumping and restoring.
     pub compile: Duration,
     pub run: Duration,
-    /// Also for `release`, which frees what an exit frees.
+    /// For exits, and for `release`, which frees what an exit frees.
     pub exit: Duration,
 }
 
@@ -56,7 +56,7 @@ macro_rules! ask {
 }
 
 impl<'a> AgentClient<'a> {
-    /// Also returns the command of the first agent, for [`Self::open`].
+    /// Returns the client, and the command of the first agent for [`Self::open`].
     pub fn new(
         Context { tracer, runner, scratch }: &'a mut Context,
         launch: &Launch,

@@ -20,7 +20,7 @@ pub struct Task {
     pub step: StepRef,
     pub began: Instant,
     pub limit: Duration,
-    /// Its threads shortly before the deadline, to tell how it waits.
+    /// The agent's threads shortly before the deadline, to tell how it waits.
     pub earlier: Option<(Instant, Vec<Thread>)>,
 }
 
@@ -40,9 +40,9 @@ pub struct AgentProcess {
     pub closed_at: Option<Instant>,
     pub task: Option<Task>,
     pub born: Instant,
-    /// Its latest steps, with when each began and ended.
+    /// The agent's latest steps, with when each began and ended.
     pub history: VecDeque<(String, Instant, Option<Instant>)>,
-    /// How it is to end, once it has agreed to or has been killed.
+    /// How the agent is to end, once it has agreed to or has been killed.
     pub fate: Option<Status>,
     pub ended: Option<(Status, Instant)>,
     /// Without tracing, this keeps its status even if the subject reaps it.
@@ -60,7 +60,7 @@ pub struct AgentProcess {
 }
 
 impl AgentProcess {
-    /// Also returns the agent's ends of its channel and of its output.
+    /// Returns the record, and the agent's ends of its channel and of its output.
     pub fn new(name: &str) -> io::Result<(AgentProcess, [OwnedFd; 2])> {
         let ((channel, socket), (output, writer)) = (Channel::pair()?, Output::new()?);
         let process = AgentProcess {
@@ -106,7 +106,7 @@ impl AgentProcess {
         }
     }
 
-    /// Its id, unless it has ended.
+    /// The agent's process id, unless it has ended.
     pub fn living(&self) -> Option<Pid> {
         self.pid.filter(|_| self.ended.is_none())
     }
@@ -132,7 +132,7 @@ impl AgentProcess {
         }
     }
 
-    /// How it ended, where no tracer is told: agents reap only when told, so its zombie says.
+    /// How the agent ended, where no tracer is told. Agents reap only when told, so its zombie says.
     pub fn status_by_looking(&self, pid: Pid) -> Option<Status> {
         match proc::stat(pid) {
             Some(stat) if proc::is_zombie(&stat) => stat.exit_code.map(Status::from_wait),

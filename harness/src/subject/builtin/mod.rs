@@ -49,13 +49,13 @@ pub struct Builtin {
     pub choices: BTreeMap<Name, Vec<Name>>,
     /// The endings of the kernel files that it reads.
     pub endings: Vec<Name>,
-    /// Its name for `import` and on the index. A compiler with none is embedded.
+    /// The compiler's name for `import` and on the index. A compiler with none is embedded.
     pub package: Option<Name>,
     /// The packages that it needs beside it, and does not ask for.
     pub companions: Vec<Name>,
-    /// It has `dump` and `load`.
+    /// The compiler has `dump` and `load`.
     pub saves: bool,
-    /// It runs the built-in kernels exactly as they are specified, with no GPU.
+    /// The compiler runs the built-in kernels exactly as they are specified, with no GPU.
     pub has_references: bool,
     /// With a cold cache its compiles take up to minutes, so `doctor` only loads it.
     pub is_slow: bool,
@@ -77,7 +77,7 @@ pub struct Installation {
     pub python: Option<PathBuf>,
     /// A file that the agent is to be pointed at: NVRTC's library, or Triton's linker.
     pub file: Option<PathBuf>,
-    /// It is a release that forkcheck installed.
+    /// The installation is a release that forkcheck installed.
     pub is_pinned: bool,
 }
 

@@ -114,7 +114,7 @@ mod subject {
         #[allow(unsafe_code)]
         fn load(&self, kernel: &Kernel, binary: &[u8]) -> Result<Self::Artifact, Failure> {
             // SAFETY: the bytes are a worker's `serialize`, or come from a saved artifact whose checksum
-            // held and which its user vouches for. Wasmtime itself refuses another version or processor.
+            // held and which its user vouches for. Wasmtime itself refuses another version or CPU.
             Ok((unsafe { Module::deserialize(self.engine(kernel)?, binary) }?, kernel.clone()))
         }
 

@@ -138,7 +138,7 @@ impl Registers {
         Registers(user_regs_struct { rdi, rsi, rdx, r10, r8, r9, ..self.0 })
     }
 
-    /// The same registers, from which the kernel neither makes nor restarts a system call.
+    /// A copy of the registers, from which the kernel neither makes nor restarts a system call.
     pub fn outside_syscall(self) -> Registers {
         Registers(user_regs_struct { orig_rax: NO_SYSCALL, ..self.0 })
     }

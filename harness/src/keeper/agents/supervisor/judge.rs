@@ -33,7 +33,7 @@ impl Supervisor<'_> {
             else {
                 continue;
             };
-            // Its last reply may say that it leaves as told, so the caller hears that first.
+            // The agent's last reply may say that it leaves as told, so the caller hears that first.
             process.listen();
             news = true;
             if process.reply.is_some()

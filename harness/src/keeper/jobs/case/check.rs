@@ -80,7 +80,7 @@ impl Interpreter<'_> {
         handle: Handle,
         step: &StepRef,
     ) -> Result<Option<(usize, String)>, JobAbort> {
-        // It is in Base64, which has 6 bits a character.
+        // A binary travels in Base64, which has 6 bits a character.
         let size = |binary: &str| binary.trim_end_matches('=').len() * 6 / 8;
         let binary = self.client.dump(agent, handle, step)?;
         Ok(binary.map(|binary| (size(&binary), format!("{:x}", Sha256::digest(binary)))))

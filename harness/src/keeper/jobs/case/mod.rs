@@ -138,12 +138,12 @@ fn step_ref(step: &Step) -> StepRef {
 #[derive(Default)]
 struct ProcessState {
     agent: AgentId,
-    /// What it loaded, if it runs the old release.
+    /// What the process loaded, if it runs the old release.
     old_release: Option<Identity>,
     held: BTreeMap<KernelId, Handle>,
     swaps: BTreeMap<KernelId, Swap>,
     pool: Option<WorkerPool>,
-    /// Its uncollected jobs, and whether the case has killed each one's worker.
+    /// The uncollected jobs of the pool, and whether the case has killed each one's worker.
     jobs: BTreeMap<u64, (KernelId, bool)>,
 }
 

@@ -219,7 +219,7 @@ impl<'a> Interpreter<'a> {
             if self.is_tripped() {
                 self.put_in_lockstep(&racers[1..], patience)?;
             }
-            // They may be waiting for a lock that the first one has.
+            // The other racers may be waiting for a lock that the first one has.
             let end = Instant::now() + patience;
             while self.advance_race(&mut racers[1..], &mut done)?
                 && racers[1..].iter().any(|racer| racer.finished == 0)

@@ -119,7 +119,7 @@ impl Sweeper<'_> {
         Ok(())
     }
 
-    /// Returns whether it has passed.
+    /// Gives a child its next request. Returns whether the child has passed.
     fn advance(&mut self, child: &Child) -> Result<bool, JobAbort> {
         let (supervisor, Child { agent, id, .. }) = (&mut self.client.supervisor, child);
         if let Some(finding) = supervisor.agents[*agent].failure.take() {

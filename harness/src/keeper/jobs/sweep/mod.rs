@@ -58,7 +58,7 @@ struct Sweeper<'a> {
     client: AgentClient<'a>,
     parent: AgentId,
     children: Vec<Child>,
-    /// Those that have passed so far, and wait for the parent's compile to end.
+    /// The children that have passed so far, and wait for the parent's compile to end.
     resting: Vec<Child>,
     /// How long the unaimed fork took.
     usual_fork: Duration,
@@ -111,7 +111,7 @@ pub fn perform(job: &SweepJob, context: &mut Context) -> Result<Swept, JobAbort>
     {
         swept.reached.push(site.id.clone());
         if !sent.contains(&site.id) {
-            // Its child was not judged.
+            // The child of this site was not judged.
             if matches!(
                 site.progress,
                 SiteProgress::Tried | SiteProgress::Unsure | SiteProgress::Drained

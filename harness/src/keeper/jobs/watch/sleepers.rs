@@ -15,9 +15,9 @@ use crate::sys::{Status, proc};
 use crate::text;
 use crate::trace::Tracer;
 
-/// The time between two looks at the tree is this many times the CPU time that the last one took...
+/// The time between two looks at the tree, in multiples of the CPU time that the last one took.
 const REST: u32 = 100;
-/// ...within these bounds.
+/// The bounds on the time between two looks.
 const SHORTEST_REST: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_secs(2);
 /// How long a process is stuck before its stacks are taken, in case its parent then ends it.
