@@ -13,7 +13,7 @@ use crate::model::{Error, ErrorKind, Kernel};
 use crate::text;
 
 /// The most bytes in a case file, a kernel file or `forkcheck.toml`.
-const FILE_LIMIT: u64 = 1 << 20;
+pub const FILE_LIMIT: u64 = 1 << 20;
 
 /// Bad input or bad usage, found before anything runs.
 #[derive(Debug)]

@@ -1,9 +1,11 @@
 //! A `Suite` fails when it should. Each test starts this program again as a suite of its own.
 
+#[path = "../src/suite/arguments.rs"]
+mod arguments;
 use std::process::{Command, ExitCode};
 
 use forkcheck::{Failure, Kernel, Options, Start, Subject, Suite, Value, Verdict};
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Trial;
 
 const SCENE: &str = "FORKCHECK_TEST_SCENE";
 const CASE: &str = "compile-after-parent";
@@ -87,5 +89,5 @@ fn main() -> ExitCode {
             Ok(())
         })
     });
-    libtest_mimic::run(&Arguments::from_args(), trials.into()).exit_code()
+    arguments::TestArguments::read().run(trials.into())
 }

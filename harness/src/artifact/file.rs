@@ -1,6 +1,6 @@
 //! The file of a saved artifact, as `docs/workers.md` specifies it.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
@@ -19,8 +19,7 @@ pub fn write(artifact: &Artifact, path: &Path) -> Result<(), String> {
         &serde_json::to_vec_pretty(&artifact.recipe).map_err(|e| e.to_string())?,
         artifact.binary(),
     )?;
-    crate::output::replace(path, |file| file.write_all(&bytes))
-        .map_err(|error| error.kind().to_string())
+    crate::output::replace(path, &bytes).map_err(|error| error.kind().to_string())
 }
 
 fn encode(recipe: &[u8], binary: Option<&[u8]>) -> Result<Vec<u8>, String> {

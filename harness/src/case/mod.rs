@@ -8,6 +8,7 @@ mod validator;
 mod verbs;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,15 @@ pub struct Case {
     pub needs_gpu: bool,
     /// The case's kernels go to the driver as PTX, which only built-in subjects can be told to emit.
     pub needs_ptx: bool,
+}
+
+impl Case {
+    /// The files that the case was read from: its own, and those of its kernels.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let own = (self.argument != self.name).then(|| PathBuf::from(&self.argument));
+        let kernels = self.script.kernels.values().filter_map(|kernel| kernel.path.clone());
+        own.into_iter().chain(kernels).collect()
+    }
 }
 
 /// The steps and kernels of a case, as the keeper needs them.

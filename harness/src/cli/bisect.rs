@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
+use super::destination;
 use super::plan::{self, Plan};
 use super::{INTERRUPTED, SUCCESS, say_on_stderr, tell};
 use crate::input::InputError;
 use crate::model::{Record, Run, Verdict};
 use crate::report::compare::{self, Change};
-use crate::report::{Destination, format1};
-use crate::subject::index::{published, version_key};
-use crate::subject::{Registry, Spec};
+use crate::report::format1;
+use crate::subject::index::published;
+use crate::subject::{Registry, Spec, version_key};
 use crate::sys::interrupt;
 use crate::text::{self, printable};
 
@@ -55,7 +56,7 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
         )));
     }
     let spec = Spec::parse(&arguments.subject, &Registry::default())?;
-    let json = arguments.json.as_deref().map(Destination::new).transpose()?;
+    let json = destination(&arguments.json, &plan.inputs([&spec]))?;
     let all = range(&spec, arguments)?;
     let mut search = Search { plan: &plan, spec, open: all.clone(), tried: Vec::new() };
     let narrowed = search.narrow();

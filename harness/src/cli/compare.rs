@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use super::destination;
 use super::outputs::add_to_summary;
 use super::plan::{self, Plan};
 use super::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, say_on_stderr, tell};
@@ -11,7 +12,7 @@ use crate::case;
 use crate::input::InputError;
 use crate::model::{Record, Run, Verdict};
 use crate::report::compare::{self, Change, Pair};
-use crate::report::{Destination, Style, format1, github, markdown, merge};
+use crate::report::{Style, format1, github, markdown, merge};
 use crate::runner::{Prepared, Settings, Unit};
 use crate::subject::{Registry, Spec, SubjectKind};
 use crate::sys::interrupt;
@@ -54,8 +55,9 @@ fn side(text: &str) -> Result<Side, InputError> {
 pub fn compare(arguments: &Arguments) -> Result<u8, InputError> {
     let mut plan = Plan::new(&arguments.plan, &arguments.cases)?;
     let mut sides = [side(&arguments.old)?, side(&arguments.new)?];
-    let json = arguments.json.as_deref().map(Destination::new).transpose()?;
-    json.iter().try_for_each(|to| to.spare(&[&arguments.old, &arguments.new]))?;
+    let mut inputs = plan.inputs(sides.iter().filter_map(|side| side.subject.as_ref()));
+    inputs.extend([&arguments.old, &arguments.new].map(PathBuf::from));
+    let json = destination(&arguments.json, &inputs)?;
     for Side { run, .. } in &mut sides {
         run.records.retain(|record| plan.covers(record, !arguments.cases.is_empty()));
     }

@@ -1,31 +1,32 @@
 //! `forkcheck init`.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
+use std::path::Path;
 
 use super::{SUCCESS, say};
-use crate::config;
 use crate::input::InputError;
+use crate::{config, output};
 
-const FILES: [(&str, &str); 2] = [
-    (config::FILE, include_str!("../../examples/starter.toml")),
-    ("adapter.py", include_str!("../../examples/adapter.py")),
-];
+const ADAPTER: &str = "adapter.py";
 
 pub fn init() -> Result<u8, InputError> {
-    for (name, text) in FILES {
-        match std::fs::File::create_new(name).and_then(|mut file| file.write_all(text.as_bytes())) {
-            Ok(()) => say(&format!("wrote {name}\n")),
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-                return Err(InputError::new(format!("cannot write {name}: {error}")));
-            }
-            Err(_) if name == config::FILE => {
-                return Err(InputError::new(format!(
-                    "{name} exists already, and nothing was changed"
-                )));
-            }
-            Err(_) => say(&format!("kept the {name} that was there\n")),
-        }
+    let unwritable = |name, error| InputError::new(format!("cannot write {name}: {error}"));
+    if Path::new(config::FILE).symlink_metadata().is_ok() {
+        let title = format!("{} exists already, and nothing was changed", config::FILE);
+        return Err(InputError::new(title));
     }
+    // The project's file comes last, so that an `init` that failed can be run again.
+    let adapter =
+        match output::create(ADAPTER.as_ref(), include_bytes!("../../examples/adapter.py")) {
+            Ok(()) => format!("wrote {ADAPTER}"),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                format!("kept the {ADAPTER} that was there")
+            }
+            Err(error) => return Err(unwritable(ADAPTER, error)),
+        };
+    output::create(config::FILE.as_ref(), include_bytes!("../../examples/starter.toml"))
+        .map_err(|error| unwritable(config::FILE, error))?;
+    say(&format!("wrote {}\n{adapter}\n", config::FILE));
     say("next: `forkcheck run`, and then put your own compiler into adapter.py\n");
     Ok(SUCCESS)
 }

@@ -19,7 +19,9 @@ mod watch;
 mod witness;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -81,7 +83,26 @@ enum Command {
 pub fn main() -> ExitCode {
     crate::setup::serve_if_asked(&Registry::default());
     witness::serve_if_asked();
-    let status = match Cli::parse().command {
+    let status = match Cli::try_parse() {
+        Ok(cli) => perform(cli.command),
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => {
+            say(&help.render().ansi().to_string());
+            Ok(SUCCESS)
+        }
+    };
+    let status = status.and_then(|status| match STDOUT_ERROR.get() {
+        Some(error) => Err(InputError::new(format!("cannot write to standard output: {error}"))),
+        None => Ok(status),
+    });
+    ExitCode::from(status.unwrap_or_else(|error| {
+        say_on_stderr(&format!("{}\n", error.render(&annotate_snippets::Renderer::styled())));
+        TROUBLE
+    }))
+}
+
+fn perform(command: Command) -> Result<u8, InputError> {
+    match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Sweep(arguments) => sweep::sweep(&arguments),
         Command::Watch(arguments) => watch::watch(arguments),
@@ -100,21 +121,33 @@ pub fn main() -> ExitCode {
             say(&crate::text::from_bytes(&script));
             Ok(SUCCESS)
         }
-    };
-    ExitCode::from(status.unwrap_or_else(|error| {
-        say_on_stderr(&format!("{}\n", error.render(&annotate_snippets::Renderer::styled())));
-        TROUBLE
-    }))
+    }
 }
+
+/// The first failure to write to standard output. The work goes on, so that its files are written.
+static STDOUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
 
 /// Writes to standard output, without colour where that is not wanted. A closed pipe is no error.
 fn say(text: &str) {
-    let _ = anstream::stdout().write_all(text.as_bytes());
+    let mut stdout = anstream::stdout();
+    if let Err(error) = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        STDOUT_ERROR.get_or_init(|| error);
+    }
 }
 
 /// Writes to standard error, without colour where that is not wanted.
 fn say_on_stderr(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+/// Where a report is to go, if one was asked for. `inputs` are the files that it must not replace.
+fn destination(
+    path: &Option<PathBuf>,
+    inputs: &[PathBuf],
+) -> Result<Option<Destination>, InputError> {
+    path.as_deref().map(|path| Destination::new(path, inputs)).transpose()
 }
 
 /// Writes the JSON if it was asked for, and prints the text, out of its way and even if that fails.

@@ -31,7 +31,7 @@ type Render = fn(&Run) -> String;
 pub struct Outputs(Vec<(Destination, Render)>);
 
 impl Outputs {
-    pub fn new(options: &Options) -> Result<Outputs, InputError> {
+    pub fn new(options: &Options, inputs: &[PathBuf]) -> Result<Outputs, InputError> {
         let all: [(_, Render); 4] = [
             (&options.json, format1::render),
             (&options.junit, junit::render),
@@ -42,17 +42,13 @@ impl Outputs {
         for (path, render) in
             all.into_iter().filter_map(|(path, render)| Some((path.as_ref()?, render)))
         {
-            let destination = Destination::new(path)?;
+            let destination = Destination::new(path, inputs)?;
             if outputs.iter().any(|(other, _)| other.is_same(&destination)) {
                 return Err(InputError::new(format!("two reports would go to {}", path.display())));
             }
             outputs.push((destination, render));
         }
         Ok(Outputs(outputs))
-    }
-
-    pub fn spare(self, inputs: &[PathBuf]) -> Result<Outputs, InputError> {
-        self.0.iter().try_for_each(|(to, _)| to.spare(inputs)).map(|()| self)
     }
 
     /// Prints the run and writes every file, even if one fails. `time` follows the counts.

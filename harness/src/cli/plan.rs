@@ -57,6 +57,8 @@ pub struct Plan<'a> {
     options: &'a Options,
     pub config: Config,
     pub cases: Vec<Case>,
+    /// The files of the cases and their kernels, with those that a tag or a name leaves out.
+    case_files: Vec<PathBuf>,
     starts: Vec<Start>,
     pub settings: Settings,
 }
@@ -64,7 +66,9 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub fn new(options: &'a Options, cases: &[PathBuf]) -> Result<Plan<'a>, InputError> {
         let config = Config::load(options.config.as_deref())?;
-        let cases = config.cases(cases, &options.tags)?;
+        let named = config.all_cases(cases)?;
+        let case_files = named.iter().chain(&config.own_cases()?).flat_map(Case::files).collect();
+        let cases = config.tagged(named, !cases.is_empty(), &options.tags)?;
         let starts = options.starts.clone();
         let own = Settings::from(config.defaults());
         let settings = Settings {
@@ -75,7 +79,15 @@ impl<'a> Plan<'a> {
             ..own
         };
         listen_for_interrupt()?;
-        Ok(Plan { options, config, cases, starts, settings })
+        Ok(Plan { options, config, cases, case_files, starts, settings })
+    }
+
+    /// The files that a run of these subjects reads, which no report may replace.
+    pub fn inputs<'b>(&self, specs: impl IntoIterator<Item = &'b Spec>) -> Vec<PathBuf> {
+        let mut inputs = Vec::from_iter(specs.into_iter().flat_map(Spec::files));
+        inputs.extend([self.config.path.clone(), crate::config::FILE.into()]);
+        inputs.extend(self.case_files.iter().cloned());
+        inputs
     }
 
     pub fn style(&self) -> Style {

@@ -155,7 +155,7 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
     let (began, spec) = (Instant::now(), Spec::parse(&arguments.subject, &Registry::default())?);
     let (kernel, grid) = (kernel_of(arguments, &spec)?, Grid::parse(&arguments.defines)?);
     let out = arguments.out.display();
-    crate::output::draft(&arguments.out.join("artifact"))
+    crate::output::check_writable(&arguments.out.join("artifact"))
         .map_err(|error| InputError::new(format!("cannot write to {out}: {}", error.kind())))?;
     listen_for_interrupt()?;
     let workers =

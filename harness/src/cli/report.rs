@@ -23,7 +23,7 @@ pub struct Arguments {
 pub fn report(arguments: &Arguments) -> Result<u8, InputError> {
     let read = |path: &PathBuf| Ok((path.display().to_string(), format1::read(path)?));
     let run = merge::merge(arguments.reports.iter().map(read).collect::<Result<_, InputError>>()?)?;
-    Outputs::new(&arguments.outputs)?.spare(&arguments.reports)?.tell(
+    Outputs::new(&arguments.outputs, &arguments.reports)?.tell(
         &run,
         Style { colour: true, verbose: arguments.verbose },
         "",

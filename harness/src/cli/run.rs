@@ -61,7 +61,10 @@ pub fn run(arguments: &Arguments) -> Result<u8, InputError> {
         plan.prepared(plan.config.subjects(&arguments.subjects, &Registry::default())?)?;
     let mut units = plan.units(&subjects)?;
     let shard = arguments.shard.map(|(index, count)| keep_shard(&mut units, index, count));
-    let outputs = Outputs::new(&arguments.outputs)?;
+    let outputs = Outputs::new(
+        &arguments.outputs,
+        &plan.inputs(subjects.iter().map(|subject| &subject.spec)),
+    )?;
     if arguments.accept {
         plan.config.check_acceptable()?;
     }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
+use super::destination;
 use super::progress::ProgressMeter;
 use super::{FINDINGS, INTERRUPTED, SUCCESS, listen_for_interrupt, parse_timeout, tell};
 use crate::input::InputError;
-use crate::report::{Destination, Style};
+use crate::report::Style;
 use crate::runner::sweep::{self, Aim};
 use crate::runner::{Prepared, Required, Settings, SetupError, Slot};
 use crate::subject::{Registry, Spec};
@@ -50,7 +51,7 @@ fn parse_id(text: &str) -> Result<String, String> {
 
 pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     let spec = Spec::parse(&arguments.subject, &Registry::default())?;
-    let json = arguments.json.as_deref().map(Destination::new).transpose()?;
+    let json = destination(&arguments.json, &spec.files())?;
     let settings = Settings { timeout: arguments.timeout, ..Settings::default() };
     if !settings.trace {
         return Err(InputError::new("a sweep needs ptrace, and FORKCHECK_NO_TRACE is set"));

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use super::command::{Interrupts, Proxy, exit_status, user_command};
+use super::destination;
 use super::witness::ReceivedSignal;
 use super::{FINDINGS, INTERRUPTED, parse_timeout, say_on_stderr};
 use crate::input::InputError;
 use crate::keeper::jobs::watch::WatchJob;
 use crate::model::{Finding, Record, Run, Verdict};
-use crate::report::{Destination, Style, format1};
+use crate::report::{Style, format1};
 use crate::runner::Settings;
 use crate::sys::Status;
 use crate::text;
@@ -75,7 +76,7 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     let words: Vec<String> =
         command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
     let command = user_command(command)?;
-    let json = json.as_deref().map(Destination::new).transpose()?;
+    let json = destination(&json, &[PathBuf::from(&command.program)])?;
     let style = Style { colour: true, verbose };
     let printer = Printer { command: words.join(" "), began: Instant::now(), style };
     let job = WatchJob { command, timeout, trace: Settings::default().trace && !no_trace };

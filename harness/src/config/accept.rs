@@ -1,22 +1,21 @@
 //! `--accept`: makes the known findings those of a run, and leaves the rest of the file as it is.
 
-use std::io::Write;
 use std::path::Path;
 
 use toml_edit::{ArrayOfTables, DocumentMut, Item, RawString, Table, value};
 
 use super::Config;
 use super::known::adapter;
-use crate::input::InputError;
+use crate::input::{self, InputError};
 use crate::model::{Record, Run, Verdict};
-use crate::output;
+use crate::output::{self, EditLock};
 use crate::text;
 
 impl Config {
     /// Refuses a file that [`Self::accept`] could not rewrite, before a run is spent on it.
     pub fn check_acceptable(&self) -> Result<(), InputError> {
         self.document()?;
-        output::draft(&self.path).map(drop).map_err(|error| self.unwritable(&error))
+        output::check_writable(&self.path).map_err(|error| self.unwritable(&error))
     }
 
     fn unwritable(&self, error: &std::io::Error) -> InputError {
@@ -51,6 +50,7 @@ impl Config {
         run: &Run,
         describe: fn(&Record) -> String,
     ) -> Result<(usize, usize), InputError> {
+        let _lock = EditLock::take(&self.path).map_err(|error| self.unwritable(&error))?;
         // The file may have been edited during the run.
         let exists = self.path.symlink_metadata().is_ok();
         let now = Config::load(exists.then_some(&self.path))?;
@@ -86,11 +86,17 @@ impl Config {
             text = text.replace('\n', "\r\n");
         }
         let mark = if old.starts_with("\u{feff}".as_bytes()) { "\u{feff}" } else { "" };
-        let write = |file: &mut std::fs::File| {
-            self.path.metadata().map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-            write!(file, "{mark}{text}")
-        };
-        output::replace(&self.path, write).map_err(|error| self.unwritable(&error))?;
+        text.insert_str(0, mark);
+        if text.len() as u64 > input::FILE_LIMIT {
+            let title = format!(
+                "with these findings, {} would be over the limit of 1 MiB",
+                now.source.name
+            );
+            return Err(
+                InputError::new(title).help("nothing was changed; accept those of fewer cases")
+            );
+        }
+        output::replace(&self.path, text.as_bytes()).map_err(|error| self.unwritable(&error))?;
         Ok(counts)
     }
 }

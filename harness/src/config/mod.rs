@@ -101,7 +101,7 @@ impl Config {
     }
 
     /// What `cases` lists: folders, files and built-in names.
-    fn own_cases(&self) -> Result<Vec<Case>, InputError> {
+    pub fn own_cases(&self) -> Result<Vec<Case>, InputError> {
         let read = |written: &Spanned<String>| {
             let typed = written.get_ref().trim();
             let path = match self.folder().join(typed) {
@@ -131,8 +131,13 @@ impl Config {
     }
 
     /// The cases that have one of the tags. The file's tags apply where nothing was chosen.
-    pub fn cases(&self, named: &[PathBuf], tags: &[String]) -> Result<Vec<Case>, InputError> {
-        let tags = if tags.is_empty() && named.is_empty() { &self.defaults().tags } else { tags };
-        case::tagged(self.all_cases(named)?, tags)
+    pub fn tagged(
+        &self,
+        cases: Vec<Case>,
+        are_named: bool,
+        tags: &[String],
+    ) -> Result<Vec<Case>, InputError> {
+        let tags = if tags.is_empty() && !are_named { &self.defaults().tags } else { tags };
+        case::tagged(cases, tags)
     }
 }

@@ -99,7 +99,7 @@ pub struct Counters {
 impl HotSwap {
     pub(super) fn open(connection: &Arc<PoolConnection>, kernel: Kernel) -> Result<HotSwap, Error> {
         let KernelNews { handle, progress, failures, .. } =
-            connection.on_kernel(KernelCall::OpenSwap(kernel))?;
+            connection.on_kernel(KernelCall::OpenSwap(Box::new(kernel)))?;
         let failures = failures.into_iter().map(|(tier, failure)| (tier, failure.into())).collect();
         Ok(HotSwap {
             remote: Remote { connection: connection.clone(), handle },

@@ -11,12 +11,17 @@ use crate::output;
 pub struct Destination(PathBuf);
 
 impl Destination {
-    pub fn new(path: &Path) -> Result<Destination, InputError> {
+    /// `inputs` are the files that the command reads, or would if they were there.
+    pub fn new(path: &Path, inputs: &[PathBuf]) -> Result<Destination, InputError> {
         let destination = Destination(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
+        if !destination.is_stream() && inputs.iter().any(|input| is_same_file(input, path)) {
+            let title = format!("{} is read, and would be overwritten", destination.0.display());
+            return Err(InputError::new(title));
+        }
         let tried = match () {
             () if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             () if destination.is_stream() => Ok(()),
-            () => output::draft(&destination.0).map(drop),
+            () => output::check_writable(&destination.0),
         };
         tried.map_err(|error| destination.unwritable(&error))?;
         Ok(destination)
@@ -29,23 +34,8 @@ impl Destination {
     }
 
     pub fn is_same(&self, other: &Destination) -> bool {
-        let whole = |to: &Destination| std::path::absolute(&to.0).ok().filter(|_| !to.is_stream());
         self.is_stdout() && other.is_stdout()
-            || whole(self).is_some() && whole(self) == whole(other)
-    }
-
-    /// Refuses to replace a report that is being read.
-    pub fn spare(&self, inputs: &[impl AsRef<Path>]) -> Result<(), InputError> {
-        match inputs
-            .iter()
-            .any(|input| input.as_ref().canonicalize().is_ok_and(|input| input == self.0))
-        {
-            true => Err(InputError::new(format!(
-                "{} is read, and would be overwritten",
-                self.0.display()
-            ))),
-            false => Ok(()),
-        }
+            || !self.is_stream() && is_same_file(&self.0, &other.0)
     }
 
     /// Whether one of this process's descriptors is open on the destination.
@@ -71,8 +61,18 @@ impl Destination {
             () if self.is_stream() => {
                 std::fs::File::create(&self.0).and_then(|mut to| print(&mut to))
             }
-            () => output::replace(&self.0, |file| print(file)),
+            () => output::replace(&self.0, text.as_bytes()),
         };
         written.map_err(|error| self.unwritable(&error))
     }
+}
+
+/// Whether two paths lead to one file, which need not exist yet.
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let resolved = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        let in_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(in_folder).or(Some(path))
+    };
+    resolved(one).is_some_and(|one| Some(one) == resolved(other))
 }

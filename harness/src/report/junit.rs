@@ -33,7 +33,8 @@ fn test(run: &Run, record: &Record, row: &[Record]) -> TestCase {
         Standing::Passed | Standing::Known => TestCaseStatus::success(),
     };
     let mut test = TestCase::new(printable(&record.title()), outcome);
-    test.set_classname(printable(&record.subject)).set_time(record.time);
+    // Jenkins takes a dot in a class's name for the end of a package's.
+    test.set_classname(printable(&record.subject).replace('.', "_")).set_time(record.time);
     if record.standing() == Standing::Known {
         test.set_system_out(text());
     }

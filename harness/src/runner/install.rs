@@ -45,10 +45,11 @@ fn attempt(
         }
     }
     let staging = releases.join(format!("{prefix}{}", std::process::id()));
-    let (built, destination) = (staging.join("environment"), release.folder.clone());
-    let commands = release.commands(&built).map_err(|why| SetupError::Broken(why, None))?;
-    progress.note(&format!("installing {} into {}", release.name, destination.display()));
-    let (job, began) = (InstallJob { staging, built, destination, commands }, Instant::now());
+    let built = staging.join("environment");
+    let recipes = release.recipes(&built).map_err(|why| SetupError::Broken(why, None))?;
+    progress.note(&format!("installing {} into {}", release.name, release.folder.display()));
+    let job = InstallJob { release: release.clone(), staging, built, recipes };
+    let began = Instant::now();
     slot.run(&job, |line| progress.detail(&line))?;
     progress.note(&format!("installed {} in {}", release.name, text::duration(began.elapsed())));
     Ok(())
@@ -58,7 +59,6 @@ fn attempt(
 fn await_lock(
     lock: &File,
     release: &Release,
-
     progress: &dyn ProgressListener,
 ) -> Result<(), SetupError> {
     let (began, mut told) = (Instant::now(), false);

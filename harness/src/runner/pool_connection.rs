@@ -39,7 +39,7 @@ impl PoolConnection {
     }
 
     pub fn submit(&self, number: u64, kernel: Kernel) -> Result<(), Error> {
-        self.exchange(|keeper| keeper.send(&Call::Submit(number, kernel)), |_| Ok(Ok(())))
+        self.exchange(|keeper| keeper.send(&Call::Submit(number, Box::new(kernel))), |_| Ok(Ok(())))
     }
 
     /// Waits for the next compile to end. One must be outstanding.

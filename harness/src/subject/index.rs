@@ -3,16 +3,8 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use super::release::distribution;
+use super::release::{distribution, version_key};
 use super::{Interpreter, Spec};
-
-/// Orders versions as numbers, so that 3.10 follows 3.9, and 3.2 is 3.2.0.
-pub fn version_key(version: &str) -> Vec<u64> {
-    let mut key =
-        Vec::from_iter(version.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok()));
-    key.truncate(key.iter().rposition(|&number| number != 0).map_or(0, |last| last + 1));
-    key
-}
 
 /// The final releases from `oldest` on that have a wheel for this machine, oldest first.
 pub fn published(spec: &Spec, oldest: &str) -> Result<Vec<String>, String> {
@@ -25,6 +17,8 @@ pub fn published(spec: &Spec, oldest: &str) -> Result<Vec<String>, String> {
     }
     versions.retain(|version| version_key(version) >= version_key(oldest));
     versions.sort_by_key(|version| version_key(version));
+    // `2.9.0` and `2.9.0+cpu` are two builds of one release.
+    versions.dedup_by_key(|version| version_key(version));
     Ok(versions)
 }
 
@@ -65,5 +59,6 @@ mod tests {
                 && key("3.1.0.post1") < key("3.1.1")
         );
         assert_eq!(key("3.2"), key("3.2.0"));
+        assert_eq!(key("2.9.0+cu128"), key("2.9.0"));
     }
 }

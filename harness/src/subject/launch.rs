@@ -19,7 +19,7 @@ pub(super) const CACHE_PLACEHOLDER: &str = "{cache}";
 pub const DEVICE_OPTION: &str = "device";
 
 /// Each variable that names a compiler's cache, and its folder within ours.
-const CACHES: [(&str, &str); 12] = [
+const CACHES: [(&str, &str); 19] = [
     ("XDG_CACHE_HOME", "xdg"),
     ("TRITON_CACHE_DIR", "triton"),
     ("TRITON_HOME", "triton-home"),
@@ -32,10 +32,26 @@ const CACHES: [(&str, &str); 12] = [
     ("AMD_COMGR_CACHE_DIR", "comgr"),
     ("POCL_CACHE_DIR", "pocl"),
     ("CCACHE_DIR", "ccache"),
+    ("TILELANG_CACHE_DIR", "tilelang"),
+    ("FLASHINFER_WORKSPACE_BASE", "flashinfer"),
+    ("FLASHINFER_CUBIN_DIR", "flashinfer-cubins"),
+    ("DG_JIT_CACHE_DIR", "deep-gemm"),
+    ("CUTE_DSL_CACHE_DIR", "cute-dsl"),
+    ("WARP_CACHE_PATH", "warp"),
+    ("TVM_FFI_CACHE_DIR", "tvm-ffi"),
 ];
 
 /// The variables that would send Triton to a shared cache, past its folder.
 const REMOTE_CACHES: [&str; 2] = ["TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"];
+
+/// Set to 0, these switch PyTorch's remote caches off.
+const REMOTE_SWITCHES: [&str; 5] = [
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE",
+    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE",
+    "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE",
+    "TORCHINDUCTOR_BUNDLED_AUTOTUNE_REMOTE_CACHE",
+    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO",
+];
 
 const AGENT: (&str, &str) = ("forkcheck_agent.py", include_str!("../../python/forkcheck_agent.py"));
 const CUDA: (&str, &str) = ("forkcheck_cuda.py", include_str!("../../python/forkcheck_cuda.py"));
@@ -126,6 +142,7 @@ impl Launch {
         }
         command.env(CACHE_VARIABLE, cache).env("TMPDIR", tmp);
         command.envs(CACHES.map(|(variable, folder)| (variable, cache.join(folder))));
+        command.envs(REMOTE_SWITCHES.map(|variable| (variable, "0")));
         for variable in REMOTE_CACHES {
             command.env_remove(variable);
         }

@@ -22,8 +22,7 @@ pub use builtin::{BUILTINS, Builtin};
 pub use launch::Launch;
 pub use locate::{Presence, locate};
 pub use python::Interpreter;
-pub use release::Release;
-pub use release::{home, installed, lock_file};
+pub use release::{Release, home, installed, lock_file, version_key};
 pub use spec::{Spec, SubjectKind};
 
 /// Why a subject could not do what it was asked. Any error converts to it with `?`.

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Spec;
+use super::locate::matching;
 use super::python::Interpreter;
 
 /// forkcheck's per-user cache.
@@ -42,23 +44,33 @@ pub fn distribution(spec: &Spec, version: &str) -> String {
     own.unwrap_or_else(|| spec.package().to_owned())
 }
 
+/// Orders versions as numbers, so that 3.10 follows 3.9, and 3.2 is 3.2.0. The label of a build,
+/// as in `2.9.0+cu128`, is no part of its release.
+pub fn version_key(version: &str) -> Vec<u64> {
+    let release = version.split('+').next().unwrap_or(version);
+    let numbers = release.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok());
+    let mut key = Vec::from_iter(numbers);
+    key.truncate(key.iter().rposition(|&number| number != 0).map_or(0, |last| last + 1));
+    key
+}
+
 /// One release of a compiler, in a virtual environment of its own.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Release {
     /// `NAME@VERSION`.
     pub name: String,
     /// The folder appears whole or not at all, by a rename.
     pub folder: PathBuf,
-    requirements: Vec<String>,
+    distribution: String,
+    version: String,
+    companions: Vec<String>,
     base: Option<PathBuf>,
 }
 
 impl Release {
     pub fn of(spec: &Spec, version: &str) -> Result<Release, String> {
-        let companions = spec.builtin().map_or(&[][..], |builtin| &builtin.companions);
-        let own = format!("{}=={version}", distribution(spec, version));
-        let requirements =
-            [own].into_iter().chain(companions.iter().map(|&name| name.to_owned())).collect();
+        let companions = spec.builtin().into_iter().flat_map(|builtin| &builtin.companions);
+        let companions = companions.map(|&name| name.to_owned()).collect();
         let name = format!("{}@{version}", spec.name);
         let folder = match &spec.python {
             Some(python) => {
@@ -68,38 +80,64 @@ impl Release {
             None => name.clone(),
         };
         let folder = home()?.join("releases").join(folder);
-        Ok(Release { name, folder, requirements, base: spec.python.clone() })
+        let (distribution, version) = (distribution(spec, version), version.to_owned());
+        Ok(Release { name, folder, distribution, version, companions, base: spec.python.clone() })
     }
 
     pub fn python(&self) -> PathBuf {
         self.folder.join("bin/python")
     }
 
-    /// False again once the interpreter that it was made from is removed.
+    /// False again once the interpreter that the release was made from is removed.
     pub fn is_installed(&self) -> bool {
-        self.python().exists()
+        self.python().exists() && self.check_version_in(&self.folder).is_ok()
     }
 
-    /// The commands that build the environment in `folder`.
-    pub fn commands(&self, folder: &Path) -> Result<Vec<Vec<String>>, String> {
+    /// Checks that an environment holds this very release. An installer's settings can override a pin.
+    pub fn check_version_in(&self, environment: &Path) -> Result<(), String> {
+        let prefix = format!("{}-", self.distribution.replace('-', "_"));
+        let metadata = matching(environment, &format!("lib/*/site-packages/{prefix}*.dist-info"));
+        let version_of =
+            |folder: PathBuf| Some(folder.file_stem()?.to_str()?[prefix.len()..].to_owned());
+        let is_right = |found: &str| match self.version.split_once('+') {
+            Some((_, build)) if !found.ends_with(&build.to_lowercase()) => false,
+            _ => version_key(found) == version_key(&self.version),
+        };
+        match &Vec::from_iter(metadata.filter_map(version_of))[..] {
+            [found] if is_right(found) => Ok(()),
+            [] => Err(format!("the installer left {} out", self.distribution)),
+            found => Err(format!("the installer's settings chose {} instead", found.join(" and "))),
+        }
+    }
+
+    /// The ways to build the environment in `folder`, as commands, in the order in which to try them.
+    ///
+    /// The user's settings name the package index, but may also override or constrain a version. uv
+    /// cannot be told to obey only the first, so it is tried with all of its settings, then without
+    /// the project's, and then with none.
+    pub fn recipes(&self, folder: &Path) -> Result<Vec<Vec<Vec<String>>>, String> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let base = text(&Interpreter::find(self.base.as_deref())?.executable);
         let (python, folder) = (text(&folder.join("bin/python")), text(folder));
-        let uv = which::which("uv").ok().map(|path| text(&path));
-        let (create, mut install) = match &uv {
-            Some(uv) => (
-                vec![uv, "venv", "--quiet", "--no-project", "--python", &base, &folder],
-                vec![uv, "pip", "install", "--compile-bytecode", "--python", &python],
-            ),
-            None => (
-                vec![&base, "-m", "venv", &folder],
-                // With -I, a copy on PYTHONPATH cannot pass for the release.
-                vec![&python, "-I", "-u", "-m", "pip", "install", "--disable-pip-version-check"],
-            ),
+        let pin = format!("{}=={}", self.distribution, self.version);
+        let mut wanted = vec!["--only-binary", ":all:", &pin];
+        wanted.extend(self.companions.iter().map(String::as_str));
+        let owned =
+            |parts: &[&[&str]]| Vec::from_iter(parts.concat().into_iter().map(str::to_owned));
+        let Ok(uv) = which::which("uv").map(|path| text(&path)) else {
+            // With -I, a copy on PYTHONPATH cannot pass for the release.
+            let pip = [&python, "-I", "-u", "-m", "pip", "install", "--disable-pip-version-check"];
+            return Ok(vec![vec![
+                owned(&[&[&base, "-m", "venv", &folder]]),
+                owned(&[&pip, &wanted]),
+            ]]);
         };
-        install.extend(["--only-binary", ":all:"]);
-        install.extend(self.requirements.iter().map(String::as_str));
-        let owned = |words: Vec<&str>| words.into_iter().map(str::to_owned).collect();
-        Ok(vec![owned(create), owned(install)])
+        let create =
+            [&uv, "venv", "--quiet", "--no-project", "--no-config", "--python", &base, &folder];
+        let install = [&uv, "pip", "install", "--compile-bytecode", "--python", &python];
+        let settings: [&[&str]; 3] = [&[], &["--project", &folder], &["--no-config"]];
+        Ok(settings
+            .map(|settings| vec![owned(&[&create]), owned(&[&install, settings, &wanted])])
+            .into())
     }
 }

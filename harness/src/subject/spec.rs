@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use super::builtin::Builtin;
 use super::launch::{CACHE_PLACEHOLDER, DEVICE_OPTION};
 use super::values::{check_value, check_version, interpreter};
-use super::{Options, Registry};
+use super::{Options, Registry, version_key};
 use crate::gpu;
 use crate::input::{self, InputError, Source};
-use crate::model::Kernel;
+use crate::model::{Identity, Kernel};
 use crate::text;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +63,13 @@ impl Spec {
 
     pub fn builtin(&self) -> Option<&'static Builtin> {
         if let SubjectKind::Builtin(builtin) = self.kind { Some(builtin) } else { None }
+    }
+
+    /// The files that the subject is loaded from, as far as its text names them.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let adapter = if let SubjectKind::Adapter(path) = &self.kind { Some(path) } else { None };
+        let library = self.options.get("library").map(PathBuf::from);
+        adapter.into_iter().chain(&self.python).cloned().chain(library).collect()
     }
 
     /// The Python package that holds a built-in compiler.
@@ -138,6 +145,25 @@ impl Spec {
                     .is_ok_and(|source| source.text.to_uppercase().contains("CACHE_DIR"))
                     || self.label.contains(CACHE_PLACEHOLDER)
             }
+        }
+    }
+
+    /// Checks a release against the version string of the compiler that was loaded for it. Only two
+    /// numbers are compared, as NVRTC gives no more.
+    pub fn check_loaded(&self, loaded: &Identity) -> Result<(), String> {
+        let Some((wanted, loaded)) = self.version.as_ref().zip(loaded.version.as_ref()) else {
+            return Ok(());
+        };
+        let first_two = |version: &str| {
+            let key = version_key(version);
+            [0, 1].map(|index| key.get(index).copied().unwrap_or(0))
+        };
+        match first_two(wanted) == first_two(loaded) {
+            true => Ok(()),
+            false => Err(format!(
+                "{loaded} was loaded in place of {name}@{wanted}; `forkcheck cache remove {name}@{wanted}` has the release installed anew",
+                name = self.name
+            )),
         }
     }
 

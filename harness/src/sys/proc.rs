@@ -25,7 +25,11 @@ pub fn stat(tid: Pid) -> Option<Stat> {
 }
 
 pub fn status(tid: Pid) -> Option<Status> {
-    Status::from_read(read(tid, "status")?.as_bytes()).ok()
+    let text = read(tid, "status")?;
+    let mut status = Status::from_read(text.as_bytes()).ok()?;
+    // procfs cuts each value at a colon, which a thread's name may hold.
+    status.name = text.lines().next()?.strip_prefix("Name:")?.trim().to_owned();
+    Some(status)
 }
 
 pub fn maps(tid: Pid) -> Vec<MemoryMap> {

@@ -58,13 +58,13 @@ pub fn suffer(signal: i32) {
 /// have no pidfds, and there the id serves.
 pub fn send(pid: Pid, pidfd: Option<OwnedFd>, signal: i32) {
     // SAFETY: `kill` takes no pointer, and the other call's `siginfo_t` may be null.
-    match pidfd {
-        Some(pidfd) => {
-            _ = unsafe {
-                syscall(Syscall::PidfdSendSignal, [pidfd.as_raw_fd() as usize, signal as usize])
+    unsafe {
+        match pidfd {
+            Some(pidfd) => {
+                syscall(Syscall::PidfdSendSignal, [pidfd.as_raw_fd() as usize, signal as usize]);
             }
+            None => _ = libc::kill(pid.as_raw(), signal),
         }
-        None => _ = unsafe { libc::kill(pid.as_raw(), signal) },
     }
 }
 

@@ -1,5 +1,7 @@
 //! The real program, run in throw-away projects. A test whose needs are absent is ignored.
 
+#[path = "../../src/suite/arguments.rs"]
+mod arguments;
 mod bounds;
 mod cleanup;
 mod compare;
@@ -22,7 +24,7 @@ mod verdicts;
 mod watch;
 mod workers;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Trial;
 
 /// Lists a module's tests, each with what it needs.
 #[macro_export]
@@ -67,5 +69,5 @@ fn main() -> std::process::ExitCode {
                 .with_ignored_flag(!needs.iter().all(|need| needs::is_met(need)))
         })
     });
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+    arguments::TestArguments::read().run(trials.collect())
 }

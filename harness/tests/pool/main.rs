@@ -1,11 +1,13 @@
 //! The library's pool, hot swap and saved artifacts, through their public API.
 
+#[path = "../../src/suite/arguments.rs"]
+mod arguments;
 mod artifacts;
 mod gated;
 mod swaps;
 mod workers;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::Trial;
 
 /// Lists a module's tests.
 #[macro_export]
@@ -25,5 +27,5 @@ fn main() -> std::process::ExitCode {
             Ok(())
         })
     });
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+    arguments::TestArguments::read().run(trials.collect())
 }

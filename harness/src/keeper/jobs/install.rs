@@ -1,6 +1,6 @@
 //! Runs an installer, so that neither it nor a half-built folder outlives the runner.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use crate::keeper::context::Context;
 use crate::keeper::helper::Helper;
 use crate::keeper::scratch::Scratch;
 use crate::protocol::Job;
+use crate::subject::Release;
 use crate::sys::{Status, files};
 use crate::text;
 
@@ -19,12 +20,13 @@ pub const INSTALL_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct InstallJob {
-    /// A folder to make, on the file system of `destination`. It is removed whatever happens.
+    pub release: Release,
+    /// A folder to make, on the file system of the release's. It is removed whatever happens.
     pub staging: PathBuf,
     /// What the commands build, inside `staging`.
     pub built: PathBuf,
-    pub destination: PathBuf,
-    pub commands: Vec<Vec<String>>,
+    /// Lists of commands. Each is tried in turn, until one gives the release.
+    pub recipes: Vec<Vec<Vec<String>>>,
 }
 
 impl Job for InstallJob {
@@ -37,18 +39,41 @@ impl Job for InstallJob {
 pub fn perform(job: &InstallJob, context: &mut Context) -> Result<(), JobAbort> {
     let (mut staging, began) = (Scratch::new(job.staging.clone()), Instant::now());
     let tmp = staging.folder("tmp")?;
-    for (program, arguments) in job.commands.iter().filter_map(|words| words.split_first()) {
-        let mut command = Command::new(program);
-        command.args(arguments).env("TMPDIR", &tmp).env("NO_COLOR", "1");
-        context.tracer.reset(false);
-        let ran = run(command, context, began);
-        // Nothing may write to the staging folder once it is renamed or removed.
-        context.tracer.end_all();
-        ran?;
+    let mut first_failure = None;
+    for recipe in &job.recipes {
+        files::remove(&job.built)?;
+        let built = recipe.iter().try_for_each(|words| {
+            context.tracer.reset(false);
+            let ran = run(installer(words, &tmp), context, began);
+            // Nothing may write to the staging folder once it is renamed or removed.
+            context.tracer.end_all();
+            ran
+        });
+        match built
+            .and_then(|()| job.release.check_version_in(&job.built).map_err(JobAbort::Failed))
+        {
+            Ok(()) => {
+                // A folder that is there already holds another version, or has lost its interpreter.
+                files::remove(&job.release.folder)?;
+                return Ok(std::fs::rename(&job.built, &job.release.folder)?);
+            }
+            Err(JobAbort::Failed(why)) => _ = first_failure.get_or_insert(why),
+            Err(other) => return Err(other),
+        }
     }
-    // A folder that is there already was made from an interpreter that is gone.
-    files::remove(&job.destination)?;
-    Ok(std::fs::rename(&job.built, &job.destination)?)
+    Err(JobAbort::Failed(first_failure.unwrap_or_default()))
+}
+
+/// A release has an environment of its own, so the limits on the user's versions do not apply to it.
+fn installer(words: &[String], tmp: &Path) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env("TMPDIR", tmp).env("NO_COLOR", "1");
+    // An empty file takes the place of the constraints in `pip.conf` too.
+    command.env("PIP_CONSTRAINT", "/dev/null");
+    for variable in ["UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE"] {
+        command.env_remove(variable);
+    }
+    command
 }
 
 fn run(command: Command, context: &mut Context, began: Instant) -> Result<(), JobAbort> {

@@ -40,7 +40,7 @@ pub type Response<T> = Result<T, Box<Finding>>;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
     /// Queues a compile under the caller's own number, and gets no response.
-    Submit(u64, Kernel),
+    Submit(u64, Box<Kernel>),
     /// Gets the number and the [`Built`] of the next compile to end.
     Next,
     /// Gets [`KernelNews`].
@@ -53,7 +53,7 @@ pub enum Call {
 pub enum KernelCall {
     /// An artifact, and whether its binary suits the subject.
     Load(Box<EncodedArtifact>, bool),
-    OpenSwap(Kernel),
+    OpenSwap(Box<Kernel>),
     Run(Handle),
     Wait(Handle),
 }
@@ -128,7 +128,7 @@ impl Server<'_> {
         match call {
             Call::Submit(theirs, kernel) => {
                 let step = in_parent(&format!("compile {}", kernel.name));
-                self.jobs.insert(pool.submit(client, kernel, &step), theirs);
+                self.jobs.insert(pool.submit(client, *kernel, &step), theirs);
                 Ok(())
             }
             Call::Next => {
@@ -160,7 +160,7 @@ impl Server<'_> {
             }
             KernelCall::OpenSwap(kernel) => {
                 let step = in_parent(&format!("compile {}", kernel.name));
-                let swap = Swap::open(client, pool, kernel, self.tiers, &step)?;
+                let swap = Swap::open(client, pool, *kernel, self.tiers, &step)?;
                 let name = swap.handle;
                 swaps.insert(name, swap);
                 (name, None)

@@ -183,7 +183,10 @@ impl Sweeper<'_> {
                 .then(|| LockTrap::new(&mut main, self.job.choice.clone(), self.job.initialisers));
             tracer.resume(main);
             match trap {
-                Some(Some(trap)) => return Ok(tracer.observe(trap)),
+                Some(Some(trap)) => {
+                    tracer.observe(trap);
+                    return Ok(());
+                }
                 Some(None) => break,
                 None => {}
             }

@@ -1,5 +1,6 @@
 //! Finds the processes of a watched tree that cannot wake, at a cost that idle processes do not raise.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -105,10 +106,12 @@ impl Sleepers {
             }
             if !waits_on_itself(pid) {
                 self.sleepers.remove(&pid);
-            } else if !self.sleepers.contains_key(&pid) {
-                let sleeper =
-                    Sleeper { since: Instant::now(), finding: None, was_warned_of: false };
-                self.sleepers.insert(pid, sleeper);
+            } else if let Entry::Vacant(entry) = self.sleepers.entry(pid) {
+                entry.insert(Sleeper {
+                    since: Instant::now(),
+                    finding: None,
+                    was_warned_of: false,
+                });
                 self.calm = None;
             }
         }

@@ -1,11 +1,13 @@
 //! Cases as the tests of `cargo test` and `cargo nextest run`.
 
+mod arguments;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use libtest_mimic::{Completion, Failed, Trial};
 
 use crate::case::Case;
 use crate::case::Rule;
@@ -16,6 +18,7 @@ use crate::report::Style;
 use crate::runner::{Notes, Prepared, Required, Settings, Slot, Unit};
 use crate::subject::{Registry, Spec, Subject, SubjectKind};
 use crate::text;
+use arguments::TestArguments;
 
 /// The whole of a test program: one test, `SUBJECT::CASE::START`, for each subject, case and start.
 ///
@@ -136,9 +139,9 @@ impl Suite {
     #[must_use = "the tests' failure is lost unless `main` returns this"]
     pub fn main(self) -> ExitCode {
         crate::setup::serve_if_asked(&self.registry);
-        let arguments = Arguments::from_args();
+        let arguments = TestArguments::read();
         match self.trials() {
-            Ok(trials) => libtest_mimic::run(&arguments, trials).exit_code(),
+            Ok(trials) => arguments.run(trials),
             Err(error) => {
                 eprintln!("{error}");
                 ExitCode::from(2)
@@ -156,7 +159,8 @@ impl Suite {
 
     fn trials(&self) -> Result<Vec<Trial>, InputError> {
         let config = Arc::new(Config::for_tests()?);
-        let cases = config.cases(&self.cases, &self.tags)?;
+        let cases =
+            config.tagged(config.all_cases(&self.cases)?, !self.cases.is_empty(), &self.tags)?;
         let specs = self.specs(&config)?;
         let cases: Vec<Arc<Case>> = cases.into_iter().map(Arc::new).collect();
         let required = Required::new(&[], &config.defaults().require, &specs)?;
