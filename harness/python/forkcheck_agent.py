@@ -122,14 +122,22 @@ class BackgroundCompile(threading.Thread):
         self.error: BaseException | None = None
         self.gate = threading.Lock()
         self.gate.acquire()
+        # Held until the first of endless compiles has succeeded or failed.
+        self.first_compile = threading.Lock()
+        self.first_compile.acquire()
 
     def run(self) -> None:
         self.gate.acquire()
+        self.compile()
+        if self.endless:
+            self.first_compile.release()
+        while self.endless and self.error is None:
+            self.kernel["variant"] += 1
+            self.compile()
+
+    def compile(self) -> None:
         try:
             self.agent.compile(self.kernel)
-            while self.endless:
-                self.kernel["variant"] += 1
-                self.agent.compile(self.kernel)
         except BaseException as error:
             self.error = error
 
@@ -268,6 +276,12 @@ class Agent:
         self.background.gate.release()
         return {"reply": "done"}
 
+    def on_check_background(self, _: Message) -> Message:
+        self.background.first_compile.acquire()
+        if self.background.error is not None:
+            raise self.background.error
+        return {"reply": "done"}
+
     def on_join_background(self, _: Message) -> Message:
         self.background.endless = False
         self.background.join()
@@ -278,7 +292,7 @@ class Agent:
     def on_expose_locks(self, _: Message) -> Message:
         import forkcheck_locks
 
-        forkcheck_locks.expose(BackgroundCompile.run.__code__)
+        forkcheck_locks.expose(BackgroundCompile.compile.__code__)
         return {"reply": "done"}
 
     def on_hold(self, request: Message) -> Message:

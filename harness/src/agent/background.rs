@@ -16,6 +16,8 @@ pub struct BackgroundCompile {
     pub tid: Pid,
     gate: mpsc::Sender<()>,
     goes_on: Arc<AtomicBool>,
+    /// Gets a word once the first compile has succeeded.
+    first_compile: mpsc::Receiver<()>,
     thread: JoinHandle<Result<(), Failure>>,
 }
 
@@ -28,24 +30,31 @@ impl BackgroundCompile {
     ) -> Result<BackgroundCompile, Failure> {
         let ((gate, opened), (tell, told)) = (mpsc::channel(), mpsc::channel());
         let goes_on = Arc::new(AtomicBool::new(endless));
-        let again = goes_on.clone();
+        let (again, (compiled, first_compile)) = (goes_on.clone(), mpsc::channel());
+        let mut compiled = Some(compiled).filter(|_| endless);
         let thread = Builder::new().stack_size(STACK_SIZE).spawn(move || {
             tell.send(gettid())?;
             opened.recv()?;
             loop {
                 subject.compile(&kernel)?;
+                compiled.take().map(|compiled| compiled.send(()));
                 if !again.load(Ordering::Relaxed) {
                     return Ok(());
                 }
                 kernel.variant = kernel.variant.wrapping_add(1);
             }
         })?;
-        Ok(BackgroundCompile { tid: told.recv()?, gate, goes_on, thread })
+        Ok(BackgroundCompile { tid: told.recv()?, gate, goes_on, first_compile, thread })
     }
 
     pub fn go(&self) {
         // If the thread is gone, `join` says why.
         let _ = self.gate.send(());
+    }
+
+    /// Waits for the first compile. Returns whether the thread is still compiling after it.
+    pub fn is_healthy(&self) -> bool {
+        self.first_compile.recv().is_ok() && !self.thread.is_finished()
     }
 
     pub fn join(self) -> Result<(), Failure> {

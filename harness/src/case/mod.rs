@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Kernel, KernelId, Start};
 
 pub use find::{find, load_only, tagged};
-pub use upgrade::{is_upgrade_case, upgrade_cases};
+pub use upgrade::{OLD_RELEASE, is_upgrade_case, upgrade_cases};
 pub use verbs::{Action, Rule};
 
 /// The process that every case begins with.
@@ -86,6 +86,8 @@ impl Script {
                 actions.push(action);
             }
         }
+        // Writes are counted first, as a kernel that is in the cache makes none.
+        actions.sort_by_key(|action| !matches!(action, Action::CountWrites(_)));
         self.with_steps(actions.into_iter().map(|action| (PARENT, action)))
     }
 

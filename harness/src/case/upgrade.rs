@@ -6,7 +6,7 @@ use super::{Action, Case, file};
 use crate::input::Source;
 
 /// The process of this name runs the old release.
-const OLD_RELEASE: &str = "old";
+pub const OLD_RELEASE: &str = "old";
 
 const CASES: [(&str, &str); 2] = [
     (

@@ -96,7 +96,8 @@ pub enum Rule {
     /// `try` may go before the verb.
     MayBeTried,
     // What the control does with the kernel. With none of these, it does nothing.
-    ControlRepeats,
+    ControlCompiles,
+    ControlRuns,
     ControlProbes,
     ControlProbesTiers,
     ControlCountsWrites,
@@ -108,8 +109,8 @@ impl Action {
     fn row(&self) -> (Syntax<'_>, &'static [Rule]) {
         use {Action::*, Rule::*, Syntax::*};
         match self {
-            Compile(id) => (Kernel(id, Compile), &[GivesArtifact, ControlRepeats]),
-            Run(id) => (Kernel(id, Run), &[NeedsArtifact, MayBeTried, ControlRepeats]),
+            Compile(id) => (Kernel(id, Compile), &[GivesArtifact, ControlCompiles]),
+            Run(id) => (Kernel(id, Run), &[NeedsArtifact, MayBeTried, ControlCompiles, ControlRuns]),
             Check(id) => (Kernel(id, Check), &[NeedsArtifact, UsesCache, ControlProbes]),
             Release => (Bare, &[NeedsSecondThread(false), DropsArtifacts, MayBeTried]),
             CollectorOn | DeleteCache => (Bare, &[]),
@@ -172,7 +173,8 @@ impl Action {
     pub fn in_control(&self) -> Vec<Action> {
         let Syntax::Kernel(id, _) = self.syntax() else { return Vec::new() };
         let forms = self.rules().iter().map(|rule| match rule {
-            Rule::ControlRepeats => vec![self.clone()],
+            Rule::ControlCompiles => vec![Action::Compile(id.clone())],
+            Rule::ControlRuns => vec![Action::Run(id.clone())],
             Rule::ControlProbes => vec![Action::Probe(id.clone(), false)],
             Rule::ControlProbesTiers => vec![Action::Probe(id.clone(), true)],
             Rule::ControlCountsWrites => vec![Action::CountWrites(id.clone())],

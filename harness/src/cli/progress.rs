@@ -24,7 +24,8 @@ impl ProgressMeter {
     fn with(length: usize, template: &str) -> ProgressMeter {
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(length as u64).with_style(style.progress_chars("=> "));
-        if !bar.is_hidden() {
+        // The bar ticks on a thread of its own, and panics if that cannot start.
+        if !bar.is_hidden() && crate::sys::can_start_threads(4) {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
         ProgressMeter(bar)

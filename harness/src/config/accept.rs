@@ -59,17 +59,19 @@ impl Config {
         for record in
             run.records.iter().filter(|record| record.runs > 0 && record.verdict != Verdict::Broken)
         {
-            let mut unknown = record.faults();
+            let mut unknown = record.distinct_failures();
             let entries = now.file.known.iter().zip(&mut stale);
             for (entry, is_stale) in entries.filter(|(entry, _)| {
                 entry.covers(self.folder(), record, run.identity(&record.subject))
             }) {
-                *is_stale = record.racing.is_none() && !record.faults().contains(&entry.verdict);
-                unknown.retain(|verdict| *verdict != entry.verdict);
+                let known = entry.finding();
+                *is_stale = record.racing.is_none() && !record.shows(&known);
+                unknown.retain(|failure| !known.covers(*failure));
             }
-            new.extend(unknown.into_iter().map(|verdict| {
-                table(&self.as_written(&record.subject), record, verdict, describe)
-            }));
+            let subject = self.as_written(&record.subject);
+            new.extend(
+                unknown.into_iter().map(|failure| table(&subject, record, failure, describe)),
+            );
         }
         let counts = (new.len(), stale.iter().filter(|&&is_stale| is_stale).count());
         if counts == (0, 0) {
@@ -102,24 +104,27 @@ impl Config {
 }
 
 fn table(
-    subject: &String,
+    subject: &str,
     record: &Record,
-    verdict: Verdict,
+    (verdict, cause): (Verdict, Option<&str>),
     describe: fn(&Record) -> String,
 ) -> Table {
-    let reason = match verdict == record.verdict {
-        true => text::printable(&text::shorten(&describe(record), 200)),
-        false => "in some runs".to_owned(),
-    };
+    let other = record
+        .other_failures
+        .iter()
+        .find(|other| other.finding.verdict == verdict && Some(&*other.cause) == cause);
+    let reason =
+        other.map_or_else(|| describe(record), |other| describe(&Record::of(&other.finding)));
     let start = record.start.map(|start| start.to_string()).unwrap_or_default();
-    let fields = [
+    let mut table = Table::from_iter([
         ("subject", subject),
         ("case", &record.case),
         ("start", &start),
         ("verdict", &verdict.to_string()),
-        ("reason", &reason),
-    ];
-    fields.into_iter().collect()
+    ]);
+    table.extend(cause.map(|cause| ("cause", cause)));
+    table["reason"] = value(text::printable(&text::shorten(&reason, 200)));
+    table
 }
 
 fn raw(text: Option<&RawString>) -> &str {

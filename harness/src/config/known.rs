@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use super::Config;
 use crate::input;
 use crate::model::{Identity, KnownFinding, Record, Start, Verdict};
-use crate::subject::Builtin;
+use crate::subject::{Builtin, Registry, Spec};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +20,8 @@ pub struct Entry {
     #[serde(deserialize_with = "start")]
     start: Start,
     #[serde(deserialize_with = "verdict")]
-    pub verdict: Verdict,
+    verdict: Verdict,
+    cause: Option<String>,
     reason: String,
 }
 
@@ -51,7 +52,18 @@ pub fn adapter<'a>(subject: &'a str, base: &Path) -> Option<(PathBuf, &'a str)> 
     Some((input::resolve(base, file.trim()).canonicalize().ok()?, options))
 }
 
+/// Whether two texts name one subject, however they spell its files. Each is relative to its folder.
+fn is_same_subject(one: (&str, &Path), other: (&str, &Path)) -> bool {
+    let key =
+        |(text, folder)| Some(Spec::parse_within(text, &Registry::default(), folder).ok()?.key());
+    key(one).is_some_and(|one| Some(one) == key(other))
+}
+
 impl Entry {
+    pub fn finding(&self) -> KnownFinding {
+        let cause = self.cause.as_ref().map(|cause| cause.trim().to_owned());
+        KnownFinding { verdict: self.verdict, cause, reason: self.reason.trim().to_owned() }
+    }
     /// The entry's paths are relative to `folder`, and the subject's to the working folder.
     fn names(&self, folder: &Path, subject: &str, case: &str, start: Option<Start>) -> bool {
         let same = || match adapter(&self.subject, folder).zip(adapter(subject, Path::new(""))) {
@@ -60,7 +72,9 @@ impl Entry {
             }
             None => plain(&self.subject) == plain(subject),
         };
-        Some(self.start) == start && self.case.trim().eq_ignore_ascii_case(case) && same()
+        Some(self.start) == start
+            && self.case.trim().eq_ignore_ascii_case(case)
+            && (same() || is_same_subject((&self.subject, folder), (subject, Path::new(""))))
     }
 
     pub fn covers(&self, folder: &Path, record: &Record, loaded: Option<&Identity>) -> bool {
@@ -75,12 +89,7 @@ impl Config {
     pub fn known(&self, record: &Record, loaded: Option<&Identity>) -> Vec<KnownFinding> {
         let entries =
             self.file.known.iter().filter(|entry| entry.covers(self.folder(), record, loaded));
-        entries
-            .map(|entry| KnownFinding {
-                verdict: entry.verdict,
-                reason: entry.reason.trim().to_owned(),
-            })
-            .collect()
+        entries.map(Entry::finding).collect()
     }
 
     /// The entry that was perhaps meant for a record that has none.

@@ -84,7 +84,7 @@ impl Config {
             _ => named.iter().map(|text| Spec::parse(text, registry)).collect::<Result<_, _>>()?,
         };
         let mut seen = std::collections::HashSet::new();
-        specs.retain(|spec| seen.insert(spec.label.clone()));
+        specs.retain(|spec| seen.insert(spec.key()));
         Ok(specs)
     }
 

@@ -89,6 +89,7 @@ fn record(table: &ProcessTable, pid: Pid, thread: &mut Stopped) -> Option<Crash>
 /// The finding for a process that a signal ended.
 pub fn crash_finding(tracer: &mut Tracer, pid: Pid, name: &str, status: Status) -> Finding {
     let mut finding = Finding::new(Verdict::Crash, name, format!("it {status}"));
+    finding.essence = status.to_string();
     match tracer.observer::<CrashRecorder>().and_then(|recorder| recorder.0.remove(&pid)) {
         Some(Crash { cause, stack, lost, .. }) => {
             finding.detail += &cause;

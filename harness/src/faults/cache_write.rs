@@ -29,6 +29,8 @@ pub struct CacheWriteTrap {
     pub writes: usize,
     /// The latest change, in words.
     pub last: String,
+    /// The file that the latest change created or wrote to, within the cache.
+    pub open_file: Option<PathBuf>,
 }
 
 impl CacheWriteTrap {
@@ -51,6 +53,7 @@ impl CacheWriteTrap {
             repeats: 0,
             writes: 0,
             last,
+            open_file: None,
         };
         trap.watch(PathBuf::new());
         Ok(trap)
@@ -85,6 +88,8 @@ impl CacheWriteTrap {
                 // An empty folder is no entry yet.
                 if !is_folder || event.mask.contains(Flags::IN_MOVED_TO) {
                     let change = format!("{what} `{}`", path.display());
+                    let is_written = event.mask.intersects(Flags::IN_CREATE | Flags::IN_MODIFY);
+                    self.open_file = is_written.then(|| path.clone());
                     // Only some repeats count, or the many writes of one large file would crowd out the rest.
                     self.repeats = if change == self.last { self.repeats + 1 } else { 1 };
                     (changed, self.last) = (changed || self.repeats.is_power_of_two(), change);

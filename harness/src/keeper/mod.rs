@@ -9,6 +9,7 @@ mod command;
 mod context;
 mod helper;
 pub mod jobs;
+mod process_limit;
 mod runner_connection;
 mod scratch;
 
@@ -26,7 +27,7 @@ use crate::sys::{interrupt, proc};
 use crate::text;
 use abort::JobAbort;
 use context::Context;
-use jobs::{case, cotenant, install, pool, probe, sweep, watch};
+use jobs::{case, cotenant, install, outside_cache, pool, probe, sweep, watch};
 
 pub use agents::{Built, JobFailure, Limits, SwapProgress};
 pub use command::{CommandCall, CommandUpdate, UserCommand};
@@ -52,6 +53,7 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
             watch::WatchJob::NAME => answer(context, watch::perform),
             cotenant::CotenantJob::NAME => answer(context, cotenant::perform),
             install::InstallJob::NAME => answer(context, install::perform),
+            outside_cache::OutsideCacheJob::NAME => answer(context, outside_cache::perform),
             ProbeJob::NAME => answer(context, probe::perform),
             other => Err(io::Error::other(format!("there is no job `{other}`"))),
         }?;

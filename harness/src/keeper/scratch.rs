@@ -35,8 +35,11 @@ impl Scratch {
     pub fn folder(&mut self, name: &str) -> io::Result<PathBuf> {
         let path = self.path(name)?;
         if !is_empty_folder(&path) {
-            remove(&path)?;
+            // A compiler's thread could add files faster than they are removed, so they are moved first.
+            let doomed = self.root.join("removed");
+            let _ = fs::rename(&path, &doomed);
             fs::create_dir_all(&path)?;
+            remove(&doomed)?;
         }
         Ok(path)
     }

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::stack::{Frame, Stack};
 use super::verdict::Verdict;
 
+/// The name of the control's process in a finding.
+pub const CONTROL: &str = "control";
+
 /// A step of a case, as reports name it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StepRef {
@@ -39,6 +42,8 @@ pub struct Finding {
     pub process: String,
     pub step: Option<StepRef>,
     pub detail: String,
+    /// The part of the detail that tells this fault from another, for [`Self::cause`].
+    pub essence: String,
     /// The end of what the process wrote.
     pub output: String,
     /// The thread at fault comes first.
@@ -50,7 +55,16 @@ pub struct Finding {
     pub waits_on: Option<u64>,
     /// Each damage to a cache file that the subject failed on, the gravest first.
     pub damage: Vec<Damage>,
+    pub cache_clue: Option<CacheClue>,
     pub timeline: Timeline,
+}
+
+/// What was seen to happen to the cache before a finding, and may explain it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CacheClue {
+    /// A process was held or killed while it wrote this entry under its final name.
+    WrittenInPlace(String),
+    DeletedInCompile,
 }
 
 /// How the subject failed on one damaged file of its cache.
@@ -91,6 +105,7 @@ impl Finding {
             verdict,
             process: process.to_owned(),
             step: None,
+            essence: if verdict == Verdict::Error { detail.clone() } else { String::new() },
             detail,
             output: String::new(),
             stacks: Vec::new(),
@@ -98,6 +113,7 @@ impl Finding {
             lock_owner: None,
             waits_on: None,
             damage: Vec::new(),
+            cache_clue: None,
             timeline: Timeline::default(),
         }
     }

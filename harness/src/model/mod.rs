@@ -1,5 +1,6 @@
 //! What forkcheck finds, as plain data. Nothing here does I/O or renders a report.
 
+mod cause;
 mod error;
 mod finding;
 mod identity;
@@ -12,10 +13,12 @@ mod stack;
 mod verdict;
 
 pub use error::{Cause, Error, ErrorKind};
-pub use finding::{Damage, Finding, Hazard, Lane, LostThread, Span, StepRef, Timeline};
+pub use finding::{
+    CONTROL, CacheClue, Damage, Finding, Hazard, Lane, LostThread, Span, StepRef, Timeline,
+};
 pub use identity::{Identity, Traits};
 pub use kernel::{Kernel, KernelId};
-pub use record::{KnownFinding, Racing, Record, Standing, rows};
+pub use record::{KnownFinding, OtherFailure, Racing, Record, Standing, rows};
 pub use run::{LoadedSubject, Machine, Run, Shard};
 pub use site::{LockKind, PythonLockEvent, Site, SiteProgress, SweepReport};
 pub use stack::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};

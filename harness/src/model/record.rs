@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::cause::is_same_cause;
 use super::finding::{Finding, Hazard};
 use super::verdict::{Start, Verdict};
 
@@ -12,7 +13,24 @@ use super::verdict::{Start, Verdict};
 #[derive(Clone, Debug)]
 pub struct KnownFinding {
     pub verdict: Verdict,
+    /// With none, any finding of that verdict is known.
+    pub cause: Option<String>,
     pub reason: String,
+}
+
+impl KnownFinding {
+    pub fn covers(&self, (verdict, cause): (Verdict, Option<&str>)) -> bool {
+        let causes = self.cause.as_deref().zip(cause);
+        self.verdict == verdict && causes.is_none_or(|(known, seen)| is_same_cause(known, seen))
+    }
+}
+
+/// A failure of some runs whose cause is not that of the first.
+#[derive(Clone, Debug)]
+pub struct OtherFailure {
+    pub cause: String,
+    pub runs: usize,
+    pub finding: Finding,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -46,13 +64,18 @@ pub struct Record {
     pub verdict: Verdict,
     pub detail: String,
     pub finding: Option<Finding>,
+    /// See [`Finding::cause`]. A report of the first release has none.
+    pub cause: Option<String>,
     pub runs: usize,
     pub failures: usize,
+    /// The attempts in which the case's fault never fired. They are not among the runs.
+    pub unfired: usize,
     /// The number of the run whose verdict it carries.
     pub first_run: usize,
     pub racing: Option<Racing>,
     /// The findings of its other runs, where they differ.
     pub other_verdicts: Vec<Verdict>,
+    pub other_failures: Vec<OtherFailure>,
     pub known: Vec<KnownFinding>,
     pub remedy: Option<String>,
     pub time: Duration,
@@ -67,21 +90,25 @@ pub struct Record {
     pub after_exit: Option<usize>,
     /// Whether the case forks a child whatever its start.
     pub always_forks: bool,
-    pub tests_cache: bool,
+
     pub replay: Option<String>,
     /// The file that the case was read from, as it was typed. A built-in case has none.
     pub case_file: Option<String>,
 }
 
 impl Record {
+    /// A record of no run, and so no pass.
     pub fn new(subject: &str, case: &str, start: Option<Start>) -> Record {
         Record {
             subject: subject.to_owned(),
             case: case.to_owned(),
             start,
-            verdict: Verdict::Pass,
+            verdict: Verdict::Skipped,
             detail: String::new(),
             finding: None,
+            cause: None,
+            unfired: 0,
+            other_failures: Vec::new(),
             runs: 0,
             failures: 0,
             first_run: 0,
@@ -96,7 +123,7 @@ impl Record {
             untraced: None,
             after_exit: None,
             always_forks: false,
-            tests_cache: false,
+
             replay: None,
             case_file: None,
         }
@@ -112,19 +139,35 @@ impl Record {
         Record { verdict, detail, ..self }
     }
 
+    /// The record of one run that failed.
+    pub fn failed(self, finding: Finding, cause: String) -> Record {
+        let record = self.ended(finding.verdict, finding.detail.clone());
+        Record { runs: 1, failures: 1, finding: Some(finding), cause: Some(cause), ..record }
+    }
+
     /// The sum of two records' runs. The first failure speaks for all, in the order of beginning.
     pub fn plus(self, other: Record) -> Record {
         let mut both = [self, other];
-        let rank = |verdict: Verdict| {
-            (verdict != Verdict::Broken, !verdict.is_finding(), verdict == Verdict::Pass)
+        let rank = |record: &Record| match record.verdict {
+            Verdict::Broken => 0,
+            verdict if verdict.is_finding() => 1,
+            Verdict::Skipped if record.unfired == 0 => 2,
+            Verdict::Pass => 3,
+            _ => 4,
         };
-        both.sort_by_key(|record| (rank(record.verdict), record.first_run));
-        let [mut sum, other] = both;
+        both.sort_by_key(|record| (rank(record), record.first_run));
+        let [mut sum, mut other] = both;
         for verdict in other.faults() {
             if !sum.faults().contains(&verdict) {
                 sum.other_verdicts.push(verdict);
             }
         }
+        let runs =
+            other.failures - other.other_failures.iter().map(|failure| failure.runs).sum::<usize>();
+        let first = other.finding.take().zip(other.cause.take());
+        let first = first.map(|(finding, cause)| OtherFailure { cause, runs, finding });
+        first.into_iter().chain(other.other_failures).for_each(|failure| sum.add_failure(failure));
+        sum.unfired += other.unfired;
         sum.runs += other.runs;
         sum.failures += other.failures;
         sum.time += other.time;
@@ -137,20 +180,55 @@ impl Record {
         sum
     }
 
-    /// Each kind of finding that its runs gave.
+    fn add_failure(&mut self, new: OtherFailure) {
+        let is_same =
+            |verdict, cause: &String| verdict == new.finding.verdict && *cause == new.cause;
+        let is_first = self.cause.as_ref().is_some_and(|cause| is_same(self.verdict, cause));
+        let same =
+            self.other_failures.iter_mut().find(|old| is_same(old.finding.verdict, &old.cause));
+        match (self.finding.as_mut().filter(|_| is_first), same) {
+            (Some(first), _) => {
+                first.cache_clue = first.cache_clue.take().or(new.finding.cache_clue)
+            }
+            (None, Some(same)) => same.runs += new.runs,
+            (None, None) => self.other_failures.push(new),
+        }
+    }
+
+    /// The verdict and the cause of each distinct failure.
+    pub fn distinct_failures(&self) -> Vec<(Verdict, Option<&str>)> {
+        let first = self.verdict.is_finding().then_some((self.verdict, self.cause.as_deref()));
+        let others =
+            self.other_failures.iter().map(|other| (other.finding.verdict, Some(&*other.cause)));
+        let mut all = Vec::from_iter(first.into_iter().chain(others));
+        // A report of the first release has only the verdicts of the others.
+        for &verdict in &self.other_verdicts {
+            if all.iter().all(|(seen, _)| *seen != verdict) {
+                all.push((verdict, None));
+            }
+        }
+        all
+    }
+
+    /// Whether one of the runs had this known finding.
+    pub fn shows(&self, known: &KnownFinding) -> bool {
+        self.distinct_failures().into_iter().any(|failure| known.covers(failure))
+    }
+
+    /// Each kind of finding that the runs gave.
     pub fn faults(&self) -> Vec<Verdict> {
         let all = [self.verdict].into_iter().chain(self.other_verdicts.iter().copied());
         all.filter(|verdict| verdict.is_finding()).collect()
     }
 
     pub fn standing(&self) -> Standing {
-        let is_known = |verdict: &Verdict| self.known.iter().any(|known| known.verdict == *verdict);
+        let is_known = |failure| self.known.iter().any(|known| known.covers(failure));
         match self.verdict {
             Verdict::Skipped => Standing::Skipped,
             Verdict::Broken => Standing::Broken,
             Verdict::Pass if self.known.is_empty() || self.racing.is_some() => Standing::Passed,
             Verdict::Pass => Standing::UnexpectedPass,
-            _ if self.faults().iter().all(is_known) => Standing::Known,
+            _ if self.distinct_failures().into_iter().all(is_known) => Standing::Known,
             _ => Standing::Failed,
         }
     }

@@ -62,11 +62,76 @@ impl Frame {
         self.is_in_runtime_library() || FUNCTIONS.iter().any(|prefix| function.starts_with(prefix))
     }
 
+    /// Whether the frame is in a runtime or an interpreter, as opposed to the compiler under test.
+    pub fn is_glue(&self) -> bool {
+        let library = self.library.as_deref().unwrap_or_default();
+        self.is_runtime()
+            || is_python(library)
+            || library.starts_with("libffi")
+            || library.starts_with("_ctypes")
+    }
+
+    /// Whether the frame is in a module of Python's standard library that some builds link in, and
+    /// others load from a file.
+    pub fn is_python_module(&self) -> bool {
+        const MODULES: [&str; 7] = [
+            "_queue.",
+            "_socket.",
+            "select.",
+            "_multiprocessing.",
+            "_posixsubprocess.",
+            "fcntl.",
+            "time.",
+        ];
+        self.library
+            .as_ref()
+            .is_some_and(|name| MODULES.iter().any(|module| name.starts_with(module)))
+    }
+
+    pub fn is_named(&self, prefix: &str) -> bool {
+        self.function.as_deref().is_some_and(|name| name.starts_with(prefix))
+    }
+
+    /// The function's name, or else its address.
+    pub fn name(&self) -> String {
+        self.function.clone().unwrap_or_else(|| format!("{:#x}", self.address))
+    }
+
+    /// A function's name without its template arguments, and `<Type as Trait>::f` as `Type::f`.
+    pub fn brief(&self) -> String {
+        let name = self.name();
+        let method = name.strip_prefix('<').and_then(|rest| {
+            Some(format!("{}::{}", rest.split_once(" as ")?.0, rest.rsplit_once(">::")?.1))
+        });
+        let (mut depth, mut brief) = (0, String::new());
+        for c in method.unwrap_or(name).chars() {
+            match c {
+                '<' if depth > 0 || !brief.is_empty() && !brief.contains("operator") => depth += 1,
+                '>' if depth > 0 => depth -= 1,
+                c if depth == 0 => brief.push(c),
+                _ => {}
+            }
+        }
+        brief
+    }
+
     pub fn is_in_runtime_library(&self) -> bool {
         const LIBRARIES: [&str; 7] =
             ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "libgcc", "ld-"];
         let library = self.library.as_deref().unwrap_or_default();
         LIBRARIES.iter().any(|prefix| library.starts_with(prefix))
+    }
+}
+
+impl PythonFrame {
+    pub fn is_agents(&self) -> bool {
+        ["/forkcheck_agent.py", "/forkcheck_locks.py"].iter().any(|own| self.file.ends_with(own))
+    }
+
+    /// Whether the frame is in Python's standard library.
+    pub fn is_standard(&self) -> bool {
+        let has = |part| self.file.contains(part);
+        has("<frozen ") || (has("/lib/python") || has("/lib64/python")) && !has("-packages/")
     }
 }
 

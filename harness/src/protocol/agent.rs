@@ -62,6 +62,8 @@ pub enum Request {
         endless: bool,
     },
     ResumeBackground,
+    /// Waits until that thread has finished one compile, and fails if the thread has. It goes on.
+    CheckBackground,
     JoinBackground,
     /// Before `Load`: has Python's locks tell the tracer when they are taken.
     ExposeLocks,

@@ -77,7 +77,12 @@ impl Keeper {
         let folder = std::path::absolute(builder.make(|_| Ok(()))?.path())?;
         let (channel, socket) = Channel::pair()?;
         let mut command = this_program(KEEPER_FLAG);
-        let process = command.arg(&folder).stdin(socket).stdout(Stdio::null()).spawn()?;
+        let process = command
+            .arg(&folder)
+            .stdin(socket)
+            .stdout(Stdio::null())
+            .spawn()
+            .map_err(sys::explain_limit)?;
         Ok(Keeper { process, channel, folder, owner: std::process::id() })
     }
 

@@ -1,6 +1,7 @@
 //! What the other starts say about a finding, and the remedy that the evidence supports.
 
-use crate::model::{Hazard, Record, Start, Verdict};
+use crate::case::OLD_RELEASE;
+use crate::model::{CONTROL, CacheClue, Finding, Hazard, Record, Start, ThreadState, Verdict};
 use crate::text;
 
 /// The starts with which the same case passed. `row` holds its records.
@@ -11,23 +12,60 @@ pub fn passing(row: &[Record]) -> Vec<Start> {
         .collect()
 }
 
-fn fails_without_fork(record: &Record, row: &[Record]) -> bool {
-    let mut all = row.iter().chain([record]);
-    !record.always_forks
-        && all.any(|other| other.start == Some(Start::Spawn) && other.verdict == record.verdict)
+/// What the evidence says of the fork as the cause of a finding.
+#[derive(PartialEq)]
+enum Fork {
+    /// The same case passes with spawn, or the process waits for what a lost thread had.
+    IsCause,
+    /// The case fails with spawn too, or nothing was forked.
+    IsNotCause,
+    Unknown,
+}
+
+fn fork_as_cause(record: &Record, finding: &Finding, row: &[Record]) -> Fork {
+    let spawn = row.iter().find(|other| other.start == Some(Start::Spawn) && !record.always_forks);
+    let was_forked = record.start != Some(Start::Spawn) || record.always_forks;
+    match spawn.map(|spawn| spawn.verdict) {
+        _ if !was_forked || finding.process == CONTROL => Fork::IsNotCause,
+        Some(Verdict::Pass) => Fork::IsCause,
+        _ if finding.lock_owner.is_some() => Fork::IsCause,
+        Some(verdict) if verdict == record.verdict => Fork::IsNotCause,
+        _ if waits_on_lost_threads(finding) => Fork::IsCause,
+        _ => Fork::Unknown,
+    }
+}
+
+/// Whether the process is stuck for good in the very library that started a lost thread.
+fn waits_on_lost_threads(finding: &Finding) -> bool {
+    let waiting = finding
+        .stacks
+        .first()
+        .and_then(|stack| stack.native.iter().find(|frame| !frame.is_runtime()));
+    let Some(waiting) = waiting.filter(|frame| !frame.is_glue()) else { return false };
+    let mut starters = finding.lost_threads.iter().filter_map(|thread| thread.started_by.as_ref());
+    finding.verdict == Verdict::Deadlock
+        && starters.any(|starter| starter.library == waiting.library)
 }
 
 pub fn comparison(record: &Record, row: &[Record]) -> Option<String> {
-    let passing = passing(row);
-    match record.start? {
+    let (passing, finding) = (passing(row), record.finding.as_ref()?);
+    let has_spawn = row.iter().any(|other| other.start == Some(Start::Spawn));
+    Some(match (record.start?, fork_as_cause(record, finding, row)) {
+        _ if finding.process == CONTROL => {
+            "the control is one clean process, so no fork is the cause".to_owned()
+        }
         _ if !passing.is_empty() => {
-            Some(format!("the same case passes with {}", text::list(passing, "and")))
+            format!("the same case passes with {}", text::list(passing, "and"))
         }
-        Start::Fork if fails_without_fork(record, row) => {
-            Some("the same case fails with spawn too, so the fork is not the cause".to_owned())
+        (Start::Spawn, _) => return None,
+        (_, Fork::IsNotCause) => {
+            "the same case fails with spawn too, so the fork is not the cause".to_owned()
         }
-        _ => None,
-    }
+        (_, Fork::Unknown) if !has_spawn && !record.always_forks => {
+            "the fork may not be the cause: the same case under spawn would tell".to_owned()
+        }
+        (_, Fork::IsCause | Fork::Unknown) => return None,
+    })
 }
 
 impl Record {
@@ -39,60 +77,62 @@ impl Record {
 
 fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     let finding = record.finding.as_ref().filter(|_| record.verdict.is_finding())?;
-    if record.verdict == Verdict::Leak {
-        return Some("have the helper leave when a pipe from its owner closes".to_owned());
-    }
-    if crate::case::is_upgrade_case(&record.case) {
-        return Some("give each release its own version string and cache keys; or clear what the old one left".to_owned());
-    }
-    if !finding.damage.is_empty() {
-        return Some(
-            "store a checksum with each entry, and compile again when it does not match".to_owned(),
-        );
-    }
-    if record.tests_cache
-        && !row
-            .iter()
-            .any(|other| other.start == Some(Start::Spawn) && other.verdict == Verdict::Pass)
-    {
-        let ways = "write each entry under a private name and rename it, and take a failed read or write for a miss; or give each process a cache of its own";
-        return Some(ways.to_owned());
-    }
-    let mut ways = Vec::new();
-    let safe: Vec<Start> = passing(row).into_iter().filter(|&start| start != Start::Fork).collect();
-    let blames_fork =
-        record.start.is_none_or(|start| start == Start::Fork) && !fails_without_fork(record, row);
     let hangs = matches!(record.verdict, Verdict::Deadlock | Verdict::Timeout);
-    if blames_fork && !safe.is_empty() {
+    let fork = fork_as_cause(record, finding, row);
+    let meets_old_release = crate::case::is_upgrade_case(&record.case)
+        && ![CONTROL, OLD_RELEASE].contains(&finding.process.as_str());
+    let way = match &finding.cache_clue {
+        _ if record.verdict == Verdict::Leak => "have the helper leave when a pipe from its owner closes".to_owned(),
+        _ if meets_old_release && !hangs => {
+            "give each release its own version string and cache keys; or clear what the old one left".to_owned()
+        }
+        _ if !finding.damage.is_empty() => {
+            "store a checksum with each entry, and compile again when it does not match".to_owned()
+        }
+        Some(CacheClue::WrittenInPlace(file)) if !hangs && fork != Fork::IsCause => format!(
+            "write each entry under a private name and rename it, as `{file}` was seen half-written"
+        ),
+        Some(CacheClue::DeletedInCompile) if record.verdict == Verdict::Error => {
+            "take a failed read or write of the cache for a miss".to_owned()
+        }
+        _ => ways_around_fork(record, finding, row, fork).join("; or "),
+    };
+    Some(way).filter(|way| !way.is_empty())
+}
+
+fn ways_around_fork(record: &Record, finding: &Finding, row: &[Record], fork: Fork) -> Vec<String> {
+    let mut ways = Vec::new();
+    let is_running =
+        finding.stacks.first().is_some_and(|stack| stack.state == ThreadState::Running);
+    if record.verdict == Verdict::Timeout && is_running && fork != Fork::IsCause {
+        ways.push("if the step is only slow, raise `--timeout`".to_owned());
+    }
+    if fork == Fork::IsNotCause {
+        return ways;
+    }
+    let safe = Vec::from_iter(passing(row).into_iter().filter(|&start| start != Start::Fork));
+    if fork == Fork::IsCause && !safe.is_empty() && !record.always_forks {
         ways.push(format!("start the child with {}", text::list(&safe, "or")));
-    } else if blames_fork
-        && !record.always_forks
-        && row.len() <= 1
-        && (record.start.is_some() || !finding.lost_threads.is_empty())
-    {
+    } else if fork == Fork::IsCause && row.len() <= 1 && !record.always_forks {
         ways.push("try spawn, which copies nothing from the parent".to_owned());
     }
+    let hangs = matches!(record.verdict, Verdict::Deadlock | Verdict::Timeout);
     if finding.lock_owner.is_some() {
         ways.push(
             "take that lock in a `pthread_atfork` handler, and release it on both sides".to_owned(),
         );
-    } else if blames_fork && hangs && !finding.lost_threads.is_empty() {
+    } else if fork == Fork::IsCause && hangs && !finding.lost_threads.is_empty() {
         ways.push("fork before those threads start, or after they have ended".to_owned());
     }
     let driver = record.hazards.iter().find_map(|hazard| match hazard {
         Hazard::GpuDriver { initialised_in, .. } => initialised_in.as_ref(),
         _ => None,
     });
-    if let Some(step) =
-        driver.filter(|_| blames_fork && finding.detail.contains("CUDA_ERROR_NOT_INITIALIZED"))
-    {
+    if let Some(step) = driver.filter(|_| finding.detail.contains("CUDA_ERROR_NOT_INITIALIZED")) {
         ways.push(format!("fork before {step}, as CUDA cannot be used in a fork of a process that has initialised it"));
     }
-    if let Some(step) = record.after_exit.filter(|_| blames_fork) {
+    if let Some(step) = record.after_exit {
         ways.push(format!("leave the child through `_exit`, as step {step} ran the exit handlers that it inherited"));
     }
-    if record.verdict == Verdict::Timeout && !blames_fork {
-        ways.push("if the step is only slow, raise `--timeout`".to_owned());
-    }
-    (!ways.is_empty()).then(|| ways.join("; or "))
+    ways
 }

@@ -10,6 +10,12 @@ use crate::input::InputError;
 use crate::model::{Record, Run, Verdict};
 use crate::text::{self, grouped, printable};
 
+/// The chance of luck at which a pass and a finding of a racy case differ.
+const VERDICT_LEVEL: f64 = 0.05;
+/// The chance of luck at which two rates of failure differ. It is lower, as a case that fails on both
+/// sides would otherwise raise a false alarm in one comparison of twenty.
+const RATE_LEVEL: f64 = 0.01;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Change {
@@ -48,10 +54,14 @@ pub fn classify(old: Option<&Record>, new: Option<&Record>) -> Change {
         let finding = record.finding.as_ref()?;
         Some((finding.process.clone(), finding.step.as_ref()?.text.clone()))
     };
+    let fails_more =
+        |one, other, level: f64| confidence::chance_of_luck(one, other) <= level + 1e-9;
     match (old.verdict.is_finding(), new.verdict.is_finding()) {
+        (true, true) if fails_more(new, old, RATE_LEVEL) => Change::Regression,
+        (true, true) if fails_more(old, new, RATE_LEVEL) => Change::Changed,
         (false, false) => Change::Same,
-        (false, true) if !is_racy || confidence::differ(new, old) => Change::Regression,
-        (true, false) if !is_racy || confidence::differ(old, new) => Change::Fix,
+        (false, true) if !is_racy || fails_more(new, old, VERDICT_LEVEL) => Change::Regression,
+        (true, false) if !is_racy || fails_more(old, new, VERDICT_LEVEL) => Change::Fix,
         (true, true)
             if is_racy && new.faults().iter().all(|fault| old.faults().contains(fault)) =>
         {

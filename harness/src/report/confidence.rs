@@ -29,11 +29,21 @@ fn interval(failures: usize, runs: usize) -> [f64; 2] {
     }
 }
 
-/// Whether `failing` fails more often than `clean`, which never did: Fisher's exact test, at 5%.
-pub fn differ(failing: &Record, clean: &Record) -> bool {
-    let on_one_side =
-        |count| (failing.runs - count) as f64 / (failing.runs + clean.runs - count) as f64;
-    (0..failing.failures.min(failing.runs)).map(on_one_side).product::<f64>() <= 0.05 + f64::EPSILON
+/// Fisher's exact test: the chance that luck alone gives `worse` so large a share of the failures.
+pub fn chance_of_luck(worse: &Record, better: &Record) -> f64 {
+    let (runs, failures) = (worse.runs + better.runs, worse.failures + better.failures);
+    let add_logarithm = |sum: &mut f64, number: usize| {
+        *sum += (number.max(1) as f64).ln();
+        Some(*sum)
+    };
+    let log_factorials = Vec::from_iter((0..=runs).scan(0.0, add_logarithm));
+    let log_choose =
+        |n: usize, k: usize| log_factorials[n] - log_factorials[k] - log_factorials[n - k];
+    let log_chance = |own: usize| {
+        log_choose(worse.runs, own) + log_choose(better.runs, failures - own)
+            - log_choose(runs, failures)
+    };
+    (worse.failures..=failures.min(worse.runs)).map(|own| log_chance(own).exp()).sum()
 }
 
 fn percent(rate: f64) -> String {
@@ -63,6 +73,19 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn fishers_test_matches_its_closed_forms() {
+        use crate::model::Record;
+        let of = |failures, runs| Record { failures, runs, ..Record::new("", "", None) };
+        for (worse, better, expected) in [
+            (of(3, 4), of(1, 4), 17.0 / 70.0),
+            (of(3, 3), of(0, 3), 1.0 / 20.0),
+            (of(0, 5), of(2, 5), 1.0),
+        ] {
+            assert!((super::chance_of_luck(&worse, &better) - expected).abs() < 1e-9);
+        }
+    }
+
     #[test]
     fn bounds_match_closed_forms_and_tables() {
         for (failures, runs, expected) in [

@@ -2,11 +2,9 @@
 
 use anstyle::{AnsiColor, Effects};
 
-use super::frames::function;
 use super::record::headline;
 use super::{advice, frames};
-use crate::model::{Damage, Finding, Hazard, LostThread, Record, Stack, Verdict};
-use crate::report::frames::brief;
+use crate::model::{Damage, Finding, Hazard, LostThread, OtherFailure, Record, Stack, Verdict};
 use crate::text::{self, printable};
 
 const OUTPUT_LINES: usize = 8;
@@ -66,9 +64,7 @@ impl Style {
     ) -> Vec<String> {
         let (mut lines, is_pass) = (self.evidence(record), record.verdict == Verdict::Pass);
         lines.extend(record.confidence().filter(|_| record.verdict != Verdict::Broken));
-        if !record.other_verdicts.is_empty() {
-            lines.push(format!("other runs gave {}", text::list(&record.other_verdicts, "and")));
-        }
+        lines.extend(self.other_failures(record));
         lines.extend(record.known_lines());
         if record.verdict == Verdict::Broken {
             lines.push(
@@ -82,6 +78,29 @@ impl Style {
             lines.push(format!("also in: {}", abridged(also.iter().map(|twin| twin.title()), 6)));
         }
         lines.extend(record.replay.iter().map(|replay| format!("replay: {replay}")));
+        lines
+    }
+
+    fn other_failures(self, record: &Record) -> Vec<String> {
+        const SHOWN: usize = 8;
+        if record.other_failures.is_empty() && !record.other_verdicts.is_empty() {
+            return vec![format!("other runs gave {}", text::list(&record.other_verdicts, "and"))];
+        }
+        let mut lines = Vec::new();
+        for (index, OtherFailure { cause, runs, finding }) in
+            record.other_failures.iter().enumerate()
+        {
+            lines.push(format!(
+                "{} gave {} with another cause:",
+                text::count(*runs, "run"),
+                finding.verdict
+            ));
+            let evidence = match self.verbose || index < SHOWN {
+                true => self.evidence(&Record::of(finding)),
+                false => vec![cause.clone()],
+            };
+            lines.extend(evidence.iter().map(|line| format!("  {line}")));
+        }
         lines
     }
 
@@ -165,8 +184,7 @@ impl Style {
             false => (frames::native(stack, crashed), frames::python(stack)),
         };
         let native = native.into_iter().map(|frame| {
-            let name =
-                if self.verbose { function(frame) } else { text::shorten(&brief(frame), 72) };
+            let name = if self.verbose { frame.name() } else { text::shorten(&frame.brief(), 72) };
             (name, frame.library.clone().unwrap_or_default())
         });
         let python = python.into_iter().map(|frame| {
@@ -187,7 +205,7 @@ impl Style {
     /// The one line on what is missing without ptrace.
     pub fn untraced(self, records: &[Record]) -> Option<String> {
         let why = records.iter().find_map(|record| record.untraced.as_ref())?;
-        let missing = "no stacks, and no word of which library started a thread";
+        let missing = "no stacks, and no word of which library started a thread or of a cache outside forkcheck's directory";
         Some(format!("{}: {missing}: {why}\n", self.warning("note")))
     }
 
@@ -247,7 +265,7 @@ fn groups(threads: &[LostThread]) -> impl Iterator<Item = String> {
         let by = group[0].started_by.as_ref().map(|frame| {
             let library = frame.library.as_deref().unwrap_or_default();
             match frame.function {
-                Some(_) => format!(" by {library} ({})", text::shorten(&brief(frame), 100)),
+                Some(_) => format!(" by {library} ({})", text::shorten(&frame.brief(), 100)),
                 None => format!(" by {library}"),
             }
         });

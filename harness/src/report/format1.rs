@@ -12,8 +12,8 @@ use super::advice;
 use crate::input::{InputError, Source};
 use crate::model::{
     Damage, Finding, Frame, Hazard, Identity, KnownFinding, Lane, LoadedSubject, LostThread,
-    Machine, PythonFrame, Racing, Record, Run, Shard, Span, Stack, Standing, Start, StepRef,
-    ThreadState, Timeline, Verdict,
+    Machine, OtherFailure, PythonFrame, Racing, Record, Run, Shard, Span, Stack, Standing, Start,
+    StepRef, ThreadState, Timeline, Verdict,
 };
 
 const FORMAT: u64 = 1;
@@ -97,7 +97,10 @@ structs! {
     Span as StoredSpan { name: String, began: f64, ended: Option<f64> }
     Lane as StoredLane { #[serde(flatten)] life: Span, steps: Vec<Span>, threads: Vec<Span> }
     Timeline as StoredTimeline { seconds: f64, processes: Vec<Lane> }
-    KnownFinding as StoredKnown { verdict: Verdict, reason: String }
+    KnownFinding as StoredKnown {
+        verdict: Verdict, reason: String,
+        #[serde(skip_serializing_if = "Option::is_none")] cause: Option<String>
+    }
     Shard as StoredShard { index: usize, count: usize, plan: String }
     Identity as StoredIdentity {
         version: Option<String>, path: Option<String>, python: Option<String>
@@ -198,11 +201,24 @@ struct Details {
     replay: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     case_file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    other_failures: Vec<Entry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unfired: Option<usize>,
 }
 
 fn entry(record: &Record, row: &[Record]) -> Entry {
     let (standing, failure_rate, record) = (Some(record.standing()), record.rate(), record.clone());
+    let other = |OtherFailure { cause, runs, finding }| {
+        let alone = Record::new(&record.subject, &record.case, record.start).failed(finding, cause);
+        entry(&Record { runs, failures: runs, ..alone }, &[])
+    };
     let mut rest = Details {
+        other_failures: record.other_failures.into_iter().map(other).collect(),
+        cause: record.cause,
+        unfired: Some(record.unfired).filter(|&count| count > 0),
         detail: record.detail,
         runs: record.runs,
         failures: record.failures,
@@ -265,9 +281,16 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
         timeline: rest.timeline.map(Timeline::open).unwrap_or_default(),
         ..Finding::new(verdict, &process, rest.detail.clone())
     });
+    let other = |stored: Entry| {
+        let Record { cause, failures, finding, .. } = record(stored);
+        Some(OtherFailure { cause: cause?, runs: failures, finding: finding? })
+    };
     let moments = rest.moments.into_iter().enumerate().collect();
     Record {
         finding,
+        cause: rest.cause,
+        other_failures: rest.other_failures.into_iter().filter_map(other).collect(),
+        unfired: rest.unfired.unwrap_or(0),
         runs: rest.runs,
         failures: rest.failures,
         time: Duration::from_micros((rest.seconds * 1e6).round() as u64),
@@ -344,8 +367,14 @@ pub fn read(path: &Path) -> Result<Run, InputError> {
     let is_wrong = |shard: &StoredShard| {
         !(1..=shard.count).contains(&shard.index) || shard.count > Shard::LIMIT
     };
-    let miscounts =
-        |entry: &Entry| entry.rest.failures > entry.rest.runs || entry.rest.runs > 1 << 24;
+    let miscounts = |Entry { rest, .. }: &Entry| {
+        let others = rest
+            .other_failures
+            .iter()
+            .map(|other| other.rest.failures)
+            .fold(0, usize::saturating_add);
+        others > rest.failures || rest.failures > rest.runs || rest.runs > 1 << 24
+    };
     if report.shard.iter().chain(&report.merged_shards).any(is_wrong)
         || report.results.iter().any(miscounts)
     {

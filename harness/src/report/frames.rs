@@ -8,28 +8,16 @@ const THREADS_SHOWN: usize = 3;
 /// The most frames in a row from one crate or namespace, so that its caller gets a line too.
 const RUN_SHOWN: usize = 3;
 
-/// Whether a frame is in a runtime or an interpreter, as opposed to the compiler under test.
-pub fn is_glue(frame: &Frame) -> bool {
-    let library = frame.library.as_deref().unwrap_or_default();
-    frame.is_runtime()
-        || is_python(library)
-        || library.starts_with("libffi")
-        || library.starts_with("_ctypes")
-}
-
 fn namespace(frame: &Frame) -> (Option<&str>, Option<&str>) {
     let function = frame.function.as_deref().map(|name| name.trim_start_matches('<'));
     (frame.library.as_deref(), function.map(|name| name.split("::").next().unwrap_or(name)))
 }
 
 pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
-    let named = |frame: &Frame, prefix: &str| {
-        frame.function.as_deref().is_some_and(|f| f.starts_with(prefix))
-    };
     // Above the fault there is only the handler that raised its signal again.
-    let handler = stack.native.iter().rposition(|frame| crashed && named(frame, SIGNAL_FRAME));
+    let handler = stack.native.iter().rposition(|frame| crashed && frame.is_named(SIGNAL_FRAME));
     let frames = &stack.native[handler.map_or(0, |at| at + 1)..];
-    let agent = frames.iter().position(|frame| named(frame, AGENT_FRAMES));
+    let agent = frames.iter().position(|frame| frame.is_named(AGENT_FRAMES));
     let frames = &frames[..agent.unwrap_or(frames.len())];
     // Of the runtime's frames at the top, the one that was called says what was asked of it.
     let top =
@@ -43,7 +31,7 @@ pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
     let interpreted =
         |frame: &Frame| !stack.python.is_empty() && frame.library.as_deref().is_some_and(is_python);
     let mut rest: Vec<&Frame> = (rest.take_while(|(at, frame)| *at == 0 || !interpreted(frame)))
-        .filter(|(at, frame)| *at == 0 || !is_glue(frame))
+        .filter(|(at, frame)| *at == 0 || !frame.is_glue())
         .map(|(_, frame)| frame)
         .collect();
     rest.dedup_by(|a, b| a.function.is_some() && a.function == b.function);
@@ -57,7 +45,7 @@ pub fn native(stack: &Stack, crashed: bool) -> Vec<&Frame> {
 
 pub fn python(stack: &Stack) -> Vec<&PythonFrame> {
     let ours = |frame: &&PythonFrame| {
-        ["/forkcheck_agent.py", "/forkcheck_locks.py"].iter().any(|own| frame.file.ends_with(own))
+        frame.is_agents()
             || frame.function.starts_with("_bootstrap") && frame.file.ends_with("/threading.py")
             || frame.file.starts_with("<frozen importlib") && frame.function != "acquire"
     };
@@ -92,26 +80,4 @@ pub fn threads(stacks: &[Stack]) -> Vec<&Stack> {
         }
     }
     shown
-}
-
-pub fn function(frame: &Frame) -> String {
-    frame.function.clone().unwrap_or_else(|| format!("{:#x}", frame.address))
-}
-
-/// A function's name without its template arguments, and `<Type as Trait>::f` as `Type::f`.
-pub fn brief(frame: &Frame) -> String {
-    let name = function(frame);
-    let method = name.strip_prefix('<').and_then(|rest| {
-        Some(format!("{}::{}", rest.split_once(" as ")?.0, rest.rsplit_once(">::")?.1))
-    });
-    let (mut depth, mut brief) = (0, String::new());
-    for c in method.unwrap_or(name).chars() {
-        match c {
-            '<' if depth > 0 || !brief.is_empty() && !brief.contains("operator") => depth += 1,
-            '>' if depth > 0 => depth -= 1,
-            c if depth == 0 => brief.push(c),
-            _ => {}
-        }
-    }
-    brief
 }

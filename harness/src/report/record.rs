@@ -14,12 +14,10 @@ impl Record {
             .stacks
             .first()
             .map(|stack| frames::native(stack, self.verdict == Verdict::Crash));
-        let own = frames
-            .into_iter()
-            .flatten()
-            .find(|frame| !frames::is_glue(frame) && frame.function.is_some());
+        let own =
+            frames.into_iter().flatten().find(|frame| !frame.is_glue() && frame.function.is_some());
         match own.filter(|_| self.verdict == Verdict::Deadlock) {
-            Some(frame) => format!("{}, in {}", headline(finding), frames::brief(frame)),
+            Some(frame) => format!("{}, in {}", headline(finding), frame.brief()),
             None => format!("{}: {detail}", headline(finding)),
         }
     }
@@ -42,11 +40,24 @@ impl Record {
     }
 
     pub(super) fn known_lines(&self) -> Vec<String> {
-        let mut lines = Vec::from_iter(
-            self.known
-                .iter()
-                .map(|KnownFinding { verdict, reason }| format!("known as {verdict}: {reason}")),
-        );
+        let failures = self.distinct_failures();
+        // The reason of an entry for another cause would be taken for that of this finding.
+        let is_for_another_cause =
+            |known: &&KnownFinding| !self.shows(known) && self.faults().contains(&known.verdict);
+        let entries = self.known.iter().filter(|known| !is_for_another_cause(known));
+        let describe =
+            |known: &KnownFinding| format!("known as {}: {}", known.verdict, known.reason);
+        let mut lines = Vec::from_iter(entries.map(describe));
+        let is_news = |failure: &(Verdict, Option<&str>)| {
+            self.known.iter().any(|known| known.verdict == failure.0)
+                && !self.known.iter().any(|known| known.covers(*failure))
+        };
+        for (verdict, cause) in failures.into_iter().filter(is_news) {
+            lines.push(format!(
+                "not the known {verdict}, as its cause is new: {}",
+                cause.unwrap_or_default()
+            ));
+        }
         if self.standing() == Standing::UnexpectedPass {
             lines.push(
                 "if the fault is fixed, remove its entry; `forkcheck run --accept` does".to_owned(),

@@ -93,7 +93,7 @@ pub fn fault(finding: &Finding) -> (Verdict, String) {
     // A spinning thread is somewhere else each time, so addresses are left out.
     let native = frames::native(stack, finding.verdict == Verdict::Crash);
     let native: Vec<_> = native.iter().take(4).map(|f| (&f.function, &f.library)).collect();
-    let in_python = stack.native.iter().all(frames::is_glue);
+    let in_python = stack.native.iter().all(crate::model::Frame::is_glue);
     (
         finding.verdict,
         format!("{native:?} {:?}", frames::python(stack).first().filter(|_| in_python)),
@@ -108,11 +108,14 @@ pub fn signature(record: &Record) -> (&str, String, String) {
         _ => None,
     });
     // A racy case has its own rate to tell.
+    let others = record.other_failures.iter().map(|other| other.cause.as_str());
     let case = record.racing.as_ref().filter(|_| record.runs > 0).map(|_| record.case.as_str());
     (
         &record.subject,
         record.cell(),
-        fault + &String::from_iter(verbs.chain(case)) + &record.known_lines().concat(),
+        fault
+            + &String::from_iter(verbs.chain(case).chain(others))
+            + &record.known_lines().concat(),
     )
 }
 
@@ -162,7 +165,7 @@ pub fn notes(records: &[Record]) -> Vec<String> {
     let with = |standing| records.iter().filter(move |record| record.standing() == standing);
     let titles = |twins: &[&Record]| abridged(twins.iter().map(|record| record.title()), 3);
     let reasons = with(Standing::Known).flat_map(|record| {
-        let seen = record.known.iter().filter(|known| record.faults().contains(&known.verdict));
+        let seen = record.known.iter().filter(|known| record.shows(known));
         seen.map(move |known| (record, known))
     });
     let mut notes = Vec::new();
@@ -182,6 +185,13 @@ pub fn notes(records: &[Record]) -> Vec<String> {
         notes.extend(
             twins[0].confidence().map(|confidence| format!("{confidence}: {}", titles(&twins))),
         );
+    }
+    for record in records.iter().filter(|record| record.unfired > 0 && record.runs > 0) {
+        let attempts = text::count(record.unfired, "attempt");
+        notes.push(format!(
+            "not counted, as the fault never fired: {attempts} of {}",
+            record.title()
+        ));
     }
     if records.iter().any(|record| record.checked == Some(false)) {
         notes

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{Settings, SetupError, Slot};
 use crate::case::Script;
 use crate::keeper::Limits;
-use crate::keeper::jobs::case::{CaseJob, Expected, Outcome};
-use crate::model::{KernelId, Start};
+use crate::keeper::jobs::case::{CaseJob, Conclusion, Expected, Outcome, SideTask};
+use crate::model::{CONTROL, Finding, KernelId, Start, StepRef};
 use crate::subject::Launch;
 
 /// A step may take this many times as long as in the control.
@@ -17,12 +17,24 @@ const FLOOR: Duration = Duration::from_secs(10);
 /// The control has nothing to be measured against.
 const OWN_LIMIT: Duration = Duration::from_secs(300);
 
+/// The control's exit has no compile to wait for.
+const EXIT_LIMIT: Duration = Duration::from_secs(60);
+
+/// What a control gave.
+pub struct Baseline {
+    pub outcome: Outcome,
+    /// The control's kernels were right, but it failed in `dump` or at its exit.
+    pub fault: Option<Finding>,
+    /// Why the subject cannot run the cases of this control.
+    pub lack: Option<String>,
+}
+
 /// Shared by the cases that compile and run the same kernels. It runs when first needed.
 pub struct Control {
-    script: Script,
+    pub script: Script,
     has_references: bool,
-    first: OnceLock<Result<Outcome, SetupError>>,
-    second: OnceLock<Result<Outcome, SetupError>>,
+    first: OnceLock<Result<Baseline, SetupError>>,
+    second: OnceLock<Result<(), SetupError>>,
 }
 
 impl Control {
@@ -31,30 +43,22 @@ impl Control {
         Control { script, has_references, first: OnceLock::new(), second: OnceLock::new() }
     }
 
-    pub fn outcome(&self, launch: &Launch, slot: &mut Slot) -> Result<&Outcome, SetupError> {
+    pub fn baseline(&self, launch: &Launch, slot: &mut Slot) -> Result<&Baseline, SetupError> {
         let first = self.first.get_or_init(|| {
-            let expected = self.references(launch, true);
-            let mut first =
-                match self.run(launch, slot, &self.script, expected.clone(), "the control") {
-                    Err(SetupError::Broken(_, Some(finding)))
-                        if self.script.on_main_thread() != self.script =>
-                    {
-                        let plain = self.run(
-                            launch,
-                            slot,
-                            &self.script.on_main_thread(),
-                            expected,
-                            "the control",
-                        )?;
-                        let why = format!(
-                            "the subject compiles only on the main thread: {}",
-                            finding.detail
-                        );
-                        Outcome { skipped: Some(why), ..plain }
+            let (expected, on_main_thread) =
+                (self.references(launch, true), self.script.on_main_thread());
+            let mut first = match run(launch, slot, &self.script, &expected, "the control") {
+                Err(SetupError::Broken(_, Some(finding))) if on_main_thread != self.script => {
+                    let why =
+                        format!("the subject compiles only on the main thread: {}", finding.detail);
+                    Baseline {
+                        lack: Some(why),
+                        ..run(launch, slot, &on_main_thread, &expected, "the control")?
                     }
-                    first => first?,
-                };
-            self.keep_stable_binaries(launch, slot, &mut first.results)?;
+                }
+                first => first?,
+            };
+            self.keep_stable_binaries(launch, slot, &mut first)?;
             Ok(first)
         });
         first.as_ref().map_err(SetupError::clone)
@@ -65,22 +69,23 @@ impl Control {
         &self,
         launch: &Launch,
         slot: &Slot,
-        known: &mut [Expected],
+        first: &mut Baseline,
     ) -> Result<(), SetupError> {
+        let known = &mut first.outcome.results;
         let has_result = |known: &Expected| known.result.is_some() && !self.script.needs_cache;
         if known.iter().all(|known| has_result(known) || known.binary.is_none()) {
             return Ok(());
         }
         // Another keeper has another scratch folder, whose path a binary may hold.
         let elsewhere = &mut Slot::new(slot.settings);
-        let again =
-            self.run(launch, elsewhere, &self.script.reshuffled(), Vec::new(), "a second control")?;
+        let again = run(launch, elsewhere, &self.script.reshuffled(), &[], "a second control")?;
+        first.fault = first.fault.take().or(again.fault);
         let differs = |other: &Expected| {
             known.iter().any(|known| {
                 known.id == other.id && known.binary.is_some() && known.binary != other.binary
             })
         };
-        if again.results.iter().any(differs) {
+        if again.outcome.results.iter().any(differs) {
             known.iter_mut().for_each(|known| known.binary = None);
         }
         Ok(())
@@ -88,11 +93,11 @@ impl Control {
 
     /// Checks that a second clean process gets the same results, before a fork is blamed for others.
     pub fn confirm(&self, launch: &Launch, slot: &mut Slot) -> Result<(), SetupError> {
-        let expected = self.outcome(launch, slot)?.results.clone();
+        let expected = &self.baseline(launch, slot)?.outcome.results;
         let what = "results differ between clean processes: a second control";
-        let second =
-            self.second.get_or_init(|| self.run(launch, slot, &self.script, expected, what));
-        second.as_ref().map(drop).map_err(SetupError::clone)
+        self.second
+            .get_or_init(|| run(launch, slot, &self.script, expected, what).map(drop))
+            .clone()
     }
 
     /// The references for the built-in kernels, or for the users' files that are like one.
@@ -126,44 +131,64 @@ impl Control {
         }
         known
     }
+}
 
-    fn run(
-        &self,
-        launch: &Launch,
-        slot: &mut Slot,
-        script: &Script,
-        expected: Vec<Expected>,
-        what: &str,
-    ) -> Result<Outcome, SetupError> {
-        let limit = slot.settings.timeout.unwrap_or(OWN_LIMIT);
-        let job = CaseJob {
-            launch: launch.clone(),
-            old_release: None,
-            script: script.clone(),
-            start: Start::Spawn,
-            limits: Limits::default().map(|_| limit),
-            expected,
-            timings: Vec::new(),
-            moment: 0.0,
-            is_control: true,
-            launches_elsewhere: false,
-            busy: None,
-            trace: slot.settings.trace,
+/// Runs a control's script. `what` names the control in the error.
+fn run(
+    launch: &Launch,
+    slot: &mut Slot,
+    script: &Script,
+    expected: &[Expected],
+    what: &str,
+) -> Result<Baseline, SetupError> {
+    let limit = |own| slot.settings.timeout.unwrap_or(own);
+    let mut job = CaseJob {
+        launch: launch.clone(),
+        old_release: None,
+        script: script.clone(),
+        start: Start::Spawn,
+        limits: Limits { exit: limit(EXIT_LIMIT), ..Limits::default().map(|_| limit(OWN_LIMIT)) },
+        expected: expected.to_vec(),
+        timings: Vec::new(),
+        moment: 0.0,
+        cache_entries: Vec::new(),
+        is_control: true,
+        dumps: true,
+        launches_elsewhere: false,
+        busy: None,
+        trace: slot.settings.trace,
+    };
+    let mut fault = None;
+    loop {
+        let (conclusion, mut outcome) = slot.run(&job, drop)?;
+        outcome.saves |= !job.dumps;
+        let Conclusion::Finding(mut finding) = conclusion else {
+            return Ok(Baseline { outcome, fault, lack: None });
         };
-        let mut outcome = slot.run(&job, drop)?;
-        let Some(mut finding) = outcome.finding.take() else {
-            return Ok(outcome);
-        };
-        finding.process = "control".to_owned();
+        finding.process = CONTROL.to_owned();
         // The control's steps are not numbered as the case's are.
-        finding.step.iter_mut().for_each(|place| place.number = None);
-        let step = finding.step.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
-        let why = format!("{what} failed{step} ({}): {}", finding.verdict, finding.detail);
-        Err(SetupError::Broken(why, Some(Box::new(finding))))
+        finding.step = finding.step.map(|step| StepRef::implicit(CONTROL, &step.text));
+        match outcome.side_task {
+            Some(SideTask::Exit) => {
+                return Ok(Baseline { outcome, fault: fault.or(Some(*finding)), lack: None });
+            }
+            Some(SideTask::Dump) if job.dumps => (job.dumps, fault) = (false, Some(*finding)),
+            Some(SideTask::Dump) | None => {
+                let step =
+                    finding.step.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
+                let why = format!("{what} failed{step} ({}): {}", finding.verdict, finding.detail);
+                return Err(SetupError::Broken(why, Some(finding)));
+            }
+        }
     }
+}
+
+/// The deadline of a step that took so long in the control.
+pub fn deadline(usual: Duration) -> Duration {
+    (usual * SLACK).max(FLOOR)
 }
 
 /// The deadlines of a case. Any compile may be a process's first, so each gets the slowest's.
 pub fn limits(control: &Outcome, settings: &Settings) -> Limits {
-    control.times.map(|usual| settings.timeout.unwrap_or((usual * SLACK).max(FLOOR)))
+    control.times.map(|usual| settings.timeout.unwrap_or(deadline(usual)))
 }

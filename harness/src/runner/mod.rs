@@ -3,6 +3,7 @@
 pub mod busy;
 mod control;
 mod install;
+mod outside_cache;
 mod pool_connection;
 mod prepare;
 mod require;

@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use super::control::Control;
-use super::{ProgressListener, Required, SetupError, Slot, install};
+use super::control::{Baseline, Control};
+use super::{ProgressListener, Required, SetupError, Slot, install, outside_cache};
 use crate::case::Script;
+use crate::keeper::jobs::case::Outcome;
 use crate::model::Identity;
 use crate::protocol::probe;
-use crate::subject::Interpreter;
-use crate::subject::{Launch, Presence, Spec, locate};
-use std::time::Duration;
+use crate::subject::{Interpreter, Launch, Presence, Spec, locate};
 
 pub enum Readiness {
     Ready(Launch),
@@ -28,13 +28,15 @@ pub struct Prepared {
     required: bool,
     readiness: OnceLock<Readiness>,
     controls: Mutex<HashMap<Vec<u8>, Arc<Control>>>,
+    /// Whether the subject's caches are all in forkcheck's directory.
+    cache_check: OnceLock<Result<(), SetupError>>,
 }
 
 impl Prepared {
     pub fn new(spec: Spec, required: &Required) -> Prepared {
         let (gpu_required, required) = (required.gpu(), required.covers(&spec));
-        let (identity, readiness, controls) = Default::default();
-        Prepared { spec, identity, gpu_required, required, readiness, controls }
+        let (identity, readiness, controls, cache_check) = Default::default();
+        Prepared { spec, identity, gpu_required, required, readiness, controls, cache_check }
     }
 
     /// Whether the subject's tests should run, as far as that shows at once and with no network.
@@ -77,6 +79,27 @@ impl Prepared {
                 }
             }
         })
+    }
+
+    /// Runs a control if it has not run, and checks that what it loaded is fit to be tested.
+    pub(super) fn baseline<'a>(
+        &self,
+        control: &'a Control,
+        launch: &Launch,
+        slot: &mut Slot,
+    ) -> Result<&'a Baseline, SetupError> {
+        // Each further control would write to the user's own cache.
+        self.cache_check.get().cloned().transpose()?;
+        let baseline = control.baseline(launch, slot)?;
+        let Outcome { identity, timings, untraced, .. } = &baseline.outcome;
+        let identity = self.identity.get_or_init(|| identity.clone().unwrap_or_default());
+        self.spec.check_loaded(identity).map_err(|why| SetupError::Broken(why, None))?;
+        if let Some(compiled) = timings.first().filter(|_| untraced.is_none()) {
+            let check =
+                || outside_cache::check(launch, &control.script, &compiled.id, baseline, slot);
+            self.cache_check.get_or_init(check).clone()?;
+        }
+        Ok(baseline)
     }
 
     pub(super) fn readiness(&self) -> &Readiness {

@@ -19,7 +19,6 @@ pub fn run_all(
     units: &[Unit],
     settings: &Settings,
     jobs: usize,
-
     progress: &dyn ProgressListener,
 ) -> Vec<Record> {
     // A slot that waits for another's control is idle, so the controls go first, side by side.
@@ -39,7 +38,7 @@ pub fn run_all(
             if let Readiness::Ready(launch) = unit.subject.readiness() {
                 let _turn = unit.turn(launch);
                 // The units of a control that fails report that failure.
-                let _ = unit.control.outcome(launch, slot);
+                let _ = unit.baseline(launch, slot);
             }
         }
         while let Some((index, run)) = next(&runs) {
@@ -57,9 +56,11 @@ pub fn run_all(
         }
     };
     std::thread::scope(|scope| {
-        for _ in 0..jobs.min(total) {
-            scope.spawn(work);
+        // Under a low limit on threads, those that do start share the work.
+        for _ in 1..jobs.min(total) {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
         }
+        work();
     });
     tallies.into_iter().filter_map(|tally| tally.into_inner().ok()?.sum).collect()
 }

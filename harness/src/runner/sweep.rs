@@ -36,7 +36,7 @@ pub fn sweep(
     let done = match subject.prepare(slot, progress) {
         Readiness::Ready(launch) => {
             report.began = Instant::now();
-            observe(launch, aim, slot, progress, &mut report)
+            observe(subject, launch, aim, slot, progress, &mut report)
         }
         Readiness::Absent(why) => Err(SetupError::Broken(why.clone(), None)),
         Readiness::Failed(setup_error) => Err(setup_error.clone()),
@@ -46,6 +46,7 @@ pub fn sweep(
 }
 
 fn observe(
+    subject: &Prepared,
     launch: &Launch,
     aim: &Aim,
     slot: &mut Slot,
@@ -54,9 +55,10 @@ fn observe(
 ) -> Result<(), SetupError> {
     let ids = KERNELS.map(|name| KernelId { name: name.to_owned(), variant: 0, tier: None });
     let control = Control::new(Script::of(ids.map(Action::CompileInBackground)), false);
-    let control = control.outcome(launch, slot)?;
+    let baseline = subject.baseline(&control, launch, slot)?;
+    let control = &baseline.outcome;
     report.identity = control.identity.clone().unwrap_or_default();
-    if let Some(why) = &control.skipped {
+    if let Some(why) = &baseline.lack {
         return Err(SetupError::Broken(why.clone(), None));
     }
     let mut job = SweepJob {
@@ -124,7 +126,7 @@ fn check_results(launch: &Launch, slot: &mut Slot, sites: &mut [Site]) -> Result
     }
     let actions = ids.into_iter().flat_map(|id| [Action::Compile(id.clone()), Action::Run(id)]);
     let control = Control::new(Script::of(actions), false);
-    let right = control.outcome(launch, slot)?;
+    let right = &control.baseline(launch, slot)?.outcome;
     for (site, known) in sites.iter_mut().filter(|site| site.result.is_some()).zip(&right.results) {
         let got = site.result.as_ref().map(|(_, result)| result.as_str());
         if got != known.result.as_deref() && site.finding.is_none() {

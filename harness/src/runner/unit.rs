@@ -3,11 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::control::{self, Control};
+use super::control::{self, Baseline, Control};
 use super::{Prepared, Readiness, Settings, SetupError, Slot, turns};
-use crate::case::Rule;
-use crate::case::{Action, Case};
-use crate::keeper::jobs::case::CaseJob;
+use crate::case::{Action, Case, Rule};
+use crate::keeper::jobs::case::{CaseJob, Conclusion};
 use crate::model::{Finding, Hazard, Racing, Record, Start, Verdict};
 use crate::subject::Launch;
 use crate::text::operand;
@@ -92,9 +91,10 @@ impl<'a> Unit<'a> {
 
     /// Whether the runs that `sum` holds make further ones needless.
     pub fn has_enough(&self, sum: &Record, settings: &Settings) -> bool {
-        let is_slow = sum.runs >= FEWEST_RUNS * settings.effort as usize
+        let attempts = sum.runs + sum.unfired;
+        let is_slow = attempts >= FEWEST_RUNS * settings.effort as usize
             && sum.time > RACY_TIME * settings.effort;
-        sum.runs == 0 || settings.repeat.is_none() && is_slow
+        attempts == 0 || settings.repeat.is_none() && is_slow
     }
 
     /// All runs of the unit, one after another. `None` on an interrupt.
@@ -116,7 +116,7 @@ impl<'a> Unit<'a> {
         record.always_forks = self.case.script.has(Rule::AlwaysForks);
         record.first_run = run;
         record.case_file = Some(self.case.argument.clone()).filter(|file| *file != self.case.name);
-        record.tests_cache = self.case.script.needs_cache;
+
         record.racing = self
             .case
             .is_racy
@@ -130,10 +130,10 @@ impl<'a> Unit<'a> {
                 return Some(record.ended(Verdict::Skipped, why.clone()));
             }
             (_, Readiness::Failed(setup_error)) => Err(setup_error.clone()),
-            (_, Readiness::Ready(launch)) => self.observe(launch, slot, &mut record),
+            (_, Readiness::Ready(launch)) => self.observe(launch, slot, record.clone()),
         };
         match ran {
-            Ok(()) => Some(record),
+            Ok(record) => Some(record),
             Err(SetupError::Interrupted) => None,
             Err(SetupError::Broken(why, finding)) => {
                 record.finding = finding.map(|finding| *finding);
@@ -142,34 +142,51 @@ impl<'a> Unit<'a> {
         }
     }
 
+    pub(super) fn baseline(
+        &self,
+        launch: &Launch,
+        slot: &mut Slot,
+    ) -> Result<&Baseline, SetupError> {
+        self.subject.baseline(&self.control, launch, slot)
+    }
+
+    /// What the case needs, and the control has shown the subject to lack.
+    fn lack(&self, baseline: &Baseline) -> Option<String> {
+        match &self.case.script {
+            script if script.has(Rule::UsesBinaries) && !baseline.outcome.saves => {
+                Some("the subject has no `dump` and `load`".to_owned())
+            }
+            script if script.needs_cache && !baseline.outcome.wrote_cache => {
+                Some("the subject writes no cache".to_owned())
+            }
+            _ => baseline.lack.clone(),
+        }
+    }
+
+    /// Runs the control, and returns whether the subject lacks what the case needs.
+    pub fn is_unfit(&self, slot: &mut Slot) -> bool {
+        let Readiness::Ready(launch) = self.subject.prepare(slot, &super::Notes) else {
+            return false;
+        };
+        self.baseline(launch, slot).is_ok_and(|baseline| self.lack(baseline).is_some())
+    }
+
     fn observe(
         &self,
         launch: &Launch,
         slot: &mut Slot,
-        record: &mut Record,
-    ) -> Result<(), SetupError> {
+        mut record: Record,
+    ) -> Result<Record, SetupError> {
         let _turn = self.turn(launch);
-        let control = self.control.outcome(launch, slot)?;
-        self.subject.identity.get_or_init(|| control.identity.clone().unwrap_or_default());
-        let lack = match &self.case.script {
-            script if script.has(Rule::UsesBinaries) && !control.saves => {
-                Some("the subject has no `dump` and `load`".to_owned())
-            }
-            script if script.needs_cache && !control.wrote_cache => {
-                Some("the subject writes no cache".to_owned())
-            }
-            _ => control.skipped.clone(),
-        };
-        if let Some(why) = lack {
-            (record.verdict, record.detail) = (Verdict::Skipped, why);
-            return Ok(());
+        let baseline = self.baseline(launch, slot)?;
+        let control = &baseline.outcome;
+        if let Some(why) = self.lack(baseline) {
+            return Ok(record.ended(Verdict::Skipped, why));
         }
         let old_release = match self.old_release.map(Prepared::readiness) {
             Some(Readiness::Ready(old_release)) => Some(old_release.clone()),
             Some(_) => {
-                (record.verdict, record.detail) =
-                    (Verdict::Skipped, "the old release is not here".to_owned());
-                return Ok(());
+                return Ok(record.ended(Verdict::Skipped, "the old release is not here".to_owned()));
             }
             None => None,
         };
@@ -190,15 +207,21 @@ impl<'a> Unit<'a> {
             busy,
             timings: control.timings.clone(),
             moment,
+            cache_entries: control.cache_entries.clone(),
             is_control: false,
+            dumps: true,
             trace: slot.settings.trace,
         };
-        let outcome = slot.run(&job, drop)?;
-        if let Some(why) = outcome.skipped.filter(|_| outcome.finding.is_none()) {
-            (record.verdict, record.detail) = (Verdict::Skipped, why);
-            return Ok(());
-        }
-        (record.runs, record.time) = (1, began.elapsed());
+        let (conclusion, outcome) = slot.run(&job, drop)?;
+        record.time = began.elapsed();
+        let finding = match conclusion {
+            Conclusion::Impossible(why) => return Ok(record.ended(Verdict::Skipped, why)),
+            Conclusion::Unfired(why) => {
+                return Ok(Record { unfired: 1, ..record.ended(Verdict::Skipped, why) });
+            }
+            Conclusion::Finding(finding) => Some(*finding),
+            Conclusion::Pass(_) => baseline.fault.clone(),
+        };
         if let Some(racing) = &mut record.racing {
             racing.moments.insert(record.first_run, moment);
         }
@@ -209,15 +232,15 @@ impl<'a> Unit<'a> {
             control.hazards.iter().any(|other| other.signature() == hazard.signature())
         };
         record.hazards.retain(|hazard| !usual(hazard));
-        if let Some(finding) = outcome.finding {
-            if finding.verdict == Verdict::WrongResult {
-                self.control.confirm(launch, slot)?;
-            }
-            record.after_exit = self.exit_before(&finding);
-            (record.verdict, record.failures) = (finding.verdict, 1);
-            (record.detail, record.finding) = (finding.detail.clone(), Some(finding));
+        let Some(finding) = finding else {
+            return Ok(Record { runs: 1, ..record.ended(Verdict::Pass, String::new()) });
+        };
+        if finding.verdict == Verdict::WrongResult {
+            self.control.confirm(launch, slot)?;
         }
-        Ok(())
+        record.after_exit = self.exit_before(&finding);
+        let cause = finding.cause(self.case.is_racy);
+        Ok(record.failed(finding, cause))
     }
 
     /// The step in which a forked process ran its exit handlers, if one did before the finding.

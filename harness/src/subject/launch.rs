@@ -83,6 +83,13 @@ impl Launch {
         self.builtin()?.1.file.as_deref()
     }
 
+    pub fn runs_in_python(&self) -> bool {
+        matches!(
+            self.host,
+            Host::Adapter { .. } | Host::Builtin(Installation { python: Some(_), .. })
+        )
+    }
+
     /// Whether another release's agent can use the same folder of support files.
     pub fn shares_support(&self) -> bool {
         self.builtin().is_some_and(|(builtin, _)| builtin.target_option.is_none())

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::builtin::Builtin;
-use super::launch::{CACHE_PLACEHOLDER, DEVICE_OPTION};
+use super::launch::DEVICE_OPTION;
 use super::values::{check_value, check_version, interpreter};
 use super::{Options, Registry, version_key};
 use crate::gpu;
@@ -65,6 +65,21 @@ impl Spec {
         if let SubjectKind::Builtin(builtin) = self.kind { Some(builtin) } else { None }
     }
 
+    /// What two spellings of one subject have in common.
+    pub fn key(&self) -> impl Eq + std::hash::Hash + use<> {
+        let compiler = match &self.kind {
+            SubjectKind::Adapter(path) => path.canonicalize().ok(),
+            SubjectKind::Builtin(_) | SubjectKind::Registered => Some(PathBuf::from(&self.name)),
+        };
+        // A virtual environment's interpreter is a link to another, and has packages of its own.
+        let python = self.python.as_ref().map(|python| {
+            let environment =
+                python.ancestors().nth(2).filter(|root| root.join("pyvenv.cfg").exists());
+            (environment.and_then(|root| root.canonicalize().ok()), python.canonicalize().ok())
+        });
+        (compiler, self.version.clone(), python, self.options.0.clone())
+    }
+
     /// The files that the subject is loaded from, as far as its text names them.
     pub fn files(&self) -> Vec<PathBuf> {
         let adapter = if let SubjectKind::Adapter(path) = &self.kind { Some(path) } else { None };
@@ -118,33 +133,21 @@ impl Spec {
         )
     }
 
-    /// Whether it has `dump` and `load`, as far as that shows without loading it.
-    pub fn may_save(&self, registry: &Registry) -> bool {
-        let path = match &self.kind {
-            SubjectKind::Builtin(builtin) => return builtin.saves,
-            SubjectKind::Registered => return registry.saves(&self.name),
-            SubjectKind::Adapter(path) => path,
-        };
-        let text = Source::read(path).map(|source| source.text).unwrap_or_default();
-        let binds = |line: &str, name: &str| match line.split_once(" import ") {
-            Some((_, names)) => names.split([' ', ',', '(', ')']).any(|word| word == name),
-            None => [format!("def {name}("), format!("{name} ="), format!("{name},")]
-                .iter()
-                .any(|start| line.starts_with(start)),
-        };
-        ["dump", "load"].iter().all(|name| text.lines().any(|line| binds(line.trim(), name)))
+    /// Whether the subject has `dump` and `load`. `None` for an adapter, which has to be asked.
+    pub fn saves(&self, registry: &Registry) -> Option<bool> {
+        match &self.kind {
+            SubjectKind::Builtin(builtin) => Some(builtin.saves),
+            SubjectKind::Registered => Some(registry.saves(&self.name)),
+            SubjectKind::Adapter(_) => None,
+        }
     }
 
-    /// Whether it writes a cache, as far as that shows without loading it.
-    pub fn may_cache(&self, registry: &Registry) -> bool {
+    /// Whether the subject writes a cache. `None` for an adapter, which has to be asked.
+    pub fn caches(&self, registry: &Registry) -> Option<bool> {
         match &self.kind {
-            SubjectKind::Builtin(builtin) => builtin.compiler.may_cache(&self.options),
-            SubjectKind::Registered => registry.caches(&self.name),
-            SubjectKind::Adapter(path) => {
-                Source::read(path)
-                    .is_ok_and(|source| source.text.to_uppercase().contains("CACHE_DIR"))
-                    || self.label.contains(CACHE_PLACEHOLDER)
-            }
+            SubjectKind::Builtin(builtin) => Some(builtin.compiler.may_cache(&self.options)),
+            SubjectKind::Registered => Some(registry.caches(&self.name)),
+            SubjectKind::Adapter(_) => None,
         }
     }
 

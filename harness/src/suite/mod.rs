@@ -140,7 +140,7 @@ impl Suite {
     pub fn main(self) -> ExitCode {
         crate::setup::serve_if_asked(&self.registry);
         let arguments = TestArguments::read();
-        match self.trials() {
+        match self.trials(arguments.options.list) {
             Ok(trials) => arguments.run(trials),
             Err(error) => {
                 eprintln!("{error}");
@@ -157,27 +157,35 @@ impl Suite {
         config.subjects(&Vec::from_iter(bare.chain(self.subjects.clone())), &self.registry)
     }
 
-    fn trials(&self) -> Result<Vec<Trial>, InputError> {
+    /// `is_listing` says that the tests are only listed, as nextest has them before it runs any.
+    fn trials(&self, is_listing: bool) -> Result<Vec<Trial>, InputError> {
         let config = Arc::new(Config::for_tests()?);
         let cases =
             config.tagged(config.all_cases(&self.cases)?, !self.cases.is_empty(), &self.tags)?;
         let specs = self.specs(&config)?;
         let cases: Vec<Arc<Case>> = cases.into_iter().map(Arc::new).collect();
         let required = Required::new(&[], &config.defaults().require, &specs)?;
-        let mut trials = Vec::new();
+        let (mut trials, settings) = (Vec::new(), self.settings(&config));
         for subject in specs.into_iter().map(|spec| Arc::new(Prepared::new(spec, &required))) {
             // Decided while listing, because nextest shows a later skip as a pass.
             let (spec, wanted) = (&subject.spec, subject.is_wanted());
-            let can_wait = matches!(spec.kind, SubjectKind::Adapter(_) | SubjectKind::Registered)
-                && !is_nextest();
-            let (saves, caches) =
-                (spec.may_save(&self.registry), can_wait || spec.may_cache(&self.registry));
+            let (mut saves, mut caches) = (spec.saves(&self.registry), spec.caches(&self.registry));
+            if spec.kind == SubjectKind::Registered && !is_nextest() {
+                caches = None;
+            }
             for (case, &start) in cases.iter().flat_map(|c| c.starts.iter().map(move |s| (c, s))) {
                 let unit = Unit::new(&subject, case, start);
+                // A test that runs finds out for itself. For a list, the first case that needs to asks the subject.
+                let ask = || !is_listing || !unit.is_unfit(&mut Slot::new(&settings));
+                let is_of_one_kind = case.script.has(Rule::UsesBinaries) != case.script.needs_cache;
+                let lacks = |known: &mut Option<bool>| match is_of_one_kind {
+                    true => !*known.get_or_insert_with(ask),
+                    false => !known.unwrap_or_else(ask),
+                };
                 let unfit = !wanted
-                    || case.script.has(Rule::UsesBinaries) && !saves
-                    || case.script.needs_cache && !caches
                     || unit.mismatch().is_some()
+                    || case.script.has(Rule::UsesBinaries) && lacks(&mut saves)
+                    || case.script.needs_cache && lacks(&mut caches)
                     || self.is_moot(&config, &unit);
                 let ignored = unfit && !unit.lacks_required_gpu()
                     || !config.starts(&[], case).contains(&start);
@@ -199,6 +207,11 @@ impl Suite {
             }
         }
         Ok(trials)
+    }
+
+    fn settings(&self, config: &Config) -> Settings {
+        let own = Settings::from(config.defaults());
+        Settings { timeout: self.timeout.or(own.timeout), ..own }
     }
 
     /// Where any fork after a compile is known to fail, one during a compile could only say so again.
@@ -223,8 +236,7 @@ impl Suite {
         let name = test_name(&subject.spec.label, &case.name, start);
         let expected =
             self.expected.iter().rfind(|(known, _)| *known == name).map(|&(_, verdict)| verdict);
-        let (config, own) = (config.clone(), Settings::from(config.defaults()));
-        let settings = Settings { timeout: self.timeout.or(own.timeout), ..own };
+        let (config, settings) = (config.clone(), self.settings(config));
         let deny_hazards = self.deny_hazards || config.defaults().denies_hazards;
         let mut replay = format!("cargo test -- --exact {}", text::shell_word(&name));
         if case.is_racy {
@@ -240,13 +252,17 @@ impl Suite {
                 }
                 Some(Verdict::Pass) => Vec::new(),
                 Some(verdict) => {
-                    vec![KnownFinding { verdict, reason: "by `Suite::expect`".to_owned() }]
+                    vec![KnownFinding {
+                        verdict,
+                        cause: None,
+                        reason: "by `Suite::expect`".to_owned(),
+                    }]
                 }
                 None => config.known(&record, subject.identity.get()),
             };
-            // Only a run can show that there is no cache, or no second thread.
+            // Only a run can show that there is no cache, no `dump`, or no second thread.
             if record.verdict == Verdict::Skipped
-                && (case.is_racy || case.script.needs_cache)
+                && (case.is_racy || case.script.needs_cache || case.script.has(Rule::UsesBinaries))
                 && subject.identity.get().is_some()
             {
                 return skip_late(text::printable(&record.detail));

@@ -165,6 +165,32 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// What `EAGAIN` from `fork` means.
+pub const PROCESS_LIMIT: &str =
+    "the limit on processes and threads is too low (`ulimit -u`, or the container's)";
+
+/// Names the limit behind an error of `fork`.
+pub fn explain_limit(error: std::io::Error) -> std::io::Error {
+    match error.raw_os_error() {
+        Some(libc::EAGAIN) => std::io::Error::other(PROCESS_LIMIT),
+        _ => error,
+    }
+}
+
+/// Whether so many more threads can be alive at once. Threads count against the limit on processes.
+pub fn can_start_threads(count: usize) -> bool {
+    let gate = std::sync::RwLock::new(());
+    std::thread::scope(|scope| {
+        let _closed = gate.write();
+        let start = || {
+            std::thread::Builder::new()
+                .stack_size(64 << 10)
+                .spawn_scoped(scope, || drop(gate.read()))
+        };
+        (0..count).all(|_| start().is_ok())
+    })
+}
+
 /// Sets a variable for all that we start from now on. There must be no other thread yet.
 pub fn set_variable_while_alone(name: &str, value: &str) {
     assert_eq!(proc::threads(nix::unistd::getpid()).len(), 1);

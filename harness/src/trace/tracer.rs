@@ -74,7 +74,7 @@ impl Tracer {
 
     /// Starts a program, which is traced before its first instruction and runs once its gate is opened.
     pub fn launch(&mut self, command: &Command, surroundings: Surroundings) -> io::Result<Gate> {
-        let gate = Gate::start(command, surroundings)?;
+        let gate = Gate::start(command, surroundings).map_err(sys::explain_limit)?;
         self.is_empty = false;
         self.table.add_process(None, gate.pid);
         // A child that has ended already cannot be seized, and that is no refusal.
@@ -291,15 +291,18 @@ impl Tracer {
         }
     }
 
-    /// Kills a process and all that it is known to have started.
-    pub fn kill_branch(&mut self, root: Pid) {
+    /// Kills a process and all that it is known to have started, except `spared` and what those started.
+    pub fn kill_branch(&mut self, root: Pid, spared: &[Pid]) {
         // Each round finds what the last one's victims started just before they died.
         const ROUNDS: usize = 16;
         let mut killed = Vec::new();
         for _ in 0..ROUNDS {
             self.table.scan(root);
             let mut branch = self.table.living();
-            branch.retain(|&pid| pid == root || self.table.lineage(pid).contains(&root));
+            branch.retain(|pid| {
+                let mut upwards = std::iter::once(pid).chain(self.table.lineage(*pid));
+                upwards.find(|above| **above == root || spared.contains(above)) == Some(&root)
+            });
             branch.retain(|pid| !killed.contains(pid));
             if branch.is_empty() {
                 return;

@@ -16,6 +16,9 @@ use crate::model::{Identity, Kernel, Start, StepRef, Traits};
 use crate::protocol::{Handle, Reply, Request};
 use crate::subject::Launch;
 
+/// In brackets, which no process of a case can be named with.
+const SERVER: &str = "(forkserver)";
+
 /// A time for each kind of step.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Limits {
@@ -42,6 +45,7 @@ pub struct AgentClient<'a> {
     /// The request that loads the subject.
     pub load: Request,
     server: Option<AgentId>,
+    server_has_loaded: bool,
     numbers: u64,
 }
 
@@ -67,7 +71,16 @@ impl<'a> AgentClient<'a> {
         let (cache, tmp) = (scratch.folder("cache")?, scratch.folder("tmp")?);
         let (command, load) = launch.prepare(&cache, &tmp, &scratch.path("support")?)?;
         Ok((
-            AgentClient { supervisor, scratch, start, limits, load, server: None, numbers: 0 },
+            AgentClient {
+                supervisor,
+                scratch,
+                start,
+                limits,
+                load,
+                server: None,
+                server_has_loaded: false,
+                numbers: 0,
+            },
             command,
         ))
     }
@@ -77,16 +90,28 @@ impl<'a> AgentClient<'a> {
         let step = &StepRef::implicit(PARENT, "load");
         let parent = self.supervisor.open(command, step, self.limits.load)?;
         if self.start == Start::Forkserver && has_children {
-            // In brackets, which no process of a case can be named with.
-            self.server = Some(self.supervisor.start(
-                parent,
-                "(forkserver)",
-                false,
-                step,
-                self.limits.load,
-            )?);
+            self.server =
+                Some(self.supervisor.start(parent, SERVER, false, step, self.limits.load)?);
         }
         Ok(parent)
+    }
+
+    /// Has the forkserver load the subject, as Python's does when it imports the main module.
+    pub fn preload_server(&mut self) -> Result<(), JobAbort> {
+        if let Some(server) = self.server {
+            self.load(server, &StepRef::implicit(SERVER, "load"))?;
+            self.server_has_loaded = true;
+        }
+        Ok(())
+    }
+
+    /// The process whose loaded subject a new child of `parent` gets by its fork, if there is one.
+    pub fn origin_of_child(&self, parent: AgentId, start: Start) -> Option<AgentId> {
+        match start {
+            Start::Fork => Some(parent),
+            Start::Forkserver => self.server.filter(|_| self.server_has_loaded),
+            Start::Spawn => None,
+        }
     }
 
     /// Starts and loads an agent that is no child of another. `cache` names its scratch folder for that.
@@ -112,7 +137,7 @@ impl<'a> AgentClient<'a> {
         ask!(self, agent, &load, step, load, Reply::Loaded(identity) => (agent, identity))
     }
 
-    /// Starts a child. Unless it is a fork of its parent, it has yet to load the subject.
+    /// Starts a child. Unless it has [an origin](Self::origin_of_child), it has yet to load the subject.
     pub fn start_child(
         &mut self,
         parent: AgentId,

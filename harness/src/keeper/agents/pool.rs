@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::client::AgentClient;
 use super::supervisor::AgentId;
 use crate::keeper::abort::JobAbort;
-use crate::model::{Finding, Kernel, Start, StepRef};
+use crate::model::{Finding, Kernel, StepRef};
 use crate::protocol::{Reply, Request};
 
 pub struct CompileJob {
@@ -44,6 +44,8 @@ pub struct WorkerPool {
     pub done: VecDeque<(CompileJob, Built)>,
     /// The last fault of a worker that had no job to fail.
     pub idle_fault: Option<Box<Finding>>,
+    /// Jobs that are no longer wanted run to their end, so that a failure in one is seen.
+    pub finishes_every_job: bool,
 }
 
 impl WorkerPool {
@@ -64,6 +66,7 @@ impl WorkerPool {
             queue,
             done,
             idle_fault: None,
+            finishes_every_job: false,
         };
         (0..size).try_for_each(|_| pool.start_worker(client))?;
         Ok(pool)
@@ -95,6 +98,20 @@ impl WorkerPool {
         })
     }
 
+    pub fn has_work(&self) -> bool {
+        !self.queue.is_empty() || self.busy().next().is_some() || self.is_starting()
+    }
+
+    /// Drops a worker that its owner has killed, and queues its job again.
+    pub fn drop_killed(&mut self, client: &mut AgentClient, killed: AgentId) {
+        client.supervisor.retire(killed);
+        for (_, state) in self.workers.extract_if(.., |(agent, _)| *agent == killed) {
+            if let State::Busy(job) = state {
+                self.queue.push_back(*job);
+            }
+        }
+    }
+
     pub fn is_starting(&self) -> bool {
         self.workers
             .iter()
@@ -107,6 +124,9 @@ impl WorkerPool {
 
     /// Drops a job. A worker that is on it is ended, as it might never finish.
     pub fn cancel(&mut self, client: &mut AgentClient, number: u64) {
+        if self.finishes_every_job {
+            return;
+        }
         self.queue.retain(|job| job.number != number);
         self.take(number);
         let busy = self.busy().find(|&(_, job)| job == number);
@@ -214,8 +234,10 @@ impl WorkerPool {
             other => other?,
         };
         client.supervisor.agents[agent].expendable = true;
-        let first =
-            if client.start == Start::Fork { State::BecomingWorker } else { State::Loading };
+        let first = match client.origin_of_child(self.owner, client.start) {
+            Some(_) => State::BecomingWorker,
+            None => State::Loading,
+        };
         let state = self.prime(client, agent, first)?;
         self.workers.push((agent, state));
         Ok(())

@@ -3,6 +3,7 @@
 pub mod case;
 pub mod cotenant;
 pub mod install;
+pub mod outside_cache;
 pub mod pool;
 pub(super) mod probe;
 pub mod sweep;

@@ -4,7 +4,6 @@ mod json;
 mod text;
 
 use crate::model::{Finding, LockKind, Site, SiteProgress, SweepReport, Verdict, is_python};
-use crate::report::frames::brief;
 use crate::sys::glibc::LOCK_SIZE;
 use crate::text::grouped;
 
@@ -69,7 +68,7 @@ impl SweepReport {
             (Some(Site { variable: Some(variable), .. }), _) => format!("{variable:?}"),
             (Some(taker), _) => format!("{:?}", taker.address),
             (None, Some(stack)) if finding.verdict == Verdict::Deadlock => {
-                let own = stack.native.iter().filter(|frame| !super::frames::is_glue(frame));
+                let own = stack.native.iter().filter(|frame| !frame.is_glue());
                 format!(
                     "{:?} {:?}",
                     Vec::from_iter(own),
@@ -143,7 +142,7 @@ fn describe(site: &Site) -> String {
     };
     let name = |frame: &crate::model::Frame| match (&frame.function, &frame.library) {
         (None, Some(library)) => format!("{library}+{:#x}", frame.address),
-        _ => crate::text::shorten(&brief(frame), 80),
+        _ => crate::text::shorten(&frame.brief(), 80),
     };
     let which = site.variable.as_ref().map(|variable| format!(" ({})", name(variable)));
     let which = which.or(site.module.as_ref().map(|module| format!(" `{module}`")));

@@ -1,5 +1,6 @@
 //! Each way in which an agent can fail without saying so: it ends, goes mute, hangs or leaks.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -149,6 +150,7 @@ impl Supervisor<'_> {
             detail += &format!("; `{}` {}", proc::command_line(thread.tid), thread.describe());
         }
         let mut finding = self.finding(agent, Verdict::Timeout, detail);
+        await_sleep(pid);
         evidence::examine(self.tracer, pid, true, &mut finding);
         finding
             .stacks
@@ -187,6 +189,18 @@ impl Supervisor<'_> {
         let (number, shown) = (text::count(leaks.len(), "process"), text::list(shown, "and"));
         let detail = format!("{number} that it started outlived it by 2 s: {shown}");
         let finding = self.finding(owner, Verdict::Leak, detail);
-        Err(Finding { step: born_in.or(finding.step), ..finding }.into())
+        let programs =
+            BTreeSet::from_iter(leaks.iter().filter_map(|leak| proc::living_name(leak.1)));
+        let essence = format!("left {}", text::list(programs, "and"));
+        Err(Finding { step: born_in.or(finding.step), essence, ..finding }.into())
+    }
+}
+
+/// Gives a thread that polls a moment to fall asleep, so that its stack is the same in every run.
+fn await_sleep(tid: Pid) {
+    let began = Instant::now();
+    while waits::wait_of(tid) == waits::Wait::Running && began.elapsed() < Duration::from_millis(50)
+    {
+        std::thread::sleep(Duration::from_micros(100));
     }
 }

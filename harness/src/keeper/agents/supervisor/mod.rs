@@ -214,13 +214,24 @@ impl<'a> Supervisor<'a> {
         Some(reply)
     }
 
-    /// Kills an agent and all that it started, and judges it no further.
+    /// Has an agent, and all that it has started, stop at system calls for a new observer.
+    pub fn follow(&mut self, agent: AgentId) {
+        self.tracer.follow(self.agents[agent].pid.expect("the agent has started"));
+    }
+
+    /// Kills an agent and its helpers, and judges it no further.
     pub fn retire(&mut self, agent: AgentId) {
         let process = &mut self.agents[agent];
         (process.retired, process.task, process.reply) = (true, None, None);
         process.fate = Some(Status::Killed(SIGKILL));
-        if let Some(pid) = process.pid {
-            self.tracer.kill_branch(pid);
+        self.kill_branch(agent);
+    }
+
+    /// Kills an agent and the helpers that it started. The agents that it started live on.
+    fn kill_branch(&mut self, agent: AgentId) {
+        let others = Vec::from_iter(self.agents.iter().filter_map(AgentProcess::living));
+        if let Some(pid) = self.agents[agent].pid {
+            self.tracer.kill_branch(pid, &others);
         }
     }
 
@@ -250,14 +261,17 @@ impl<'a> Supervisor<'a> {
     pub fn kill(
         &mut self,
         agent: AgentId,
+        with_helpers: bool,
         step: &StepRef,
         limit: Duration,
     ) -> Result<(), JobAbort> {
         // An earlier death must not pass for this one.
         self.tracer.take_news();
         self.judge_ends(true)?;
-        if let Some(pid) = self.agents[agent].living() {
-            self.tracer.signal(pid, SIGKILL);
+        match self.agents[agent].living() {
+            Some(_) if with_helpers => self.kill_branch(agent),
+            Some(pid) => self.tracer.signal(pid, SIGKILL),
+            None => {}
         }
         self.await_end(agent, Status::Killed(SIGKILL), step, limit)
     }

@@ -5,10 +5,10 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Interpreter;
+use super::{Interpreter, SideTask};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::AgentId;
-use crate::model::{KernelId, StepRef, Verdict, result};
+use crate::model::{Finding, KernelId, StepRef, Verdict, result};
 use crate::protocol::Handle;
 use crate::sys::files;
 
@@ -47,7 +47,7 @@ impl Interpreter<'_> {
                 let detail = format!(
                     "its binary differs from the one that two clean processes agree on: {got} bytes against {expected}"
                 );
-                return self.wrong(agent, id, detail);
+                return self.wrong(agent, id, "the binary differs", detail);
             }
         }
         let began = Instant::now();
@@ -61,11 +61,16 @@ impl Interpreter<'_> {
             return self.wrong(
                 agent,
                 id,
+                "the result differs",
                 result::difference(result.as_deref(), expected.result.as_deref()),
             );
         }
         if self.job.is_control {
-            let binary = if or_binary { self.digest(agent, handle, step)? } else { None };
+            self.outcome.side_task = Some(SideTask::Dump);
+            let step = &StepRef { text: format!("dump {id}"), ..step.clone() };
+            let binary =
+                if or_binary && self.job.dumps { self.digest(agent, handle, step)? } else { None };
+            self.outcome.side_task = None;
             self.outcome.wrote_cache |=
                 !files::list(&self.client.scratch.path("cache")?).is_empty();
             self.outcome.saves |= binary.is_some();
@@ -86,12 +91,19 @@ impl Interpreter<'_> {
         Ok(binary.map(|binary| (size(&binary), format!("{:x}", Sha256::digest(binary)))))
     }
 
-    fn wrong(&mut self, agent: AgentId, id: &KernelId, detail: String) -> Result<(), JobAbort> {
+    fn wrong(
+        &mut self,
+        agent: AgentId,
+        id: &KernelId,
+        essence: &str,
+        detail: String,
+    ) -> Result<(), JobAbort> {
         let detail = match id.tier {
             Some(tier) => format!("on tier {tier}, {detail}"),
             None => detail,
         };
-        Err(self.client.supervisor.finding(agent, Verdict::WrongResult, detail).into())
+        let finding = self.client.supervisor.finding(agent, Verdict::WrongResult, detail);
+        Err(Finding { essence: essence.to_owned(), ..finding }.into())
     }
 
     pub(super) fn probe(

@@ -4,10 +4,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::Interpreter;
+use super::{Interpreter, ProcessState, Sighting};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::AgentId;
-use crate::model::{Damage, Finding, KernelId, Start, StepRef};
+use crate::model::{Damage, Finding, KernelId, StepRef};
 use crate::sys::files;
 use crate::text;
 
@@ -18,10 +18,16 @@ impl Interpreter<'_> {
     /// Tries every damage, and fails with the gravest outcome.
     pub(super) fn damage_cache(
         &mut self,
-        parent: AgentId,
+        state: &mut ProcessState,
         id: &KernelId,
         step: &StepRef,
-    ) -> Result<(), JobAbort> {
+    ) -> Result<Sighting, JobAbort> {
+        if self.processes.values().chain([&*state]).any(|process| process.has_second_thread) {
+            return Ok(Sighting::Impossible(
+                "a cache cannot be damaged while a second thread writes to it".to_owned(),
+            ));
+        }
+        self.await_workers(state)?;
         let (cache, whole) =
             (self.client.scratch.path("cache")?, self.client.scratch.folder("whole-cache")?);
         files::copy(&cache, &whole)?;
@@ -33,7 +39,7 @@ impl Interpreter<'_> {
             for (damage, length) in [("cut in half", size(file) / 2), ("emptied", 0)] {
                 files::copy(&whole, &self.client.scratch.folder("cache")?)?;
                 truncate(&cache.join(file), length)?;
-                if let Some(finding) = self.read_cache(parent, id, step)? {
+                if let Some(finding) = self.read_cache(state.agent, id, step)? {
                     let (file, damage) = (file.to_string_lossy().into_owned(), damage.to_owned());
                     let detail = text::shorten(&finding.detail, 300);
                     faults
@@ -52,14 +58,13 @@ impl Interpreter<'_> {
             gravest.damage = all;
             return Err(JobAbort::Finding(gravest));
         }
-        self.outcome.skipped = match files.len() {
-            0 => Some("the cache holds nothing to damage".to_owned()),
-            1..=FILE_LIMIT => None,
-            count => Some(format!(
+        Ok(match files.len() {
+            0 => Sighting::Impossible("the cache holds nothing to damage".to_owned()),
+            1..=FILE_LIMIT => Sighting::Happened,
+            count => Sighting::Impossible(format!(
                 "the cache has {count} files, and only the first {FILE_LIMIT} were damaged"
             )),
-        };
-        Ok(())
+        })
     }
 
     /// Has a new process compile, and returns its fault.
@@ -71,7 +76,7 @@ impl Interpreter<'_> {
     ) -> Result<Option<Box<Finding>>, JobAbort> {
         let agent = self.client.start_child(parent, READER, self.job.start, step)?;
         let mut read = || {
-            if self.job.start != Start::Fork {
+            if self.client.origin_of_child(parent, self.job.start).is_none() {
                 self.client.load(agent, step)?;
             }
             let handle = self.compile(agent, id, step)?;

@@ -3,25 +3,31 @@
 mod check;
 mod damage;
 mod device;
+mod ending;
+mod evidence;
 mod hazards;
 mod races;
 mod workers;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::case::{Action, PARENT, Script, Step};
+use crate::case::{Action, PARENT, Rule, Script, Step};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::{AgentClient, AgentId, Limits, Swap, WorkerPool};
 use crate::keeper::context::Context;
-use crate::model::{Finding, Hazard, Identity, KernelId, Start, StepRef};
+use crate::keeper::process_limit;
+use crate::model::{CacheClue, Hazard, Identity, KernelId, Start, StepRef};
 use crate::protocol::{Handle, Job, Request};
 use crate::subject::Launch;
 use crate::sys::files;
 
 pub use check::Expected;
+pub use evidence::Conclusion;
+use evidence::Sighting;
 pub use races::Timing;
 
 /// One run of one script.
@@ -39,8 +45,12 @@ pub struct CaseJob {
     pub timings: Vec<Timing>,
     /// That moment, as a fraction from 0 to 1.
     pub moment: f64,
+    /// The files that a control left in the cache, which are its entries and no drafts or locks.
+    pub cache_entries: Vec<PathBuf>,
     /// A control is not judged for leaks, which are a finding and no fault of the set-up.
     pub is_control: bool,
+    /// False in a control whose `dump` has failed before.
+    pub dumps: bool,
     /// Kernels are launched by a clean process, and not by those of the case.
     pub launches_elsewhere: bool,
     /// The busy kernel, and how many multiprocessors the device has.
@@ -48,10 +58,18 @@ pub struct CaseJob {
     pub trace: bool,
 }
 
+/// What a control was doing when it failed, where its kernels may be right all the same.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SideTask {
+    Dump,
+    Exit,
+}
+
+/// What was measured and noticed in a run, whatever its conclusion.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
-    /// `None` for a pass.
-    pub finding: Option<Finding>,
+    /// The side task that was under way when the run ended.
+    pub side_task: Option<SideTask>,
     pub hazards: Vec<Hazard>,
     pub identity: Option<Identity>,
     /// What a control's kernels gave, and whether it could dump them.
@@ -66,8 +84,8 @@ pub struct Outcome {
     pub timings: Vec<Timing>,
     /// Whether a control had a file in the cache, before its exit or after.
     pub wrote_cache: bool,
-    /// Why it showed nothing, though nothing failed.
-    pub skipped: Option<String>,
+    /// The files with content that a control left in the cache.
+    pub cache_entries: Vec<PathBuf>,
     /// Why there are no stacks, if that is so.
     pub untraced: Option<String>,
 }
@@ -75,10 +93,10 @@ pub struct Outcome {
 impl Job for CaseJob {
     const NAME: &str = "case";
     type Update = ();
-    type Output = Outcome;
+    type Output = (Conclusion, Outcome);
 }
 
-pub fn perform(job: &CaseJob, context: &mut Context) -> Result<Outcome, JobAbort> {
+pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outcome), JobAbort> {
     context.tracer.reset(job.trace);
     let (mut client, command) = AgentClient::new(context, &job.launch, job.start, job.limits)?;
     client.supervisor.judges_leaks = !job.is_control;
@@ -90,6 +108,7 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<Outcome, JobAbort
         holders: Vec::new(),
         background_threads: Vec::new(),
         circumstance: None,
+        cache_clue: None,
         racers: Vec::new(),
         outcome: Outcome::default(),
     };
@@ -98,9 +117,12 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<Outcome, JobAbort
         mut outcome,
         client: AgentClient { supervisor, scratch, .. },
         circumstance,
+        cache_clue,
         ..
     } = interpreter;
     if let Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) = &mut ended {
+        process_limit::rule_out(finding)?;
+        finding.cache_clue = cache_clue;
         finding.detail.extend(circumstance.map(|circumstance| format!("\n{circumstance}")));
         if finding.timeline.processes.is_empty() {
             finding.timeline = supervisor.timeline();
@@ -115,16 +137,21 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<Outcome, JobAbort
     }));
     if job.is_control && job.script.needs_cache {
         supervisor.tracer.end_all();
-        outcome.wrote_cache |= !files::list(&scratch.path("cache")?).is_empty();
+        let cache = scratch.path("cache")?;
+        outcome.cache_entries = files::list(&cache);
+        outcome.wrote_cache |= !outcome.cache_entries.is_empty();
+        outcome
+            .cache_entries
+            .retain(|file| cache.join(file).metadata().is_ok_and(|file| file.len() > 0));
     }
-
-    match ended {
+    let conclusion = match ended {
+        Ok(sightings) => evidence::conclude(sightings, job.script.steps.len()),
         Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) => {
-            outcome.finding = Some(*finding)
+            Conclusion::Finding(finding)
         }
-        other => other?,
-    }
-    Ok(outcome)
+        Err(other) => return Err(other),
+    };
+    Ok((conclusion, outcome))
 }
 
 fn step_ref(step: &Step) -> StepRef {
@@ -143,8 +170,9 @@ struct ProcessState {
     held: BTreeMap<KernelId, Handle>,
     swaps: BTreeMap<KernelId, Swap>,
     pool: Option<WorkerPool>,
-    /// The uncollected jobs of the pool, and whether the case has killed each one's worker.
-    jobs: BTreeMap<u64, (KernelId, bool)>,
+    /// The uncollected jobs of the pool.
+    jobs: BTreeMap<u64, KernelId>,
+    has_second_thread: bool,
 }
 
 struct Interpreter<'a> {
@@ -161,19 +189,28 @@ struct Interpreter<'a> {
     racers: Vec<races::Racer<'a>>,
     /// What was done to the cache, for a finding to say.
     circumstance: Option<String>,
+    cache_clue: Option<CacheClue>,
     outcome: Outcome,
 }
 
 impl<'a> Interpreter<'a> {
-    fn perform(&mut self, command: std::process::Command) -> Result<(), JobAbort> {
+    fn perform(&mut self, command: std::process::Command) -> Result<Vec<Sighting>, JobAbort> {
         let (steps, began) = (&self.job.script.steps, Instant::now());
-        let starts = |step: &Step| matches!(step.action, Action::Start(_) | Action::StartPool(_));
+        let starts = |step: &Step| {
+            matches!(step.action, Action::Start(_) | Action::StartPool(_) | Action::DamageCache(_))
+        };
         let parent = self.client.open(command, steps.iter().any(starts))?;
         let loading = &StepRef::implicit(PARENT, "load");
         let identity = self.client.load(parent, loading)?;
         (self.outcome.identity, self.outcome.times.load) = (Some(identity), began.elapsed());
         self.note_driver(parent, loading);
+        if self.job.launch.runs_in_python() {
+            self.client.preload_server()?;
+            let server = self.client.origin_of_child(parent, Start::Forkserver);
+            server.into_iter().for_each(|server| self.note_driver(server, loading));
+        }
         self.processes.insert(PARENT, ProcessState { agent: parent, ..ProcessState::default() });
+        let mut sightings = Vec::new();
         for written in steps {
             let step = &step_ref(written);
             if !matches!(written.action, Action::Race(_)) {
@@ -188,34 +225,16 @@ impl<'a> Interpreter<'a> {
                         format!("`try {}` gave {}", written.action, finding.detail),
                     );
                     self.outcome.hazards.push(Hazard::IgnoredFault { process, detail });
+                    sightings.push(Sighting::Happened);
                 }
-                other => other?,
+                other => sightings.push(other?),
             }
             self.note_driver(state.agent, step);
             self.processes.insert(&written.process, state);
         }
         self.race()?;
-        for mut state in std::mem::take(&mut self.processes).into_values() {
-            self.close_pool(&mut state, true)?;
-        }
-        for agent in self.holders.clone() {
-            self.let_go(
-                agent,
-                &StepRef::implicit(&self.client.supervisor.agents[agent].name, "let-go"),
-            )?;
-        }
-        // Whoever is left ends as in `multiprocessing`: children at once, the parent normally.
-        let supervisor = &mut self.client.supervisor;
-        for agent in (0..supervisor.agents.len()).rev() {
-            if supervisor.agents[agent].ended.is_none() && !supervisor.agents[agent].retired {
-                let (now, began) = (agent != parent, Instant::now());
-                let action = if now { Action::ExitNow } else { Action::Exit };
-                let step = StepRef::implicit(&supervisor.agents[agent].name, &action.to_string());
-                supervisor.exit(agent, now, &step, self.job.limits.exit)?;
-                self.outcome.times.exit = began.elapsed();
-            }
-        }
-        supervisor.settle()
+        self.end_case(parent)?;
+        Ok(sightings)
     }
 
     fn step(
@@ -223,8 +242,11 @@ impl<'a> Interpreter<'a> {
         state: &mut ProcessState,
         written: &'a Step,
         step: &StepRef,
-    ) -> Result<(), JobAbort> {
-        let (agent, action, limit) = (state.agent, &written.action, self.job.limits.exit);
+    ) -> Result<Sighting, JobAbort> {
+        let (agent, action) = (state.agent, &written.action);
+        if action.rules().contains(&Rule::EndsProcess) {
+            self.finish_work(state, step)?;
+        }
         match action {
             Action::Compile(id) => {
                 _ = state.held.insert(id.clone(), self.compile(agent, id, step)?)
@@ -258,15 +280,20 @@ impl<'a> Interpreter<'a> {
             Action::Exit | Action::ExitNow => {
                 self.let_go(agent, step)?;
                 self.close_pool(state, true)?;
-                self.client.supervisor.exit(agent, *action == Action::ExitNow, step, limit)?;
+                self.client.supervisor.exit(
+                    agent,
+                    *action == Action::ExitNow,
+                    step,
+                    self.job.limits.exit,
+                )?;
             }
             Action::Kill => {
-                self.client.supervisor.kill(agent, step, limit)?;
+                self.client.supervisor.kill(agent, false, step, self.job.limits.exit)?;
                 self.close_pool(state, false)?;
             }
             Action::StartPool(size) => self.start_pool(state, *size, step)?,
             Action::Submit(id) => self.submit(state, id, step)?,
-            Action::KillWorker => self.kill_worker(state)?,
+            Action::KillWorker => self.kill_worker(state, step)?,
             Action::Collect => self.collect(state, step)?,
             Action::HotSwap(id) => self.hot_swap(state, id, step)?,
             Action::Call(id) => self.call(state, id, step)?,
@@ -275,23 +302,22 @@ impl<'a> Interpreter<'a> {
             Action::Load(id) => self.revive(state, id, true, step)?,
             Action::Rebuild(id) => self.revive(state, id, false, step)?,
             Action::Check(id) => self.check(agent, id, state.held[id], true, step)?,
-            Action::KeepCompiling(id) => self.keep_compiling(agent, id, step)?,
+            Action::KeepCompiling(id) => {
+                state.has_second_thread = true;
+                self.keep_compiling(agent, id, step)?
+            }
             Action::StopCompiling => {
+                state.has_second_thread = false;
                 self.client.direct_background(agent, &Request::JoinBackground, step)?
             }
-            Action::KillWhileWriting(id) => {
-                self.kill_while_writing(agent, id, step)?;
-                self.close_pool(state, false)?;
-            }
-            Action::DeleteWhileWriting(id) => {
-                _ = state.held.insert(id.clone(), self.delete_while_writing(agent, id, step)?)
-            }
-            Action::DamageCache(id) => self.damage_cache(agent, id, step)?,
+            Action::KillWhileWriting(id) => return self.kill_while_writing(state, id, step),
+            Action::DeleteWhileWriting(id) => return self.delete_while_writing(state, id, step),
+            Action::DamageCache(id) => return self.damage_cache(state, id, step),
             Action::CountWrites(id) => self.count_writes(agent, id, step)?,
             Action::CompileInBackground(id) => self.compile_in_background(agent, id, step)?,
             Action::Race(id) => self.enter_race(agent, written, id),
         }
-        Ok(())
+        Ok(Sighting::Happened)
     }
 
     fn compile(
@@ -322,14 +348,17 @@ impl<'a> Interpreter<'a> {
     ) -> Result<(), JobAbort> {
         let agent = self.client.start_child(parent.agent, name, start, step)?;
         let mut child = ProcessState { agent, ..ProcessState::default() };
+        match self.client.origin_of_child(parent.agent, start) {
+            Some(origin) => self.note_hazards(origin, agent),
+            None => {
+                self.client.load(agent, step)?;
+                self.note_driver(agent, step);
+            }
+        }
         if start == Start::Fork {
-            self.note_hazards(parent.agent, agent);
             child.held = parent.held.clone();
             child.swaps =
                 parent.swaps.iter().map(|(id, swap)| (id.clone(), swap.inherited())).collect();
-        } else {
-            self.client.load(agent, step)?;
-            self.note_driver(agent, step);
         }
         self.processes.insert(name, child);
         Ok(())

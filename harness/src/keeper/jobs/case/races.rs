@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Interpreter, step_ref};
+use super::{Interpreter, ProcessState, Sighting, step_ref};
 use crate::case::Step;
-use crate::faults::CacheWriteTrap;
-use crate::faults::Lockstep;
+use crate::faults::{CacheWriteTrap, Lockstep};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::AgentId;
-use crate::model::{KernelId, StepRef};
+use crate::model::{CacheClue, KernelId, StepRef};
 use crate::protocol::{Handle, Request};
 
 /// One compile of a control.
@@ -94,19 +93,14 @@ impl<'a> Interpreter<'a> {
     fn arm(&mut self, agent: AgentId, target: Option<usize>) -> Result<(), JobAbort> {
         let trap = CacheWriteTrap::new(&self.client.scratch.path("cache")?, target)?;
         self.client.supervisor.tracer.observe(trap);
-        self.follow(agent);
+        self.client.supervisor.follow(agent);
         Ok(())
-    }
-
-    fn follow(&mut self, agent: AgentId) {
-        let supervisor = &mut self.client.supervisor;
-        supervisor.tracer.follow(supervisor.agents[agent].pid.expect("it has started"));
     }
 
     fn put_in_lockstep(&mut self, racers: &[Racer], patience: Duration) -> Result<(), JobAbort> {
         let lockstep = Lockstep::new(&self.client.scratch.path("cache")?, racers.len(), patience);
         self.client.supervisor.tracer.observe(lockstep);
-        racers.iter().for_each(|racer| self.follow(racer.agent));
+        racers.iter().for_each(|racer| self.client.supervisor.follow(racer.agent));
         Ok(())
     }
 
@@ -125,10 +119,14 @@ impl<'a> Interpreter<'a> {
 
     /// Notes what is done at the write where the trap stands, for a finding to say.
     fn note_write(&mut self, what: &str) {
-        let trap = self.write_trap().filter(|trap| trap.writes > 0);
-        self.circumstance = trap.map(|CacheWriteTrap { writes, last, .. }| {
-            format!("{what} at write {writes} to the cache, after {last}")
-        });
+        let entries = &self.job.cache_entries;
+        let Some(trap) = self.write_trap().filter(|trap| !trap.is_armed()) else { return };
+        let circumstance =
+            format!("{what} at write {} to the cache, after {}", trap.writes, trap.last);
+        let in_place = trap.open_file.as_ref().filter(|file| entries.contains(file));
+        self.cache_clue =
+            in_place.map(|file| CacheClue::WrittenInPlace(file.display().to_string()));
+        self.circumstance = Some(circumstance);
     }
 
     fn post_compile(
@@ -155,43 +153,56 @@ impl<'a> Interpreter<'a> {
         id: &KernelId,
         what: &str,
         step: &StepRef,
-    ) -> Result<Handle, JobAbort> {
-        if self.usual_writes(id) == 0 {
-            self.outcome.skipped =
-                Some("the subject does not write its cache while it compiles".to_owned());
-        }
+    ) -> Result<(Handle, Sighting), JobAbort> {
         self.aim(agent, id, self.job.moment)?;
         let handle = self.post_compile(agent, id, step, Duration::ZERO)?;
         while !self.is_tripped() && self.client.supervisor.agents[agent].reply.is_none() {
             self.client.supervisor.turn()?;
         }
         self.note_write(what);
-        Ok(handle)
+        let sighting = match self.is_tripped() {
+            true => Sighting::Happened,
+            false if self.usual_writes(id) == 0 => Sighting::Impossible(
+                "the subject does not write its cache while it compiles".to_owned(),
+            ),
+            false => Sighting::Unfired(format!(
+                "the fault of {step} never fired: the compile ended before that write to the cache"
+            )),
+        };
+        Ok((handle, sighting))
     }
 
     pub(super) fn kill_while_writing(
         &mut self,
-        agent: AgentId,
+        state: &mut ProcessState,
         id: &KernelId,
         step: &StepRef,
-    ) -> Result<(), JobAbort> {
-        self.compile_to_write(agent, id, &format!("{} was killed", step.process), step)?;
-        self.client.supervisor.take_reply(agent).transpose().map_err(JobAbort::Refused)?;
-        self.client.supervisor.dismiss(agent)?;
-        self.client.supervisor.tracer.remove_observer::<CacheWriteTrap>();
-        Ok(())
+    ) -> Result<Sighting, JobAbort> {
+        let what = &format!("{} was killed", step.process);
+        let (_, sighting) = self.compile_to_write(state.agent, id, what, step)?;
+        let supervisor = &mut self.client.supervisor;
+        supervisor.kill(state.agent, true, step, self.job.limits.exit)?;
+        supervisor.take_reply(state.agent).transpose().map_err(JobAbort::Refused)?;
+        supervisor.tracer.remove_observer::<CacheWriteTrap>();
+        self.close_pool(state, false)?;
+        Ok(sighting)
     }
 
     pub(super) fn delete_while_writing(
         &mut self,
-        agent: AgentId,
+        state: &mut ProcessState,
         id: &KernelId,
         step: &StepRef,
-    ) -> Result<Handle, JobAbort> {
-        let handle = self.compile_to_write(agent, id, "the cache was deleted", step)?;
+    ) -> Result<Sighting, JobAbort> {
+        let (handle, sighting) =
+            self.compile_to_write(state.agent, id, "the cache was deleted", step)?;
+        self.cache_clue = self.is_tripped().then_some(CacheClue::DeletedInCompile);
         self.client.scratch.folder("cache")?;
         self.client.supervisor.tracer.remove_observer::<CacheWriteTrap>();
-        self.client.supervisor.reply(agent).map(|_| handle)
+        self.client.supervisor.reply(state.agent)?;
+        self.cache_clue = None;
+        state.held.insert(id.clone(), handle);
+        Ok(sighting)
     }
 
     /// Performs the `race` steps that were entered, side by side, and then checks what each gave.

@@ -8,9 +8,8 @@ use sha2::{Digest, Sha256};
 use super::{Interpreter, ProcessState};
 use crate::artifact::{Artifact, Producer};
 use crate::keeper::abort::JobAbort;
-use crate::keeper::agents::Swap;
-use crate::keeper::agents::WorkerPool;
-use crate::model::{Error, KernelId, Start, StepRef, Verdict};
+use crate::keeper::agents::{AgentClient, AgentId, Swap, WorkerPool};
+use crate::model::{Error, KernelId, StepRef};
 
 fn checked(pool: &mut Option<WorkerPool>) -> &mut WorkerPool {
     pool.as_mut().expect("cases are checked beforehand")
@@ -34,8 +33,10 @@ impl Interpreter<'_> {
         step: &StepRef,
     ) -> Result<(), JobAbort> {
         let pool = state.pool.insert(WorkerPool::open(&mut self.client, state.agent, size, step)?);
-        if let Some(worker) = pool.workers().next().filter(|_| self.job.start == Start::Fork) {
-            self.note_hazards(state.agent, worker);
+        pool.finishes_every_job = true;
+        let origin = self.client.origin_of_child(state.agent, self.job.start);
+        if let Some((origin, worker)) = origin.zip(pool.workers().next()) {
+            self.note_hazards(origin, worker);
         }
         self.advance(pool)?;
         while pool.is_starting() {
@@ -50,19 +51,34 @@ impl Interpreter<'_> {
         state: &mut ProcessState,
         gently: bool,
     ) -> Result<(), JobAbort> {
-        let Some(mut pool) = state.pool.take() else {
-            return Ok(());
-        };
-        if gently {
-            self.advance(&mut pool)?;
-            // A job that no step waited for must not fail unseen.
-            let killed = |number| state.jobs.get(&number).is_some_and(|(_, killed)| *killed);
-            let mut ended = pool.done.drain(..).filter(|(job, _)| !killed(job.number));
-            if let Some(failure) = ended.find_map(|(_, built)| built.err()) {
-                return Err(JobAbort::Finding(failure.finding));
-            }
+        state.pool.take().map_or(Ok(()), |pool| pool.close(&mut self.client, gently))
+    }
+
+    fn await_idle(&mut self, pool: &mut WorkerPool) -> Result<(), JobAbort> {
+        self.advance(pool)?;
+        while pool.has_work() {
+            pool.wait(&mut self.client)?;
+            self.advance(pool)?;
         }
-        pool.close(&mut self.client, gently)
+        Ok(())
+    }
+
+    /// Waits until no worker of any process is compiling. `state` is that of the step's process.
+    pub(super) fn await_workers(&mut self, state: &mut ProcessState) -> Result<(), JobAbort> {
+        let mut others = std::mem::take(&mut self.processes);
+        let awaited = (others.values_mut().chain([state]))
+            .filter_map(|state| state.pool.as_mut())
+            .try_for_each(|pool| self.await_idle(pool));
+        self.processes = others;
+        awaited
+    }
+
+    /// Waits for the jobs that no step waits for, such as the tiers of a swap that was released.
+    pub(super) fn drain_pool(&mut self, state: &mut ProcessState) -> Result<(), JobAbort> {
+        let pool = checked(&mut state.pool);
+        self.await_idle(pool)?;
+        let failure = pool.done.drain(..).find_map(|(_, built)| built.err());
+        failure.map_or(Ok(()), |failure| Err(JobAbort::Finding(failure.finding)))
     }
 
     pub(super) fn submit(
@@ -73,50 +89,53 @@ impl Interpreter<'_> {
     ) -> Result<(), JobAbort> {
         let pool = checked(&mut state.pool);
         let number = pool.submit(&mut self.client, self.job.script.kernel(id), step);
-        state.jobs.insert(number, (id.clone(), false));
+        state.jobs.insert(number, id.clone());
         Ok(())
     }
 
-    /// Hands the jobs out, and kills a worker half-way through the usual time of a compile.
-    pub(super) fn kill_worker(&mut self, state: &mut ProcessState) -> Result<(), JobAbort> {
+    /// Hands the jobs out, and returns a worker that has one. If they have all ended, one is done again.
+    fn busy_worker(&mut self, state: &mut ProcessState) -> Result<AgentId, JobAbort> {
         let pool = checked(&mut state.pool);
-        let (agent, number) = loop {
+        loop {
             self.advance(pool)?;
-            if let Some(busy) = pool.busy().find(|(_, number)| state.jobs.contains_key(number)) {
-                break busy;
+            if let Some((agent, _)) = pool.busy().find(|(_, job)| state.jobs.contains_key(job)) {
+                return Ok(agent);
             }
-            // If earlier steps let every job end, one is done again.
-            if !state.jobs.keys().any(|&number| pool.is_queued(number)) {
-                match state.jobs.keys().find_map(|&number| pool.take(number)) {
-                    Some((job, Ok(_))) => pool.requeue(job),
-                    Some((_, Err(failure))) => return Err(JobAbort::Finding(failure.finding)),
-                    None => return Ok(()),
-                }
-            } else {
-                pool.wait(&mut self.client)?;
+            match state.jobs.keys().find_map(|&number| pool.take(number)) {
+                Some((job, Ok(_))) => pool.requeue(job),
+                Some((_, Err(failure))) => return Err(JobAbort::Finding(failure.finding)),
+                None => pool.wait(&mut self.client)?,
             }
-        };
-        let (supervisor, began) = (&mut self.client.supervisor, Instant::now());
+        }
+    }
+
+    /// Kills a worker half-way through the usual time of a compile. If its job is over by then, a
+    /// worker is killed as soon as it has another.
+    pub(super) fn kill_worker(
+        &mut self,
+        state: &mut ProcessState,
+        step: &StepRef,
+    ) -> Result<(), JobAbort> {
+        let (mut agent, began) = (self.busy_worker(state)?, Instant::now());
         let usual = self.job.timings.iter().map(|timing| timing.time).min().unwrap_or_default();
-        while began.elapsed() < usual / 2 && supervisor.agents[agent].task.is_some() {
-            supervisor.turn()?;
+        let is_busy = |client: &AgentClient, agent: AgentId| {
+            let process = &client.supervisor.agents[agent];
+            process.reply.is_none() && !process.retired
+        };
+        while began.elapsed() < usual / 2 && is_busy(&self.client, agent) {
+            self.client.supervisor.turn()?;
         }
-        if let Some(pid) =
-            supervisor.agents[agent].living().filter(|_| !supervisor.agents[agent].retired)
-        {
-            supervisor.tracer.signal(pid, nix::libc::SIGKILL);
-            state.jobs.entry(number).and_modify(|(_, killed)| *killed = true);
+        while !is_busy(&self.client, agent) {
+            agent = self.busy_worker(state)?;
         }
-        let killed = Instant::now();
-        while supervisor.agents[agent].failure.is_none() {
-            if killed.elapsed() > self.job.limits.exit {
-                return Err(JobAbort::Failed(format!(
-                    "{} outlived SIGKILL",
-                    supervisor.agents[agent].name
-                )));
-            }
-            supervisor.turn()?;
+        let supervisor = &mut self.client.supervisor;
+        supervisor.kill(agent, true, step, self.job.limits.exit)?;
+        // The worker may have failed by itself just before.
+        if let Some(failure) = supervisor.agents[agent].failure.take() {
+            return Err(JobAbort::Finding(failure));
         }
+        supervisor.take_reply(agent).transpose().map_err(JobAbort::Finding)?;
+        checked(&mut state.pool).drop_killed(&mut self.client, agent);
         Ok(())
     }
 
@@ -132,12 +151,8 @@ impl Interpreter<'_> {
                 pool.wait(&mut self.client)?;
                 continue;
             };
-            let (id, killed) = state.jobs.remove(&job.number).expect("it was just found there");
+            let id = state.jobs.remove(&job.number).expect("it was just found there");
             match built {
-                Err(failure) if killed && failure.finding.verdict == Verdict::Crash => {
-                    state.jobs.insert(job.number, (id, false));
-                    pool.requeue(job);
-                }
                 Err(failure) => return Err(JobAbort::Finding(failure.finding)),
                 Ok(None) => self.outcome.checked = Some(false),
                 Ok(Some(binary)) => {

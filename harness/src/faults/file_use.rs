@@ -1,0 +1,151 @@
+//! Notes which files the tracees look for, read and change.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::libc;
+use nix::unistd::Pid;
+
+use crate::sys::arch::{Registers, Syscall};
+use crate::sys::ptrace::Stopped;
+use crate::sys::{files, proc};
+use crate::trace::Observer;
+
+/// A file's inode, time and size.
+type Stamp = (u64, (i64, i64), u64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let file = path.metadata().ok()?;
+    Some((file.ino(), (file.mtime(), file.mtime_nsec()), file.len()))
+}
+
+/// What was done to one regular file.
+#[derive(Clone, Copy, Default)]
+pub struct FileUse {
+    pub was_looked_for: bool,
+    /// The file was opened for reading, with the content that an earlier process had left.
+    pub was_read: bool,
+    /// By how many bytes the file grew, if it changed.
+    pub growth: Option<i64>,
+    pub size: u64,
+}
+
+#[derive(Default)]
+struct Touched {
+    seen: FileUse,
+    was_replaced: bool,
+    /// For a file that may be written: how it was before.
+    before: Option<Option<Stamp>>,
+}
+
+enum PathUse {
+    Lookup,
+    Open(i32),
+    /// The path gets other content, by a rename or a link.
+    Replace,
+}
+
+#[derive(Default)]
+pub struct FileRecorder(HashMap<PathBuf, Touched>);
+
+impl FileRecorder {
+    /// Takes the files as they are now for unchanged.
+    pub fn forget_changes(&mut self) {
+        for (path, touched) in &mut self.0 {
+            touched.before = touched.before.map(|_| stamp(path));
+        }
+    }
+
+    /// The regular files that were used and still exist, by their real paths.
+    pub fn uses(&self) -> HashMap<PathBuf, FileUse> {
+        let mut uses = HashMap::<PathBuf, FileUse>::new();
+        let mut add = |path: &Path, seen: FileUse, before: Option<Option<Stamp>>| {
+            let real = path.canonicalize().ok().filter(|real| real.is_file())?;
+            let (now, all) = (stamp(&real)?, uses.entry(real).or_default());
+            let changed = before.filter(|before| *before != Some(now));
+            let growth = changed.map(|before| now.2 as i64 - before.map_or(0, |old| old.2 as i64));
+            all.was_looked_for |= seen.was_looked_for;
+            all.was_read |= seen.was_read;
+            (all.growth, all.size) = (all.growth.or(growth), now.2);
+            Some(())
+        };
+        for (path, touched) in &self.0 {
+            add(path, touched.seen, touched.before);
+            // A whole folder may be renamed into place.
+            if touched.before.is_some_and(|before| path.is_dir() && before != stamp(path)) {
+                for file in files::list(path) {
+                    add(&path.join(file), FileUse::default(), Some(None));
+                }
+            }
+        }
+        uses
+    }
+}
+
+impl Observer for FileRecorder {
+    fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {
+        let registers = thread.registers().filter(Registers::is_entering_syscall);
+        let Some((path, access)) = registers.and_then(|call| access_of(thread.tid(), &call)) else {
+            return Some(thread);
+        };
+        let (reads, writes, replaces) = match access {
+            PathUse::Lookup => (false, false, false),
+            PathUse::Replace => (false, true, true),
+            PathUse::Open(flags) => {
+                let mode = flags & libc::O_ACCMODE;
+                let writes = mode != libc::O_RDONLY || flags & libc::O_CREAT != 0;
+                (
+                    mode != libc::O_WRONLY,
+                    writes && flags & libc::O_DIRECTORY == 0,
+                    flags & libc::O_TRUNC != 0,
+                )
+            }
+        };
+        let touched = self.0.entry(path.clone()).or_default();
+        touched.was_replaced |= replaces;
+        touched.seen.was_looked_for |= matches!(access, PathUse::Lookup);
+        touched.seen.was_read |= reads && !touched.was_replaced;
+        if writes {
+            touched.before.get_or_insert_with(|| stamp(&path));
+        }
+        Some(thread)
+    }
+
+    fn follows_syscalls(&self) -> bool {
+        true
+    }
+}
+
+/// The path that a system call is about to use, and how.
+fn access_of(tid: Pid, call: &Registers) -> Option<(PathBuf, PathUse)> {
+    use Syscall::*;
+    const HERE: u64 = libc::AT_FDCWD as u64;
+    let [first, second, third, fourth, ..] = call.syscall_arguments();
+    let (folder, name, access) = match call.syscall()? {
+        Open => (HERE, first, PathUse::Open(second as i32)),
+        Openat => (first, second, PathUse::Open(third as i32)),
+        Openat2 => (first, second, PathUse::Open(proc::word(tid, third)? as i32)),
+        Creat => (HERE, first, PathUse::Replace),
+        Rename | Link => (HERE, second, PathUse::Replace),
+        Renameat | Renameat2 | Linkat => (third, fourth, PathUse::Replace),
+        Stat | Lstat | Access => (HERE, first, PathUse::Lookup),
+        Newfstatat | Statx | Faccessat | Faccessat2 => (first, second, PathUse::Lookup),
+        _ => return None,
+    };
+    let bytes = proc::memory(tid, name, libc::PATH_MAX as usize);
+    let name = bytes.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
+    let name = Path::new(OsStr::from_bytes(name));
+    let path = match folder as i32 {
+        _ if name.is_absolute() => name.to_owned(),
+        libc::AT_FDCWD => std::fs::read_link(format!("/proc/{tid}/cwd")).ok()?.join(name),
+        descriptor => Path::new(&proc::target(tid, descriptor)?).join(name),
+    };
+    // These name what is open in the process that asks.
+    let is_own = ["/proc", "/sys", "/dev/fd", "/dev/stdout", "/dev/stderr"]
+        .iter()
+        .any(|root| path.starts_with(root));
+    (!is_own).then_some((path, access))
+}

@@ -1,0 +1,109 @@
+//! Looks for a cache outside the scratch folder, which would answer for a child and hide its faults.
+//!
+//! Fresh processes compile variants that no earlier run has, so a cache that is warm shows too. The
+//! first writes what is written only once, such as a default configuration. If it writes anything,
+//! a second compiles another variant, and a third compiles that one again.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::case::PARENT;
+use crate::faults::file_use::{FileRecorder, FileUse};
+use crate::keeper::abort::JobAbort;
+use crate::keeper::agents::{AgentClient, Limits};
+use crate::keeper::context::Context;
+use crate::model::{Kernel, Start, StepRef};
+use crate::protocol::Job;
+use crate::subject::Launch;
+
+/// A file of this size may be a database, which takes an entry without growing.
+const DATABASE_SIZE: u64 = 4096;
+
+#[derive(Serialize, Deserialize)]
+pub struct OutsideCacheJob {
+    pub launch: Launch,
+    pub limits: Limits,
+    /// This variant and the next are compiled.
+    pub kernel: Kernel,
+    /// Some subjects compile only when the kernel is first run.
+    pub runs: bool,
+}
+
+impl Job for OutsideCacheJob {
+    const NAME: &str = "outside-cache";
+    type Update = ();
+    /// The files that one process wrote and the next took for its compile.
+    type Output = Vec<String>;
+}
+
+pub fn perform(job: &OutsideCacheJob, context: &mut Context) -> Result<Vec<String>, JobAbort> {
+    let first = compile(job, job.kernel.variant, context)?;
+    if first.values().all(|file| file.growth.is_none()) {
+        return Ok(Vec::new());
+    }
+    let writer = compile(job, job.kernel.variant + 1, context)?;
+    let reader = compile(job, job.kernel.variant + 1, context)?;
+    let is_entry = |(path, written): &(PathBuf, FileUse)| {
+        reader.get(path).is_some_and(|later| is_cache(written, later))
+    };
+    let mut entries = Vec::from_iter(
+        writer.into_iter().filter(is_entry).map(|(path, _)| path.display().to_string()),
+    );
+    entries.sort();
+    Ok(entries)
+}
+
+/// Whether a file is a cache's, by what two processes that compiled one kernel did to it.
+fn is_cache(first: &FileUse, second: &FileUse) -> bool {
+    match (first.growth, second.growth) {
+        (None, _) => false,
+        // An entry may be a mark that only has to exist.
+        (Some(_), None) => second.was_read || first.was_looked_for && second.was_looked_for,
+        // A cache in one file grows on a miss and not on a hit. A log grows on both, and a counter hardly.
+        (Some(on_miss), Some(on_hit)) => {
+            second.was_read && on_hit <= 1 && (on_miss > 1 || first.size >= DATABASE_SIZE)
+        }
+    }
+}
+
+/// Has a fresh process compile. Returns the files outside the scratch folder that it used. Changes
+/// made while it loaded are no compile's, and do not count.
+fn compile(
+    job: &OutsideCacheJob,
+    variant: u32,
+    context: &mut Context,
+) -> Result<HashMap<PathBuf, FileUse>, JobAbort> {
+    context.tracer.reset(true);
+    let (mut client, command) = AgentClient::new(context, &job.launch, Start::Spawn, job.limits)?;
+    let step = &StepRef::implicit(PARENT, "compile");
+    let compile_and_exit = || {
+        let agent = client.open(command, false)?;
+        client.supervisor.tracer.observe(FileRecorder::default());
+        client.supervisor.follow(agent);
+        client.load(agent, step)?;
+        client.supervisor.tracer.observer().map(FileRecorder::forget_changes);
+        let handle = client.compile(agent, job.kernel.clone().with_variant(variant), step)?;
+        if job.runs {
+            client.run(agent, handle, step)?;
+        }
+        client.supervisor.exit(agent, false, step, job.limits.exit)
+    };
+    match compile_and_exit() {
+        // The subject's faults are for the cases to find. What it did until then still counts.
+        Ok(()) | Err(JobAbort::Finding(_) | JobAbort::Refused(_)) => {}
+        Err(other) => return Err(other),
+    }
+    context.tracer.end_all();
+    context.scratch.clear()?;
+    let scratch = context.scratch.path("")?.canonicalize()?;
+    let mut uses = context
+        .tracer
+        .observer::<FileRecorder>()
+        .map(|recorder| recorder.uses())
+        .unwrap_or_default();
+    let is_bytecode = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "pyc");
+    uses.retain(|path, _| !path.starts_with(&scratch) && !is_bytecode(path));
+    Ok(uses)
+}
