@@ -292,7 +292,7 @@ class Agent:
     def on_expose_locks(self, _: Message) -> Message:
         import forkcheck_locks
 
-        forkcheck_locks.expose(BackgroundCompile.compile.__code__)
+        forkcheck_locks.expose([BackgroundCompile.run.__code__, BackgroundCompile.compile.__code__])
         return {"reply": "done"}
 
     def on_hold(self, request: Message) -> Message:

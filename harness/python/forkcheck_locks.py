@@ -21,6 +21,8 @@ FRAME_LIMIT = 24
 # How many locks of the main thread are remembered, and how many are tried at one place.
 KNOWN_LIMIT = 10_000
 SHARED_LIMIT = 32
+# The owner of a lock that no living thread holds.
+NO_THREAD = 1
 STANDARD = os.path.dirname(os.__file__) + os.sep
 
 Method = Callable[..., Any]
@@ -44,13 +46,18 @@ def location(frame: FrameType) -> str:
 class LockReporter:
     """Reports the locks of every thread of this process but the main one, which forks."""
 
-    def __init__(self, root: CodeType) -> None:
-        self.pid, self.main, self.root = os.getpid(), _thread.get_ident(), root
+    def __init__(self, roots: list[CodeType]) -> None:
+        self.pid, self.main, self.roots = os.getpid(), _thread.get_ident(), roots
         self.statvfs = os.statvfs
         self.imports: dict[int, int] = {}
         # A lock that the main thread has taken is no compile's own, and is a site by itself.
         self.known: dict[int, object] = {}
         self.shared: dict[str, list[int]] = {}
+        # The lock that each thread is reporting, and so may be parked with.
+        self.reported: dict[int, object] = {}
+        # Such a lock, if an at-fork handler has waited for it, and whether that has freed it again.
+        self.awaited: Any = None
+        self.is_freed = False
 
     def listens(self) -> bool:
         return _thread.get_ident() != self.main and os.getpid() == self.pid
@@ -64,7 +71,7 @@ class LockReporter:
     def took(self, kind: str, caller: FrameType, lock: object, module: str | None = None) -> None:
         frames: list[FrameType] = []
         frame: FrameType | None = caller
-        while frame is not None and frame.f_code is not self.root:
+        while frame is not None and frame.f_code not in self.roots:
             if frame.f_code.co_filename != __file__:
                 frames.append(frame)
             frame = frame.f_back
@@ -84,10 +91,37 @@ class LockReporter:
             for at in frames
             if not (module and is_importer(at))
         ]
-        self.report({"kind": kind, "key": key, "module": module, "frames": stack[:FRAME_LIMIT]})
+        event = {"kind": kind, "key": key, "module": module, "frames": stack[:FRAME_LIMIT]}
+        self.reported[_thread.get_ident()] = lock
+        self.report({"taken": event})
+        del self.reported[_thread.get_ident()]
+
+    def note_handler(self, arguments: tuple[Any, ...], frees: bool) -> None:
+        """Follows the main thread, which uses a parked thread's lock only in an at-fork handler."""
+        if arguments and _thread.get_ident() == self.main:
+            if any(arguments[0] is lock for lock in [self.awaited, *self.reported.values()]):
+                self.awaited, self.is_freed = arguments[0], frees
+
+    def before_fork(self) -> None:
+        if self.is_freed:
+            self.report("drained")
+
+    def after_fork(self) -> None:
+        self.awaited, self.is_freed = None, False
+
+    def after_fork_in_child(self) -> None:
+        """Leaves a freed lock as a thread would that took it again just before the fork."""
+        lock = self.awaited if self.is_freed else None
+        self.reported.clear()
+        self.after_fork()
+        if isinstance(lock, _thread.LockType):
+            lock.acquire(False)
+        elif lock is not None:
+            lock._acquire_restore((1, NO_THREAD))
 
     def taking(self, kind: str, acquire: Method) -> Method:
         def take(*arguments: Any, **keywords: Any) -> Any:
+            self.note_handler(arguments, frees=False)
             taken = acquire(*arguments, **keywords)
             # The importer's own small locks are the parts of a module's lock.
             if taken is not False and self.listens():
@@ -103,8 +137,9 @@ class LockReporter:
     def releasing(self, release: Method) -> Method:
         def give_up(*arguments: Any) -> Any:
             result = release(*arguments)
+            self.note_handler(arguments, frees=True)
             if self.listens():
-                self.report(None)
+                self.report("released")
             return result
 
         return give_up
@@ -127,12 +162,12 @@ class LockReporter:
         lock_type.acquire, lock_type.release = take, give_up
 
 
-def expose(root: CodeType) -> None:
+def expose(roots: list[CodeType]) -> None:
     """Wraps the methods of the lock types themselves, so that every lock is seen and none changes.
 
-    `root` is the agent's function that compiles, where stacks end.
+    `roots` are the functions of the agent's second thread, where stacks end.
     """
-    reporter = LockReporter(root)
+    reporter = LockReporter(roots)
     for kind, lock_type in (("python-lock", _thread.LockType), ("python-rlock", _thread.RLock)):
         # The lock types refuse `setattr`, but the garbage collector knows their method tables.
         (methods,) = gc.get_referents(lock_type.__dict__)
@@ -141,6 +176,12 @@ def expose(root: CodeType) -> None:
         for name in ("release", "__exit__"):
             methods[name] = reporter.releasing(methods[name])
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    # Registered before the subject's handlers, these run last before a fork and first after it.
+    os.register_at_fork(
+        before=reporter.before_fork,
+        after_in_parent=reporter.after_fork,
+        after_in_child=reporter.after_fork_in_child,
+    )
     _imp.acquire_lock = reporter.taking("import-lock", _imp.acquire_lock)
     _imp.release_lock = reporter.releasing(_imp.release_lock)
     reporter.watch_modules(sys.modules["_frozen_importlib"]._ModuleLock)

@@ -127,7 +127,7 @@ fn keep_shard(units: &mut Vec<Unit>, index: usize, count: usize) -> Shard {
 }
 
 /// Returns the file as it now stands.
-fn accept(config: &Config, run: &Run) -> Result<Config, InputError> {
+pub fn accept(config: &Config, run: &Run) -> Result<Config, InputError> {
     let (added, removed) = config.accept(run, Record::gist)?;
     let (file, added) = (config.path.display(), text::count(added, "known finding"));
     say_on_stderr(&format!(

@@ -7,13 +7,18 @@ use clap::{Args, value_parser};
 
 use super::destination;
 use super::progress::ProgressMeter;
+use super::run::accept;
+use super::say_on_stderr;
 use super::{FINDINGS, INTERRUPTED, SUCCESS, listen_for_interrupt, parse_timeout, tell};
+use crate::config::Config;
 use crate::input::InputError;
-use crate::report::Style;
+use crate::model::Standing;
+use crate::report::{Destination, Style, junit};
 use crate::runner::sweep::{self, Aim};
 use crate::runner::{Prepared, Required, Settings, SetupError, Slot};
 use crate::subject::{Registry, Spec};
 use crate::sys::interrupt;
+use crate::text;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,6 +37,15 @@ pub struct Arguments {
     /// Write the sites and the locks as JSON; - is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Write the sites as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Record this sweep's findings in forkcheck.toml as known, and remove those that are gone
+    #[arg(long)]
+    accept: bool,
+    /// The project's file, for its known findings [default: ./forkcheck.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// The bound on each step [default: 20 times the control's time, and at least 10s]
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     timeout: Option<Duration>,
@@ -51,7 +65,16 @@ fn parse_id(text: &str) -> Result<String, String> {
 
 pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     let spec = Spec::parse(&arguments.subject, &Registry::default())?;
-    let json = destination(&arguments.json, &spec.files())?;
+    let mut config = Config::load(arguments.config.as_deref())?;
+    let inputs = [spec.files(), vec![config.path.clone()]].concat();
+    let (json, junit) =
+        (destination(&arguments.json, &inputs)?, destination(&arguments.junit, &inputs)?);
+    if json.as_ref().zip(junit.as_ref()).is_some_and(|(json, junit)| json.is_same(junit)) {
+        return Err(InputError::new("--json and --junit name the same file"));
+    }
+    if arguments.accept {
+        config.check_acceptable()?;
+    }
     let settings = Settings { timeout: arguments.timeout, ..Settings::default() };
     if !settings.trace {
         return Err(InputError::new("a sweep needs ptrace, and FORKCHECK_NO_TRACE is set"));
@@ -60,7 +83,7 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     let aim = Aim { all: arguments.all, cold: arguments.cold, site: arguments.site.clone(), jobs };
     listen_for_interrupt()?;
     let (subject, slot) = (Prepared::new(spec, &Required::default()), &mut Slot::new(&settings));
-    let (report, done) = sweep::sweep(&subject, &aim, slot, &ProgressMeter::counting("sites"));
+    let (mut report, done) = sweep::sweep(&subject, &aim, slot, &ProgressMeter::counting("sites"));
 
     let setup_error = match (&done, &aim.site) {
         (Err(SetupError::Interrupted), _) => Some("interrupted".to_owned()),
@@ -71,14 +94,41 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
         (Ok(()), Some(id)) if report.tried() == 0 && report.unaimed.is_none() => {
             Some(format!("the site {id} was skipped"))
         }
+        (Ok(()), None)
+            if report.tried() == 0 && !report.sites.is_empty() && report.unaimed.is_none() =>
+        {
+            Some(format!(
+                "{} found, and none could be judged",
+                text::count(report.sites.len(), "site")
+            ))
+        }
         (Ok(()), _) => None,
     };
+    let is_whole = aim.site.is_none() && setup_error.is_none();
+    let accepted = match arguments.accept && setup_error.is_none() {
+        true => accept(&config, &report.as_one_record(is_whole)).map(|now| config = now),
+        false => Ok(()),
+    };
+    report.known = config.known(&report.as_one_record(is_whole).records[0], Some(&report.identity));
+    let whole = &report.as_one_record(is_whole).records[0];
+
+    let style = Style { colour: true, verbose: arguments.verbose };
     let has_text = setup_error.is_none() || !report.sites.is_empty();
-    let text = has_text.then(|| report.text(Style { colour: true, verbose: arguments.verbose }));
-    tell(json.as_ref(), || report.json(setup_error.as_deref()), &text.unwrap_or_default())?;
+    let mut text = if has_text { report.text(style) } else { String::new() };
+    if whole.standing() == Standing::UnexpectedPass {
+        text += &format!("\n{}", style.finding(whole, &[], &[]));
+    }
+    let written = junit.iter().try_for_each(|to| {
+        to.write(&junit::render(&report.site_by_site(whole, setup_error.as_deref())))
+    });
+    if junit.as_ref().is_some_and(Destination::is_stdout) {
+        say_on_stderr(&std::mem::take(&mut text));
+    }
+    tell(json.as_ref(), || report.json(setup_error.as_deref()), &text)?;
+    written.and(accepted)?;
     match setup_error {
         _ if interrupt::is_raised() => Ok(INTERRUPTED),
         Some(why) => Err(InputError::new(format!("cannot sweep {}: {why}", report.subject))),
-        None => Ok(if report.has_findings() { FINDINGS } else { SUCCESS }),
+        None => Ok(if whole.is_news() { FINDINGS } else { SUCCESS }),
     }
 }

@@ -20,6 +20,6 @@ pub use identity::{Identity, Traits};
 pub use kernel::{Kernel, KernelId};
 pub use record::{KnownFinding, OtherFailure, Racing, Record, Standing, rows};
 pub use run::{LoadedSubject, Machine, Run, Shard};
-pub use site::{LockKind, PythonLockEvent, Site, SiteProgress, SweepReport};
+pub use site::{LockKind, PythonLockNews, Site, SiteProgress, SweepReport};
 pub use stack::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};
 pub use verdict::{Start, Verdict};

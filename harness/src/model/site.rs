@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use super::finding::Finding;
 use super::identity::Identity;
 use super::kernel::KernelId;
+use super::record::KnownFinding;
 use super::stack::{Frame, PythonFrame, Stack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -73,10 +74,10 @@ pub enum SiteProgress {
     Deferred,
     /// The fork took so long that the thread was let go, but it was not seen to wait for the lock.
     Unsure,
-    /// The fork waited for the lock, but did not hold it.
-    Drained,
     /// The thread reached the site inside a lock that a fork was waiting for.
     Shielded,
+    /// The child failed in the whole sweep, and a replay could not try the site.
+    Unconfirmed,
     Tried,
 }
 
@@ -99,12 +100,27 @@ pub struct Site {
     pub holder: Option<Stack>,
     /// The fork waited until the lock was released.
     pub guarded: bool,
+    /// An at-fork handler waited for the lock and freed it again, so the child was given it held.
+    pub is_drained: bool,
+    /// The child failed in the whole sweep, and not when the site was tried alone.
+    pub failed_beside_others: bool,
     pub finding: Option<Finding>,
-    /// What the child's kernel gave.
+    /// What the child's kernel gave, until that is checked against a control.
     pub result: Option<(KernelId, String)>,
+    pub is_checked: bool,
 }
 
-/// What `forkcheck_locks.py` tells of a lock that was taken.
+/// What `forkcheck_locks.py` tells the tracer.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PythonLockNews {
+    Taken(PythonLockEvent),
+    Released,
+    /// The at-fork handlers have waited for the parked thread's lock, and freed it again.
+    Drained,
+}
+
+/// A Python lock that was taken.
 #[derive(Deserialize)]
 pub struct PythonLockEvent {
     kind: LockKind,
@@ -128,8 +144,11 @@ impl Site {
             address: None,
             holder: None,
             guarded: false,
+            is_drained: false,
+            failed_beside_others: false,
             finding: None,
             result: None,
+            is_checked: false,
         }
     }
 
@@ -163,6 +182,7 @@ pub struct SweepReport {
     pub sites: Vec<Site>,
     /// A fault that no site is to blame for.
     pub unaimed: Option<Finding>,
+    pub known: Vec<KnownFinding>,
     pub began: Instant,
     pub time: Duration,
     /// When each site was judged, by its id.
@@ -179,6 +199,7 @@ impl SweepReport {
             command,
             sites,
             unaimed,
+            known: Vec::new(),
             began: Instant::now(),
             time,
             judged,

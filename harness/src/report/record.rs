@@ -59,9 +59,7 @@ impl Record {
             ));
         }
         if self.standing() == Standing::UnexpectedPass {
-            lines.push(
-                "if the fault is fixed, remove its entry; `forkcheck run --accept` does".to_owned(),
-            );
+            lines.push("if the fault is fixed, remove its entry; `--accept` does".to_owned());
         }
         lines
     }

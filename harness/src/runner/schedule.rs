@@ -55,16 +55,20 @@ pub fn run_all(
             progress.ran(tally.sum.as_ref().filter(|_| tally.done == unit.most_runs(settings)));
         }
     };
-    std::thread::scope(|scope| {
-        // Under a low limit on threads, those that do start share the work.
-        for _ in 1..jobs.min(total) {
-            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
+    on_threads(jobs.min(total), work);
     tallies.into_iter().filter_map(|tally| tally.into_inner().ok()?.sum).collect()
 }
 
-fn next<T>(queue: &Mutex<impl Iterator<Item = T>>) -> Option<T> {
+/// Does `work` on this thread and on others. Under a low limit on threads, fewer share it.
+pub fn on_threads(count: usize, work: impl Fn() + Sync) {
+    std::thread::scope(|scope| {
+        for _ in 1..count {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, &work);
+        }
+        work();
+    });
+}
+
+pub fn next<T>(queue: &Mutex<impl Iterator<Item = T>>) -> Option<T> {
     queue.lock().unwrap_or_else(PoisonError::into_inner).next()
 }

@@ -3,6 +3,7 @@
 use nix::unistd::Pid;
 
 use super::proc;
+use crate::model::LockKind;
 
 /// The largest of the locks, a `pthread_rwlock_t`.
 pub const LOCK_SIZE: u64 = 56;
@@ -11,17 +12,37 @@ fn field(pid: Pid, address: u64) -> Option<u32> {
     proc::word(pid, address).map(|word| word as u32)
 }
 
-/// The first fields of a mutex or a semaphore, at one moment.
-#[derive(Clone, Copy)]
-pub struct LockState {
-    /// 0 in a free mutex. In a semaphore, its count.
-    pub value: u32,
-    /// The thread that holds a mutex.
-    pub owner: Pid,
+/// How many bytes of a native lock hold its state.
+pub fn state_size(kind: LockKind) -> usize {
+    match kind {
+        LockKind::ReadLock | LockKind::WriteLock => 32,
+        LockKind::Mutex => 16,
+        _ => 4,
+    }
 }
 
-pub fn lock_state(pid: Pid, lock: u64) -> Option<LockState> {
-    Some(LockState { value: field(pid, lock)?, owner: Pid::from_raw(field(pid, lock + 8)? as i32) })
+/// The thread that holds a mutex.
+pub fn mutex_owner(pid: Pid, mutex: u64) -> Option<Pid> {
+    Some(Pid::from_raw(field(pid, mutex + 8)? as i32))
+}
+
+/// Whether any thread holds a native lock.
+pub fn is_locked(kind: LockKind, pid: Pid, lock: u64) -> Option<bool> {
+    let word = field(pid, lock)?;
+    Some(match kind {
+        LockKind::Mutex => word != 0,
+        // The count of readers lies above three flags, of which the second says that a writer holds the lock.
+        LockKind::ReadLock | LockKind::WriteLock => word >> 3 != 0 || word & 2 != 0,
+        LockKind::SpinLock => word as i32 <= 0,
+        LockKind::Semaphore => word == 0,
+        LockKind::Once => word & 1 != 0,
+        // The first byte says that the static is ready, and the second that a thread is making it.
+        LockKind::StaticGuard => word & 0xff == 0 && word & 0xff00 != 0,
+        LockKind::PythonLock
+        | LockKind::PythonRlock
+        | LockKind::ImportLock
+        | LockKind::ModuleLock => return None,
+    })
 }
 
 /// Whether the initialiser of a `pthread_once_t` has run.

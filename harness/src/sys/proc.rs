@@ -1,9 +1,9 @@
 //! What `/proc` says of a process. Any process may end at any time, so absence is never an error.
 
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::path::PathBuf;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use procfs::FromRead;
 use procfs::process::{MemoryMap, MemoryMaps, Stat, Status};
@@ -141,6 +141,12 @@ pub fn memory(tid: Pid, address: u64, length: usize) -> Vec<u8> {
     let read = process_vm_readv(tid, &mut [IoSliceMut::new(&mut bytes)], &pieces);
     bytes.truncate(read.unwrap_or(0));
     bytes
+}
+
+/// Writes to memory that the process itself could write to.
+pub fn write_memory(tid: Pid, address: u64, bytes: &[u8]) -> Option<()> {
+    let piece = RemoteIoVec { base: address as usize, len: bytes.len() };
+    process_vm_writev(tid, &[IoSlice::new(bytes)], &[piece]).ok().map(drop)
 }
 
 pub fn word(tid: Pid, address: u64) -> Option<u64> {

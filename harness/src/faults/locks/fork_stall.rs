@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use crate::diagnosis::waits::{self, Thread, Wait};
 use crate::model::{LockKind, Site, SiteProgress};
-use crate::sys::glibc::{LOCK_SIZE, LockState};
+use crate::sys::glibc::LOCK_SIZE;
 use crate::sys::proc;
 
 /// The wait before a fork counts as stalled, in a process in which no thread runs.
@@ -48,24 +48,15 @@ pub fn patience(usual: Duration) -> Duration {
     RESTLESS + usual * SLACK
 }
 
-/// Judges a site at which the fork stalled. `at_fork` is its mutex, or the semaphore behind the Python
-/// lock that was waited for, as the fork found it.
-pub fn judge(site: &mut Site, stall: Stall, forker: Pid, at_fork: Option<LockState>) {
-    let value = at_fork.map(|lock| lock.value);
-    let is_held = site.kind == LockKind::Mutex && at_fork.is_some_and(|lock| lock.owner == forker);
+/// Judges a site at which the fork stalled. `is_held` says that the forking thread held its lock at the fork.
+pub fn judge(site: &mut Site, stall: Stall, is_held: bool) {
     site.progress = match stall {
-        _ if is_held => SiteProgress::Tried,
-        Stall::Blocked(futex)
-            if site.kind == LockKind::Mutex && site.address == Some(futex) && value == Some(0) =>
-        {
-            SiteProgress::Drained
-        }
-        Stall::Blocked(_) if site.kind.is_python() && value == Some(1) => SiteProgress::Drained,
+        _ if is_held || site.is_drained => SiteProgress::Tried,
         Stall::Blocked(_) => SiteProgress::Tried,
         Stall::Spinning if site.kind == LockKind::SpinLock => SiteProgress::Tried,
         Stall::Spinning | Stall::Other => SiteProgress::Unsure,
     };
-    site.guarded = site.progress == SiteProgress::Tried;
+    site.guarded = site.progress == SiteProgress::Tried && !site.is_drained;
 }
 
 impl ForkStall {

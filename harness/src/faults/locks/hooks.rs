@@ -9,8 +9,8 @@ use crate::diagnosis::Library;
 use crate::diagnosis::stack::{AddressSpace, holds_python};
 use crate::model::LockKind;
 use crate::sys::breakpoints::Breakpoints;
+use crate::sys::proc;
 use crate::sys::ptrace::Stopped;
-use crate::sys::{RemoteCall, proc};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hook {
@@ -21,8 +21,18 @@ pub enum Hook {
     /// The call through which `forkcheck_locks.py` reports a Python lock.
     Reports,
     DropsGil,
-    /// No hook, but the function that says whether a thread holds the GIL.
-    ChecksGil,
+    /// No hook, but a function of Python's that the tracer calls or looks for.
+    Python(PythonFunction),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum PythonFunction {
+    /// Gives the state of the thread that has the GIL, or from 3.12 on this thread's if it has.
+    RunningState,
+    OwnState,
+    RetakeGil,
+    /// Only a free-threaded build has it.
+    DropSharedReference,
 }
 
 fn hook_of(symbol: &[u8]) -> Option<Hook> {
@@ -32,7 +42,12 @@ fn hook_of(symbol: &[u8]) -> Option<Hook> {
         "_dl_debug_state" => return Some(Hook::Loads),
         "statvfs" | "statvfs64" => return Some(Hook::Reports),
         "PyEval_SaveThread" => return Some(Hook::DropsGil),
-        "PyGILState_Check" => return Some(Hook::ChecksGil),
+        "_PyThreadState_UncheckedGet" | "PyThreadState_GetUnchecked" => {
+            return Some(Hook::Python(PythonFunction::RunningState));
+        }
+        "PyGILState_GetThisThreadState" => return Some(Hook::Python(PythonFunction::OwnState)),
+        "PyEval_RestoreThread" => return Some(Hook::Python(PythonFunction::RetakeGil)),
+        "_Py_DecRefShared" => return Some(Hook::Python(PythonFunction::DropSharedReference)),
         "pthread_mutex_unlock"
         | "pthread_rwlock_unlock"
         | "pthread_spin_unlock"
@@ -79,8 +94,8 @@ impl Hooks {
             let found =
                 Library::of(thread.tid(), map).map(|library| library.functions(map, hook_of));
             for (address, hook) in found.unwrap_or_default() {
-                let is_set =
-                    hook != Hook::ChecksGil && (hook != Hook::Releases || self.hears_releases);
+                let is_set = !matches!(hook, Hook::Python(_))
+                    && (hook != Hook::Releases || self.hears_releases);
                 if self.hooks.insert(address, hook).is_none() && is_set {
                     self.breakpoints.set(thread, address);
                 }
@@ -127,11 +142,7 @@ impl Hooks {
         proc::mapping_at(&self.maps, address).is_some_and(holds_python)
     }
 
-    pub fn holds_gil(&self, thread: &mut Stopped) -> bool {
-        self.all(Hook::ChecksGil).first().is_some_and(|&check| {
-            let answer = RemoteCall::new(thread)
-                .and_then(|remote| remote.call(check, [0; 4], remote.spare_stack()));
-            answer.is_some_and(|held| held as i32 != 0)
-        })
+    pub fn address_of(&self, wanted: Hook) -> Option<u64> {
+        self.all(wanted).first().copied()
     }
 }

@@ -1,6 +1,8 @@
 //! Holds a thread inside each lock that it takes, so that another thread can fork just then.
 
 pub mod fork_stall;
+mod gil;
+mod held_lock;
 mod hooks;
 mod site_index;
 mod trap;

@@ -1,20 +1,21 @@
 //! Parks a thread just after it takes a lock, once for each site.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::gil::GilTracker;
+use super::held_lock::HeldLock;
 use super::hooks::{Hook, Hooks};
 use super::site_index::SiteIndex;
 use crate::diagnosis::evidence;
 use crate::diagnosis::waits::{self, Wait};
-use crate::model::{Frame, LockKind, PythonLockEvent, Site, SiteProgress, Stack};
+use crate::model::{Frame, LockKind, PythonLockNews, Site, SiteProgress, Stack};
 use crate::sys::arch::Registers;
-use crate::sys::glibc::{self, LockState};
-use crate::sys::proc;
 use crate::sys::ptrace::{Stop, Stopped};
+use crate::sys::{glibc, proc};
 use crate::trace::{Observer, ProcessTable};
 
 const MARK: &[u8] = b"/forkcheck-lock/";
@@ -64,8 +65,8 @@ pub struct LockTrap {
     pub index: SiteIndex,
     /// When a thread last hit a breakpoint.
     pub last_hit: Instant,
-    /// A lock to read when the main thread forks, and its state at that moment.
-    pub probe: Option<(u64, Option<LockState>)>,
+    /// The parked thread's lock, if that is a native one.
+    pub held: Option<HeldLock>,
     parked: Option<Stopped>,
     /// The process. Its main thread forks, and is never parked.
     pid: Pid,
@@ -73,10 +74,7 @@ pub struct LockTrap {
     initialisers: usize,
     hooks: Hooks,
     awaited: HashMap<Pid, Awaited>,
-    /// Valid until the thread next takes a lock for the interpreter, as each change of the GIL does.
-    holds_gil: HashMap<Pid, bool>,
-    /// The mutex that a thread last took at each site with the GIL, and may keep after it.
-    under_gil: BTreeMap<(Pid, usize), u64>,
+    gil: GilTracker,
 }
 
 impl LockTrap {
@@ -88,15 +86,14 @@ impl LockTrap {
             state: TrapState::Off,
             index: SiteIndex::new(hooks.maps.clone()),
             last_hit: Instant::now(),
-            probe: None,
+            held: None,
             parked: None,
             pid: main.tid(),
             choice,
             initialisers,
             hooks,
             awaited: HashMap::new(),
-            holds_gil: HashMap::new(),
-            under_gil: BTreeMap::new(),
+            gil: GilTracker::default(),
         })
     }
 
@@ -106,7 +103,7 @@ impl LockTrap {
 
     /// Lets the parked thread go on to the next site.
     pub fn release(&mut self) {
-        self.state = TrapState::Armed;
+        (self.state, self.held) = (TrapState::Armed, None);
         if let Some(thread) = self.parked.take() {
             self.hooks.hear_releases(&thread, false);
         }
@@ -136,6 +133,12 @@ impl LockTrap {
         let hook = self.hooks.at(regs.ip());
         if hook == Some(Hook::Loads) {
             self.hooks.refresh(thread);
+        }
+        if tid == self.pid
+            && hook == Some(Hook::Reports)
+            && let Some(PythonLockNews::Drained) = python_news(tid, lock)
+        {
+            self.note_drained();
         }
         if tid == self.pid || self.state == TrapState::Off {
             return None;
@@ -168,7 +171,7 @@ impl LockTrap {
                 self.await_at(thread, Some(Awaited { may_fail: false, ..on_return(taken) }));
             }
             // The interpreter makes its own locks anew after a fork.
-            _ if self.hooks.is_interpreter(caller) => drop(self.holds_gil.remove(&tid)),
+            _ if self.hooks.is_interpreter(caller) => self.gil.note_change(tid),
             Hook::Releases if self.yields(tid).is_some() && !self.holds_gil(thread) => {
                 self.await_at(thread, Some(on_return(None)));
             }
@@ -187,7 +190,7 @@ impl LockTrap {
                     {
                         self.note(site, SiteProgress::UnderGil);
                     }
-                    self.under_gil.extend((kind == LockKind::Mutex).then_some(((tid, site), lock)));
+                    self.gil.note_taking(thread, site, (kind, lock), &mut self.hooks);
                     return None;
                 }
                 let taken = Some((site, lock));
@@ -204,13 +207,20 @@ impl LockTrap {
     }
 
     fn on_python_lock(&mut self, tid: Pid, path: u64) -> Option<usize> {
-        let bytes = proc::memory(tid, path, MESSAGE_LIMIT);
-        let message = bytes.strip_prefix(MARK)?.split(|&byte| byte == 0).next()?;
-        let Some(event) = serde_json::from_slice::<Option<PythonLockEvent>>(message).ok()? else {
-            return self.yields(tid);
-        };
-        let site = self.index.index_of(Site::python(event));
-        self.claims(tid, site).then_some(site)
+        match python_news(tid, path)? {
+            PythonLockNews::Taken(event) => {
+                let site = self.index.index_of(Site::python(event));
+                self.claims(tid, site).then_some(site)
+            }
+            PythonLockNews::Released => self.yields(tid),
+            PythonLockNews::Drained => None,
+        }
+    }
+
+    fn note_drained(&mut self) {
+        if let TrapState::Parked(site) | TrapState::Yielding(_, site) = self.state {
+            self.index.sites[site].is_drained = true;
+        }
     }
 
     /// Replaces what a thread is awaited at, and returns the old.
@@ -236,13 +246,8 @@ impl LockTrap {
 
     fn is_open(&self, site: usize) -> bool {
         let Site { progress, id, .. } = &self.index.sites[site];
-        !matches!(
-            progress,
-            SiteProgress::Tried
-                | SiteProgress::Unsure
-                | SiteProgress::Drained
-                | SiteProgress::Excess
-        ) && self.choice.covers(id)
+        !matches!(progress, SiteProgress::Tried | SiteProgress::Unsure | SiteProgress::Excess)
+            && self.choice.covers(id)
     }
 
     /// A lock was taken at this site. Returns whether to try it now.
@@ -278,20 +283,29 @@ impl LockTrap {
         }
     }
 
-    /// A site that is yet to be tried, and its mutex, which the thread took with the GIL and still owns.
+    /// A site that is yet to be tried, and its lock, which the thread took with the GIL and still holds.
+    /// Any other such site is left for another pass.
     fn kept_past_gil(&mut self, tid: Pid) -> Option<(usize, u64)> {
-        let owns = |lock: u64| glibc::lock_state(tid, lock).is_some_and(|state| state.owner == tid);
-        self.under_gil.retain(|&(thread, _), lock| thread != tid || owns(*lock));
-        let mut kept = self
-            .under_gil
-            .iter()
-            .filter(|((thread, site), _)| *thread == tid && self.is_open(*site));
-        kept.next().map(|(&(_, site), &lock)| (site, lock))
+        let mut kept = self.gil.kept_by(tid);
+        kept.retain(|&(site, _)| self.is_open(site));
+        for &(site, _) in &kept {
+            let progress = &mut self.index.sites[site].progress;
+            if *progress == SiteProgress::UnderGil {
+                *progress = SiteProgress::Missed;
+            }
+        }
+        kept.first().copied()
     }
 
     fn holds_gil(&mut self, thread: &mut Stopped) -> bool {
-        *self.holds_gil.entry(thread.tid()).or_insert_with(|| self.hooks.holds_gil(thread))
+        self.gil.is_held_by(thread, &self.hooks)
     }
+}
+
+/// The message in the path that `forkcheck_locks.py` asks about.
+fn python_news(tid: Pid, path: u64) -> Option<PythonLockNews> {
+    let bytes = proc::memory(tid, path, MESSAGE_LIMIT);
+    serde_json::from_slice(bytes.strip_prefix(MARK)?.split(|&byte| byte == 0).next()?).ok()
 }
 
 impl Observer for LockTrap {
@@ -311,19 +325,29 @@ impl Observer for LockTrap {
         }
         let parks = if pid == self.pid { self.on_hit(&mut thread, &regs) } else { None };
         let is_entry = self.hooks.at(regs.ip()).is_some();
-        self.hooks.breakpoints.step_over(&mut thread, regs, is_entry);
+        let tid = thread.tid();
+        let wants_switch = self.gil.has_returned(tid, &regs)
+            && self.state != TrapState::Off
+            && self.kept_past_gil(tid).is_some();
+        if !self.gil.advance_switch(&thread, regs, wants_switch, &mut self.hooks) {
+            self.hooks.breakpoints.step_over(&mut thread, regs, is_entry);
+        }
         // A thread with a signal to take cannot stay, and its site is left for another pass.
         let Some(site) = parks.filter(|_| thread.stop() == Stop::Paused) else {
             return Some(thread);
         };
+        if self.state == TrapState::Armed {
+            self.held = HeldLock::of(&self.index.sites[site], self.pid);
+        }
         self.index.sites[site].progress = SiteProgress::Tried;
         (self.state, self.parked) = (TrapState::Parked(site), Some(thread));
         None
     }
 
     fn on_fork(&mut self, thread: &Stopped) {
-        if let Some((lock, state)) = self.probe.as_mut().filter(|_| thread.tid() == self.pid) {
-            *state = glibc::lock_state(self.pid, *lock);
+        let fork = thread.created().filter(|_| thread.tid() == self.pid).zip(self.held.as_mut());
+        if fork.is_some_and(|(child, held)| held.on_fork(self.pid, child)) {
+            self.note_drained();
         }
     }
 }

@@ -20,12 +20,13 @@ impl SweepReport {
                 "kind": site.kind,
                 "about": describe(site),
                 "guarded": is_guarded(site),
+            "failed_beside_others": site.failed_beside_others,
                 "detail": site.finding.as_ref().map(|f| f.detail.as_str()).or(why_skipped(site)),
                 "lock": lock.map(|lock| &lock.sites[0].id),
                 "replay": self.replay(site),
             })
         };
-        let lock = |Lock { sites, finding }: &Lock| {
+        let lock = |lock @ Lock { sites, finding }: &Lock| {
             json!({
                 "id": sites[0].id,
                 "kind": sites[0].kind,
@@ -34,6 +35,8 @@ impl SweepReport {
                 "holder": holder(sites[0]).store(),
                 "seconds": self.judged.get(&sites[0].id).map(|time| time.as_secs_f64()),
                 "finding": fault(finding),
+            "cause": lock.cause(),
+            "known": self.known_as(finding, &lock.cause()).is_some(),
                 "replay": self.replay(sites[0]),
             })
         };

@@ -1,6 +1,7 @@
 //! What a sweep found, with its sites grouped by the lock that the child blocks on.
 
 mod json;
+mod records;
 mod text;
 
 use crate::model::{Finding, LockKind, Site, SiteProgress, SweepReport, Verdict, is_python};
@@ -22,10 +23,6 @@ struct Lock<'a> {
 }
 
 impl SweepReport {
-    pub fn has_findings(&self) -> bool {
-        self.unaimed.is_some() || self.sites.iter().any(|site| site.finding.is_some())
-    }
-
     pub fn tried(&self) -> usize {
         self.count(|site| why_skipped(site).is_none())
     }
@@ -36,7 +33,7 @@ impl SweepReport {
             .sites
             .iter()
             .filter(|site| site.progress == SiteProgress::Tried && site.finding.is_none());
-        passed.map(|site| site.result.is_some()).min()
+        passed.map(|site| site.is_checked).min()
     }
 
     fn count(&self, test: impl Fn(&Site) -> bool) -> usize {
@@ -95,13 +92,13 @@ impl SweepReport {
 fn verdict(site: &Site) -> Verdict {
     match (&site.finding, site.progress) {
         (Some(finding), _) => finding.verdict,
-        (None, SiteProgress::Tried | SiteProgress::Shielded) => Verdict::Pass,
+        (None, SiteProgress::Tried) => Verdict::Pass,
         (None, _) => Verdict::Skipped,
     }
 }
 
 fn is_guarded(site: &Site) -> bool {
-    site.finding.is_none() && (site.guarded || site.progress == SiteProgress::Shielded)
+    site.finding.is_none() && site.guarded && site.progress == SiteProgress::Tried
 }
 
 fn why_skipped(site: &Site) -> Option<&'static str> {
@@ -110,9 +107,10 @@ fn why_skipped(site: &Site) -> Option<&'static str> {
         SiteProgress::Unsure => {
             Some("an at-fork handler took long, and was not seen to wait for the lock")
         }
-        SiteProgress::Drained => Some(
-            "an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again",
+        SiteProgress::Shielded => Some(
+            "it was reached only inside a lock that an at-fork handler waits for, so no fork was made there",
         ),
+        SiteProgress::Unconfirmed => Some("its child failed, but a replay could not try it again"),
         SiteProgress::UnderGil => Some("the thread held the GIL, so no other could fork"),
         SiteProgress::Excess => {
             Some("one place takes more than 32 shared locks, and the rest were not tried")
@@ -121,12 +119,16 @@ fn why_skipped(site: &Site) -> Option<&'static str> {
             Some("other one-time initialisers fail already; `--all` tries these too")
         }
         SiteProgress::Missed => Some("it was reached only while another site was being tried"),
-        SiteProgress::Tried | SiteProgress::Shielded => None,
+        SiteProgress::Tried => None,
     }
 }
 
 /// A site's lock, and the code that takes it.
 fn describe(site: &Site) -> String {
+    describe_with(site, true)
+}
+
+fn describe_with(site: &Site, has_line: bool) -> String {
     let kind = match site.kind {
         LockKind::Mutex => "a mutex",
         LockKind::ReadLock => "a read lock",
@@ -148,7 +150,8 @@ fn describe(site: &Site) -> String {
     let which = which.or(site.module.as_ref().map(|module| format!(" `{module}`")));
     let in_python = site.python.first().map(|frame| {
         let file = frame.file.rsplit('/').next().unwrap_or_default();
-        format!("{} ({file}:{})", frame.function, frame.line.unwrap_or(0))
+        let line = if has_line { format!(":{}", frame.line.unwrap_or(0)) } else { String::new() };
+        format!("{} ({file}{line})", frame.function)
     });
     let taker = site.caller.as_ref().map(name).or(in_python).map(|by| format!(", taken in {by}"));
     format!("{kind}{}{}", which.unwrap_or_default(), taker.unwrap_or_default())

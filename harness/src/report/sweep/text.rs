@@ -3,7 +3,7 @@
 use anstyle::Effects;
 
 use super::{Lock, UNSEEN, describe, is_guarded, verdict, why_skipped};
-use crate::model::{Finding, LockKind, Record, Site, Stack, SweepReport, Verdict};
+use crate::model::{CONTROL, Finding, LockKind, Record, Site, Stack, SweepReport, Verdict};
 use crate::report::Style;
 use crate::report::finding::{abridged, indented};
 use crate::text::{self, grouped, printable};
@@ -17,9 +17,20 @@ impl SweepReport {
         let which = if self.cold { "first compiles" } else { "warm compiles" };
         let subject = style.paint(Effects::BOLD.into(), printable(&self.subject));
         let mut parts = vec![format!("{subject}  {}  {which}\n", printable(version))];
-        parts.extend(self.unaimed.iter().map(|finding| self.unaimed_text(finding, style)));
         let (locks, mut brief) = (self.locks(), String::new());
-        for kin in grouped(locks.iter(), |lock| lock.sites[0].kind) {
+        let mut is_told = |finding: &Finding, cause: String| {
+            let known = self.known_as(finding, &cause);
+            let line =
+                known.map(|known| format!("known {}: {cause}: {}", known.verdict, known.reason));
+            brief.extend(line.map(|line| printable(&line) + "\n"));
+            known.is_none() || style.verbose
+        };
+        let unaimed =
+            self.unaimed.as_ref().filter(|finding| is_told(finding, finding.cause(false)));
+        parts.extend(unaimed.map(|finding| self.unaimed_text(finding, style)));
+        let told = Vec::from_iter(locks.iter().filter(|lock| is_told(lock.finding, lock.cause())));
+        parts.extend(Some(std::mem::take(&mut brief)).filter(|known| !known.is_empty()));
+        for kin in grouped(told.into_iter(), |lock| lock.sites[0].kind) {
             let (full, rest) =
                 kin.split_at(if style.verbose { kin.len() } else { kin.len().min(IN_FULL) });
             parts.extend(
@@ -48,6 +59,7 @@ impl SweepReport {
 
     fn unaimed_text(&self, finding: &Finding, style: Style) -> String {
         let heading = match self.sites.is_empty() {
+            _ if finding.process == CONTROL => "in the control, with no fork",
             true => "with no lock aimed at, so no site was tried",
             false => "after the sites below, which ended the sweep",
         };
@@ -69,7 +81,10 @@ impl SweepReport {
 
     fn evidence(&self, lock: &Lock, style: Style) -> Vec<String> {
         let site = lock.sites[0];
-        let mut lines = vec!["the parent forked while its second thread held the lock".to_owned()];
+        let mut lines = Vec::from_iter(match site.is_drained {
+ true => &["an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again", "the child was given the lock as that would leave it"][..],
+ false => &["the parent forked while its second thread held the lock"],
+}.iter().map(|line| line.to_string()));
         lines.extend(holder(site).iter().flat_map(|stack| style.frames(stack, false)));
         let finding =
             Finding { lost_threads: Vec::new(), lock_owner: None, ..lock.finding.clone() };
@@ -81,6 +96,9 @@ impl SweepReport {
             ));
         }
         let remedy = match site.kind {
+            _ if site.is_drained => {
+                "keep the lock until after the fork, and release it on both sides"
+            }
             _ if site.guarded => {
                 "check the at-fork handlers: the fork waited for this thread, and still failed"
             }
@@ -107,6 +125,10 @@ impl SweepReport {
         lines.push(String::new());
         for twins in grouped(skipped.iter(), |why| **why) {
             lines.push(format!("skipped {}: {}", text::count(twins.len(), "site"), twins[0]));
+        }
+        let cleared = self.count(|site| site.failed_beside_others);
+        if cleared > 0 {
+            lines.push(format!("not blamed: {} whose child failed beside the others, and not when it was replayed alone", text::count(cleared, "site")));
         }
         if self.results_checked() == Some(false) {
             lines.push(

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{KERNELS, PARENTS_VARIANT, Sweeper, in_parent};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::AgentId;
+use crate::keeper::process_limit;
 use crate::model::{Finding, Kernel, KernelId, Start, StepRef, result};
 use crate::protocol::{Handle, Reply, Request};
 
@@ -112,6 +113,7 @@ impl Sweeper<'_> {
                 Err(JobAbort::Refused(finding)) => Some(as_child(*finding)),
                 Err(other) => return Err(other),
             };
+            finding.iter().try_for_each(process_limit::rule_out)?;
             self.client.supervisor.retire(child.agent);
             self.site(child.site).finding = finding;
             self.send(child.site)?;

@@ -15,6 +15,7 @@ use crate::faults::locks::{Choice, LockTrap, TrapState};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::{AgentClient, AgentId, Limits};
 use crate::keeper::context::Context;
+use crate::keeper::process_limit;
 use crate::model::{Finding, Kernel, Site, SiteProgress, Start, StepRef};
 use crate::protocol::{Job, Request};
 use crate::subject::Launch;
@@ -93,7 +94,11 @@ pub fn perform(job: &SweepJob, context: &mut Context) -> Result<Swept, JobAbort>
         sent: HashSet::new(),
     };
     let mut swept = Swept::default();
-    match (sweeper.perform(), sweeper.forking_at) {
+    let performed = sweeper.perform();
+    if let Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) = &performed {
+        process_limit::rule_out(finding)?;
+    }
+    match (performed, sweeper.forking_at) {
         (Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)), Some(site)) => {
             sweeper.site(site).finding = Some(*finding);
             sweeper.send(site)?;
@@ -112,10 +117,7 @@ pub fn perform(job: &SweepJob, context: &mut Context) -> Result<Swept, JobAbort>
         swept.reached.push(site.id.clone());
         if !sent.contains(&site.id) {
             // The child of this site was not judged.
-            if matches!(
-                site.progress,
-                SiteProgress::Tried | SiteProgress::Unsure | SiteProgress::Drained
-            ) {
+            if matches!(site.progress, SiteProgress::Tried | SiteProgress::Unsure) {
                 site.progress = SiteProgress::Missed;
             }
             supervisor.runner.update(site)?;
@@ -250,11 +252,8 @@ impl Sweeper<'_> {
     }
 
     fn fork_at(&mut self, site: usize, kernel: &str) -> Result<(), JobAbort> {
-        let (pid, step, limit) = (
-            self.pid(),
-            &in_parent("fork"),
-            self.job.limits.load + fork_stall::patience(self.usual_fork) * 2,
-        );
+        let (step, limit) =
+            (&in_parent("fork"), self.job.limits.load + fork_stall::patience(self.usual_fork) * 2);
         let stack = self.trap().parked_stack();
         (self.site(site).holder, self.forking_at) = (stack, Some(site));
         let agent = self.client.supervisor.post_start(
@@ -265,8 +264,8 @@ impl Sweeper<'_> {
             limit,
         )?;
         if let Some(stall) = self.await_parent(Some(site))? {
-            let at_fork = self.trap().probe.take().and_then(|(_, state)| state);
-            fork_stall::judge(self.site(site), stall, pid, at_fork);
+            let is_held = self.trap().held.as_ref().is_some_and(|held| held.is_held_by_forker);
+            fork_stall::judge(self.site(site), stall, is_held);
         }
         self.client.supervisor.admit(self.parent, agent, true, step, limit)?;
         self.adopt(agent, site, kernel);
@@ -283,11 +282,9 @@ impl Sweeper<'_> {
             if matches!(self.trap().state, TrapState::Parked(..))
                 && let Some(stall) = watch.stall()
             {
-                if first.is_none() {
-                    let futex = if let Stall::Blocked(futex) = stall { Some(futex) } else { None };
-                    (first, self.trap().probe) =
-                        (Some(stall), lock.or(futex).map(|address| (address, None)));
-                }
+                first.get_or_insert(stall);
+                let futex = if let Stall::Blocked(futex) = stall { Some(futex) } else { None };
+                self.trap().held.iter_mut().for_each(|held| held.note_wait(futex));
                 self.trap().let_yield();
             }
             self.client.supervisor.turn()?;

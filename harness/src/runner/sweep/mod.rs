@@ -1,4 +1,6 @@
-//! A whole sweep: its control, as many passes as its sites need, and the check of their results.
+//! A whole sweep: its control, as many passes as its sites need, and the check of their results and findings.
+
+mod confirm;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -73,9 +75,22 @@ fn observe(
     };
     // The control ran nothing, and a first run may compile too.
     job.limits.run = job.limits.compile;
-    let mut left = usize::MAX;
+    let (mut left, mut replays) = (usize::MAX, confirm::Replays::default());
     for _ in 0..PASS_LIMIT {
-        let is_whole = pass(&job, slot, progress, report)?;
+        let judged_before =
+            report.sites.iter().filter(|site| site.progress == SiteProgress::Tried).count();
+        let mut is_whole = pass(&job, slot, progress, report)?;
+        check_results(launch, slot, &mut report.sites)?;
+        if aim.site.is_none() {
+            replays.confirm(&job, &mut report.sites, slot.settings, progress)?;
+            // A wedged child may have kept a lock that it shares with the parent, so a new parent goes on.
+            let tried = report.sites.iter().filter(|site| site.progress == SiteProgress::Tried);
+            if tried.count() > judged_before
+                && report.sites.iter().any(|site| site.finding.is_some())
+            {
+                is_whole &= report.unaimed.take().is_none();
+            }
+        }
         let failed = |site: &Site| site.kind.is_initialiser() && site.finding.is_some();
         let defers = !aim.all && report.sites.iter().any(failed);
         job.initialisers = if defers { 0 } else { usize::MAX };
@@ -88,7 +103,8 @@ fn observe(
             || is_stuck
             || missed.is_empty() && (is_whole || aim.site.is_some())
         {
-            return check_results(launch, slot, &mut report.sites);
+            report.unaimed = report.unaimed.take().or(baseline.fault.clone());
+            return Ok(());
         }
         if let Choice::AllBut(ids) = &mut job.choice {
             ids.extend(done.iter().map(|site| site.id.clone()));
@@ -120,18 +136,20 @@ fn pass(
 
 /// A child that finds a lock free may still find half-changed data behind it.
 fn check_results(launch: &Launch, slot: &mut Slot, sites: &mut [Site]) -> Result<(), SetupError> {
-    let ids = Vec::from_iter(sites.iter().filter_map(|site| Some(site.result.as_ref()?.0.clone())));
-    if ids.is_empty() {
+    let mut unchecked =
+        Vec::from_iter(sites.iter_mut().filter_map(|site| Some((site.result.take()?, site))));
+    if unchecked.is_empty() {
         return Ok(());
     }
-    let actions = ids.into_iter().flat_map(|id| [Action::Compile(id.clone()), Action::Run(id)]);
+    let ids = unchecked.iter().map(|((id, _), _)| id);
+    let actions = ids.flat_map(|id| [Action::Compile(id.clone()), Action::Run(id.clone())]);
     let control = Control::new(Script::of(actions), false);
     let right = &control.baseline(launch, slot)?.outcome;
-    for (site, known) in sites.iter_mut().filter(|site| site.result.is_some()).zip(&right.results) {
-        let got = site.result.as_ref().map(|(_, result)| result.as_str());
-        if got != known.result.as_deref() && site.finding.is_none() {
+    for (((_, got), site), known) in unchecked.iter_mut().zip(&right.results) {
+        site.is_checked = true;
+        if Some(&*got) != known.result.as_ref() && site.finding.is_none() {
             control.confirm(launch, slot)?;
-            let detail = result::difference(got, known.result.as_deref());
+            let detail = result::difference(Some(got), known.result.as_deref());
             site.finding = Some(Finding::new(Verdict::WrongResult, "child", detail));
         }
     }
