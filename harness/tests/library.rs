@@ -51,6 +51,12 @@ fn suite(scene: &str) -> Suite {
             suite.expect("q", CASE, Start::Fork, Verdict::Error)
         }
         "denied_hazards_fail" => suite.subject("p,fault=thread").deny_hazards(),
+        "an_adapter_is_asked_what_it_can_do" => Suite::new()
+            .case("hot-swap")
+            .case("writer-killed")
+            .subject("tests/fixtures/indirect.py")
+            .subject("tests/fixtures/faulty.py"),
+        "several_filters_select" => suite,
         "cases_that_need_dump_are_ignored" => suite.case("hot-swap"),
         _ => suite.subject("triton,python=/bin/false"),
     }
@@ -74,15 +80,26 @@ fn main() -> ExitCode {
         ("denied_hazards_fail", "", 101, "parent forked with 1 thread"),
         ("an_absent_compiler_is_ignored", "", 0, "3 passed; 0 failed; 3 ignored"),
         ("cases_that_need_dump_are_ignored", "", 0, "3 passed; 0 failed; 3 ignored"),
+        ("an_adapter_is_asked_what_it_can_do", "", 0, "faulty.py::writer-killed::spawn: test\n"),
+        ("several_filters_select", "", 0, "2 passed; 0 failed"),
         ("a_required_compiler_fails", "triton", 101, "3 passed; 3 failed"),
     ];
     let trials = scenes.map(|(scene, required, code, text)| {
         Trial::test(scene, move || {
             let mut command = Command::new(std::env::current_exe()?);
+            command.args(match scene {
+                "an_adapter_is_asked_what_it_can_do" => &["--list", "--ignored"][..],
+                "several_filters_select" => {
+                    &["--no-capture", "--test-threads", "1", "::spawn", "::forkserver"]
+                }
+                _ => &[],
+            });
             let ran = command.env(SCENE, scene).env("FORKCHECK_REQUIRE", required).output()?;
             let said = String::from_utf8([ran.stdout, ran.stderr].concat())?;
             assert!(
-                ran.status.code() == Some(code) && said.contains(text),
+                ran.status.code() == Some(code)
+                    && said.contains(text)
+                    && !said.contains("indirect.py"),
                 "{}: {said}",
                 ran.status
             );

@@ -4,8 +4,9 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use super::{SUCCESS, say};
+use crate::config;
 use crate::input::InputError;
-use crate::{config, output};
+use crate::output;
 
 const ADAPTER: &str = "adapter.py";
 

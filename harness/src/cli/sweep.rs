@@ -12,7 +12,7 @@ use super::say_on_stderr;
 use super::{FINDINGS, INTERRUPTED, SUCCESS, listen_for_interrupt, parse_timeout, tell};
 use crate::config::Config;
 use crate::input::InputError;
-use crate::model::Standing;
+use crate::model::{Standing, Verdict};
 use crate::report::{Destination, Style, junit};
 use crate::runner::sweep::{self, Aim};
 use crate::runner::{Prepared, Required, Settings, SetupError, Slot};
@@ -116,7 +116,11 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     let has_text = setup_error.is_none() || !report.sites.is_empty();
     let mut text = if has_text { report.text(style) } else { String::new() };
     if whole.standing() == Standing::UnexpectedPass {
-        text += &format!("\n{}", style.finding(whole, &[], &[]));
+        let word = style.verdict(Verdict::Error, "unexpected pass");
+        text += &format!(
+            "\n{word}  {} knows a finding that this sweep lacks; if the fault is fixed, `--accept` removes its entry\n",
+            text::printable(&config.path.to_string_lossy())
+        );
     }
     let written = junit.iter().try_for_each(|to| {
         to.write(&junit::render(&report.site_by_site(whole, setup_error.as_deref())))

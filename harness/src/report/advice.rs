@@ -61,7 +61,10 @@ pub fn comparison(record: &Record, row: &[Record]) -> Option<String> {
         (_, Fork::IsNotCause) => {
             "the same case fails with spawn too, so the fork is not the cause".to_owned()
         }
-        (_, Fork::Unknown) if !has_spawn && !record.always_forks => {
+        // The list of lost threads would otherwise read as the cause.
+        (_, Fork::Unknown)
+            if !has_spawn && record.remedy.is_none() && !finding.lost_threads.is_empty() =>
+        {
             "the fork may not be the cause: the same case under spawn would tell".to_owned()
         }
         (_, Fork::IsCause | Fork::Unknown) => return None,

@@ -202,11 +202,17 @@ impl Style {
             .collect()
     }
 
-    /// The one line on what is missing without ptrace.
+    /// What is missing without ptrace.
     pub fn untraced(self, records: &[Record]) -> Option<String> {
         let why = records.iter().find_map(|record| record.untraced.as_ref())?;
-        let missing = "no stacks, and no word of which library started a thread or of a cache outside forkcheck's directory";
-        Some(format!("{}: {missing}: {why}\n", self.warning("note")))
+        let (note, missing) =
+            (self.warning("note"), "no stacks, and no word of which library started a thread");
+        let has_passed_case = records.iter().any(|record| {
+            record.start.is_some() && record.untraced.is_some() && record.verdict == Verdict::Pass
+        });
+        let caches =
+            format!("{note}: without ptrace, a cache outside forkcheck's directory is not seen\n");
+        Some(format!("{note}: {missing}: {why}\n{}", if has_passed_case { &caches } else { "" }))
     }
 
     /// A hazard, and the cases that passed in spite of it.

@@ -59,7 +59,9 @@ impl Record {
             ));
         }
         if self.standing() == Standing::UnexpectedPass {
-            lines.push("if the fault is fixed, remove its entry; `--accept` does".to_owned());
+            lines.push(
+                "if the fault is fixed, remove its entry; `forkcheck run --accept` does".to_owned(),
+            );
         }
         lines
     }

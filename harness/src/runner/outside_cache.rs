@@ -6,7 +6,7 @@ use std::path::Path;
 use super::control::{self, Baseline};
 use super::{SetupError, Slot};
 use crate::case::Script;
-use crate::keeper::jobs::outside_cache::OutsideCacheJob;
+use crate::keeper::jobs::outside_cache::{OutsideCache, OutsideCacheJob};
 use crate::model::KernelId;
 use crate::subject::{CACHE_VARIABLE, Launch};
 use crate::text;
@@ -31,21 +31,12 @@ pub fn check(
         kernel: script.kernel(&KernelId { variant, tier: None, name: id.name.clone() }),
         runs: script.runs().next().is_some(),
     };
-    let entries = slot.run(&job, drop)?;
-    let Some(first) = entries.first().map(Path::new) else { return Ok(()) };
-    let holds_all =
-        |folder: &&Path| entries.iter().all(|entry| Path::new(entry).starts_with(folder));
-    // Entries may lie in unrelated places, which only the root has in common.
-    let folder =
-        first.ancestors().skip(1).find(holds_all).filter(|folder| folder.iter().count() > 2);
-    let folder = folder.or(first.parent()).unwrap_or(first);
+    let Some(OutsideCache { folder, entry }) = slot.run(&job, drop)? else { return Ok(()) };
     let why = format!(
-        "the subject keeps a cache outside forkcheck's directory, in {}\n\
-         one process wrote {} there and the next used it, so a child could pass without compiling\n\
+        "the subject keeps a cache outside forkcheck's directory, in {folder}\n\
+         one process wrote {entry} there and the next used it, so a child could pass without compiling\n\
          point that cache at the directory that {CACHE_VARIABLE} names: {}",
-        folder.display(),
-        first.strip_prefix(folder).unwrap_or(first).display(),
-        way_to_redirect(folder)
+        way_to_redirect(folder.as_ref())
     );
     Err(SetupError::Broken(why, None))
 }

@@ -57,7 +57,7 @@ fn a_racy_finding_may_stay_away_but_not_change() {
     project.run(&format!("{line} --accept")).says("0 removed");
     // The first run's failure is the known one, and must not hide the second's.
     let ran = project.write("fault", "error-then-crash").run(line);
-    ran.gives(1, "error").says("other runs gave crash");
+    ran.gives(1, "error").says("1 run gave crash with another cause");
 }
 
 fn accept_keeps_every_comment() {

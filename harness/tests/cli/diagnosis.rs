@@ -63,7 +63,7 @@ fn a_grandchild_can_deadlock() {
     project.case("deep", "parent: compile sub; parent: start a; a: start b; b: compile dot");
     let subject = fixture("planted.py") + ",first=parked_thread,fault=park";
     let ran = project.run(&format!("deep.toml -s {subject} {PATIENT}"));
-    ran.gives(1, "deadlock pass pass").at("b", "compile dot").says("the fork lost 1 thread");
+    ran.gives(1, "deadlock pass deadlock").at("b", "compile dot").says("the fork lost 1 thread");
 }
 
 fn a_helper_that_blocks_its_owner_is_a_deadlock() {
@@ -164,7 +164,7 @@ fn where_tracing_is_refused_the_verdict_stands() {
         fixture("planted.py")
     );
     let ran = Project::new().forkcheck(&format!("watch -- {PROGRAM} {inner} {PATIENT}"));
-    ran.gives(1, "deadlock pass pass").says("ptrace was refused");
+    ran.gives(1, "deadlock pass deadlock").says("ptrace was refused");
 }
 
 /// The fixture has this many ways. Only a tracer can see the alarm of the last.

@@ -12,6 +12,8 @@ crate::tests! {
     racing_runs_install_once_with_pip: "network";
     a_release_that_does_not_exist_is_broken: "network";
     a_killed_install_leaves_nothing: "python3";
+    the_users_overrides_do_not_choose_the_version: "network", "uv";
+    pips_constraints_do_not_stop_an_install: "network";
 }
 
 /// The smallest real release.
@@ -76,4 +78,38 @@ fn a_killed_install_leaves_nothing() {
     running.signal(Signal::SIGKILL);
     let gone = || project.leftovers().is_empty() && folders(&project).is_empty();
     eventually("everything to go", Duration::from_secs(10), gone);
+}
+
+const OTHER_PIN: &str = "nvidia-cuda-nvrtc-cu12==12.9.86";
+
+fn the_users_overrides_do_not_choose_the_version() {
+    let project = Project::new();
+    project.write("pyproject.toml", format!("[tool.uv]\noverride-dependencies = [{OTHER_PIN:?}]"));
+    let run = |subject| project.finish(&mut command(&project, subject, true));
+    run(RELEASE).exits(0).says("NVRTC 12.4");
+    // An earlier forkcheck may have left one release under the name of another.
+    let releases = project.path("home é/releases");
+    std::fs::rename(releases.join(RELEASE), releases.join("nvrtc@12.9.86")).unwrap();
+    run("nvrtc@12.9.86").exits(0).says("installing").says("NVRTC 12.9");
+    // The metadata may be right while the code is another release's.
+    std::fs::rename(releases.join("nvrtc@12.9.86"), releases.join(RELEASE)).unwrap();
+    let pattern =
+        format!("{}/{RELEASE}/lib/*/site-packages/nvidia_cuda_nvrtc*-info", releases.display());
+    let metadata = glob::glob(&pattern).unwrap().next().unwrap().unwrap();
+    std::fs::rename(
+        &metadata,
+        metadata.with_file_name("nvidia_cuda_nvrtc_cu12-12.4.127.dist-info"),
+    )
+    .unwrap();
+    run(RELEASE).exits(2).says("NVRTC 12.9 was loaded in place of nvrtc@12.4.127");
+}
+
+fn pips_constraints_do_not_stop_an_install() {
+    let project = Project::new();
+    project.write("constraints.txt", OTHER_PIN);
+    let mut command = command(&project, RELEASE, false);
+    project
+        .finish(command.env("PIP_CONSTRAINT", project.path("constraints.txt")))
+        .exits(0)
+        .says("NVRTC 12.4");
 }

@@ -8,6 +8,8 @@ mod compare;
 mod config;
 mod cotenant;
 mod diagnosis;
+mod evidence;
+mod files;
 mod heavy;
 mod input;
 mod install;
@@ -15,6 +17,7 @@ mod manual;
 mod needs;
 mod project;
 mod races;
+mod random;
 mod real;
 mod reports;
 mod snapshots;
@@ -41,6 +44,9 @@ fn main() -> std::process::ExitCode {
     let modules = [
         ("verdicts", verdicts::TESTS),
         ("diagnosis", diagnosis::TESTS),
+        ("evidence", evidence::TESTS),
+        ("random", random::TESTS),
+        ("files", files::TESTS),
         ("cleanup", cleanup::TESTS),
         ("input", input::TESTS),
         ("watch", watch::TESTS),

@@ -14,6 +14,8 @@ pub fn is_met(need: &str) -> bool {
     match need {
         // Too long for every run: `ci/soak` and `ci/compilers` ask for these by name.
         "time" => false,
+        // Not every machine has it, and no script of ours installs it.
+        "micromamba" => which::which(need).is_ok(),
         _ if required => true,
         "network" => false,
         release if release.contains('@') => releases().join(release).exists(),

@@ -131,7 +131,7 @@ fn hostile_text_stays_text() {
 
     let summary = project.read("summary.md");
     assert!(
-        summary.contains("| `` a,`\\|<.py,fault=error `` | 2 | 3 | **error** under fork"),
+        summary.contains("| `` a,`\\|<.py,fault=error `` | 1 | 3 | **error** under fork"),
         "{summary}"
     );
     assert_eq!(summary.lines().filter(|line| line.starts_with("````")).count(), 2, "{summary}");

@@ -11,6 +11,10 @@ crate::tests! {
     at_fork_handlers_are_told_right_from_wrong: "python3", "cc";
     each_kind_of_lock_is_grouped_by_what_blocks: "python3", "cc";
     pythons_locks_are_seen: "python3";
+    a_lock_that_outlasts_the_gil_is_tried: "python3", "cc";
+    a_free_threaded_python_is_swept: "network", "micromamba", "cc";
+    a_site_is_blamed_only_if_it_fails_alone: "python3";
+    known_findings_and_junit_apply: "python3";
     what_cannot_be_swept_is_refused: "python3";
     a_fork_that_fails_unaimed_blames_no_site;
     nvrtcs_locks_are_found_and_replay: "nvrtc@12.9.86";
@@ -62,15 +66,25 @@ fn at_fork_handlers_are_told_right_from_wrong() {
     let sweep = planted(&project);
     gives(sweep("native=mutex,setup=guard_table").says("safe  an at-fork"), 0, "guarded-pass", 0);
     gives(&sweep("native=nested,setup=guard_inner+guard_table"), 0, "guarded-pass guarded-pass", 0);
+    // Each of the two kernels forks at one site, and passes the rest inside the guarded lock.
+    let deep = sweep("native=two_inside,setup=guard_table");
+    gives(
+        deep.says("skipped 1 site: it was reached only inside"),
+        0,
+        "guarded-pass guarded-pass",
+        0,
+    );
     // The thread must stop before the next lock, or the guarded one is blamed for it.
     gives(&sweep("native=one_then_another,setup=guard_table"), 1, "guarded-pass deadlock", 1);
     gives(&sweep("native=mutex,setup=spin_for_table"), 0, "guarded-pass", 0);
     gives(
         sweep("native=mutex,setup=drain_table").says("frees it before the fork").omits("safe"),
-        0,
-        "",
-        0,
+        1,
+        "deadlock",
+        1,
     );
+    gives(&sweep("native=rwlock,setup=drain_registry"), 1, "deadlock deadlock", 1);
+    gives(sweep("native=mutex,setup=drain_table+renew_in_child").omits("safe"), 0, "pass", 0);
     // A handler that is only slow guards nothing.
     gives(&sweep("native=mutex,setup=dawdle_in_fork"), 1, "deadlock", 1);
     gives(&sweep("native=mutex,setup=sleep_in_fork"), 1, "deadlock", 1);
@@ -87,7 +101,12 @@ fn each_kind_of_lock_is_grouped_by_what_blocks() {
     gives(&sweep("native=rwlock"), 1, "deadlock deadlock", 1);
     gives(&sweep("native=on_heap"), 1, "deadlock deadlock", 2);
     gives(&sweep("native=private_lock"), 0, "pass", 0);
-    gives(sweep("native=mutex,gil=held").says("held the GIL"), 0, "", 0);
+    gives(
+        sweep("native=mutex,gil=held").says("held the GIL").says("none could be judged"),
+        2,
+        "",
+        0,
+    );
     gives(&sweep("native=kept_past_gil,gil=held"), 1, "deadlock", 1);
     assert_eq!(list(&sweep("native=on_a_worker"), "locks").len(), 1);
     // glibc runs an interrupted initialiser again in the child.
@@ -101,6 +120,7 @@ fn pythons_locks_are_seen() {
     let sweep = |options: &str| sweep(&project, &format!("{},own={options}", fixture("locks.py")));
     gives(sweep("lock").says("a Python Lock, taken in lock"), 1, "deadlock", 1);
     gives(&sweep("guarded_lock"), 0, "guarded-pass", 0);
+    gives(sweep("drained_lock").says("frees it before the fork"), 1, "deadlock", 1);
     gives(&sweep("striped"), 1, "deadlock", 1);
     gives(&sweep("second_of_two"), 1, "pass deadlock", 1);
     // A child that waits for the parked thread's file lock is healthy.
@@ -108,6 +128,69 @@ fn pythons_locks_are_seen() {
     gives(&sweep("lazy_import"), 0, "", 0);
     let cold = sweep("lazy_import --cold");
     assert_eq!(list(cold.says("the import lock of `colorsys`"), "locks").len(), 1, "{cold:?}");
+}
+
+/// `python` is empty, or a further option of the subject.
+fn sweep_around_the_gil(project: &Project, python: &str) {
+    let sweep = planted(project);
+    gives(&sweep(&format!("native=mutex{python}")), 1, "deadlock", 1);
+    gives(&sweep(&format!("native=mutex,gil=held{python}")), 2, "", 0);
+    gives(&sweep(&format!("native=mutex,subinterpreter=1{python}")), 1, "deadlock", 1);
+    gives(&sweep(&format!("own=drained_lock{python}")), 1, "deadlock", 1);
+    for lock in ["table", "registry", "slots"] {
+        for across in ["sleep", "loop"] {
+            gives(
+                &sweep(&format!("hold={lock},across={across},gil=held{python}")),
+                1,
+                "deadlock",
+                1,
+            );
+        }
+    }
+}
+
+fn a_lock_that_outlasts_the_gil_is_tried() {
+    sweep_around_the_gil(&Project::new(), "");
+}
+
+fn a_free_threaded_python_is_swept() {
+    let project = Project::new();
+    let create = "create --quiet --yes --prefix ./free --override-channels --channel conda-forge python-freethreading=3.14";
+    project.start(&mut project.command_of("micromamba", create)).wait().exits(0);
+    sweep_around_the_gil(&project, ",python=free");
+}
+
+fn a_site_is_blamed_only_if_it_fails_alone() {
+    let project = Project::new();
+    let ran = sweep(
+        &project,
+        &format!("{},own=wedges_with_shared_semaphore --timeout 2s", fixture("locks.py")),
+    );
+    gives(ran.says("not blamed: 1 site"), 1, "deadlock pass", 1);
+}
+
+fn known_findings_and_junit_apply() {
+    let project = Project::new();
+    project.write("a.py", std::fs::read(fixture("locks.py")).unwrap());
+    let sweep = |flags| sweep(&project, &format!("a.py,own=second_of_two --junit out.xml {flags}"));
+    sweep("").exits(1);
+    assert!(
+        project.read("out.xml").contains(r#"tests="2" failures="1""#),
+        "{}",
+        project.read("out.xml")
+    );
+    sweep("--accept").exits(0).says("1 known finding added");
+    sweep("").exits(0).says("known deadlock: a Python Lock, taken in second_of_two (a.py)");
+    assert!(project.read("out.xml").contains(r#"failures="0""#));
+    sweep("--cold").omits("known").omits("unexpected");
+    // An edit moves the lock's line, and leaves its cause.
+    project.write("a.py", format!("\n\n{}", project.read("a.py")));
+    sweep("").exits(0);
+    project.write("a.py", project.read("a.py") + "second_of_two = lock\n");
+    sweep("").exits(1);
+    project.write("a.py", project.read("a.py") + "second_of_two = guarded_lock\n");
+    sweep("").exits(1).says("unexpected pass");
+    sweep("--accept").exits(0).says("1 removed");
 }
 
 fn what_cannot_be_swept_is_refused() {

@@ -198,7 +198,7 @@ fn a_replay_command_replays() {
     project.write("it's é/$a.py", std::fs::read(fixture("planted.py")).unwrap());
     project.case("my cases/one; two", "parent: start child; child: compile sub");
     let ran = project.run(r#"'my cases' -s "it's é/\$a.py,fault=raises""#);
-    ran.gives(1, "error pass pass").says("passes with spawn and forkserver");
+    ran.gives(1, "error pass error").says("passes with spawn");
     let replay = ran.out.lines().find_map(|line| line.strip_prefix("  replay: forkcheck")).unwrap();
     let mut shell = project.command_of("sh", "-c");
     project.finish(shell.arg(format!("'{PROGRAM}' {replay} --json report.json"))).gives(1, "error");

@@ -5,7 +5,7 @@
 //! a second compiles another variant, and a third compiles that one again.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -34,25 +34,41 @@ pub struct OutsideCacheJob {
 impl Job for OutsideCacheJob {
     const NAME: &str = "outside-cache";
     type Update = ();
-    /// The files that one process wrote and the next took for its compile.
-    type Output = Vec<String>;
+    type Output = Option<OutsideCache>;
 }
 
-pub fn perform(job: &OutsideCacheJob, context: &mut Context) -> Result<Vec<String>, JobAbort> {
-    let first = compile(job, job.kernel.variant, context)?;
-    if first.values().all(|file| file.growth.is_none()) {
-        return Ok(Vec::new());
+#[derive(Serialize, Deserialize)]
+pub struct OutsideCache {
+    pub folder: String,
+    /// A file in the folder that one process wrote, and the next took for its compile.
+    pub entry: String,
+}
+
+pub fn perform(
+    job: &OutsideCacheJob,
+    context: &mut Context,
+) -> Result<Option<OutsideCache>, JobAbort> {
+    let mut first = compile(job, job.kernel.variant, context)?;
+    first.retain(|_, file| file.growth.is_some());
+    if first.is_empty() {
+        return Ok(None);
     }
     let writer = compile(job, job.kernel.variant + 1, context)?;
     let reader = compile(job, job.kernel.variant + 1, context)?;
     let is_entry = |(path, written): &(PathBuf, FileUse)| {
         reader.get(path).is_some_and(|later| is_cache(written, later))
     };
-    let mut entries = Vec::from_iter(
-        writer.into_iter().filter(is_entry).map(|(path, _)| path.display().to_string()),
-    );
-    entries.sort();
-    Ok(entries)
+    let Some(entry) = writer.into_iter().filter(is_entry).map(|(path, _)| path).min() else {
+        return Ok(None);
+    };
+    // An entry may have a folder of its own, so the cache is the one that both variants went to.
+    let holds_both = |folder: &&Path| first.keys().any(|file| file.starts_with(folder));
+    let folder = entry.ancestors().skip(1).find(holds_both).or(entry.parent()).unwrap_or(&entry);
+    let within = entry.strip_prefix(folder).unwrap_or(&entry);
+    Ok(Some(OutsideCache {
+        folder: folder.display().to_string(),
+        entry: within.display().to_string(),
+    }))
 }
 
 /// Whether a file is a cache's, by what two processes that compiled one kernel did to it.
