@@ -13,7 +13,8 @@ pub enum Start {
     Fork,
     /// A new program.
     Spawn,
-    /// A copy of a clean process that was started before any compile.
+    /// A copy of a process that has compiled nothing. In a case, that process has imported a Python
+    /// subject, as Python's own forkserver has. In a [`Pool`](crate::Pool), it has loaded no subject.
     Forkserver,
 }
 
