@@ -1,6 +1,8 @@
 //! The compilers that `ci/compilers` asks for by name.
 
-use crate::project::Project;
+use std::time::Duration;
+
+use crate::project::{Project, fixture};
 
 crate::tests! {
     numbas_forked_child_ends_itself_on_openmp: "time";
@@ -8,6 +10,7 @@ crate::tests! {
     jax_times_out_in_timed_waits: "time";
     inductor_compiles_in_a_child: "time";
     triton_was_fixed_in_3_2: "time";
+    every_finding_in_tilelang_fails_again_alone: "time";
 }
 
 fn numbas_forked_child_ends_itself_on_openmp() {
@@ -37,4 +40,23 @@ fn triton_was_fixed_in_3_2() {
     let ran = Project::new().forkcheck(line);
     ran.exits(0).says("the verdict changes at triton@3.2.0 (");
     assert!(ran.json["tried"].as_array().unwrap().len() <= 6, "{ran:?}");
+}
+
+fn every_finding_in_tilelang_fails_again_alone() {
+    const BOUND: Duration = Duration::from_secs(3600);
+    let project = Project::new();
+    let packages = "tilelang==0.1.16 apache-tvm-ffi==0.1.12 torch==2.16.0";
+    for line in ["venv venv".to_owned(), format!("pip install --python venv {packages}")] {
+        project.start(&mut project.command_of("uv", &line)).wait_for(BOUND).exits(0);
+    }
+    let line =
+        format!("sweep -s {},python=venv --json report.json", fixture("tilelang_kernels.py"));
+    let ran =
+        project.start(project.command(&line).env("HOME", project.path("tmp"))).wait_for(BOUND);
+    assert!(!project.path("tmp/.tilelang").exists());
+    let sites = ran.exits(1).json["sites"].as_array().unwrap().iter();
+    for site in sites.filter(|site| site["verdict"] != "pass" && site["verdict"] != "skipped") {
+        let again = project.forkcheck(&format!("{line} --site {}", site["id"]));
+        assert_eq!(again.exits(1).json["sites"][0]["verdict"], site["verdict"]);
+    }
 }

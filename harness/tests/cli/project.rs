@@ -159,8 +159,12 @@ impl Running<'_> {
         eventually(text, BOUND, || fs::read_to_string(self.err.path()).unwrap().contains(text));
     }
 
-    pub fn wait(mut self) -> Ran {
-        eventually("forkcheck to end", BOUND, || self.child.try_wait().unwrap().is_some());
+    pub fn wait(self) -> Ran {
+        self.wait_for(BOUND)
+    }
+
+    pub fn wait_for(mut self, bound: Duration) -> Ran {
+        eventually("forkcheck to end", bound, || self.child.try_wait().unwrap().is_some());
         let [out, err] =
             [&self.out, &self.err].map(|file| fs::read_to_string(file.path()).unwrap());
         let report = fs::read(self.project.path("report.json"));
