@@ -122,15 +122,12 @@ class BackgroundCompile(threading.Thread):
         self.error: BaseException | None = None
         self.gate = threading.Lock()
         self.gate.acquire()
-        # Held until the first of endless compiles has succeeded or failed.
-        self.first_compile = threading.Lock()
-        self.first_compile.acquire()
+        # Held locks, each to be released when the compile under way has ended.
+        self.waiters: list[threading.Lock] = []
 
     def run(self) -> None:
         self.gate.acquire()
         self.compile()
-        if self.endless:
-            self.first_compile.release()
         while self.endless and self.error is None:
             self.kernel["variant"] += 1
             self.compile()
@@ -140,6 +137,15 @@ class BackgroundCompile(threading.Thread):
             self.agent.compile(self.kernel)
         except BaseException as error:
             self.error = error
+        while self.waiters:
+            self.waiters.pop().release()
+
+    def await_compile(self) -> None:
+        ended = threading.Lock()
+        ended.acquire()
+        self.waiters.append(ended)
+        if self.error is None:
+            ended.acquire()
 
 
 class Agent:
@@ -207,6 +213,9 @@ class Agent:
         except (OSError, ValueError):
             pass  # The subject closed standard error; the reply still carries the message.
         message = "".join(traceback.format_exception_only(type(error), error)).strip()
+        # A bare `assert` is told from another only by its line.
+        if frames is not None and not error.args:
+            message += f" in `{traceback.extract_tb(frames)[-1].line}`"
         return {"reply": "failed", "message": as_text(message)}
 
     def on_load(self, request: Message) -> Message:
@@ -276,8 +285,9 @@ class Agent:
         self.background.gate.release()
         return {"reply": "done"}
 
-    def on_check_background(self, _: Message) -> Message:
-        self.background.first_compile.acquire()
+    def on_check_background(self, request: Message) -> Message:
+        if request["waits"]:
+            self.background.await_compile()
         if self.background.error is not None:
             raise self.background.error
         return {"reply": "done"}

@@ -16,8 +16,8 @@ pub struct BackgroundCompile {
     pub tid: Pid,
     gate: mpsc::Sender<()>,
     goes_on: Arc<AtomicBool>,
-    /// Gets a word once the first compile has succeeded.
-    first_compile: mpsc::Receiver<()>,
+    /// Gets a word for each compile that has succeeded.
+    compiles: mpsc::Receiver<()>,
     thread: JoinHandle<Result<(), Failure>>,
 }
 
@@ -30,21 +30,22 @@ impl BackgroundCompile {
     ) -> Result<BackgroundCompile, Failure> {
         let ((gate, opened), (tell, told)) = (mpsc::channel(), mpsc::channel());
         let goes_on = Arc::new(AtomicBool::new(endless));
-        let (again, (compiled, first_compile)) = (goes_on.clone(), mpsc::channel());
-        let mut compiled = Some(compiled).filter(|_| endless);
+        let (again, (compiled, compiles)) = (goes_on.clone(), mpsc::channel());
+
         let thread = Builder::new().stack_size(STACK_SIZE).spawn(move || {
             tell.send(gettid())?;
             opened.recv()?;
             loop {
                 subject.compile(&kernel)?;
-                compiled.take().map(|compiled| compiled.send(()));
+
                 if !again.load(Ordering::Relaxed) {
                     return Ok(());
                 }
+                compiled.send(())?;
                 kernel.variant = kernel.variant.wrapping_add(1);
             }
         })?;
-        Ok(BackgroundCompile { tid: told.recv()?, gate, goes_on, first_compile, thread })
+        Ok(BackgroundCompile { tid: told.recv()?, gate, goes_on, compiles, thread })
     }
 
     pub fn go(&self) {
@@ -52,13 +53,15 @@ impl BackgroundCompile {
         let _ = self.gate.send(());
     }
 
-    /// Waits for the first compile. Returns whether the thread is still compiling after it.
-    pub fn is_healthy(&self) -> bool {
-        self.first_compile.recv().is_ok() && !self.thread.is_finished()
+    /// Whether the thread is still compiling. With `waits`, the compile under way ends first.
+    pub fn is_healthy(&self, waits: bool) -> bool {
+        self.compiles.try_iter().for_each(drop);
+        (!waits || self.compiles.recv().is_ok()) && !self.thread.is_finished()
     }
 
     pub fn join(self) -> Result<(), Failure> {
         self.goes_on.store(false, Ordering::Relaxed);
+
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

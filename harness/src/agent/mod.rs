@@ -169,9 +169,9 @@ impl Agent<'_> {
                 return Ok(Reply::Started { pid: self.background.insert(background).tid.as_raw() });
             }
             Request::ResumeBackground => self.background.as_ref().ok_or("no second thread")?.go(),
-            Request::CheckBackground
-                if self.background.as_ref().is_some_and(BackgroundCompile::is_healthy) => {}
-            Request::CheckBackground | Request::JoinBackground => {
+            Request::CheckBackground { waits }
+                if self.background.as_ref().is_some_and(|thread| thread.is_healthy(waits)) => {}
+            Request::CheckBackground { .. } | Request::JoinBackground => {
                 self.background.take().ok_or("no second thread")?.join()?
             }
             Request::CollectorOn | Request::ExposeLocks | Request::Exit { .. } => {}

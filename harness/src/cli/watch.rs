@@ -76,7 +76,10 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     let words: Vec<String> =
         command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
     let command = user_command(command)?;
-    let json = destination(&json, &[PathBuf::from(&command.program)])?;
+    let json = destination(
+        &json,
+        &Vec::from_iter(command.arguments.iter().chain([&command.program]).map(PathBuf::from)),
+    )?;
     let style = Style { colour: true, verbose };
     let printer = Printer { command: words.join(" "), began: Instant::now(), style };
     let job = WatchJob { command, timeout, trace: Settings::default().trace && !no_trace };

@@ -61,7 +61,8 @@ fn is_same_subject(one: (&str, &Path), other: (&str, &Path)) -> bool {
 
 impl Entry {
     pub fn finding(&self) -> KnownFinding {
-        let cause = self.cause.as_ref().map(|cause| cause.trim().to_owned());
+        let cause =
+            self.cause.as_ref().map(|cause| Vec::from_iter(cause.split_whitespace()).join(" "));
         KnownFinding { verdict: self.verdict, cause, reason: self.reason.trim().to_owned() }
     }
     /// The entry's paths are relative to `folder`, and the subject's to the working folder.

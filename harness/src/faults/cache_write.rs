@@ -29,8 +29,8 @@ pub struct CacheWriteTrap {
     pub writes: usize,
     /// The latest change, in words.
     pub last: String,
-    /// The file that the latest change created or wrote to, within the cache.
-    pub open_file: Option<PathBuf>,
+
+    open_file: Option<PathBuf>,
 }
 
 impl CacheWriteTrap {
@@ -68,6 +68,12 @@ impl CacheWriteTrap {
             self.watch(folder.join(entry.file_name()));
         }
         self.folders.insert(watch, folder);
+    }
+
+    /// The file that the latest change created or wrote to, and its size now.
+    pub fn open_file(&self) -> Option<(String, u64)> {
+        let file = self.open_file.as_ref()?;
+        Some((file.display().to_string(), self.root.join(file).metadata().ok()?.len()))
     }
 
     pub fn is_armed(&self) -> bool {

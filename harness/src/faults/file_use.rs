@@ -18,11 +18,11 @@ use crate::trace::Observer;
 type Stamp = (u64, (i64, i64), u64);
 
 fn stamp(path: &Path) -> Option<Stamp> {
-    let file = path.metadata().ok()?;
+    let file = path.symlink_metadata().ok()?;
     Some((file.ino(), (file.mtime(), file.mtime_nsec()), file.len()))
 }
 
-/// What was done to one regular file.
+/// What was done to one regular file or link.
 #[derive(Clone, Copy, Default)]
 pub struct FileUse {
     pub was_looked_for: bool,
@@ -30,6 +30,7 @@ pub struct FileUse {
     pub was_read: bool,
     /// By how many bytes the file grew, if it changed.
     pub growth: Option<i64>,
+    pub is_new: bool,
     pub size: u64,
 }
 
@@ -59,21 +60,32 @@ impl FileRecorder {
         }
     }
 
-    /// The regular files that were used and still exist, by their real paths.
+    /// The files that were used and still exist, with the real paths of their folders.
     pub fn uses(&self) -> HashMap<PathBuf, FileUse> {
         let mut uses = HashMap::<PathBuf, FileUse>::new();
         let mut add = |path: &Path, seen: FileUse, before: Option<Option<Stamp>>| {
-            let real = path.canonicalize().ok().filter(|real| real.is_file())?;
+            let kind = path.symlink_metadata().ok()?.file_type();
+            let real = path
+                .parent()?
+                .canonicalize()
+                .ok()
+                .filter(|_| kind.is_file() || kind.is_symlink())?
+                .join(path.file_name()?);
             let (now, all) = (stamp(&real)?, uses.entry(real).or_default());
             let changed = before.filter(|before| *before != Some(now));
             let growth = changed.map(|before| now.2 as i64 - before.map_or(0, |old| old.2 as i64));
             all.was_looked_for |= seen.was_looked_for;
             all.was_read |= seen.was_read;
+            all.is_new |= before == Some(None);
             (all.growth, all.size) = (all.growth.or(growth), now.2);
             Some(())
         };
         for (path, touched) in &self.0 {
             add(path, touched.seen, touched.before);
+            // What is read through a link is read in its target too.
+            if path.is_symlink() {
+                path.canonicalize().ok().and_then(|target| add(&target, touched.seen, None));
+            }
             // A whole folder may be renamed into place.
             if touched.before.is_some_and(|before| path.is_dir() && before != stamp(path)) {
                 for file in files::list(path) {
@@ -129,7 +141,10 @@ fn access_of(tid: Pid, call: &Registers) -> Option<(PathBuf, PathUse)> {
         Openat => (first, second, PathUse::Open(third as i32)),
         Openat2 => (first, second, PathUse::Open(proc::word(tid, third)? as i32)),
         Creat => (HERE, first, PathUse::Replace),
-        Rename | Link => (HERE, second, PathUse::Replace),
+        Rename | Link | Symlink => (HERE, second, PathUse::Replace),
+        Symlinkat => (second, third, PathUse::Replace),
+        Readlink => (HERE, first, PathUse::Open(libc::O_RDONLY)),
+        Readlinkat => (first, second, PathUse::Open(libc::O_RDONLY)),
         Renameat | Renameat2 | Linkat => (third, fourth, PathUse::Replace),
         Stat | Lstat | Access => (HERE, first, PathUse::Lookup),
         Newfstatat | Statx | Faccessat | Faccessat2 => (first, second, PathUse::Lookup),

@@ -5,6 +5,7 @@
 use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
+use sha2::{Digest, Sha256};
 
 use super::finding::Finding;
 use super::stack::{AGENT_FRAMES, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};
@@ -16,24 +17,45 @@ const FRAME_MARK: &str = " @ ";
 const MESSAGE_LIMIT: usize = 300;
 
 impl Finding {
-    /// `process, step: message @ frame`. Which process fails, and in which step, is left out where
-    /// that is a matter of timing.
-    pub fn cause(&self, is_racy: bool) -> String {
-        let step =
-            self.step.as_ref().map(|step| step.text.split(" variant ").next().unwrap_or_default());
-        // Any worker may get a job, so the number after a space is dropped.
-        let process = self.process.rsplit_once(' ').filter(|(_, last)| last.parse::<u32>().is_ok());
-        let process = process.map_or(&*self.process, |(name, _)| name);
+    /// `process, step: message @ frame`.
+    pub fn cause(&self) -> String {
+        let step = self.step.as_ref().and_then(|step| step.text.split(" variant ").next());
+        // Timing decides which worker gets a job, and which process loses a race.
+        let numbered =
+            self.process.rsplit_once(' ').filter(|(_, last)| last.parse::<u32>().is_ok());
+        let process = match step {
+            Some(step) if step.starts_with("race ") => "a racer",
+            _ => numbered.map_or(&*self.process, |(name, _)| name),
+        };
         let place = Vec::from_iter([process].into_iter().chain(step)).join(", ");
-        let message = match stable(&self.essence) {
+        let message = match stable(
+            &[&*self.essence].into_iter().chain(self.last_words()).collect::<Vec<_>>().join(": "),
+        ) {
             message if message.is_empty() => self.verdict.to_string(),
             message => message,
         };
-        let what = if is_racy { message } else { format!("{place}: {message}") };
-        let frame = self.stacks.first().and_then(|stack| telling_frame(stack, self.verdict));
+        // The first thread may only be waiting for the agent's second one.
+        let mut threads =
+            self.stacks.iter().enumerate().filter(|(index, stack)| *index == 0 || is_agents(stack));
+        let frame = threads.find_map(|(_, stack)| telling_frame(stack, self.verdict));
         let frame = frame.map(|frame| format!("{FRAME_MARK}{frame}")).unwrap_or_default();
-        text::printable(&(what.replace(FRAME_MARK, " at ") + &frame))
+        text::printable(&(format!("{place}: {message}").replace(FRAME_MARK, " at ") + &frame))
     }
+
+    /// The reason that a crashed process gave at the end of its output.
+    fn last_words(&self) -> Option<&str> {
+        const REASONS: [&str; 6] =
+            ["ERROR:", "Assertion", "what():", "free()", "corrupt", "malloc()"];
+        let lines = self.output.lines().rev().take(3);
+        lines
+            .filter(|_| self.verdict == Verdict::Crash)
+            .find(|line| REASONS.iter().any(|reason| line.contains(reason)))
+    }
+}
+
+fn is_agents(stack: &Stack) -> bool {
+    stack.python.iter().any(PythonFrame::is_agents)
+        || stack.native.iter().any(|frame| frame.is_named(AGENT_FRAMES))
 }
 
 /// Whether two causes are one. Their frames count only if both have one.
@@ -50,24 +72,30 @@ pub fn is_same_cause(one: &str, other: &str) -> bool {
 fn stable(message: &str) -> String {
     static VARYING: LazyLock<Regex> = LazyLock::new(|| {
         let parts = [
-            r"(?P<kept>(?i:errno|error|code|status|signal)[ :=]*-?\d{1,4}\b)",
-            r#"(?P<path>'[^'\n]*/[^'\n]*'|"[^"\n]*/[^"\n]*"|[^\s'"`(\[=]*/[^\s'"`,:)\]]*)"#,
-            r"\btmp\w{6,}",
+            r"(?P<kept>(?i:errno|error|code|status|signal|failed with|returned)[ :=]*-?\d{1,4}\b)",
+            r#"(?P<path>\B'[^'\n]*/[^'\n]*'|"[^"\n]*/[^"\n]*"|[^\s'"`(\[=]*/[^\s'"`,:)\]]*)"#,
             r"\b[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}\b",
-            r"\b0x[[:xdigit:]]+|\b[[:xdigit:]]{8,}\b|\w{24,}",
+            // Temporary names, as Python's `tempfile` makes them, and addresses.
+            r"\btmp\w{6,}|\b\w{9,}\.[a-z]{1,5}\b|\b0x[[:xdigit:]]+",
+            r"(?P<word>\w{8,})",
             r"\d+(\.\d+)*(e[-+]?\d+)?",
         ];
         Regex::new(&parts.join("|")).expect("the pattern is valid")
     });
     let masked = VARYING.replace_all(message, |found: &Captures| {
-        let is_name = found[0].len() >= 24 && !found[0].contains(|c: char| c.is_ascii_digit());
+        let is_word =
+            found.name("word").is_some() && !found[0].contains(|c: char| c.is_ascii_digit());
         match found.name("path") {
             Some(_) => "<path>".to_owned(),
-            None if is_name || found.name("kept").is_some() => found[0].to_owned(),
+            None if is_word || found.name("kept").is_some() => found[0].to_owned(),
             None => "#".to_owned(),
         }
     });
-    text::shorten(&Vec::from_iter(masked.split_whitespace()).join(" "), MESSAGE_LIMIT)
+    let whole = Vec::from_iter(masked.split_whitespace()).join(" ");
+    match text::shorten(&whole, MESSAGE_LIMIT) {
+        short if short == whole => whole,
+        short => format!("{short} {:.8}", format!("{:x}", Sha256::digest(&whole))),
+    }
 }
 
 /// The innermost function of the subject's own code. A thread that is still running at its deadline
@@ -86,10 +114,15 @@ fn telling_frame(stack: &Stack, verdict: Verdict) -> Option<String> {
     match own.clone().find(|frame| frame.function.is_some()) {
         Some(frame) => Some(frame.brief()),
         None => own
-            .filter_map(|frame| frame.library.as_deref().map(stable))
+            .filter_map(|frame| frame.library.as_deref().map(stem))
             .next()
             .or_else(|| in_python(&stack.python)),
     }
+}
+
+/// A file's name without its version, its build's hash or its ending. A generated name is masked.
+fn stem(file: &str) -> String {
+    stable(file.split(['.', '-']).next().unwrap_or(file))
 }
 
 /// The innermost Python function outside the standard library, and what it called there.
@@ -99,7 +132,7 @@ fn in_python(frames: &[PythonFrame]) -> Option<String> {
     let file = frames[own].file.rsplit('/').next().unwrap_or_default();
     let called = frames[..own].last().filter(|frame| !frame.file.starts_with("<frozen"));
     let called = called.map(|frame| format!(", calling {}", frame.function)).unwrap_or_default();
-    Some(format!("{} ({}){called}", frames[own].function, stable(file)))
+    Some(format!("{} ({}){called}", frames[own].function, stem(file)))
 }
 
 #[cfg(test)]
@@ -118,6 +151,8 @@ mod tests {
                 "tmpab_xyzqw and 3fa85f64-5717-4562-b3fc-2c963f66afa6\n took 1.5 s",
                 "# and # took # s",
             ),
+            ("can't open /x/y: it isn't there", "can't open <path>: it isn't there"),
+            ("kernel_jiqryspb.cu, jit_0d3fe2ab", "#, #"),
             (
                 "key deadbeefcafe1234: CUDA_ERROR_NOT_INITIALIZED",
                 "key #: CUDA_ERROR_NOT_INITIALIZED",
@@ -125,6 +160,12 @@ mod tests {
         ] {
             assert_eq!(stable(message), expected);
         }
+    }
+
+    #[test]
+    fn long_messages_still_differ_at_their_ends() {
+        let long = |end: &str| stable(&format!("{}{end}", "a word ".repeat(100)));
+        assert_ne!(long("one"), long("other"));
     }
 
     #[test]

@@ -62,8 +62,10 @@ pub enum Request {
         endless: bool,
     },
     ResumeBackground,
-    /// Waits until that thread has finished one compile, and fails if the thread has. It goes on.
-    CheckBackground,
+    /// Fails if that thread has. With `waits`, the compile under way ends first. The thread goes on.
+    CheckBackground {
+        waits: bool,
+    },
     JoinBackground,
     /// Before `Load`: has Python's locks tell the tracer when they are taken.
     ExposeLocks,

@@ -14,7 +14,11 @@ impl Destination {
     /// `inputs` are the files that the command reads, or would if they were there.
     pub fn new(path: &Path, inputs: &[PathBuf]) -> Result<Destination, InputError> {
         let destination = Destination(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
-        if !destination.is_stream() && inputs.iter().any(|input| is_same_file(input, path)) {
+        // An adapter may import any module.
+        let is_module = path.is_file() && path.extension().is_some_and(|ending| ending == "py");
+        if is_module
+            || !destination.is_stream() && inputs.iter().any(|input| is_same_file(input, path))
+        {
             let title = format!("{} is read, and would be overwritten", destination.0.display());
             return Err(InputError::new(title));
         }

@@ -2,23 +2,70 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use super::control::{self, Baseline};
 use super::{SetupError, Slot};
 use crate::case::Script;
 use crate::keeper::jobs::outside_cache::{OutsideCache, OutsideCacheJob};
-use crate::model::KernelId;
+use crate::model::Kernel;
 use crate::subject::{CACHE_VARIABLE, Launch};
 use crate::text;
 
-/// `id` is a kernel that the control of `script` has compiled.
-pub fn check(
+/// Lists files and folders that look like a cache and are none, as `PATH` lists folders.
+const EXEMPT_VARIABLE: &str = "FORKCHECK_NOT_A_CACHE";
+
+/// The kernels that have been checked for one subject, as it may cache only some, or the refusal.
+pub struct CacheCheck(Mutex<Result<Vec<Kernel>, SetupError>>);
+
+impl Default for CacheCheck {
+    fn default() -> CacheCheck {
+        CacheCheck(Mutex::new(Ok(Vec::new())))
+    }
+}
+
+impl CacheCheck {
+    pub fn so_far(&self) -> Result<(), SetupError> {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_ref()
+            .map(drop)
+            .map_err(SetupError::clone)
+    }
+
+    /// Checks the kernels that the control of `script` has compiled, unless they have been checked.
+    pub fn extend(
+        &self,
+        launch: &Launch,
+        script: &Script,
+        baseline: &Baseline,
+        slot: &mut Slot,
+    ) -> Result<(), SetupError> {
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let checked = state.as_mut().map_err(|error| error.clone())?;
+        let is_compiled = |kernel: &&Kernel| {
+            baseline.outcome.timings.iter().any(|timing| timing.id.name == kernel.name)
+        };
+        let compiled = script.kernels.values().filter(is_compiled);
+        let kernels = Vec::from_iter(compiled.filter(|kernel| !checked.contains(kernel)).cloned());
+        if kernels.is_empty() || baseline.outcome.untraced.is_some() {
+            return Ok(());
+        }
+        checked.extend(kernels.clone());
+        check(launch, kernels, script.runs().next().is_some(), baseline, slot)
+            .inspect_err(|error| *state = Err(error.clone()))
+    }
+}
+
+fn check(
     launch: &Launch,
-    script: &Script,
-    id: &KernelId,
+    kernels: Vec<Kernel>,
+    runs: bool,
     baseline: &Baseline,
     slot: &mut Slot,
 ) -> Result<(), SetupError> {
+    let exempt = std::env::var_os(EXEMPT_VARIABLE).unwrap_or_default();
     // Not from the seed, as a variant that an earlier run compiled would be in that cache already.
     let variant = 1000 + (RandomState::new().hash_one(()) % 98_000) as u32;
     let job = OutsideCacheJob {
@@ -28,14 +75,19 @@ pub fn check(
             .outcome
             .times
             .map(|usual| control::deadline(usual).max(slot.settings.timeout.unwrap_or_default())),
-        kernel: script.kernel(&KernelId { variant, tier: None, name: id.name.clone() }),
-        runs: script.runs().next().is_some(),
+        kernels,
+        variant,
+        runs,
+        exempt: std::env::split_paths(&exempt)
+            .filter_map(|path| path.canonicalize().ok())
+            .collect(),
     };
     let Some(OutsideCache { folder, entry }) = slot.run(&job, drop)? else { return Ok(()) };
     let why = format!(
         "the subject keeps a cache outside forkcheck's directory, in {folder}\n\
          one process wrote {entry} there and the next used it, so a child could pass without compiling\n\
-         point that cache at the directory that {CACHE_VARIABLE} names: {}",
+         point that cache at the directory that {CACHE_VARIABLE} names: {}\n\
+         if it is no cache, name it in {EXEMPT_VARIABLE}",
         way_to_redirect(folder.as_ref())
     );
     Err(SetupError::Broken(why, None))

@@ -7,9 +7,10 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 use super::control::{Baseline, Control};
-use super::{ProgressListener, Required, SetupError, Slot, install, outside_cache};
+use super::outside_cache::CacheCheck;
+use super::{ProgressListener, Required, SetupError, Slot, install};
 use crate::case::Script;
-use crate::keeper::jobs::case::Outcome;
+
 use crate::model::Identity;
 use crate::protocol::probe;
 use crate::subject::{Interpreter, Launch, Presence, Spec, locate};
@@ -28,8 +29,7 @@ pub struct Prepared {
     required: bool,
     readiness: OnceLock<Readiness>,
     controls: Mutex<HashMap<Vec<u8>, Arc<Control>>>,
-    /// Whether the subject's caches are all in forkcheck's directory.
-    cache_check: OnceLock<Result<(), SetupError>>,
+    cache_check: CacheCheck,
 }
 
 impl Prepared {
@@ -89,16 +89,12 @@ impl Prepared {
         slot: &mut Slot,
     ) -> Result<&'a Baseline, SetupError> {
         // Each further control would write to the user's own cache.
-        self.cache_check.get().cloned().transpose()?;
+        self.cache_check.so_far()?;
         let baseline = control.baseline(launch, slot)?;
-        let Outcome { identity, timings, untraced, .. } = &baseline.outcome;
-        let identity = self.identity.get_or_init(|| identity.clone().unwrap_or_default());
+        let identity =
+            self.identity.get_or_init(|| baseline.outcome.identity.clone().unwrap_or_default());
         self.spec.check_loaded(identity).map_err(|why| SetupError::Broken(why, None))?;
-        if let Some(compiled) = timings.first().filter(|_| untraced.is_none()) {
-            let check =
-                || outside_cache::check(launch, &control.script, &compiled.id, baseline, slot);
-            self.cache_check.get_or_init(check).clone()?;
-        }
+        self.cache_check.extend(launch, &control.script, baseline, slot)?;
         Ok(baseline)
     }
 

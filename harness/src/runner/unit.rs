@@ -239,7 +239,7 @@ impl<'a> Unit<'a> {
             self.control.confirm(launch, slot)?;
         }
         record.after_exit = self.exit_before(&finding);
-        let cause = finding.cause(self.case.is_racy);
+        let cause = finding.cause();
         Ok(record.failed(finding, cause))
     }
 

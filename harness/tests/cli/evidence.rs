@@ -43,25 +43,39 @@ fn at_home(project: &Project, line: &str) -> Ran {
 }
 
 fn a_cache_outside_is_never_a_pass() {
-    for kind in ["entry", "renamed_folder", "mark", "by_helper", "one_file", "database"] {
+    for kind in [
+        "entry",
+        "renamed_folder",
+        "mark",
+        "by_helper",
+        "one_file",
+        "database",
+        "stamped",
+        "only_dot",
+        "link",
+    ] {
         let project = project();
         let folder = project.path("home/.example-compiler").display().to_string();
         let line = format!(
-            "run compile-after-parent writer-killed --start spawn --json report.json -s outside.py,kind={kind}"
+            "run compile-after-parent --start spawn --json report.json -s outside.py,kind={kind}"
         );
         // The second run finds the cache warm.
         for _ in 0..2 {
             at_home(&project, &line)
-                .gives(2, "broken broken")
+                .gives(2, "broken")
                 .says(&format!("in {folder}\n"))
                 .says("FORKCHECK_CACHE_DIR");
         }
         at_home(&project, &format!("sweep -s outside.py,kind={kind}")).exits(2).says(&folder);
+        let mut exempt = project.command(&line);
+        project
+            .finish(exempt.env("HOME", project.path("home")).env("FORKCHECK_NOT_A_CACHE", &folder))
+            .gives(0, "pass");
     }
 }
 
 fn a_file_outside_that_is_no_cache_is_let_be() {
-    for kind in ["log", "settings", "build_file"] {
+    for kind in ["log", "log_once", "settings", "build_file"] {
         let line = format!(
             "run compile-after-parent --start fork --json report.json -s outside.py,kind={kind}"
         );
@@ -127,6 +141,8 @@ fn no_failure_of_a_worker_or_thread_is_dropped() {
             "{steps}"
         );
     }
+    project.case("late", "parent: keep-compiling sub; parent: start child; parent: exit-now");
+    project.run("late.toml --start fork --repeat 3 -s gate.py,fault=after-fork").gives(1, "error");
 }
 
 fn forkchecks_own_kills_are_no_finding() {

@@ -72,6 +72,8 @@ fn a_report_never_replaces_an_input() {
         "run one.toml --html k.wat",
         "run -s a.py --markdown a.py",
         "sweep -s a.py --junit a.py",
+        "run one.toml --json a.py",
+        "watch --json one.toml -- cat one.toml",
         "compare wasmtime a.py one.toml --json one.toml",
         "bisect one.toml -s triton --from 3.0.0 --json forkcheck.toml",
     ] {

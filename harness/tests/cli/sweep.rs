@@ -186,6 +186,10 @@ fn known_findings_and_junit_apply() {
     // An edit moves the lock's line, and leaves its cause.
     project.write("a.py", format!("\n\n{}", project.read("a.py")));
     sweep("").exits(0);
+    let two_locks =
+        "OTHER = threading.Lock()\ndef second_of_two():\n with LOCK: pass\n with OTHER: pass\n";
+    project.write("a.py", project.read("a.py") + two_locks);
+    sweep("").exits(1).says("known deadlock");
     project.write("a.py", project.read("a.py") + "second_of_two = lock\n");
     sweep("").exits(1);
     project.write("a.py", project.read("a.py") + "second_of_two = guarded_lock\n");

@@ -21,12 +21,17 @@ use crate::subject::Launch;
 /// A file of this size may be a database, which takes an entry without growing.
 const DATABASE_SIZE: u64 = 4096;
 
+const SMALLEST_ENTRY: i64 = 5;
+
 #[derive(Serialize, Deserialize)]
 pub struct OutsideCacheJob {
     pub launch: Launch,
     pub limits: Limits,
+    pub kernels: Vec<Kernel>,
     /// This variant and the next are compiled.
-    pub kernel: Kernel,
+    pub variant: u32,
+    /// The files and folders that the user has declared to be no cache.
+    pub exempt: Vec<PathBuf>,
     /// Some subjects compile only when the kernel is first run.
     pub runs: bool,
 }
@@ -48,15 +53,15 @@ pub fn perform(
     job: &OutsideCacheJob,
     context: &mut Context,
 ) -> Result<Option<OutsideCache>, JobAbort> {
-    let mut first = compile(job, job.kernel.variant, context)?;
+    let mut first = compile(job, job.variant, context)?;
     first.retain(|_, file| file.growth.is_some());
     if first.is_empty() {
         return Ok(None);
     }
-    let writer = compile(job, job.kernel.variant + 1, context)?;
-    let reader = compile(job, job.kernel.variant + 1, context)?;
+    let writer = compile(job, job.variant + 1, context)?;
+    let reader = compile(job, job.variant + 1, context)?;
     let is_entry = |(path, written): &(PathBuf, FileUse)| {
-        reader.get(path).is_some_and(|later| is_cache(written, later))
+        reader.get(path).is_some_and(|later| is_cache(first.get(path), written, later))
     };
     let Some(entry) = writer.into_iter().filter(is_entry).map(|(path, _)| path).min() else {
         return Ok(None);
@@ -71,15 +76,21 @@ pub fn perform(
     }))
 }
 
-/// Whether a file is a cache's, by what two processes that compiled one kernel did to it.
-fn is_cache(first: &FileUse, second: &FileUse) -> bool {
-    match (first.growth, second.growth) {
+/// Whether a file is a cache's, by what was done to it on what would be two misses and then a hit.
+fn is_cache(earlier_miss: Option<&FileUse>, miss: &FileUse, hit: &FileUse) -> bool {
+    let took_entry = |file: &FileUse| file.growth.is_some_and(|bytes| bytes >= SMALLEST_ENTRY);
+    match (miss.growth, hit.growth) {
         (None, _) => false,
-        // An entry may be a mark that only has to exist.
-        (Some(_), None) => second.was_read || first.was_looked_for && second.was_looked_for,
-        // A cache in one file grows on a miss and not on a hit. A log grows on both, and a counter hardly.
-        (Some(on_miss), Some(on_hit)) => {
-            second.was_read && on_hit <= 1 && (on_miss > 1 || first.size >= DATABASE_SIZE)
+        // An empty entry is a mark that only has to exist.
+        (Some(_), None) => {
+            hit.was_read || miss.size == 0 && miss.was_looked_for && hit.was_looked_for
+        }
+        // A hit may note its time in the variant's own file.
+        (Some(_), Some(_)) if miss.is_new => hit.was_read && miss.size > 0,
+        // A cache in one file grows on each miss and not on a hit, where a log grows on all three.
+        (Some(_), Some(on_hit)) => {
+            let grows = earlier_miss.is_some_and(took_entry) && took_entry(miss);
+            hit.was_read && on_hit == 0 && (grows || miss.size >= DATABASE_SIZE)
         }
     }
 }
@@ -100,9 +111,11 @@ fn compile(
         client.supervisor.follow(agent);
         client.load(agent, step)?;
         client.supervisor.tracer.observer().map(FileRecorder::forget_changes);
-        let handle = client.compile(agent, job.kernel.clone().with_variant(variant), step)?;
-        if job.runs {
-            client.run(agent, handle, step)?;
+        for kernel in &job.kernels {
+            let handle = client.compile(agent, kernel.clone().with_variant(variant), step)?;
+            if job.runs {
+                client.run(agent, handle, step)?;
+            }
         }
         client.supervisor.exit(agent, false, step, job.limits.exit)
     };
@@ -119,7 +132,13 @@ fn compile(
         .observer::<FileRecorder>()
         .map(|recorder| recorder.uses())
         .unwrap_or_default();
-    let is_bytecode = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "pyc");
-    uses.retain(|path, _| !path.starts_with(&scratch) && !is_bytecode(path));
+    let is_bytecode = |path: &PathBuf| {
+        path.extension().is_some_and(|ending| ending == "pyc")
+            && path.parent().is_some_and(|folder| folder.ends_with("__pycache__"))
+    };
+    uses.retain(|path, _| {
+        !job.exempt.iter().chain([&scratch]).any(|folder| path.starts_with(folder))
+            && !is_bytecode(path)
+    });
     Ok(uses)
 }

@@ -26,7 +26,7 @@ impl SweepReport {
                 "replay": self.replay(site),
             })
         };
-        let lock = |lock @ Lock { sites, finding }: &Lock| {
+        let lock = |Lock { sites, finding, cause }: &Lock| {
             json!({
                 "id": sites[0].id,
                 "kind": sites[0].kind,
@@ -35,8 +35,8 @@ impl SweepReport {
                 "holder": holder(sites[0]).store(),
                 "seconds": self.judged.get(&sites[0].id).map(|time| time.as_secs_f64()),
                 "finding": fault(finding),
-            "cause": lock.cause(),
-            "known": self.known_as(finding, &lock.cause()).is_some(),
+            "cause": cause,
+            "known": self.known_as(finding, cause).is_some(),
                 "replay": self.replay(sites[0]),
             })
         };

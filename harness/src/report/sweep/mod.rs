@@ -20,6 +20,8 @@ const UNSEEN: [&str; 5] = [
 struct Lock<'a> {
     sites: Vec<&'a Site>,
     finding: &'a Finding,
+    /// What a known finding calls the lock.
+    cause: String,
 }
 
 impl SweepReport {
@@ -79,11 +81,20 @@ impl SweepReport {
             }
             (None, _) => format!("{:?}", super::summary::fault(finding)),
         });
+        let mut namesakes = std::collections::HashMap::<String, usize>::new();
         let locks = groups.into_iter().map(|mut group| {
             group.sort_by_key(|(site, _, taker)| {
                 taker.is_none_or(|taker| taker.address != site.address)
             });
-            Lock { finding: group[0].1, sites: group.iter().map(|(site, ..)| *site).collect() }
+            // One function may take several locks, which only their order tells apart.
+            let name = crate::text::printable(&describe_with(group[0].0, true));
+            let number = namesakes.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+            let cause = if *number == 1 { name } else { format!("{name}, number {number}") };
+            Lock {
+                cause,
+                finding: group[0].1,
+                sites: group.iter().map(|(site, ..)| *site).collect(),
+            }
         });
         locks.collect()
     }
@@ -125,10 +136,11 @@ fn why_skipped(site: &Site) -> Option<&'static str> {
 
 /// A site's lock, and the code that takes it.
 fn describe(site: &Site) -> String {
-    describe_with(site, true)
+    describe_with(site, false)
 }
 
-fn describe_with(site: &Site, has_line: bool) -> String {
+/// A cause names the subject's own function and no line, which any edit would move.
+fn describe_with(site: &Site, is_cause: bool) -> String {
     let kind = match site.kind {
         LockKind::Mutex => "a mutex",
         LockKind::ReadLock => "a read lock",
@@ -148,9 +160,10 @@ fn describe_with(site: &Site, has_line: bool) -> String {
     };
     let which = site.variable.as_ref().map(|variable| format!(" ({})", name(variable)));
     let which = which.or(site.module.as_ref().map(|module| format!(" `{module}`")));
-    let in_python = site.python.first().map(|frame| {
+    let own = site.python.iter().find(|frame| is_cause && !frame.is_standard());
+    let in_python = own.or(site.python.first()).map(|frame| {
         let file = frame.file.rsplit('/').next().unwrap_or_default();
-        let line = if has_line { format!(":{}", frame.line.unwrap_or(0)) } else { String::new() };
+        let line = if !is_cause { format!(":{}", frame.line.unwrap_or(0)) } else { String::new() };
         format!("{} ({file}{line})", frame.function)
     });
     let taker = site.caller.as_ref().map(name).or(in_python).map(|by| format!(", taken in {by}"));

@@ -1,17 +1,9 @@
 //! A sweep as the records of a run, for known findings and JUnit.
 
-use super::{Lock, describe, describe_with, verdict, why_skipped};
+use super::{describe, verdict, why_skipped};
 use crate::model::{
     Finding, KnownFinding, LoadedSubject, Racing, Record, Run, Site, Start, SweepReport, Verdict,
 };
-use crate::text;
-
-impl Lock<'_> {
-    /// The lock and the code that takes it, without the line, which any edit would move.
-    pub(super) fn cause(&self) -> String {
-        text::printable(&describe_with(self.sites[0], false))
-    }
-}
 
 impl SweepReport {
     /// The name by which `forkcheck.toml` knows the sweep.
@@ -38,9 +30,10 @@ impl SweepReport {
     pub fn as_one_record(&self, is_whole: bool) -> Run {
         let blank = self.blank(self.case());
         let failed = |finding: &Finding, cause| blank.clone().failed(finding.clone(), cause);
-        let unaimed = self.unaimed.iter().map(|finding| failed(finding, finding.cause(false)));
+        let unaimed = self.unaimed.iter().map(|finding| failed(finding, finding.cause()));
         let locks = self.locks();
-        let failures = unaimed.chain(locks.iter().map(|lock| failed(lock.finding, lock.cause())));
+        let failures =
+            unaimed.chain(locks.iter().map(|lock| failed(lock.finding, lock.cause.clone())));
         let passed = Record { runs: 1, ..blank.clone().ended(Verdict::Pass, String::new()) };
         let record = failures.reduce(Record::plus).unwrap_or(passed);
         let racing = (!is_whole).then(|| Racing { seed: 0, moments: Default::default() });
@@ -59,7 +52,7 @@ impl SweepReport {
             let blank = self.blank(&format!("{} {}", site.id, describe(site)));
             let lock = locks.iter().find(|lock| lock.sites.iter().any(|other| other.id == site.id));
             let record = match site.finding.as_ref().zip(lock) {
-                Some((finding, lock)) => failed(blank, finding, lock.cause()),
+                Some((finding, lock)) => failed(blank, finding, lock.cause.clone()),
                 None => {
                     blank.ended(verdict(site), why_skipped(site).unwrap_or_default().to_owned())
                 }
@@ -69,7 +62,7 @@ impl SweepReport {
         let blank = Record { replay: Some(self.command.clone()), ..self.blank(self.case()) };
         let own = match (unfinished, &self.unaimed) {
             (Some(why), _) => Some(blank.ended(Verdict::Broken, why.to_owned())),
-            (None, Some(finding)) => Some(failed(blank, finding, finding.cause(false))),
+            (None, Some(finding)) => Some(failed(blank, finding, finding.cause())),
             (None, None) => (whole.verdict == Verdict::Pass).then(|| whole.clone()),
         };
         self.run_of(self.sites.iter().map(of_site).chain(own).collect())

@@ -25,10 +25,10 @@ impl SweepReport {
             brief.extend(line.map(|line| printable(&line) + "\n"));
             known.is_none() || style.verbose
         };
-        let unaimed =
-            self.unaimed.as_ref().filter(|finding| is_told(finding, finding.cause(false)));
+        let unaimed = self.unaimed.as_ref().filter(|finding| is_told(finding, finding.cause()));
         parts.extend(unaimed.map(|finding| self.unaimed_text(finding, style)));
-        let told = Vec::from_iter(locks.iter().filter(|lock| is_told(lock.finding, lock.cause())));
+        let told =
+            Vec::from_iter(locks.iter().filter(|lock| is_told(lock.finding, lock.cause.clone())));
         parts.extend(Some(std::mem::take(&mut brief)).filter(|known| !known.is_empty()));
         for kin in grouped(told.into_iter(), |lock| lock.sites[0].kind) {
             let (full, rest) =

@@ -45,6 +45,8 @@ syscalls! {
     Open = SYS_open, Openat = SYS_openat, Close = SYS_close, Dup2 = SYS_dup2, Fcntl = SYS_fcntl,
     Openat2 = SYS_openat2, Creat = SYS_creat, Link = SYS_link, Linkat = SYS_linkat,
     Rename = SYS_rename, Renameat = SYS_renameat, Renameat2 = SYS_renameat2,
+    Symlink = SYS_symlink, Symlinkat = SYS_symlinkat,
+    Readlink = SYS_readlink, Readlinkat = SYS_readlinkat,
     Stat = SYS_stat, Lstat = SYS_lstat, Newfstatat = SYS_newfstatat, Statx = SYS_statx,
     Access = SYS_access, Faccessat = SYS_faccessat, Faccessat2 = SYS_faccessat2,
     Ioctl = SYS_ioctl, Mmap = SYS_mmap, Munmap = SYS_munmap, MemfdCreate = SYS_memfd_create,

@@ -24,7 +24,19 @@ impl Interpreter<'_> {
             self.drain_pool(state)?;
         }
         if std::mem::take(&mut state.has_second_thread) {
-            self.client.direct_background(state.agent, &Request::CheckBackground, step)?;
+            self.client.direct_background(
+                state.agent,
+                &Request::CheckBackground { waits: true },
+                step,
+            )?;
+            // The process still ends in the middle of a compile, at the run's moment.
+            let usual = self.job.timings.iter().map(|timing| timing.time).min().unwrap_or_default();
+            self.client.supervisor.pause_until(Instant::now() + usual.mul_f64(self.job.moment))?;
+            self.client.direct_background(
+                state.agent,
+                &Request::CheckBackground { waits: false },
+                step,
+            )?;
         }
         Ok(())
     }

@@ -45,8 +45,8 @@ pub struct CaseJob {
     pub timings: Vec<Timing>,
     /// That moment, as a fraction from 0 to 1.
     pub moment: f64,
-    /// The files that a control left in the cache, which are its entries and no drafts or locks.
-    pub cache_entries: Vec<PathBuf>,
+    /// The files that a control left in the cache, which are no drafts, with their sizes.
+    pub cache_entries: Vec<(String, u64)>,
     /// A control is not judged for leaks, which are a finding and no fault of the set-up.
     pub is_control: bool,
     /// False in a control whose `dump` has failed before.
@@ -84,8 +84,8 @@ pub struct Outcome {
     pub timings: Vec<Timing>,
     /// Whether a control had a file in the cache, before its exit or after.
     pub wrote_cache: bool,
-    /// The files with content that a control left in the cache.
-    pub cache_entries: Vec<PathBuf>,
+    /// The files that a control left in the cache, with their sizes.
+    pub cache_entries: Vec<(String, u64)>,
     /// Why there are no stacks, if that is so.
     pub untraced: Option<String>,
 }
@@ -138,11 +138,11 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outc
     if job.is_control && job.script.needs_cache {
         supervisor.tracer.end_all();
         let cache = scratch.path("cache")?;
-        outcome.cache_entries = files::list(&cache);
+        let sized = |file: &PathBuf| {
+            Some((file.display().to_string(), cache.join(file).metadata().ok()?.len()))
+        };
+        outcome.cache_entries = files::list(&cache).iter().filter_map(sized).collect();
         outcome.wrote_cache |= !outcome.cache_entries.is_empty();
-        outcome
-            .cache_entries
-            .retain(|file| cache.join(file).metadata().is_ok_and(|file| file.len() > 0));
     }
     let conclusion = match ended {
         Ok(sightings) => evidence::conclude(sightings, job.script.steps.len()),

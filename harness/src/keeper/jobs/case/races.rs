@@ -123,9 +123,11 @@ impl<'a> Interpreter<'a> {
         let Some(trap) = self.write_trap().filter(|trap| !trap.is_armed()) else { return };
         let circumstance =
             format!("{what} at write {} to the cache, after {}", trap.writes, trap.last);
-        let in_place = trap.open_file.as_ref().filter(|file| entries.contains(file));
+        let is_partial = |(file, size): &(String, u64)| {
+            entries.iter().any(|(entry, whole)| entry == file && size < whole)
+        };
         self.cache_clue =
-            in_place.map(|file| CacheClue::WrittenInPlace(file.display().to_string()));
+            trap.open_file().filter(is_partial).map(|(file, _)| CacheClue::WrittenInPlace(file));
         self.circumstance = Some(circumstance);
     }
 
