@@ -120,6 +120,9 @@ fn a_fault_that_never_fired_is_no_run() {
         project.run("kill.toml delete.toml --start spawn --repeat 2 -s cached.py,cache=in-place");
     ran.gives(2, "skipped skipped").says("never fired").omits("confidence");
     assert_eq!((&ran.first()["runs"], &ran.first()["unfired"]), (&0.into(), &2.into()));
+    // A second thread's write would have the child killed before its compile could fail.
+    project.case("other", "parent: keep-compiling sub; parent: start child; child: kill-while-writing empty; parent: stop-compiling");
+    project.run("other.toml --start spawn -s sound.py").gives(2, "skipped").says("second thread");
 }
 
 fn no_failure_of_a_worker_or_thread_is_dropped() {

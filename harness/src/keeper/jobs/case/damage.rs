@@ -22,7 +22,7 @@ impl Interpreter<'_> {
         id: &KernelId,
         step: &StepRef,
     ) -> Result<Sighting, JobAbort> {
-        if self.processes.values().chain([&*state]).any(|process| process.has_second_thread) {
+        if self.has_second_threads(state) {
             return Ok(Sighting::Impossible(
                 "a cache cannot be damaged while a second thread writes to it".to_owned(),
             ));

@@ -23,7 +23,7 @@ impl Interpreter<'_> {
             }
             self.drain_pool(state)?;
         }
-        if std::mem::take(&mut state.has_second_thread) {
+        if state.has_second_thread {
             self.client.direct_background(
                 state.agent,
                 &Request::CheckBackground { waits: true },

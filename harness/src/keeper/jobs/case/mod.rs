@@ -230,7 +230,9 @@ impl<'a> Interpreter<'a> {
                 other => sightings.push(other?),
             }
             self.note_driver(state.agent, step);
-            self.processes.insert(&written.process, state);
+            if !written.action.rules().contains(&Rule::EndsProcess) {
+                self.processes.insert(&written.process, state);
+            }
         }
         self.race()?;
         self.end_case(parent)?;
@@ -330,6 +332,11 @@ impl<'a> Interpreter<'a> {
         let handle = self.client.compile(agent, self.job.script.kernel(id), step)?;
         self.note_time(id, began.elapsed());
         Ok(handle)
+    }
+
+    /// Whether a second thread of any process compiles. `state` is that of the step's process.
+    fn has_second_threads(&self, state: &ProcessState) -> bool {
+        self.processes.values().chain([state]).any(|process| process.has_second_thread)
     }
 
     fn note_time(&mut self, id: &KernelId, time: Duration) {

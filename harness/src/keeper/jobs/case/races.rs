@@ -180,6 +180,8 @@ impl<'a> Interpreter<'a> {
         id: &KernelId,
         step: &StepRef,
     ) -> Result<Sighting, JobAbort> {
+        // The trap sees the writes of every process, and must not fire at a worker's.
+        self.await_workers(state)?;
         let what = &format!("{} was killed", step.process);
         let (_, sighting) = self.compile_to_write(state.agent, id, what, step)?;
         let supervisor = &mut self.client.supervisor;
@@ -187,7 +189,12 @@ impl<'a> Interpreter<'a> {
         supervisor.take_reply(state.agent).transpose().map_err(JobAbort::Refused)?;
         supervisor.tracer.remove_observer::<CacheWriteTrap>();
         self.close_pool(state, false)?;
-        Ok(sighting)
+        let why = "the writes of a compile cannot be told from those of a second thread";
+        Ok(if self.has_second_threads(state) {
+            Sighting::Impossible(why.to_owned())
+        } else {
+            sighting
+        })
     }
 
     pub(super) fn delete_while_writing(
