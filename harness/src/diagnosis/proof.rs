@@ -114,7 +114,9 @@ impl Prover {
 
     fn no_alarm(&mut self, tracer: &mut Tracer, sample: &Sample) -> bool {
         if !tracer.table.is_traced() {
-            return !sample.iter().any(|&(pid, _)| wakers::handles_alarm(pid));
+            // An alarm may have gone off since the sample, and the process then dropped its handler.
+            let has_handler = sample.iter().any(|&(pid, _)| wakers::handles_alarm(pid));
+            return !has_handler && is_unchanged(sample, &[]);
         }
         // No handler can run until we resume its thread. So an alarm that has just gone off is
         // either pending, or has stopped a thread, and both show below.
