@@ -36,14 +36,9 @@ impl CrashRecorder {
 }
 
 impl Observer for CrashRecorder {
-    fn on_signal(
-        &mut self,
-        table: &ProcessTable,
-        pid: Pid,
-        mut thread: Stopped,
-    ) -> Option<Stopped> {
+    fn on_signal(&mut self, table: &ProcessTable, pid: Pid, thread: Stopped) -> Option<Stopped> {
         if !self.0.contains_key(&pid) {
-            self.0.extend(record(table, pid, &mut thread).map(|crash| (pid, crash)));
+            self.0.extend(record(table, pid, &thread).map(|crash| (pid, crash)));
         }
         Some(thread)
     }
@@ -57,7 +52,7 @@ impl Observer for CrashRecorder {
 ///
 /// A signal that has a handler is left alone, as many runtimes handle faults as routine. If the
 /// handler raises it again, the stack is unwound through the handler to the fault.
-fn record(table: &ProcessTable, pid: Pid, thread: &mut Stopped) -> Option<Crash> {
+fn record(table: &ProcessTable, pid: Pid, thread: &Stopped) -> Option<Crash> {
     let Stop::Signal(signal) = thread.stop() else { return None };
     let status = (!HARMLESS.contains(&signal)).then(|| proc::status(thread.tid()))??;
     let is_fatal = (status.sigcgt | status.sigign) & bit(signal) == 0;
@@ -71,7 +66,7 @@ fn record(table: &ProcessTable, pid: Pid, thread: &mut Stopped) -> Option<Crash>
     }
     let (command, lost) =
         (proc::command_line(thread.tid()), lost_threads(table, pid, thread.tid()));
-    let stack = stack_of(pid, thread, "got the signal", true);
+    let stack = stack_of(pid, thread, "got the signal");
     let mut frames = stack.iter().flat_map(|stack| &stack.native);
     let in_handler = frames.any(|frame| frame.function.as_deref() == Some(SIGNAL_FRAME));
     let cause = match origin {

@@ -2,21 +2,21 @@
 
 use nix::unistd::Pid;
 
-use super::python::FramePrinter;
-use super::stack::{AddressSpace, FRAME_LIMIT};
+use super::python::{Python, PythonStack};
+use super::stack::{AddressSpace, FRAME_LIMIT, Trace};
 use super::waits::{self, Wait};
 use crate::model::{Finding, Frame, LostThread, Stack, ThreadState};
-use crate::sys::ptrace::{Stop, Stopped};
-use crate::sys::{RemoteCall, glibc, proc};
+use crate::sys::ptrace::Stopped;
+use crate::sys::{glibc, proc};
 use crate::trace::{Lost, ProcessTable, Tracer};
 
 /// The most threads of one process whose stacks are taken.
-const THREAD_LIMIT: usize = 128;
+pub(super) const THREAD_LIMIT: usize = 128;
 
-/// Adds what a living process shows. `doomed` says that the process need not survive this.
-pub fn examine(tracer: &mut Tracer, pid: Pid, doomed: bool, finding: &mut Finding) {
+/// Adds what a living process shows.
+pub fn examine(tracer: &mut Tracer, pid: Pid, finding: &mut Finding) {
     let wait = waits::wait_of(pid);
-    finding.stacks = stacks(tracer, pid, doomed);
+    finding.stacks = stacks(tracer, pid);
     finding.lost_threads = lost_threads(&tracer.table, pid, pid);
     if let (Wait::Futex { address, .. }, Some(stack)) = (wait, finding.stacks.first()) {
         let calls = stack.native.iter().take(4).filter_map(|frame| frame.function.as_deref());
@@ -27,48 +27,69 @@ pub fn examine(tracer: &mut Tracer, pid: Pid, doomed: bool, finding: &mut Findin
 }
 
 /// The stack of every thread, the main one first; none without tracing.
-pub fn stacks(tracer: &mut Tracer, pid: Pid, doomed: bool) -> Vec<Stack> {
+pub fn stacks(tracer: &mut Tracer, pid: Pid) -> Vec<Stack> {
     let threads = waits::sample(pid).into_iter().take(THREAD_LIMIT);
     let hold = |thread: waits::Thread| Some((thread.state(), tracer.halt(thread.tid)?));
-    let (states, mut held): (Vec<_>, Vec<_>) = threads.filter_map(hold).unzip();
-    let stacks = stacks_of(pid, &mut held, states, doomed);
-    held.into_iter().for_each(|thread| tracer.resume(thread));
-    stacks
+    let held = Vec::from_iter(threads.filter_map(hold));
+    let Some((_, first)) = held.first() else { return Vec::new() };
+    let mut reader = StackReader::new(pid, first.tid());
+    for (state, thread) in &held {
+        reader.add_stopped(thread, state.clone());
+    }
+    held.into_iter().for_each(|(_, thread)| tracer.resume(thread));
+    reader.finish()
 }
 
 /// The stack of one thread. `why` says why the thread has stopped, as the rest of a sentence.
-pub fn stack_of(pid: Pid, thread: &mut Stopped, why: &str, doomed: bool) -> Option<Stack> {
-    let state = ThreadState::Blocked(why.to_owned());
-    stacks_of(pid, std::slice::from_mut(thread), vec![state], doomed).pop()
+pub fn stack_of(pid: Pid, thread: &Stopped, why: &str) -> Option<Stack> {
+    let mut reader = StackReader::new(pid, thread.tid());
+    reader.add_stopped(thread, ThreadState::Blocked(why.to_owned()));
+    reader.finish().pop()
 }
 
-fn stacks_of(pid: Pid, held: &mut [Stopped], states: Vec<ThreadState>, doomed: bool) -> Vec<Stack> {
-    let Some(space) = held.first().map(|first| AddressSpace::of(first.tid())) else {
-        return Vec::new();
-    };
-    let traces: Vec<_> = held.iter().map(|thread| space.unwind(thread, FRAME_LIMIT)).collect();
-    let can_be_borrowed = |thread: &&mut Stopped| match thread.stop() {
-        Stop::Paused => true,
-        Stop::Signal(_) | Stop::Suspended(_) => doomed,
-        Stop::Event(_) | Stop::Syscall => false,
-    };
-    let python = held
-        .iter_mut()
-        .find(can_be_borrowed)
-        .and_then(|thread| FramePrinter::find(&space, doomed)?.frames(&RemoteCall::new(thread)?));
-    let mut python = python.unwrap_or_default();
-    let stack = |((thread, state), native): ((&Stopped, _), _)| {
-        let pthread = thread.registers().map_or(0, |registers| registers.thread_pointer());
-        Stack {
-            pid: pid.as_raw(),
-            tid: thread.tid().as_raw(),
-            thread: proc::living_name(thread.tid()).unwrap_or_default(),
+/// Collects the stacks of one process. Names are looked up last, when the threads may go on.
+pub(super) struct StackReader {
+    pid: Pid,
+    pub space: AddressSpace,
+    python: Option<Python>,
+    traces: Vec<Trace>,
+    threads: Vec<(Pid, ThreadState, PythonStack)>,
+}
+
+impl StackReader {
+    /// `tid` is a living thread of the process.
+    pub fn new(pid: Pid, tid: Pid) -> StackReader {
+        let space = AddressSpace::of(tid);
+        let python = Python::find(&space);
+        StackReader { pid, space, python, traces: Vec::new(), threads: Vec::new() }
+    }
+
+    fn add_stopped(&mut self, thread: &Stopped, state: ThreadState) {
+        let pthread = thread.registers().map(|registers| registers.thread_pointer());
+        self.add(thread.tid(), state, self.space.unwind(thread, FRAME_LIMIT), pthread);
+    }
+
+    pub fn add(&mut self, tid: Pid, state: ThreadState, trace: Trace, pthread: Option<u64>) {
+        let in_python =
+            |python: &Python| Some(python.stack_of(pthread.or_else(|| python.pthread_of(tid))?));
+        let python = self.python.as_ref().and_then(in_python).unwrap_or_default();
+        self.traces.push(trace);
+        self.threads.push((tid, state, python));
+    }
+
+    pub fn finish(self) -> Vec<Stack> {
+        let named = self.threads.into_iter().zip(self.space.name(&self.traces));
+        let stacks = named.map(|((tid, state, python), native)| Stack {
+            pid: self.pid.as_raw(),
+            tid: tid.as_raw(),
+            thread: proc::living_name(tid).unwrap_or_default(),
             state,
+            holds_gil: python.holds_gil,
+            python: python.placed_in(&native),
             native,
-            python: python.remove(&pthread).unwrap_or_default(),
-        }
-    };
-    held.iter().zip(states).zip(space.name(&traces)).map(stack).collect()
+        });
+        stacks.collect()
+    }
 }
 
 /// The threads that `pid` lost by forks. `like` is a living process with the same libraries.

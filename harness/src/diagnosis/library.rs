@@ -10,10 +10,11 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
 use memmap2::Mmap;
 use nix::unistd::Pid;
 use object::read::elf::{ElfFile64, Sym};
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use procfs::process::{MMapPath, MemoryMap};
 
 use crate::sys::arch::{UnwindCache, UnwindRegisters, Unwinder};
+use crate::sys::proc;
 
 type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
 
@@ -40,6 +41,7 @@ pub struct Library {
     unwinder: Unwinder<Section>,
     cache: UnwindCache,
     names: HashMap<u64, Option<String>>,
+    exports: HashMap<&'static str, Option<u64>>,
     passes: usize,
     /// Every symbol's extent and the place of its name in the file, by address.
     index: Vec<(Range<u64>, Range<usize>)>,
@@ -62,7 +64,10 @@ impl Library {
             let name = path.file_name()?.to_string_lossy();
             // A program that a build has replaced can still be read through its process.
             let exe = PathBuf::from(format!("/proc/{tid}/exe"));
-            let file = if exe.read_link().is_ok_and(|exe| exe == *path) { &exe } else { path };
+            let is_exe = exe.read_link().is_ok_and(|exe| exe == *path);
+            // `/proc` gives the path from our root where it can, as after a `chroot`.
+            let in_own_root = Some(proc::path_for(tid, path)).filter(|path| path.exists());
+            let file = if is_exe { &exe } else { in_own_root.as_ref().unwrap_or(path) };
             let library = Library::open(name.trim_end_matches(" (deleted)"), file)?;
             Some(&*Box::leak(Box::new(RefCell::new(library))))
         };
@@ -107,6 +112,7 @@ impl Library {
             unwinder,
             cache: UnwindCache::new(),
             names: HashMap::new(),
+            exports: HashMap::new(),
             passes: 0,
             index: Vec::new(),
         })
@@ -136,6 +142,15 @@ impl Library {
             found.extend(mapped(range.start).and_then(|at| Some((at, wanted(name())?))));
         });
         found
+    }
+
+    /// The file's own address of a function or variable that it exports.
+    pub fn export(&mut self, name: &'static str) -> Option<u64> {
+        *self.exports.entry(name).or_insert_with(|| {
+            let elf = Elf::parse(&**self.file).ok()?;
+            let mut defined = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+            Some(defined.find(|symbol| symbol.name() == Ok(name))?.address())
+        })
     }
 
     /// Moves `regs` to the caller of the code at `address`, and returns where it goes on.

@@ -22,7 +22,7 @@ pub type Trace = Vec<Option<u64>>;
 
 /// The address space of one process.
 pub struct AddressSpace {
-    tid: Pid,
+    pub tid: Pid,
     maps: Rc<[MemoryMap]>,
 }
 
@@ -168,13 +168,16 @@ impl AddressSpace {
         })
     }
 
-    /// The address of a function of the Python interpreter, if the process holds one.
-    pub fn python_function(&self, name: &str) -> Option<u64> {
-        let code =
-            |map: &&MemoryMap| map.perms.contains(MMPermissions::EXECUTE) && holds_python(map);
-        self.maps.iter().filter(code).find_map(|map| {
-            let named = |symbol: &[u8]| (symbol == name.as_bytes()).then_some(());
-            Some(Library::of(self.tid, map)?.functions(map, named).first()?.0)
+    /// The address of what the Python interpreter exports, if the program or `libpython` is one.
+    pub fn python_symbol(&self, name: &'static str) -> Option<u64> {
+        let program =
+            std::fs::read_link(format!("/proc/{}/exe", self.tid)).map(MMapPath::Path).ok();
+        let may_be_python =
+            |map: &&MemoryMap| holds_python(map) || Some(&map.pathname) == program.as_ref();
+        self.maps.iter().filter(|map| map.offset == 0).filter(may_be_python).find_map(|first| {
+            let mut library = Library::of(self.tid, first)?;
+            let start = library.address_of(first, first.address.0)?;
+            Some(first.address.0 + library.export(name)?.checked_sub(start)?)
         })
     }
 }

@@ -18,6 +18,7 @@ pub struct Stack {
     pub state: ThreadState,
     pub native: Vec<Frame>,
     pub python: Vec<PythonFrame>,
+    pub holds_gil: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +52,10 @@ pub struct PythonFrame {
     pub function: String,
     pub file: String,
     pub line: Option<u32>,
+    /// The text of the line.
+    pub source: Option<String>,
+    /// Which of the stack's native frames runs this one.
+    pub native_index: Option<usize>,
 }
 
 impl Frame {

@@ -2,9 +2,12 @@
 
 use anstyle::{AnsiColor, Effects};
 
+use super::frames::Merged;
 use super::record::headline;
 use super::{advice, frames};
-use crate::model::{Damage, Finding, Hazard, LostThread, OtherFailure, Record, Stack, Verdict};
+use crate::model::{
+    Damage, Finding, Hazard, LostThread, OtherFailure, PythonFrame, Record, Stack, Verdict,
+};
 use crate::text::{self, printable};
 
 const OUTPUT_LINES: usize = 8;
@@ -179,27 +182,36 @@ impl Style {
     }
 
     pub(super) fn frames(self, stack: &Stack, crashed: bool) -> Vec<String> {
-        let (native, python) = match self.verbose {
-            true => (stack.native.iter().collect(), stack.python.iter().collect()),
-            false => (frames::native(stack, crashed), frames::python(stack)),
-        };
-        let native = native.into_iter().map(|frame| {
-            let name = if self.verbose { frame.name() } else { text::shorten(&frame.brief(), 72) };
-            (name, frame.library.clone().unwrap_or_default())
-        });
-        let python = python.into_iter().map(|frame| {
-            let file = frame.file.rsplit_once("-packages/").filter(|_| !self.verbose);
-            let line = frame.line.map_or_else(String::new, |line| format!(":{line}"));
-            (
-                frame.function.clone(),
-                format!("{}{line}", file.map_or(&*frame.file, |(_, file)| file)),
-            )
-        });
-        let rows: Vec<(String, String)> = native.chain(python).collect();
+        let shown =
+            if self.verbose { frames::every(stack) } else { frames::telling(stack, crashed) };
+        let rows = Vec::from_iter(shown.into_iter().map(|frame| self.name_and_place(frame)));
         let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0).min(75);
+        let gil = stack.holds_gil.then(|| "  (it holds the GIL)".to_owned());
         rows.iter()
             .map(|(name, place)| format!("  {name:width$}  {place}").trim_end().to_owned())
+            .chain(gil)
             .collect()
+    }
+
+    fn name_and_place(self, frame: Merged) -> (String, String) {
+        match frame {
+            Merged::Native(frame) => {
+                let name =
+                    if self.verbose { frame.name() } else { text::shorten(&frame.brief(), 72) };
+                (name, frame.library.clone().unwrap_or_default())
+            }
+            Merged::Python(frame) => {
+                let source = frame.source.as_deref().unwrap_or_default();
+                (frame.function.clone(), format!("{}  {source}", self.place(frame)))
+            }
+        }
+    }
+
+    /// A frame's file and line. The folder in which packages are installed is left out.
+    pub(super) fn place(self, frame: &PythonFrame) -> String {
+        let file = frame.file.rsplit_once("-packages/").filter(|_| !self.verbose);
+        let line = frame.line.map_or_else(String::new, |line| format!(":{line}"));
+        format!("{}{line}", file.map_or(&*frame.file, |(_, file)| file))
     }
 
     /// What is missing without ptrace.

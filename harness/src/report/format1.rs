@@ -64,7 +64,7 @@ macro_rules! unchanged {
     ($($type:ty),*) => {$(convert!($type as $type, std::convert::identity, std::convert::identity);)*};
 }
 
-unchanged!(String, i32, u32, u64, usize, f64, Verdict);
+unchanged!(bool, String, i32, u32, u64, usize, f64, Verdict);
 convert!(
     Option<T> as Option<Stored<T>>,
     |item: Self| item.map(T::store),
@@ -84,10 +84,15 @@ convert!(ThreadState as String, |state: Self| state.to_string(), |state: String|
 
 structs! {
     Frame as StoredFrame { function: Option<String>, library: Option<String>, address: u64 }
-    PythonFrame as StoredPythonFrame { function: String, file: String, line: Option<u32> }
+    PythonFrame as StoredPythonFrame {
+        function: String, file: String, line: Option<u32>,
+        #[serde(skip_serializing_if = "Option::is_none")] source: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")] native_index: Option<usize>
+    }
     Stack as StoredStack {
         pid: i32, tid: i32, thread: String, state: ThreadState,
-        native: Vec<Frame>, python: Vec<PythonFrame>
+        native: Vec<Frame>, python: Vec<PythonFrame>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] holds_gil: bool
     }
     StepRef as StoredStep { number: Option<usize>, process: String, text: String }
     LostThread as StoredThread {

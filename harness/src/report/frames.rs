@@ -4,6 +4,10 @@ use crate::model::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, Thread
 
 const NATIVE_SHOWN: usize = 8;
 const PYTHON_SHOWN: usize = 4;
+/// The most frames of the user's own code that are shown below those.
+const OWN_SHOWN: usize = 3;
+/// The most native frames between two of Python's.
+const BETWEEN_SHOWN: usize = 2;
 const THREADS_SHOWN: usize = 3;
 /// The most frames in a row from one crate or namespace, so that its caller gets a line too.
 const RUN_SHOWN: usize = 3;
@@ -55,10 +59,51 @@ pub fn python(stack: &Stack) -> Vec<&PythonFrame> {
             .iter()
             .any(|part| frame.file.contains(part))
     };
-    // The user's own innermost frame is worth a line however deep it lies.
-    let own = frames.iter().position(|frame| !installed(frame));
-    let shown = frames.iter().enumerate().filter(|(at, _)| *at < PYTHON_SHOWN || Some(*at) == own);
+    // The user's own innermost frames are worth their lines however deep they lie.
+    let own = (0..frames.len()).filter(|&at| !installed(frames[at]));
+    let own = Vec::from_iter(own.take(OWN_SHOWN));
+    let shown = frames.iter().enumerate().filter(|(at, _)| *at < PYTHON_SHOWN || own.contains(at));
     shown.map(|(_, frame)| *frame).collect()
+}
+
+/// A frame of either kind.
+pub enum Merged<'a> {
+    Native(&'a Frame),
+    Python(&'a PythonFrame),
+}
+
+/// Every frame of a stack in the order of the calls. Python's frames follow the native ones where
+/// their places are not known.
+pub fn every(stack: &Stack) -> Vec<Merged<'_>> {
+    let (mut merged, mut python) = (Vec::new(), stack.python.iter().peekable());
+    for (index, native) in stack.native.iter().enumerate() {
+        while let Some(frame) = python.next_if(|frame| frame.native_index == Some(index)) {
+            merged.push(Merged::Python(frame));
+        }
+        merged.push(Merged::Native(native));
+    }
+    merged.extend(python.map(Merged::Python));
+    merged
+}
+
+/// The telling frames of both kinds, in the order of the calls.
+pub fn telling(stack: &Stack, crashed: bool) -> Vec<Merged<'_>> {
+    let top = native(stack, crashed);
+    let is_last_shown = |frame: &Frame| top.last().is_some_and(|last| std::ptr::eq(*last, frame));
+    let mut next = stack.native.iter().position(is_last_shown).map_or(0, |last| last + 1);
+    let mut merged = Vec::from_iter(top.into_iter().map(Merged::Native));
+    for frame in python(stack) {
+        if let Some(index) = frame.native_index.filter(|&index| index >= next) {
+            let between = stack.native.get(next..index).unwrap_or_default().iter();
+            let own = between.filter(|frame| !frame.is_glue() && !frame.is_python_module());
+            // The outermost ones are those that Python called.
+            let outermost = Vec::from_iter(own.rev().take(BETWEEN_SHOWN));
+            merged.extend(outermost.into_iter().rev().map(Merged::Native));
+            next = index + 1;
+        }
+        merged.push(Merged::Python(frame));
+    }
+    merged
 }
 
 /// The thread at fault, then other processes' main threads, then threads that wait in other ways.

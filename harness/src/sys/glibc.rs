@@ -1,4 +1,4 @@
-//! The layouts of glibc's locks.
+//! The layouts of glibc's locks and threads.
 
 use nix::unistd::Pid;
 
@@ -10,6 +10,11 @@ pub const LOCK_SIZE: u64 = 56;
 
 fn field(pid: Pid, address: u64) -> Option<u32> {
     proc::word(pid, address).map(|word| word as u32)
+}
+
+/// The id of the thread that has this `pthread_t`.
+pub fn thread_id(pid: Pid, pthread: u64) -> Option<i32> {
+    Some(field(pid, pthread.checked_add(0x2d0)?)? as i32)
 }
 
 /// How many bytes of a native lock hold its state.

@@ -1,7 +1,7 @@
 //! What `/proc` says of a process. Any process may end at any time, so absence is never an error.
 
 use std::io::{IoSlice, IoSliceMut};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
@@ -30,6 +30,19 @@ pub fn status(tid: Pid) -> Option<Status> {
     // procfs cuts each value at a colon, which a thread's name may hold.
     status.name = text.lines().next()?.strip_prefix("Name:")?.trim().to_owned();
     Some(status)
+}
+
+/// A thread's id as its own process knows it, which differs inside a container.
+pub fn id_in_own_namespace(tid: Pid) -> Option<i32> {
+    Some(status(tid)?.nspid.and_then(|ids| ids.last().copied()).unwrap_or(tid.as_raw()))
+}
+
+/// Where we find the file that a thread calls `path`. It has its own folder, and maybe its own root.
+pub fn path_for(tid: Pid, path: &Path) -> PathBuf {
+    match path.strip_prefix("/") {
+        Ok(below_root) => Path::new(&format!("/proc/{tid}/root")).join(below_root),
+        Err(_) => Path::new(&format!("/proc/{tid}/cwd")).join(path),
+    }
 }
 
 pub fn maps(tid: Pid) -> Vec<MemoryMap> {

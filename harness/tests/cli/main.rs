@@ -16,11 +16,13 @@ mod install;
 mod manual;
 mod needs;
 mod project;
+mod pythons;
 mod races;
 mod random;
 mod real;
 mod reports;
 mod snapshots;
+mod stacks;
 mod sweep;
 mod unchanged;
 mod verdicts;
@@ -44,6 +46,7 @@ fn main() -> std::process::ExitCode {
     let modules = [
         ("verdicts", verdicts::TESTS),
         ("diagnosis", diagnosis::TESTS),
+        ("stacks", stacks::TESTS),
         ("evidence", evidence::TESTS),
         ("random", random::TESTS),
         ("files", files::TESTS),

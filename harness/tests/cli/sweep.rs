@@ -154,10 +154,8 @@ fn a_lock_that_outlasts_the_gil_is_tried() {
 }
 
 fn a_free_threaded_python_is_swept() {
-    let project = Project::new();
-    let create = "create --quiet --yes --prefix ./free --override-channels --channel conda-forge python-freethreading=3.14";
-    project.start(&mut project.command_of("micromamba", create)).wait().exits(0);
-    sweep_around_the_gil(&project, ",python=free");
+    let python = crate::pythons::install("python-freethreading=3.14");
+    sweep_around_the_gil(&Project::new(), &format!(",python={}", python.display()));
 }
 
 fn a_site_is_blamed_only_if_it_fails_alone() {

@@ -98,7 +98,7 @@ impl LockTrap {
     }
 
     pub fn parked_stack(&mut self) -> Option<Stack> {
-        evidence::stack_of(self.pid, self.parked.as_mut()?, "holds the lock", false)
+        evidence::stack_of(self.pid, self.parked.as_ref()?, "holds the lock")
     }
 
     /// Lets the parked thread go on to the next site.

@@ -49,7 +49,7 @@ syscalls! {
     Readlink = SYS_readlink, Readlinkat = SYS_readlinkat,
     Stat = SYS_stat, Lstat = SYS_lstat, Newfstatat = SYS_newfstatat, Statx = SYS_statx,
     Access = SYS_access, Faccessat = SYS_faccessat, Faccessat2 = SYS_faccessat2,
-    Ioctl = SYS_ioctl, Mmap = SYS_mmap, Munmap = SYS_munmap, MemfdCreate = SYS_memfd_create,
+    Ioctl = SYS_ioctl, Mmap = SYS_mmap,
 }
 
 /// Makes a system call without glibc, and so without `errno`. An error is a negative result.

@@ -124,7 +124,7 @@ impl Supervisor<'_> {
             }
         };
         let mut finding = self.finding(agent, Verdict::Deadlock, detail);
-        evidence::examine(self.tracer, culprit, true, &mut finding);
+        evidence::examine(self.tracer, culprit, &mut finding);
         finding
     }
 
@@ -151,10 +151,10 @@ impl Supervisor<'_> {
         }
         let mut finding = self.finding(agent, Verdict::Timeout, detail);
         await_sleep(pid);
-        evidence::examine(self.tracer, pid, true, &mut finding);
+        evidence::examine(self.tracer, pid, &mut finding);
         finding
             .stacks
-            .extend(helpers.into_iter().flat_map(|pid| evidence::stacks(self.tracer, pid, true)));
+            .extend(helpers.into_iter().flat_map(|pid| evidence::stacks(self.tracer, pid)));
         Err(finding.into())
     }
 

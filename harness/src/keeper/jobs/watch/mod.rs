@@ -122,9 +122,9 @@ impl Watcher<'_> {
         let mut finding =
             Finding::new(Verdict::Timeout, &name_of(root, &proc::command_line(root)), detail);
         let descendants: Vec<Pid> = tracer.table.started_by(root);
-        evidence::examine(tracer, root, true, &mut finding);
+        evidence::examine(tracer, root, &mut finding);
         for pid in descendants.into_iter().take(DESCENDANT_LIMIT) {
-            finding.stacks.extend(evidence::stacks(tracer, pid, true));
+            finding.stacks.extend(evidence::stacks(tracer, pid));
             finding.lost_threads.extend(evidence::lost_threads(&tracer.table, pid, pid));
         }
         finding.lost_threads.sort_by_key(|thread| thread.tid);

@@ -176,9 +176,9 @@ impl Sleepers {
         if let Some(waiter) = &waiter {
             finding.detail += &format!("; the command {}", waiter.describe());
         }
-        evidence::examine(tracer, pid, blocks, &mut finding);
+        evidence::examine(tracer, pid, &mut finding);
         if waiter.is_some() {
-            finding.stacks.extend(evidence::stacks(tracer, self.root, true));
+            finding.stacks.extend(evidence::stacks(tracer, self.root));
         }
         finding
     }
