@@ -89,7 +89,7 @@ pub fn list<S: ToString>(items: impl IntoIterator<Item = S>, last_joint: &str) -
 
 /// Groups items for a listing, in the order of each group's first member.
 pub fn grouped<T, K: Eq + std::hash::Hash>(
-    items: impl Iterator<Item = T>,
+    items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<Vec<T>> {
     let mut groups = indexmap::IndexMap::<K, Vec<T>>::new();

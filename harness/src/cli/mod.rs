@@ -1,5 +1,6 @@
 //! The command line.
 
+mod attach;
 mod bisect;
 mod cache;
 mod command;
@@ -64,6 +65,8 @@ enum Command {
     Report(report::Arguments),
     /// Run any command, and end it with a diagnosis if a deadlock blocks it
     Watch(watch::Arguments),
+    /// Explain a job that is hung now, and leave it as it is
+    Attach(attach::Arguments),
     /// Compile every combination of a kernel's constants in a pool, and save the artifacts
     Precompile(precompile::Arguments),
     /// Run a command while a busy kernel shares its GPU
@@ -106,6 +109,7 @@ fn perform(command: Command) -> Result<u8, InputError> {
         Command::Run(arguments) => run::run(&arguments),
         Command::Sweep(arguments) => sweep::sweep(&arguments),
         Command::Watch(arguments) => watch::watch(arguments),
+        Command::Attach(arguments) => attach::attach(&arguments),
         Command::List(arguments) => list::list(&arguments),
         Command::Precompile(arguments) => precompile::precompile(&arguments),
         Command::Cotenant(arguments) => cotenant::cotenant(&arguments),

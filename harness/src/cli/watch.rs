@@ -26,6 +26,9 @@ pub struct Arguments {
     /// End the command after this long, and say how it waits [default: no limit]
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     timeout: Option<Duration>,
+    /// Warn of a process that has been stuck for this long
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "15s")]
+    patience: Duration,
     /// Do not use ptrace, as sanitizers and debuggers need; there are then no stacks
     #[arg(long)]
     no_trace: bool,
@@ -72,7 +75,7 @@ impl Printer {
 }
 
 pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
-    let Arguments { json, timeout, no_trace, verbose, command } = arguments;
+    let Arguments { json, timeout, patience, no_trace, verbose, command } = arguments;
     let words: Vec<String> =
         command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
     let command = user_command(command)?;
@@ -82,11 +85,17 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     )?;
     let style = Style { colour: true, verbose };
     let printer = Printer { command: words.join(" "), began: Instant::now(), style };
-    let job = WatchJob { command, timeout, trace: Settings::default().trace && !no_trace };
+    let job =
+        WatchJob { command, timeout, patience, trace: Settings::default().trace && !no_trace };
     let mut proxy =
         Proxy { ends_with_group: false, report: json.as_ref(), interrupts: Interrupts::default() };
-    let why = "this process cannot wake; the command goes on, as it may yet end it";
-    let answer = proxy.supervise(&job, |finding| printer.warn(&printer.finding(finding), why));
+    let answer = proxy.supervise(&job, |finding| {
+        let why = match finding.goes_on {
+            true => "the command goes on, as this hang is not proved",
+            false => "this process cannot wake; the command goes on, as it may yet end it",
+        };
+        printer.warn(&printer.finding(finding), why);
+    });
     let interrupts = proxy.interrupts;
     let watched = match answer.unwrap_or_else(|error| Err(error.to_string())) {
         Ok(watched) => watched,
@@ -112,10 +121,11 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     records.extend(watched.others.into_iter().map(|finding| printer.finding(finding)));
     let parked: Vec<Record> =
         watched.parked.into_iter().map(|finding| printer.finding(finding)).collect();
+    let unproved = watched.unproved.into_iter().map(|finding| printer.finding(finding));
     let written = json.map(|to| {
         let run = Run {
             records: records.clone(),
-            warnings: parked.clone(),
+            warnings: parked.iter().cloned().chain(unproved).collect(),
             machine: crate::sys::this_machine(),
             interrupted,
             ..Run::default()

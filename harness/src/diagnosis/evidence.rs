@@ -2,6 +2,7 @@
 
 use nix::unistd::Pid;
 
+use super::Circle;
 use super::python::{Python, PythonStack};
 use super::stack::{AddressSpace, FRAME_LIMIT, Trace};
 use super::waits::{self, Wait};
@@ -12,6 +13,40 @@ use crate::trace::{Lost, ProcessTable, Tracer};
 
 /// The most threads of one process whose stacks are taken.
 pub(super) const THREAD_LIMIT: usize = 128;
+
+/// The most processes of a circle, besides its culprit, whose stacks are taken.
+const CIRCLE_LIMIT: usize = 8;
+
+impl Circle {
+    /// Why the culprit cannot wake, as a finding's detail.
+    pub fn detail(&self) -> &'static str {
+        match self.culprit_waits_on_itself {
+            true => {
+                "it can never wake: every thread waits on a lock or condition that only this process could release"
+            }
+            false => {
+                "it can never wake: it waits in a circle, where no one else can end any of the waits"
+            }
+        }
+    }
+
+    /// The processes on the way to the culprit.
+    pub fn others(&self) -> impl Iterator<Item = Pid> {
+        self.steps.iter().map(|&(pid, _)| pid).filter(|&pid| pid != self.culprit).take(CIRCLE_LIMIT)
+    }
+}
+
+/// Adds a circle, and what its processes show.
+pub fn examine_circle(tracer: &mut Tracer, circle: &Circle, finding: &mut Finding) {
+    examine(tracer, circle.culprit, finding);
+    finding.stacks.extend(circle.others().flat_map(|pid| stacks(tracer, pid)));
+    finding.circle = circle.links.clone();
+    // Waits between processes would be the same with no thread lost.
+    if !circle.culprit_waits_on_itself {
+        finding.lost_threads.clear();
+    }
+    super::clues::add_lost_job(tracer, finding);
+}
 
 /// Adds what a living process shows.
 pub fn examine(tracer: &mut Tracer, pid: Pid, finding: &mut Finding) {

@@ -1,141 +1,148 @@
 //! Proves that a process cannot wake. `docs/proof.md` gives the argument, and its limits.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Pid, getpid};
 
-use super::waits::{self, Thread, Wait};
+use super::graph::{self, Circle, ClosedSet, Graph, Node, Premises, Resource};
+use super::waits::{self, Thread, Wait, is_private};
 use super::wakers;
-use crate::sys::proc;
 use crate::sys::ptrace::{Stop, Stopped};
+use crate::sys::{RemoteCall, proc, sockets};
 use crate::trace::{ProcessTable, Tracer};
 
 /// How long a process with an alarm set is left in peace before it is asked again.
 const ALARM_RESPITE: Duration = Duration::from_millis(500);
+/// How far an alarm may be from a known deadline, and still be taken for it.
+const DEADLINE_TOLERANCE: Duration = Duration::from_millis(200);
 
-pub const STUCK: &str = "it can never wake: every thread waits on a lock or condition that only this process could release";
-
-type Sample = Vec<(Pid, Vec<Thread>)>;
+/// Processes that were seen to wait only on each other. Only a [`Prover`] can tell that it holds.
+pub struct Suspicion<'a> {
+    pub set: ClosedSet,
+    pub circle: Circle,
+    premises: Premises<'a>,
+}
 
 #[derive(Default)]
 pub struct Prover {
-    alarm_seen: HashMap<Pid, Instant>,
+    timer_seen: HashMap<Pid, Instant>,
     /// The files that the tree inherits, on which a process outside the tree may act.
-    outside: Vec<String>,
+    inherited: Vec<String>,
 }
 
 impl Prover {
     /// For a tree that inherits files which this process then closes. Call this before they are closed.
     pub fn remembering_own_files() -> Prover {
-        Prover { outside: proc::targets(getpid()).collect(), ..Prover::default() }
+        Prover::inheriting(proc::targets(getpid()).collect())
     }
 
-    /// Whether only a process of `tree` can end this thread's wait.
-    pub fn waits_within(&self, pid: Pid, thread: &Thread, tree: &[Pid]) -> bool {
-        wakers::only_tree(pid, thread, tree, &self.outside)
+    /// For a tree that was started with these files, as `/proc` names them.
+    pub fn inheriting(inherited: Vec<String>) -> Prover {
+        Prover { inherited, ..Prover::default() }
     }
 
-    /// Whether every thread of `pid`, and of all that it started, waits on a private futex.
-    ///
-    /// `idle` are processes that wait for the caller, which will not wake them meanwhile.
-    pub fn is_deadlocked(&mut self, tracer: &mut Tracer, pid: Pid, idle: &[Pid]) -> bool {
-        let circle = |table: &ProcessTable| {
-            let helpers = table.started_by(pid).into_iter().filter(|other| !idle.contains(other));
-            std::iter::once(pid).chain(helpers).collect()
+    /// For each of `starts` that seems unable to wake, what keeps it from that.
+    pub fn suspect_each<'a>(
+        &self,
+        table: &ProcessTable,
+        starts: &[Pid],
+        premises: Premises<'a>,
+    ) -> Vec<Suspicion<'a>> {
+        let mut graph = Graph::new(table, premises, &self.inherited);
+        let suspect = |&start: &Pid| {
+            let set = graph.close(&[start])?;
+            Some(Suspicion { circle: Circle::from(start, &set, table), set, premises })
         };
-        is_candidate(pid)
-            && self.sleep_for_good(tracer, circle, |_, _, thread, _| wakers::only_itself(thread))
+        starts.iter().filter(|&&pid| may_be_stuck(pid)).filter_map(suspect).collect()
     }
 
-    /// Like [`Self::is_deadlocked`], but false if `pid` listens for signals. Any waking process of the
-    /// tree might send it one, so only a [standstill](Self::standstill) proves that none will.
-    pub fn is_deadlocked_alone(&mut self, tracer: &mut Tracer, pid: Pid, idle: &[Pid]) -> bool {
-        is_candidate(pid) && !wakers::takes_messages(pid) && self.is_deadlocked(tracer, pid, idle)
+    pub fn suspect<'a>(
+        &self,
+        table: &ProcessTable,
+        start: Pid,
+        premises: Premises<'a>,
+    ) -> Option<Suspicion<'a>> {
+        self.suspect_each(table, &[start], premises).pop()
     }
 
-    /// If no process of the whole tree can wake, the one that the others wait for.
-    ///
-    /// The culprit is one of `suspects`, each of which [`waits_on_itself`]. The other processes may
-    /// wait on each other in any way.
-    pub fn standstill(
-        &mut self,
-        tracer: &mut Tracer,
-        suspects: &[Pid],
-        idle: &[Pid],
-    ) -> Option<Pid> {
-        // One that lost threads is likelier than one that is parked on purpose or waits for another.
-        let lost = |pid: &Pid| !tracer.table.lost(*pid).is_empty();
-        let depth = |pid: &Pid| tracer.table.lineage(*pid).len();
-        let awaited = |pid: &Pid| {
-            let parent = proc::parent(*pid);
-            parent.is_some_and(|parent| waits::wait_of(parent) == Wait::Child(Some(*pid)))
+    /// The circles of the tree that only a timer or a signal could break, each from its oldest process.
+    pub fn likely_circles(&self, table: &ProcessTable) -> Vec<Circle> {
+        let premises = Premises {
+            ignores_passive: true,
+            signals_are_from_children: true,
+            ignores_timers: true,
+            ..Premises::default()
         };
-        let culprit =
-            suspects.iter().copied().max_by_key(|pid| (awaited(pid), lost(pid), depth(pid)))?;
-        let closed = |prover: &Prover, pid, thread: &Thread, all: &[Pid]| match pid {
-            _ if pid == culprit => wakers::only_itself(thread),
-            _ => idle.contains(&thread.tid) || prover.waits_within(pid, thread, all),
-        };
-        let everyone = |_: &ProcessTable| {
-            let others = proc::descendants(getpid()).into_iter().filter(|&pid| pid != culprit);
-            std::iter::once(culprit).chain(others).collect()
-        };
-        self.sleep_for_good(tracer, everyone, closed).then_some(culprit)
+        self.circles(table, premises)
     }
 
-    /// Whether there was a moment at which all threads of `circle` slept in `closed` waits, with no
-    /// timer to wake any. Threads are read one by one, so only two equal samples show that.
-    fn sleep_for_good(
-        &mut self,
-        tracer: &mut Tracer,
-        circle: impl Fn(&ProcessTable) -> Vec<Pid>,
-        closed: impl Fn(&Prover, Pid, &Thread, &[Pid]) -> bool,
-    ) -> bool {
-        let pids = circle(&tracer.table);
-        self.alarm_seen.retain(|_, seen| seen.elapsed() < ALARM_RESPITE);
-        if pids.iter().any(|pid| self.alarm_seen.contains_key(pid)) {
-            return false;
+    /// The circles that hold with no thread stopped, each from its oldest process.
+    pub fn circles(&self, table: &ProcessTable, premises: Premises) -> Vec<Circle> {
+        /// Each check reads the whole tree again.
+        const CHECK_LIMIT: usize = 24;
+        let (mut circles, mut explained, mut checks) = (Vec::new(), HashSet::new(), 0);
+        for suspicion in self.suspect_each(table, &table.members(), premises) {
+            let circle = &suspicion.circle;
+            // A circle has another culprit when it is entered at another process.
+            let is_at_fault = |pid: &Pid| !circle.culprit_waits_on_itself || *pid == circle.culprit;
+            let members =
+                Vec::from_iter(circle.steps.iter().map(|(pid, _)| *pid).filter(is_at_fault));
+            let is_excused = !premises.ignores_timers && suspicion.may_await_signal();
+            if checks == CHECK_LIMIT
+                || is_excused
+                || members.iter().any(|pid| explained.contains(pid))
+            {
+                continue;
+            }
+            checks += 1;
+            if suspicion.holds_untouched(table) {
+                explained.extend(members);
+                circles.push(suspicion.circle);
+            }
         }
-        let asleep = |pid: Pid| {
-            let threads = waits::sample(pid);
-            let all = !threads.is_empty()
-                && threads.iter().all(|thread| closed(self, pid, thread, &pids));
-            (all && !wakers::has_timer(pid)).then_some((pid, threads))
-        };
-        let Some(first) = pids.iter().copied().map(asleep).collect::<Option<Sample>>() else {
-            return false;
-        };
-        !has_unreported_end(&tracer.table, &pids)
-            && circle(&tracer.table) == pids
-            && is_unchanged(&first, &[])
-            && self.no_alarm(tracer, &first)
+        circles
     }
 
-    fn no_alarm(&mut self, tracer: &mut Tracer, sample: &Sample) -> bool {
-        if !tracer.table.is_traced() {
-            // An alarm may have gone off since the sample, and the process then dropped its handler.
-            let has_handler = sample.iter().any(|&(pid, _)| wakers::handles_alarm(pid));
-            return !has_handler && is_unchanged(sample, &[]);
+    /// What keeps `start` from ever waking, if something does.
+    pub fn prove(&mut self, tracer: &mut Tracer, start: Pid, premises: Premises) -> Option<Circle> {
+        let suspicion = self.suspect(&tracer.table, start, premises)?;
+        self.confirm(tracer, &suspicion).then_some(suspicion.circle)
+    }
+
+    /// Whether there was a moment at which the whole set slept, with no timer and no outsider to
+    /// wake any of it. Threads are read one by one, so only two equal samples show that.
+    pub fn confirm(&mut self, tracer: &mut Tracer, suspicion: &Suspicion) -> bool {
+        if !tracer.table.is_traced() || suspicion.premises.ignores_timers {
+            return suspicion.holds_untouched(&tracer.table);
         }
+        self.timer_seen.retain(|_, seen| seen.elapsed() < ALARM_RESPITE);
+        !suspicion.set.keys().any(|pid| self.timer_seen.contains_key(pid))
+            && suspicion.is_closed(&tracer.table)
+            && self.no_timer(tracer, suspicion)
+    }
+
+    fn no_timer(&mut self, tracer: &mut Tracer, suspicion: &Suspicion) -> bool {
         // No handler can run until we resume its thread. So an alarm that has just gone off is
         // either pending, or has stopped a thread, and both show below.
         let mut held = Vec::new();
-        let quiet = sample.iter().all(|(pid, threads)| {
-            let tid = threads[0].tid;
+        let began = Instant::now();
+        let quiet = suspicion.set.iter().all(|(&pid, node)| {
+            let tid = node.threads[0].tid;
             let Some(mut thread) = tracer.halt(tid) else {
                 return false;
             };
             let is_paused = thread.stop() == Stop::Paused;
-            let has_alarm = is_paused
-                && wakers::alarm_is_set(&mut thread).unwrap_or_else(|| wakers::handles_alarm(*pid));
+            let deadline = suspicion.premises.deadline.filter(|&(owner, _)| owner == pid);
+            let deadline = deadline.map(|(_, left)| left.saturating_sub(began.elapsed()));
+            let has_timer = is_paused && has_timer(pid, node, &mut thread, deadline);
             held.push(thread);
-            if has_alarm {
-                self.alarm_seen.insert(*pid, Instant::now());
+            if has_timer {
+                self.timer_seen.insert(pid, Instant::now());
             }
-            is_paused && !has_alarm && !wakers::signal_is_pending(tid)
+            is_paused && !has_timer && !wakers::signal_is_pending(tid)
         });
-        let quiet = quiet && is_unchanged(sample, &held);
+        let quiet = quiet && suspicion.is_unchanged(&held);
         let tids = Vec::from_iter(held.iter().map(Stopped::tid));
         held.into_iter().for_each(|thread| tracer.resume(thread));
         if quiet {
@@ -143,6 +150,83 @@ impl Prover {
         }
         quiet
     }
+}
+
+impl Suspicion<'_> {
+    /// Whether the waits may be for a signal from outside, as those of a server are.
+    pub fn may_await_signal(&self) -> bool {
+        let Circle { culprit, culprit_waits_on_itself, steps, .. } = &self.circle;
+        let mut above = steps.iter().take_while(|(pid, _)| pid != culprit);
+        let is_main_program = above.all(|(_, wait)| matches!(wait, Resource::End(_)));
+        let listens = |(&pid, node): (&Pid, &std::rc::Rc<Node>)| {
+            node.awaits_signal || wakers::expects_messages(pid)
+        };
+        wakers::expects_messages(*culprit)
+            || is_main_program && wakers::expects_request_to_end(*culprit)
+            || !culprit_waits_on_itself && self.set.iter().any(listens)
+    }
+
+    /// Like [`Prover::confirm`], without stopping a thread. A handler for SIGALRM counts as an alarm.
+    pub fn holds_untouched(&self, table: &ProcessTable) -> bool {
+        let may_have_timer = |(&pid, node): (&Pid, &std::rc::Rc<Node>)| {
+            let is_inherited =
+                || proc::is_fork(pid) && proc::parent(pid).is_some_and(wakers::handles_alarm);
+            let is_ignored = || self.premises.ignores_inherited_alarm_handlers && is_inherited();
+            wakers::handles_alarm(pid) && !is_ignored()
+                || sockets_in_transfer(node)
+                    .any(|socket| sockets::has_timeout(pid, socket) != Some(false))
+        };
+        // The timers come first: an alarm may go off, and its process then drop the handler.
+        (self.premises.ignores_timers || !self.set.iter().any(may_have_timer))
+            && self.is_closed(table)
+    }
+
+    fn is_closed(&self, table: &ProcessTable) -> bool {
+        let pids = Vec::from_iter(self.set.keys().copied());
+        let is_newcomer = |other: &Pid| {
+            let is_related = pids.iter().any(|&pid| table.may_descend(*other, pid));
+            let counts = is_related && !self.premises.bystanders.contains(other);
+            !self.set.contains_key(other) && (counts || self.premises.whole_tree)
+        };
+        self.is_unchanged(&[])
+            && !graph::has_outside_waker(&self.set)
+            && !has_unreported_end(table, &pids)
+            && !table.members().iter().any(is_newcomer)
+            && self.is_unchanged(&[])
+    }
+
+    /// Whether no thread has come, gone or run since it was read, but for those that we hold.
+    fn is_unchanged(&self, held: &[Stopped]) -> bool {
+        let free = |thread: &&Thread| !held.iter().any(|held| held.tid() == thread.tid);
+        self.set.iter().all(|(&pid, node)| {
+            node.threads.iter().filter(free).eq(waits::sample(pid).iter().filter(free))
+        })
+    }
+}
+
+/// Asks a paused thread for the timers that `/proc` does not show. An alarm that has about
+/// `deadline` left does not count.
+fn has_timer(pid: Pid, node: &Node, thread: &mut Stopped, deadline: Option<Duration>) -> bool {
+    let Some(remote) = RemoteCall::new(thread) else {
+        return wakers::handles_alarm(pid) || sockets_in_transfer(node).next().is_some();
+    };
+    let is_deadline =
+        |left: Duration| deadline.is_some_and(|it| it.abs_diff(left) < DEADLINE_TOLERANCE);
+    let has_alarm = match wakers::alarm_left(&remote) {
+        Some(left) => !left.is_zero() && !is_deadline(left),
+        None => wakers::handles_alarm(pid),
+    };
+    has_alarm || sockets_in_transfer(node).any(|socket| wakers::socket_has_timeout(&remote, socket))
+}
+
+/// The sockets that a process reads or writes without `poll`, so that their own timeouts apply.
+fn sockets_in_transfer(node: &Node) -> impl Iterator<Item = i32> {
+    let on_socket =
+        node.edges.iter().filter(|edge| matches!(edge.resource, Resource::Socket { .. }));
+    on_socket.filter_map(|edge| match node.threads.iter().find(|it| it.tid == edge.tid)?.wait {
+        Wait::Transfer(socket) => Some(socket),
+        _ => None,
+    })
 }
 
 /// Whether a process that one of `pids` started has ended, and the tracer has yet to take that in.
@@ -169,24 +253,31 @@ fn await_sleep(tracer: &mut Tracer, tids: &[Pid]) {
 /// Whether each thread of a process was seen in a wait that only the process itself can end.
 /// The threads are read one by one, so this is no proof.
 pub fn waits_on_itself(pid: Pid) -> bool {
-    is_candidate(pid) && waits::sample(pid).iter().all(wakers::only_itself)
+    let is_own = |thread: &Thread| match thread.wait {
+        Wait::Futex { address, private } => private || is_private(thread.tid, address),
+        _ => false,
+    };
+    // One read rules out nearly every healthy process.
+    let may = match waits::wait_of(pid) {
+        Wait::Futex { .. } => true,
+        Wait::Other(_) => has_lost_main_thread(pid),
+        _ => false,
+    };
+    may && waits::sample(pid).iter().all(is_own)
 }
 
-/// One read that rules out nearly every healthy process.
-fn is_candidate(pid: Pid) -> bool {
+/// One read that rules out most healthy processes.
+fn may_be_stuck(pid: Pid) -> bool {
     match waits::wait_of(pid) {
-        Wait::Futex { .. } => true,
-        // A main thread may end before the others.
-        Wait::Other(_) => proc::stat(pid).is_some_and(|stat| stat.state == 'Z'),
-        _ => false,
+        Wait::Running | Wait::Stopped | Wait::Polling | Wait::Timed(_) => false,
+        Wait::Other(_) => has_lost_main_thread(pid),
+        _ => true,
     }
 }
 
-/// Whether no thread has come, gone or run since a sample, but for those that we hold.
-fn is_unchanged(sample: &Sample, held: &[Stopped]) -> bool {
-    let free = |thread: &&Thread| !held.iter().any(|held| held.tid() == thread.tid);
-    (sample.iter())
-        .all(|(pid, old)| old.iter().filter(free).eq(waits::sample(*pid).iter().filter(free)))
+/// A main thread may end before the others.
+fn has_lost_main_thread(pid: Pid) -> bool {
+    proc::stat(pid).is_some_and(|stat| stat.state == 'Z')
 }
 
 #[cfg(test)]
@@ -214,8 +305,9 @@ os.waitpid(parked, 0)";
         };
         tracer.signal(sleeper, nix::libc::SIGKILL);
         while proc::is_alive(sleeper) {}
-        assert_eq!(prover.standstill(tracer, &[parked], &[]), None);
-        while prover.standstill(tracer, &[parked], &[]) != Some(parked) {
+        let premises = Premises { whole_tree: true, ..Premises::default() };
+        assert!(prover.prove(tracer, gate.pid, premises).is_none());
+        while prover.prove(tracer, gate.pid, premises).map(|circle| circle.culprit) != Some(parked) {
             tracer.take_news();
         }
     }

@@ -1,6 +1,6 @@
 //! Native stacks, from the registers and memory of a stopped thread.
 
-use std::cell::RefMut;
+use std::cell::{Cell, RefMut};
 use std::rc::Rc;
 
 use framehop::FrameAddress;
@@ -44,6 +44,29 @@ impl AddressSpace {
             &|at| top.word(at).or_else(|| proc::word(thread.tid(), at)),
             frames,
         )
+    }
+
+    /// The frames of a thread from the top of its stack. The rest is read as it is now.
+    pub fn unwind_from(&self, top: &StackSnapshot) -> Trace {
+        self.walk(
+            top.registers,
+            &|at| top.word(at).or_else(|| proc::word(self.tid, at)),
+            FRAME_LIMIT,
+        )
+    }
+
+    /// The frames of a thread that sleeps in a system call, without stopping it, and whether that is
+    /// all of them. `/proc` does not show the frame pointer, which some functions need.
+    pub fn unwind_sleeper(&self, call: &proc::Call) -> (Trace, bool) {
+        /// Stands for the frame pointer. No memory is at an address this high.
+        const UNKNOWN: u64 = 1 << 62;
+        let top = StackSnapshot::at(self.tid, UnwindRegisters::new(call.ip, call.sp, UNKNOWN));
+        let is_whole = Cell::new(true);
+        let read = |at: u64| {
+            is_whole.set(is_whole.get() && at < UNKNOWN / 2);
+            top.word(at).or_else(|| proc::word(self.tid, at))
+        };
+        (self.walk(top.registers, &read, FRAME_LIMIT), is_whole.get())
     }
 
     /// The stack in a snapshot of this process, or of one that it was forked from.

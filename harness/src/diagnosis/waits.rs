@@ -7,6 +7,7 @@ use nix::unistd::Pid;
 
 use crate::model::ThreadState;
 use crate::sys::arch::Syscall;
+use crate::sys::descriptors::{Descriptor, FileLock, LockFamily};
 use crate::sys::proc;
 use crate::text;
 use procfs::process::MMPermissions;
@@ -28,6 +29,10 @@ pub enum Wait {
     Child(Option<Pid>),
     /// On these descriptors, with no time limit.
     Files(Vec<i32>),
+    /// In a read or a write on this descriptor. A socket may have a time limit of its own.
+    Transfer(i32),
+    /// For this lock, on the file behind this descriptor.
+    FileLock(i32, FileLock),
     /// For a signal, with no time limit.
     Signal,
     /// On descriptors, with a time limit.
@@ -88,6 +93,10 @@ impl Thread {
             Wait::Signal => "waits for a signal".to_owned(),
             Wait::Child(_) => "waits for a child process to end".to_owned(),
             Wait::Files(descriptors) => format!("waits on {}", files(self.tid, descriptors)),
+            Wait::Transfer(descriptor) => format!("waits on {}", files(self.tid, &[*descriptor])),
+            Wait::FileLock(descriptor, _) => {
+                format!("waits for a lock on {}", files(self.tid, &[*descriptor]))
+            }
             Wait::Polling => "is in a timed wait (polling)".to_owned(),
             Wait::Timed(what) => format!("is in a timed wait ({what})"),
             Wait::Other(what) => format!("waits on {what}"),
@@ -170,15 +179,11 @@ pub fn wait_of(tid: Pid) -> Wait {
     let Some(line) = proc::read(tid, "syscall") else {
         return UNREADABLE;
     };
-    let mut words = line.split_whitespace();
-    let Some(number) = words.next().and_then(|word| word.parse().ok()) else {
-        return Wait::Running;
-    };
-    let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
-    let arguments: Vec<u64> = words.take(6).filter_map(hex).collect();
-    arguments
-        .try_into()
-        .map_or(UNREADABLE, |arguments| classify(tid, Syscall::from_repr(number), arguments))
+    match proc::Call::parse(&line) {
+        Some(call) => classify(tid, call.syscall, call.arguments),
+        None if line.starts_with("running") => Wait::Running,
+        None => UNREADABLE,
+    }
 }
 
 fn classify(tid: Pid, call: Option<Syscall>, arguments: [u64; 6]) -> Wait {
@@ -206,7 +211,7 @@ fn classify(tid: Pid, call: Option<Syscall>, arguments: [u64; 6]) -> Wait {
         | Syscall::Write
         | Syscall::Writev
         | Syscall::Sendto
-        | Syscall::Sendmsg => Wait::Files(vec![first as i32]),
+        | Syscall::Sendmsg => Wait::Transfer(first as i32),
         Syscall::Poll => files((third as i32) < 0, &|| polled(tid, first, second)),
         Syscall::Ppoll => files(third == 0, &|| polled(tid, first, second)),
         Syscall::Select | Syscall::Pselect6 if first == 0 && fifth != 0 => Wait::Timed("sleeping"),
@@ -227,7 +232,19 @@ fn classify(tid: Pid, call: Option<Syscall>, arguments: [u64; 6]) -> Wait {
         },
         Syscall::Sigtimedwait if third != 0 => Wait::Timed("for a signal"),
         Syscall::Pause | Syscall::Sigsuspend | Syscall::Sigtimedwait => Wait::Signal,
-        Syscall::Flock | Syscall::Fcntl => Wait::Other("a file lock"),
+        Syscall::Flock => {
+            Wait::FileLock(first as i32, FileLock::flock(second as i32 == libc::LOCK_EX))
+        }
+        Syscall::Fcntl => {
+            let family = match second as i32 {
+                libc::F_SETLKW => LockFamily::Process,
+                libc::F_OFD_SETLKW => LockFamily::OpenFile,
+                _ => return unknown,
+            };
+            let on = Descriptor { pid: tid, number: first as i32 };
+            let wanted = FileLock::requested(family, on, third);
+            wanted.map_or(UNREADABLE, |wanted| Wait::FileLock(on.number, wanted))
+        }
         Syscall::Accept | Syscall::Accept4 | Syscall::Connect => Wait::Other("a socket's peer"),
         Syscall::Open | Syscall::Openat => Wait::Other("the other end of a named pipe"),
         Syscall::Semop | Syscall::Semtimedop => Wait::Other("a System V semaphore"),

@@ -1,77 +1,13 @@
-//! Who could end a wait: only the process itself, only our tree of processes, or anyone.
+//! The timers and signals that could end a wait.
 
-use std::os::unix::fs::DirEntryExt;
+use std::time::Duration;
 
 use nix::libc;
-use nix::sys::socket::{getsockopt, sockopt};
-use nix::unistd::{Pid, getpid};
-use procfs::process::MMapPath;
-use rustix::process::PidfdGetfdFlags;
+use nix::unistd::Pid;
 
-use super::waits::{Thread, Wait, is_private};
 use crate::sys::arch::Syscall;
-use crate::sys::ptrace::Stopped;
 use crate::sys::signals::bit;
 use crate::sys::{RemoteCall, proc};
-
-/// Whether only another thread of its own process can end this thread's wait.
-pub fn only_itself(thread: &Thread) -> bool {
-    match thread.wait {
-        Wait::Futex { address, private } => private || is_private(thread.tid, address),
-        _ => false,
-    }
-}
-
-/// Whether only a process of `tree` can end this thread's wait. `outside` names the pipes that the
-/// tree was started with, as `/proc` does.
-pub fn only_tree(pid: Pid, thread: &Thread, tree: &[Pid], outside: &[String]) -> bool {
-    match &thread.wait {
-        Wait::Futex { address, .. } => only_itself(thread) || is_nameless(thread.tid, *address),
-        Wait::Child(_) => true,
-        Wait::Files(all) => {
-            !all.is_empty() && all.iter().all(|&fd| is_inside(pid, fd, tree, outside))
-        }
-        _ => false,
-    }
-}
-
-/// Whether shared memory has no name by which an outsider could have opened it.
-fn is_nameless(tid: Pid, address: u64) -> bool {
-    let maps = proc::maps(tid);
-    let Some(map) = proc::mapping_at(&maps, address) else {
-        return false;
-    };
-    // `sem_open` maps a temporary file and links it to the real name, so even a semaphore that
-    // has a name shows as deleted.
-    let mut named = std::fs::read_dir("/dev/shm").into_iter().flatten().flatten();
-    matches!(&map.pathname, MMapPath::Path(path) if path.to_string_lossy().ends_with(" (deleted)"))
-        && !named.any(|entry| entry.ino() == map.inode)
-}
-
-/// Whether a descriptor is a pipe or a socket pair that was made within the tree.
-fn is_inside(pid: Pid, descriptor: i32, tree: &[Pid], outside: &[String]) -> bool {
-    let Some(target) = proc::target(pid, descriptor) else {
-        return false;
-    };
-
-    if target.starts_with("pipe:") {
-        return !outside.contains(&target) && !proc::targets(getpid()).any(|own| own == target);
-    }
-    let peer = || {
-        let pidfd = crate::sys::pidfd(pid)?;
-        let socket =
-            rustix::process::pidfd_getfd(pidfd, descriptor, PidfdGetfdFlags::empty()).ok()?;
-        let limits = [
-            getsockopt(&socket, sockopt::ReceiveTimeout).ok()?,
-            getsockopt(&socket, sockopt::SendTimeout).ok()?,
-        ];
-        let untimed = limits.iter().all(|limit| limit.tv_sec() == 0 && limit.tv_usec() == 0);
-        let connected = !getsockopt(&socket, sockopt::AcceptConn).ok()?;
-        let peer = getsockopt(&socket, sockopt::PeerCredentials).ok()?.pid();
-        (untimed && connected).then_some(Pid::from_raw(peer))
-    };
-    target.starts_with("socket:") && peer().is_some_and(|peer| tree.contains(&peer))
-}
 
 /// Whether the kernel may yet signal a process unasked, for a reason other than `alarm`.
 pub fn has_timer(pid: Pid) -> bool {
@@ -89,15 +25,21 @@ pub fn handles_alarm(pid: Pid) -> bool {
     proc::status(pid).is_none_or(|status| status.sigcgt & bit(libc::SIGALRM) != 0)
 }
 
-/// Asks a paused thread whether an alarm is set. `None` if it cannot be asked.
+/// Asks a borrowed thread how much time is left on its alarm, which is zero if none is set.
 ///
 /// The timers that count CPU time need no asking: a sleeping process uses none.
-pub fn alarm_is_set(thread: &mut Stopped) -> Option<bool> {
-    let remote = RemoteCall::new(thread)?;
+pub fn alarm_left(remote: &RemoteCall) -> Option<Duration> {
     let answer = remote.spare_stack();
     remote.syscall(Syscall::Getitimer, [libc::ITIMER_REAL as u64, answer, 0, 0, 0, 0])?;
-    let timer = proc::memory(remote.tid(), answer, size_of::<libc::itimerval>());
-    Some(timer.is_empty() || timer.iter().any(|&byte| byte != 0))
+    // The time that is left follows the interval.
+    let word = |offset| proc::word(remote.tid(), answer + offset);
+    Some(Duration::from_secs(word(16)?) + Duration::from_micros(word(24)?))
+}
+
+/// Asks a borrowed thread whether one of its sockets has a timeout for reads or writes.
+pub fn socket_has_timeout(remote: &RemoteCall, socket: i32) -> bool {
+    let limit = |option| remote.socket_option(socket as u64, option);
+    [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO].map(limit) != [Some([0, 0]); 2]
 }
 
 /// Whether a signal waits to be delivered to a thread.
@@ -105,11 +47,33 @@ pub fn signal_is_pending(tid: Pid) -> bool {
     proc::status(tid).is_none_or(|status| (status.sigpnd | status.shdpnd) & !status.sigblk != 0)
 }
 
+/// Which of the signals that programs send each other a process handles. A fork has those of its parent.
+fn heard(pid: Pid) -> u64 {
+    let caught = proc::status(pid).map_or(0, |status| status.sigcgt);
+    let real_time = u64::MAX << (libc::SIGRTMIN() - 1);
+    // LLVM handles the others along with every fatal signal, down to SIGXCPU, and only to clean up.
+    match caught & bit(libc::SIGXCPU) {
+        0 => caught & (real_time | bit(libc::SIGUSR1) | bit(libc::SIGUSR2) | requests_to_end()),
+        _ => caught & real_time,
+    }
+}
+
+fn requests_to_end() -> u64 {
+    bit(libc::SIGTERM) | bit(libc::SIGHUP)
+}
+
 /// Whether a process handles a signal that programs send each other to say something.
 pub fn takes_messages(pid: Pid) -> bool {
-    let caught = proc::status(pid).map_or(0, |status| status.sigcgt);
-    // LLVM handles these along with every fatal signal, down to SIGXCPU, and only to clean up.
-    let user =
-        caught & (bit(libc::SIGUSR1) | bit(libc::SIGUSR2)) != 0 && caught & bit(libc::SIGXCPU) == 0;
-    user || caught >> (libc::SIGRTMIN() - 1) != 0
+    heard(pid) & !requests_to_end() != 0
+}
+
+/// Whether a process has set such a handler itself, and did not only inherit it.
+pub fn expects_messages(pid: Pid) -> bool {
+    let inherited = proc::parent(pid).filter(|_| proc::is_fork(pid)).map_or(0, heard);
+    heard(pid) & !inherited & !requests_to_end() != 0
+}
+
+/// Whether a program handles SIGTERM or SIGHUP, as a server does that waits to be told to end.
+pub fn expects_request_to_end(pid: Pid) -> bool {
+    !proc::is_fork(pid) && heard(pid) & requests_to_end() != 0
 }

@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
+use nix::unistd::Pid;
 
 use crate::sys::ptrace::Stopped;
 use crate::trace::{Observer, ProcessTable};
@@ -125,7 +126,7 @@ impl Observer for CacheWriteTrap {
         }
     }
 
-    fn follows_syscalls(&self) -> bool {
+    fn follows_syscalls(&self, _tid: Pid) -> bool {
         self.is_armed()
     }
 }

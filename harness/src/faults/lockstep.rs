@@ -3,6 +3,7 @@
 //! A check and the act that relies on it are microseconds apart, and two processes seldom meet
 //! there by chance. In lockstep, all of them check before any acts.
 
+use nix::unistd::Pid;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -54,7 +55,7 @@ impl Observer for Lockstep {
         passed
     }
 
-    fn follows_syscalls(&self) -> bool {
+    fn follows_syscalls(&self, _tid: Pid) -> bool {
         true
     }
 }

@@ -48,6 +48,9 @@ pub struct Finding {
     pub output: String,
     /// The thread at fault comes first.
     pub stacks: Vec<Stack>,
+    /// The waits that lead to a deadlock, from the process that it blocks.
+    pub circle: Vec<WaitLink>,
+    pub clues: Vec<Clue>,
     pub lost_threads: Vec<LostThread>,
     /// The lost thread that holds the lock that the process waits for.
     pub lock_owner: Option<LostThread>,
@@ -57,6 +60,45 @@ pub struct Finding {
     pub damage: Vec<Damage>,
     pub cache_clue: Option<CacheClue>,
     pub timeline: Timeline,
+    /// The hang is not proved, and the process was left to go on.
+    pub goes_on: bool,
+}
+
+/// One wait of a deadlock.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WaitLink {
+    pub pid: i32,
+    pub tid: i32,
+    /// On what, as the rest of a sentence about the thread, up to the names of the holders.
+    pub waits: String,
+    /// The processes that could end the wait, the next of the circle first. None for a lock of the
+    /// thread's own process.
+    pub held_by: Vec<i32>,
+}
+
+/// Something that was seen, and may explain a hang.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clue {
+    pub kind: ClueKind,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClueKind {
+    /// A thread polls a file whose maker has ended.
+    StaleFile,
+    /// A thread polls a lock file whose maker is not known, and that no process has open.
+    UnclaimedFile,
+    PolledFile,
+    /// A pool waits for a result, and one of its workers has ended.
+    LostJob,
+    DeadChild,
+    /// The process is a fork of one that has threads which are older than it.
+    ForkOfThreads,
+    /// A kind that a later release has added.
+    #[serde(other)]
+    Other,
 }
 
 /// What was seen to happen to the cache before a finding, and may explain it.
@@ -109,12 +151,15 @@ impl Finding {
             detail,
             output: String::new(),
             stacks: Vec::new(),
+            circle: Vec::new(),
+            clues: Vec::new(),
             lost_threads: Vec::new(),
             lock_owner: None,
             waits_on: None,
             damage: Vec::new(),
             cache_clue: None,
             timeline: Timeline::default(),
+            goes_on: false,
         }
     }
 }

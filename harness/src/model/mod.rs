@@ -4,6 +4,7 @@ mod cause;
 mod error;
 mod finding;
 mod identity;
+mod inspection;
 mod kernel;
 mod record;
 pub mod result;
@@ -14,9 +15,11 @@ mod verdict;
 
 pub use error::{Cause, Error, ErrorKind};
 pub use finding::{
-    CONTROL, CacheClue, Damage, Finding, Hazard, Lane, LostThread, Span, StepRef, Timeline,
+    CONTROL, CacheClue, Clue, ClueKind, Damage, Finding, Hazard, Lane, LostThread, Span, StepRef,
+    Timeline, WaitLink,
 };
 pub use identity::{Identity, Traits};
+pub use inspection::{Inspection, TreeMember};
 pub use kernel::{Kernel, KernelId};
 pub use record::{KnownFinding, OtherFailure, Racing, Record, Standing, rows};
 pub use run::{LoadedSubject, Machine, Run, Shard};

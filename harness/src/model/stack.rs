@@ -58,6 +58,16 @@ pub struct PythonFrame {
     pub native_index: Option<usize>,
 }
 
+impl Stack {
+    /// What the stacks of threads that are at one place have in common.
+    pub fn place(&self) -> (Vec<Frame>, Vec<(String, Option<u32>)>) {
+        (
+            self.native.clone(),
+            self.python.iter().map(|frame| (frame.file.clone(), frame.line)).collect(),
+        )
+    }
+}
+
 impl Frame {
     /// Whether the frame is in the C, C++ or Rust runtime, which is on every stack.
     pub fn is_runtime(&self) -> bool {

@@ -1,7 +1,9 @@
 //! What the other starts say about a finding, and the remedy that the evidence supports.
 
 use crate::case::OLD_RELEASE;
-use crate::model::{CONTROL, CacheClue, Finding, Hazard, Record, Start, ThreadState, Verdict};
+use crate::model::{
+    CONTROL, CacheClue, ClueKind, Finding, Hazard, Record, Start, ThreadState, Verdict,
+};
 use crate::text;
 
 /// The starts with which the same case passed. `row` holds its records.
@@ -84,8 +86,16 @@ fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     let fork = fork_as_cause(record, finding, row);
     let meets_old_release = crate::case::is_upgrade_case(&record.case)
         && ![CONTROL, OLD_RELEASE].contains(&finding.process.as_str());
+    let has_clue = |kind| finding.clues.iter().any(|clue| clue.kind == kind);
     let way = match &finding.cache_clue {
         _ if record.verdict == Verdict::Leak => "have the helper leave when a pipe from its owner closes".to_owned(),
+        _ if has_clue(ClueKind::StaleFile) => {
+            "remove that file; and lock with `flock`, which ends with its holder, in place of a file's existence".to_owned()
+        }
+        _ if has_clue(ClueKind::UnclaimedFile) => "if no other machine is using that file, remove it".to_owned(),
+        _ if has_clue(ClueKind::LostJob) => {
+            "use `concurrent.futures.ProcessPoolExecutor`, which fails the job of a worker that dies".to_owned()
+        }
         _ if meets_old_release && !hangs => {
             "give each release its own version string and cache keys; or clear what the old one left".to_owned()
         }

@@ -123,6 +123,8 @@ impl Style {
         let Some(finding) = finding else {
             return lines;
         };
+        lines.extend(self.circle(finding));
+        lines.extend(finding.clues.iter().map(|clue| clue.detail.clone()));
         lines.extend(self.stacks(finding));
         if let Some(owner) = &finding.lock_owner {
             lines.push(format!(
@@ -163,7 +165,7 @@ impl Style {
 
     fn stacks(self, finding: &Finding) -> Vec<String> {
         let all = &finding.stacks;
-        let shown = if self.verbose { all.iter().collect() } else { frames::threads(all) };
+        let shown = self.shown_stacks(all);
         let mut lines = Vec::new();
         for (index, stack) in shown.iter().enumerate() {
             if index > 0 || stack.tid != stack.pid {
@@ -207,9 +209,11 @@ impl Style {
         }
     }
 
-    /// A frame's file and line. The folder in which packages are installed is left out.
+    /// A frame's file and line. The folders of installed packages and of Python's own are left out.
     pub(super) fn place(self, frame: &PythonFrame) -> String {
-        let file = frame.file.rsplit_once("-packages/").filter(|_| !self.verbose);
+        let in_package = frame.file.rsplit_once("-packages/");
+        let in_python = || frame.file.rsplit_once("/lib/python3")?.1.split_once('/');
+        let file = in_package.or_else(in_python).filter(|_| !self.verbose);
         let line = frame.line.map_or_else(String::new, |line| format!(":{line}"));
         format!("{}{line}", file.map_or(&*frame.file, |(_, file)| file))
     }

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::advice;
 use crate::input::{InputError, Source};
 use crate::model::{
-    Damage, Finding, Frame, Hazard, Identity, KnownFinding, Lane, LoadedSubject, LostThread,
-    Machine, OtherFailure, PythonFrame, Racing, Record, Run, Shard, Span, Stack, Standing, Start,
-    StepRef, ThreadState, Timeline, Verdict,
+    Clue, ClueKind, Damage, Finding, Frame, Hazard, Identity, KnownFinding, Lane, LoadedSubject,
+    LostThread, Machine, OtherFailure, PythonFrame, Racing, Record, Run, Shard, Span, Stack,
+    Standing, Start, StepRef, ThreadState, Timeline, Verdict, WaitLink,
 };
 
 const FORMAT: u64 = 1;
@@ -64,7 +64,7 @@ macro_rules! unchanged {
     ($($type:ty),*) => {$(convert!($type as $type, std::convert::identity, std::convert::identity);)*};
 }
 
-unchanged!(bool, String, i32, u32, u64, usize, f64, Verdict);
+unchanged!(bool, String, i32, u32, u64, usize, f64, Verdict, ClueKind);
 convert!(
     Option<T> as Option<Stored<T>>,
     |item: Self| item.map(T::store),
@@ -94,6 +94,8 @@ structs! {
         native: Vec<Frame>, python: Vec<PythonFrame>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")] holds_gil: bool
     }
+    WaitLink as StoredLink { pid: i32, tid: i32, waits: String, held_by: Vec<i32> }
+    Clue as StoredClue { kind: ClueKind, detail: String }
     StepRef as StoredStep { number: Option<usize>, process: String, text: String }
     LostThread as StoredThread {
         tid: i32, name: String, started_by: Option<Frame>, started_in: Option<StepRef>
@@ -212,6 +214,10 @@ struct Details {
     other_failures: Vec<Entry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     unfired: Option<usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    circle: Vec<StoredLink>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    clues: Vec<StoredClue>,
 }
 
 fn entry(record: &Record, row: &[Record]) -> Entry {
@@ -259,6 +265,7 @@ fn entry(record: &Record, row: &[Record]) -> Entry {
             (Some(finding.process), finding.output, finding.stacks.store());
         (rest.lost_threads, rest.lock_owner, rest.damage) =
             (finding.lost_threads.store(), finding.lock_owner.store(), finding.damage.store());
+        (rest.circle, rest.clues) = (finding.circle.store(), finding.clues.store());
         rest.timeline =
             Some(finding.timeline).filter(|timeline| !timeline.processes.is_empty()).store();
     }
@@ -280,6 +287,8 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
         }),
         output: rest.output,
         stacks: InReport::open(rest.stacks),
+        circle: InReport::open(rest.circle),
+        clues: InReport::open(rest.clues),
         lost_threads: InReport::open(rest.lost_threads),
         lock_owner: InReport::open(rest.lock_owner),
         damage: InReport::open(rest.damage),

@@ -1,10 +1,12 @@
 //! Renders what a run found: as text, JSON, JUnit, HTML, Markdown and annotations.
 
 mod advice;
+mod circle;
 mod confidence;
 mod error;
 mod finding;
 mod frames;
+
 mod record;
 
 #[cfg(feature = "cli")]
@@ -17,6 +19,8 @@ pub mod format1;
 pub mod github;
 #[cfg(feature = "cli")]
 pub mod html;
+#[cfg(feature = "cli")]
+mod inspection;
 #[cfg(feature = "cli")]
 pub mod junit;
 #[cfg(feature = "cli")]

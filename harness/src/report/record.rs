@@ -70,6 +70,7 @@ impl Record {
 pub fn headline(finding: &Finding) -> String {
     let what = match finding.verdict {
         Verdict::Deadlock => "stopped for good",
+        Verdict::Timeout if finding.goes_on => "seems to hang",
         Verdict::Timeout => "ran out of time",
         Verdict::Crash => "crashed",
         Verdict::WrongResult => "got a wrong result",

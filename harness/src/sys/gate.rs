@@ -16,9 +16,11 @@ use nix::libc;
 use nix::unistd::Pid;
 
 use super::arch::{Syscall, syscall};
+use super::seccomp;
 use super::signals::{self, Inherited};
 
 const STACK_SIZE: usize = 64 << 10;
+static CREATION_FILTER: LazyLock<Vec<libc::sock_filter>> = LazyLock::new(seccomp::creation_filter);
 
 /// What a program starts with, besides the words, variables and folder of its [`Command`].
 #[derive(Default)]
@@ -34,6 +36,8 @@ pub struct Gate {
     pub pid: Pid,
     socket: UnixStream,
     plan: Option<Box<Plan>>,
+    /// The program is to stop for its tracer wherever it may create a file.
+    pub stops_at_creations: bool,
 }
 
 /// All that the child reads. The child allocates nothing and never touches `errno`, as both are shared.
@@ -49,6 +53,7 @@ struct Plan {
     childs_end: c_int,
     has_own_group: bool,
     inherited: Inherited,
+    creation_filter: &'static [libc::sock_filter],
     stack: Vec<u128>,
 }
 
@@ -97,6 +102,7 @@ impl Gate {
             childs_end: childs_end.as_raw_fd(),
             has_own_group: surroundings.has_own_group,
             inherited: surroundings.inherited,
+            creation_filter: &CREATION_FILTER,
             stack: Vec::with_capacity(STACK_SIZE / size_of::<u128>()),
         });
         let top = plan.stack.spare_capacity_mut().as_mut_ptr_range().end;
@@ -107,12 +113,17 @@ impl Gate {
             libc::clone(child, top.cast(), libc::CLONE_VM | libc::SIGCHLD, (&raw mut *plan).cast())
         };
         signals::swap_blocked(blocked);
-        Ok(Gate { pid: Pid::from_raw(Errno::result(pid)?), socket, plan: Some(plan) })
+        Ok(Gate {
+            pid: Pid::from_raw(Errno::result(pid)?),
+            socket,
+            plan: Some(plan),
+            stops_at_creations: false,
+        })
     }
 
     pub fn open(&mut self) {
         // Writing fails only if the child has ended, which its parent is told anyway.
-        let _ = self.socket.write_all(&[1]);
+        let _ = self.socket.write_all(&[self.stops_at_creations.into()]);
     }
 
     /// After the child has ended: the program's path and the error, if `exec` failed.
@@ -144,6 +155,9 @@ extern "C" fn child(plan: *mut c_void) -> c_int {
         }
         if syscall(Syscall::Read, [plan.childs_end as usize, &raw mut code as usize, 1]) != 1 {
             return 126;
+        }
+        if code != 0 {
+            seccomp::install(plan.creation_filter);
         }
         for (target, source) in plan.streams.into_iter().enumerate() {
             source.map(|source| syscall(Syscall::Dup2, [source as usize, target]));

@@ -23,3 +23,20 @@ pub fn this_machine() -> Machine {
         driver,
     }
 }
+
+/// What a user can do when ptrace is refused on a process of the user `owner`.
+pub fn how_to_allow_ptrace(owner: u32) -> String {
+    const CONTAINER: &str = "a container needs `--cap-add SYS_PTRACE`";
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    match scope.trim() {
+        "3" => "Yama's `ptrace_scope` is 3, which forbids ptrace until the machine is restarted"
+            .to_owned(),
+        _ if owner != rustix::process::geteuid().as_raw() => {
+            format!("ptrace needs the process's own user ({owner}) or `sudo`; {CONTAINER}")
+        }
+        "1" | "2" => format!(
+            "use `sudo`, or allow ptrace with `sudo sysctl kernel.yama.ptrace_scope=0`; {CONTAINER}"
+        ),
+        _ => format!("allow ptrace by running forkcheck with `sudo`; {CONTAINER}"),
+    }
+}

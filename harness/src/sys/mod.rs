@@ -3,17 +3,22 @@
 
 pub mod arch;
 pub mod breakpoints;
+pub mod descriptors;
 pub mod files;
 mod gate;
 pub mod glibc;
 pub mod interrupt;
 mod machine;
+pub mod paths;
 pub mod proc;
 pub mod ptrace;
 mod remote_call;
+mod seccomp;
 pub mod signals;
+pub mod sockets;
 #[cfg(test)]
 mod tests;
+pub mod visit;
 
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd};
@@ -27,7 +32,7 @@ use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
 pub use gate::{Gate, Surroundings};
-pub use machine::this_machine;
+pub use machine::{how_to_allow_ptrace, this_machine};
 pub use remote_call::RemoteCall;
 
 /// The running program. The link holds even if a build replaces the file.

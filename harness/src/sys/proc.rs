@@ -8,10 +8,12 @@ use nix::unistd::Pid;
 use procfs::FromRead;
 use procfs::process::{MemoryMap, MemoryMaps, Stat, Status};
 
-use super::arch::PAGE;
+use super::arch::{PAGE, Syscall};
 
 /// In `Stat::flags`: the thread is on its way out.
 const PF_EXITING: u32 = 4;
+/// In `Stat::flags`: the process has forked, and has not called `exec` since.
+const PF_FORKNOEXEC: u32 = 0x40;
 
 /// A file of one thread. The folder of a thread's id answers for its process too.
 pub fn read(tid: Pid, file: &str) -> Option<String> {
@@ -22,6 +24,40 @@ pub fn read(tid: Pid, file: &str) -> Option<String> {
 
 pub fn stat(tid: Pid) -> Option<Stat> {
     Stat::from_read(read(tid, "stat")?.as_bytes()).ok()
+}
+
+/// The system call that a sleeping thread is in.
+pub struct Call {
+    /// `None` for one that forkcheck does not know.
+    pub syscall: Option<Syscall>,
+    pub arguments: [u64; 6],
+    pub sp: u64,
+    pub ip: u64,
+}
+
+impl Call {
+    /// `None` for a thread that is running, or is in no call.
+    pub fn parse(line: &str) -> Option<Call> {
+        let mut words = line.split_whitespace();
+        let syscall = Syscall::from_repr(words.next()?.parse().ok()?);
+        let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
+        let [arguments @ .., sp, ip] =
+            <[u64; 8]>::try_from(Vec::from_iter(words.filter_map(hex))).ok()?;
+        Some(Call { syscall, arguments, sp, ip })
+    }
+
+    pub fn of(tid: Pid) -> Option<Call> {
+        Call::parse(&read(tid, "syscall")?)
+    }
+
+    /// Whether the kernel takes the call up again as it was, after a tracer has stopped the thread.
+    pub fn survives_stop(&self) -> bool {
+        use Syscall::*;
+        let Some(syscall) = self.syscall else { return false };
+        let sleeps = [Nanosleep, ClockNanosleep, Restart, Select, Pselect6, Poll, Ppoll];
+        sleeps.contains(&syscall)
+            || [Futex, Wait4, Waitid, Flock, Fcntl, Pause, Sigsuspend].contains(&syscall)
+    }
 }
 
 pub fn status(tid: Pid) -> Option<Status> {
@@ -60,6 +96,16 @@ fn numbered(folder: String) -> impl Iterator<Item = i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
+/// Every process that `/proc` shows.
+pub fn all() -> impl Iterator<Item = Pid> {
+    numbered("/proc".to_owned()).map(Pid::from_raw)
+}
+
+/// Whether a process still runs the copy of its parent that a fork made.
+pub fn is_fork(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| stat.flags & PF_FORKNOEXEC != 0)
+}
+
 /// A process's threads, the main one first.
 pub fn threads(pid: Pid) -> Vec<Pid> {
     numbered(format!("/proc/{pid}/task")).map(Pid::from_raw).collect()
@@ -89,8 +135,9 @@ pub fn children(pid: Pid) -> Vec<Pid> {
     static LISTED: std::sync::LazyLock<bool> =
         std::sync::LazyLock::new(|| read(nix::unistd::gettid(), "children").is_some());
     if !*LISTED {
-        let all = numbered("/proc".to_owned()).map(Pid::from_raw);
-        return all.filter(|&other| stat(other).is_some_and(|s| s.ppid == pid.as_raw())).collect();
+        return all()
+            .filter(|&other| stat(other).is_some_and(|s| s.ppid == pid.as_raw()))
+            .collect();
     }
     let lists: String = threads(pid).into_iter().filter_map(|tid| read(tid, "children")).collect();
     lists.split_whitespace().filter_map(|word| word.parse().ok()).map(Pid::from_raw).collect()
@@ -154,6 +201,16 @@ pub fn memory(tid: Pid, address: u64, length: usize) -> Vec<u8> {
     let read = process_vm_readv(tid, &mut [IoSliceMut::new(&mut bytes)], &pieces);
     bytes.truncate(read.unwrap_or(0));
     bytes
+}
+
+/// Whether we may read a thread's system call and its memory. Both need the right to trace it.
+pub fn check_access(tid: Pid) -> std::io::Result<()> {
+    std::fs::read(format!("/proc/{tid}/syscall"))?;
+    let nowhere = RemoteIoVec { base: 0, len: 1 };
+    match process_vm_readv(tid, &mut [IoSliceMut::new(&mut [0])], &[nowhere]) {
+        Ok(_) | Err(nix::errno::Errno::EFAULT) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Writes to memory that the process itself could write to.

@@ -43,6 +43,7 @@ const OPTIONS: Options = Options::PTRACE_O_TRACECLONE
     .union(Options::PTRACE_O_TRACEFORK)
     .union(Options::PTRACE_O_TRACEVFORK)
     .union(Options::PTRACE_O_TRACESYSGOOD)
+    .union(Options::PTRACE_O_TRACESECCOMP)
     .union(Options::PTRACE_O_EXITKILL);
 
 /// Traces a thread and all that it starts. The kernel kills them if the tracer dies.
@@ -132,13 +133,18 @@ pub fn halt_again(thread: Stopped) -> Option<Stopped> {
 
 /// Waits for one tracee to stop. If it ends instead, that is left for [`super::news`] to report.
 pub(super) fn await_stop(tid: Pid) -> Option<Stop> {
+    look_for_stop(tid, 0, PATIENCE)
+}
+
+/// `flags` are further flags of `waitid`.
+pub(super) fn look_for_stop(tid: Pid, flags: i32, limit: Duration) -> Option<Stop> {
     let began = Instant::now();
-    while began.elapsed() < PATIENCE {
+    while began.elapsed() < limit {
         // SAFETY: all zeros is a valid `siginfo_t`, `waitid` writes only into it, and the two
         // fields read are those that it fills for a child.
         let (done, pid, code) = unsafe {
             let mut info: libc::siginfo_t = std::mem::zeroed();
-            let flags = libc::WSTOPPED | libc::WNOHANG | libc::__WALL;
+            let flags = flags | libc::WSTOPPED | libc::WNOHANG | libc::__WALL;
             let done = libc::waitid(libc::P_PID, tid.as_raw() as _, &mut info, flags);
             (done, info.si_pid(), info.si_status())
         };

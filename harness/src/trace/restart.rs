@@ -13,11 +13,10 @@ use nix::unistd::Pid;
 
 use crate::sys::arch::{Registers, Syscall};
 use crate::sys::ptrace::{self, Stop, Stopped};
+use crate::sys::visit::RESTART;
 use crate::sys::{RemoteCall, proc};
 
 const INTERRUPTED: i64 = -libc::EINTR as i64;
-/// The kernel's `ERESTARTNOHAND`: the call is made again, unless a handler runs and so gives EINTR.
-const RESTART: i64 = -514;
 /// The kernel's `ERESTARTSYS`, which an interrupted read or write returns to it.
 const RESTART_TRANSFER: i64 = -512;
 
@@ -183,7 +182,7 @@ fn timeout_source(call: &Registers) -> Option<TimeoutSource> {
     })
 }
 
-fn may_fail_with_eintr(call: &Registers) -> bool {
+pub fn may_fail_with_eintr(call: &Registers) -> bool {
     timeout_source(call).is_some()
 }
 

@@ -59,9 +59,11 @@ impl StackSnapshot {
     const SIZE: usize = 16 << 10;
 
     pub fn take(thread: &Stopped) -> Option<StackSnapshot> {
-        let registers = thread.registers()?.for_unwinding();
-        let bytes = proc::memory(thread.tid(), registers.sp(), StackSnapshot::SIZE);
-        Some(StackSnapshot { registers, bytes })
+        Some(StackSnapshot::at(thread.tid(), thread.registers()?.for_unwinding()))
+    }
+
+    pub fn at(tid: Pid, registers: UnwindRegisters) -> StackSnapshot {
+        StackSnapshot { registers, bytes: proc::memory(tid, registers.sp(), StackSnapshot::SIZE) }
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {
@@ -74,6 +76,8 @@ impl StackSnapshot {
 pub struct ProcessTable {
     /// Why nothing is traced, if that is so.
     pub untraced: Option<String>,
+    /// The top of the tree, where that is not a child of this process.
+    pub foreign_root: Option<Pid>,
     /// The step under way, in which new threads and processes are recorded as born.
     pub step: Option<StepRef>,
     pub processes: HashMap<Pid, Process>,
@@ -81,6 +85,17 @@ pub struct ProcessTable {
 }
 
 impl ProcessTable {
+    /// A running process that we did not start, and its descendants.
+    pub fn of_foreign_tree(root: Pid) -> ProcessTable {
+        let untraced = Some("the processes were not started by forkcheck".to_owned());
+        let mut table =
+            ProcessTable { untraced, foreign_root: Some(root), ..ProcessTable::default() };
+        for pid in table.members() {
+            table.add_process(proc::parent(pid).filter(|_| pid != root), pid);
+        }
+        table
+    }
+
     pub fn is_traced(&self) -> bool {
         self.untraced.is_none()
     }
@@ -170,7 +185,7 @@ impl ProcessTable {
     /// The processes that have not ended, oldest first as far as their ids tell.
     pub fn living(&self) -> Vec<Pid> {
         if !self.is_traced() {
-            return proc::descendants(getpid());
+            return self.members();
         }
         let living = self.processes.iter().filter(|(_, process)| process.status.is_none());
         let mut living: Vec<Pid> = living.map(|(&pid, _)| pid).collect();
@@ -178,10 +193,24 @@ impl ProcessTable {
         living
     }
 
-    /// The living processes that `pid` started, directly or not, or whose origin is not known yet.
+    /// The living processes of the tree, each after its parent, also those not yet in the table.
+    pub fn members(&self) -> Vec<Pid> {
+        let Some(root) = self.foreign_root else { return proc::descendants(getpid()) };
+        let mut members = Vec::from_iter(std::iter::once(root).chain(proc::descendants(root)));
+        // An orphan has left for another parent, and only the table still knows it.
+        let orphans = Vec::from_iter(self.processes.keys().filter(|pid| !members.contains(pid)));
+        members.extend(orphans.into_iter().filter(|&&pid| self.status(pid).is_none()));
+        members.retain(|&pid| proc::is_alive(pid));
+        members
+    }
+
+    /// Whether `ancestor` started `pid`, directly or not, or the origin of `pid` is not known yet.
+    pub fn may_descend(&self, pid: Pid, ancestor: Pid) -> bool {
+        self.processes.get(&pid).is_none_or(|process| process.lineage.contains(&ancestor))
+    }
+
+    /// The living processes that [may descend](Self::may_descend) from `pid`.
     pub fn started_by(&self, pid: Pid) -> Vec<Pid> {
-        let related =
-            |other: &Pid| self.processes.get(other).is_none_or(|p| p.lineage.contains(&pid));
-        proc::descendants(getpid()).into_iter().filter(related).collect()
+        self.members().into_iter().filter(|&other| self.may_descend(other, pid)).collect()
     }
 }

@@ -74,7 +74,7 @@ impl Tracer {
 
     /// Starts a program, which is traced before its first instruction and runs once its gate is opened.
     pub fn launch(&mut self, command: &Command, surroundings: Surroundings) -> io::Result<Gate> {
-        let gate = Gate::start(command, surroundings).map_err(sys::explain_limit)?;
+        let mut gate = Gate::start(command, surroundings).map_err(sys::explain_limit)?;
         self.is_empty = false;
         self.table.add_process(None, gate.pid);
         // A child that has ended already cannot be seized, and that is no refusal.
@@ -84,6 +84,8 @@ impl Tracer {
         {
             self.table.untraced = Some(format!("ptrace was refused ({})", error.desc()));
         }
+        let is_wanted = self.observers.iter().any(|observer| observer.follows_creations());
+        gate.stops_at_creations = is_wanted && self.table.is_traced();
         Ok(gate)
     }
 
@@ -105,7 +107,11 @@ impl Tracer {
     /// Has `pid`, and all that it has started, stop at system calls for a new observer.
     pub fn follow(&mut self, pid: Pid) {
         let branch = std::iter::once(pid).chain(self.table.started_by(pid));
-        for tid in branch.flat_map(proc::threads) {
+        self.follow_threads(branch.flat_map(proc::threads));
+    }
+
+    pub fn follow_threads(&mut self, tids: impl IntoIterator<Item = Pid>) {
+        for tid in tids {
             if let Some(thread) = self.halt(tid) {
                 self.resume(thread);
             }
@@ -191,6 +197,9 @@ impl Tracer {
             && process.status.replace(status).is_none()
         {
             self.ended.push(tid);
+            self.observers
+                .iter_mut()
+                .for_each(|observer| observer.on_end(&self.table, tid, status));
         }
     }
 
@@ -214,7 +223,7 @@ impl Tracer {
     /// Returns the thread, unless it is held.
     fn take_in(&mut self, mut thread: Stopped) -> Option<Stopped> {
         let tid = thread.tid();
-        if self.observers.iter().any(|observer| observer.follows_syscalls()) {
+        if self.observers.iter().any(|observer| observer.follows_syscalls(tid)) {
             thread.follow_syscalls();
         }
         let Some(pid) = self.table.threads.get(&tid).map(|known| known.process) else {
@@ -233,6 +242,9 @@ impl Tracer {
             Stop::Event(libc::PTRACE_EVENT_EXEC) => {
                 self.table.threads.retain(|&other, known| known.process != pid || other == pid);
                 self.table.entry(pid).lost.clear();
+            }
+            Stop::Event(libc::PTRACE_EVENT_SECCOMP) => {
+                self.observers.iter_mut().for_each(|observer| observer.on_creation(pid, &thread));
             }
             Stop::Event(event) => self.note_birth(pid, &thread, event)?,
             Stop::Suspended(signal) if tid == pid => self.table.note_job_control(pid, Some(signal)),

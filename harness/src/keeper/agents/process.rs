@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use crate::diagnosis::waits::Thread;
+use crate::diagnosis::Countdown;
 use crate::keeper::helper::Output;
 use crate::model::{Finding, StepRef};
 use crate::protocol::{Channel, Reply};
@@ -20,8 +20,7 @@ pub struct Task {
     pub step: StepRef,
     pub began: Instant,
     pub limit: Duration,
-    /// The agent's threads shortly before the deadline, to tell how it waits.
-    pub earlier: Option<(Instant, Vec<Thread>)>,
+    pub countdown: Countdown,
 }
 
 pub struct AgentProcess {
@@ -91,7 +90,8 @@ impl AgentProcess {
 
     pub fn begin(&mut self, step: &StepRef, limit: Duration) {
         let began = Instant::now();
-        self.task = Some(Task { step: step.clone(), began, limit, earlier: None });
+        self.task =
+            Some(Task { step: step.clone(), began, limit, countdown: Countdown::default() });
         match self.history.back_mut().filter(|(text, ..)| *text == step.text) {
             Some((.., ended)) => *ended = None,
             None => self.history.push_back((step.text.clone(), began, None)),

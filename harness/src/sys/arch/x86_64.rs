@@ -15,6 +15,8 @@ pub const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 pub const RED_ZONE: u64 = 128;
 /// `mov $15, %rax; syscall`, less its last byte: the code that a signal handler returns to.
 pub const SIGNAL_RETURN: u64 = 0x0f00_0000_0fc0_c748;
+/// How a seccomp filter is told that a call has the numbers of [`Syscall`].
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
 /// In `orig_rax`: the kernel must neither make nor restart a system call.
 const NO_SYSCALL: u64 = u64::MAX;
 
@@ -49,6 +51,7 @@ syscalls! {
     Readlink = SYS_readlink, Readlinkat = SYS_readlinkat,
     Stat = SYS_stat, Lstat = SYS_lstat, Newfstatat = SYS_newfstatat, Statx = SYS_statx,
     Access = SYS_access, Faccessat = SYS_faccessat, Faccessat2 = SYS_faccessat2,
+    Mkdir = SYS_mkdir, Mkdirat = SYS_mkdirat, Prctl = SYS_prctl, Seccomp = SYS_seccomp,
     Ioctl = SYS_ioctl, Mmap = SYS_mmap,
 }
 
@@ -57,12 +60,12 @@ syscalls! {
 /// # Safety
 /// The arguments must be valid for the call.
 pub unsafe fn syscall<const N: usize>(call: Syscall, arguments: [usize; N]) -> isize {
-    let [a, b, c, d] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     let mut result = call as isize;
     // SAFETY: the instruction changes only the three registers that are named as outputs.
     unsafe {
         std::arch::asm!("syscall", inout("rax") result, in("rdi") a, in("rsi") b, in("rdx") c,
-            in("r10") d, out("rcx") _, out("r11") _, options(nostack));
+            in("r10") d, in("r8") e, out("rcx") _, out("r11") _, options(nostack));
     }
     result
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::{AgentId, Supervisor};
-use crate::diagnosis::{STUCK, crash_finding, evidence, waits, waits_on_itself};
+use crate::diagnosis::{Circle, Premises, crash_finding, evidence, waits, waits_on_itself};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::process::AgentProcess;
 use crate::model::{Finding, Verdict};
@@ -91,30 +91,41 @@ impl Supervisor<'_> {
         });
         let idle = idle.into_iter().filter(|&(agent, _)| !self.agents[agent].retired);
         let idle: Vec<Pid> = idle.map(|(_, pid)| pid).collect();
-        for &(agent, pid) in &busy {
-            if self.prover.is_deadlocked_alone(self.tracer, pid, &idle) {
-                return Err(self.deadlock(agent, pid).into());
-            }
-        }
-        if let Some(&(agent, _)) = busy.first().filter(|_| self.searched.elapsed() >= SEARCH) {
-            let mut suspects = self.tracer.table.living();
-            suspects.retain(|&pid| waits_on_itself(pid));
-            if let Some(culprit) = self.prover.standstill(self.tracer, &suspects, &idle) {
-                let lineage = self.tracer.table.lineage(culprit);
-                let mut nearest = std::iter::once(&culprit).chain(lineage);
+        // A process that waits on its own locks is cheap to find, and so is looked for at every turn.
+        let is_search_due = self.searched.elapsed() >= SEARCH;
+        for &(agent, pid) in busy.iter().filter(|(_, pid)| is_search_due || waits_on_itself(*pid)) {
+            if let Some(circle) = self.find_deadlock(agent, pid, &idle) {
+                // The agent that is at fault may be another than the one that it blocks.
+                let lineage = self.tracer.table.lineage(circle.culprit);
+                let mut nearest = std::iter::once(&circle.culprit).chain(lineage);
                 let stuck = nearest.find_map(|above| busy.iter().find(|(_, pid)| pid == above));
                 return Err(self
-                    .deadlock(stuck.map_or(agent, |&(agent, _)| agent), culprit)
+                    .deadlock(stuck.map_or(agent, |&(agent, _)| agent), &circle)
                     .into());
             }
+        }
+        if is_search_due {
             self.searched = Instant::now();
         }
         busy.into_iter().try_for_each(|(agent, pid)| self.judge_deadline(agent, pid))
     }
 
-    fn deadlock(&mut self, agent: AgentId, culprit: Pid) -> Finding {
+    /// `idle` are the agents that wait for the keeper's next request.
+    fn find_deadlock(&mut self, agent: AgentId, pid: Pid, idle: &[Pid]) -> Option<Circle> {
+        let alone = Premises { bystanders: idle, ..Premises::default() };
+        if let Some(circle) = self.prover.prove(self.tracer, pid, alone) {
+            return Some(circle);
+        }
+        // While no agent can reply, the keeper makes no request. A pool does, when it gets a new job.
+        let standstill = Premises { whole_tree: true, idle_threads: idle, ..alone };
+        let circle = self.prover.prove(self.tracer, pid, standstill)?;
+        (circle.culprit_waits_on_itself || !self.agents[agent].expendable).then_some(circle)
+    }
+
+    fn deadlock(&mut self, agent: AgentId, circle: &Circle) -> Finding {
+        let culprit = circle.culprit;
         let detail = match self.agents[agent].pid.filter(|&pid| pid != culprit) {
-            None => STUCK.to_owned(),
+            None => circle.detail().to_owned(),
             Some(pid) => {
                 let wait = waits::Thread::sample(pid).map(|thread| thread.describe());
                 let (wait, helper) = (wait.unwrap_or_default(), proc::command_line(culprit));
@@ -124,7 +135,7 @@ impl Supervisor<'_> {
             }
         };
         let mut finding = self.finding(agent, Verdict::Deadlock, detail);
-        evidence::examine(self.tracer, culprit, &mut finding);
+        evidence::examine_circle(self.tracer, circle, &mut finding);
         finding
     }
 
@@ -134,14 +145,10 @@ impl Supervisor<'_> {
             return Ok(());
         };
         let (spent, limit) = (task.began.elapsed(), task.limit);
-        if spent < limit - (limit / 2).min(Duration::from_secs(1)) {
-            return Ok(());
-        }
-        let Some((then, earlier)) = task.earlier.as_ref().filter(|_| spent >= limit) else {
-            task.earlier.get_or_insert_with(|| (Instant::now(), waits::sample(pid)));
+        let Some(how) = task.countdown.advance(self.tracer, pid, spent, limit) else {
             return Ok(());
         };
-        let how = waits::describe(earlier, &waits::sample(pid), then.elapsed());
+        let countdown = std::mem::take(&mut task.countdown);
         let mut detail = format!("not done after {}: {how}", text::duration(limit));
         let mut helpers = self.tracer.table.started_by(pid);
         helpers.retain(|helper| self.agent_of(*helper).is_none());
@@ -155,6 +162,7 @@ impl Supervisor<'_> {
         finding
             .stacks
             .extend(helpers.into_iter().flat_map(|pid| evidence::stacks(self.tracer, pid)));
+        countdown.explain(self.tracer, &mut finding);
         Err(finding.into())
     }
 

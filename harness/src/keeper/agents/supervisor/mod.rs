@@ -11,6 +11,7 @@ use nix::libc::SIGKILL;
 use nix::unistd::Pid;
 
 use super::process::{AgentProcess, Task};
+use crate::diagnosis::clues::History;
 use crate::diagnosis::{CrashRecorder, Prover, evidence};
 use crate::faults::CacheWriteTrap;
 use crate::keeper::abort::JobAbort;
@@ -47,6 +48,7 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(tracer: &'a mut Tracer, runner: &'a mut RunnerConnection) -> Self {
         tracer.observe(CrashRecorder::default());
+        tracer.observe(History::default());
         let (checked, searched, prover) = (Instant::now(), Instant::now(), Prover::default());
         Supervisor {
             tracer,

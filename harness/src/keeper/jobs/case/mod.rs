@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Action, PARENT, Rule, Script, Step};
+use crate::diagnosis::clues::History;
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::{AgentClient, AgentId, Limits, Swap, WorkerPool};
 use crate::keeper::context::Context;
@@ -100,6 +101,9 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outc
     context.tracer.reset(job.trace);
     let (mut client, command) = AgentClient::new(context, &job.launch, job.start, job.limits)?;
     client.supervisor.judges_leaks = !job.is_control;
+    if let Some(history) = client.supervisor.tracer.observer::<History>() {
+        history.follows_files = job.script.needs_cache;
+    }
     let mut interpreter = Interpreter {
         job,
         client,

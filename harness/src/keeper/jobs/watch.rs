@@ -1,15 +1,13 @@
 //! Watches an unmodified command: ends it when a deadlock blocks it, and notes what else went wrong.
 
-mod blocked;
-mod sleepers;
-
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::diagnosis::waits::{self, Thread};
-use crate::diagnosis::{CrashRecorder, Prover, crash_finding, evidence};
+use crate::diagnosis::clues::History;
+use crate::diagnosis::hangs::{self, Hang, HangFinder, NOTE_LIMIT, Rules, name_of};
+use crate::diagnosis::{Countdown, CrashRecorder, Premises, Prover, crash_finding, evidence};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::LEAK_GRACE;
 use crate::keeper::command::{CommandUpdate, RunningCommand, UserCommand};
@@ -18,7 +16,6 @@ use crate::model::{Finding, Verdict};
 use crate::protocol::Job;
 use crate::sys::{Status, proc};
 use crate::text;
-use sleepers::{NOTE_LIMIT, Sleepers, name_of};
 
 /// The longest that the keeper sleeps.
 const TICK: Duration = Duration::from_millis(100);
@@ -27,6 +24,8 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct WatchJob {
     pub command: UserCommand,
     pub timeout: Option<Duration>,
+    /// How long a process is stuck before a warning, or before the command is ended on weaker premises.
+    pub patience: Duration,
     pub trace: bool,
 }
 
@@ -46,53 +45,85 @@ pub struct Watched {
     pub others: Vec<Finding>,
     /// Descendants that could not wake, and did not block the command. They may be parked on purpose.
     pub parked: Vec<Finding>,
+    /// The warnings of hangs that could not be proved.
+    pub unproved: Vec<Finding>,
     pub untraced: Option<String>,
 }
 
 struct Watcher<'a> {
     context: &'a mut Context,
     command: RunningCommand,
-    sleepers: Sleepers,
+    finder: HangFinder,
     watched: Watched,
 }
 
 pub fn perform(job: &WatchJob, context: &mut Context) -> Result<Watched, JobAbort> {
     context.tracer.reset(job.trace);
     context.tracer.observe(CrashRecorder::default());
+    context.tracer.observe(History::with_files());
     let prover = Prover::remembering_own_files();
     let mut command = RunningCommand::launch(&job.command, context)?;
     command.open_gate();
-    let sleepers = Sleepers::new(command.pid, prover);
-    let mut watcher = Watcher { context, command, sleepers, watched: Watched::default() };
+    let finder = HangFinder::new(command.pid, prover, job.patience);
+    let mut watcher = Watcher { context, command, finder, watched: Watched::default() };
     watcher.follow(job.timeout)?;
     let untraced = watcher.context.tracer.table.untraced.clone();
-    Ok(Watched { parked: watcher.sleepers.into_parked(), untraced, ..watcher.watched })
+    let sleepers = watcher.finder.sleepers;
+    let living = sleepers.living.into_values().filter_map(|sleeper| sleeper.finding);
+    Ok(Watched {
+        parked: sleepers.killed.into_iter().chain(living).collect(),
+        untraced,
+        ..watcher.watched
+    })
 }
 
 impl Watcher<'_> {
     fn follow(&mut self, timeout: Option<Duration>) -> Result<(), JobAbort> {
-        let (began, mut earlier) = (Instant::now(), None);
+        let (began, mut countdown) = (Instant::now(), Countdown::default());
         loop {
             self.turn()?;
             if self.watched.status.is_some() || self.command.is_overdue() {
                 return self.await_stragglers();
             }
-            self.watched.finding = self.sleepers.look_if_due(self.context)?;
+            if self.finder.is_due() {
+                self.look()?;
+            }
             if self.watched.finding.is_some() {
                 return Ok(());
             }
-            // Two samples tell how the command waits, and the first is taken a second before the limit.
-            if let Some(limit) =
-                timeout.filter(|&limit| began.elapsed() + Duration::from_secs(1) >= limit)
+            let (tracer, root) = (&mut self.context.tracer, self.command.pid);
+            if let Some(limit) = timeout
+                && let Some(how) = countdown.advance(tracer, root, began.elapsed(), limit)
             {
-                let (then, threads) = earlier
-                    .get_or_insert_with(|| (Instant::now(), waits::sample(self.command.pid)));
-                if began.elapsed() >= limit && then.elapsed() >= TICK {
-                    self.watched.finding = Some(self.timeout(limit, threads, then.elapsed()));
-                    return Ok(());
-                }
+                let mut finding = self.timeout(limit, &how);
+                countdown.explain(&mut self.context.tracer, &mut finding);
+                self.watched.finding = Some(finding);
+                return Ok(());
             }
+            // The countdown follows the same threads as the search for causes would.
+            self.finder.seeks_causes = !countdown.has_begun();
         }
+    }
+
+    fn look(&mut self) -> Result<(), JobAbort> {
+        let at_once = Premises { whole_tree: true, ..Premises::default() };
+        let after_patience =
+            Premises { ignores_passive: true, signals_are_from_children: true, ..at_once };
+        let tracer = &mut self.context.tracer;
+        match self.finder.look(tracer, Rules { at_once, after_patience }) {
+            Some(Hang::Blocked(circle)) => {
+                self.finder.sleepers.living.clear();
+                self.watched.finding = Some(hangs::deadlock(tracer, &circle));
+            }
+            Some(Hang::Warning(finding)) => {
+                if finding.verdict != Verdict::Deadlock {
+                    self.watched.unproved.push(*finding.clone());
+                }
+                self.context.runner.update(CommandUpdate::Warning(finding))?;
+            }
+            None => {}
+        }
+        Ok(())
     }
 
     fn turn(&mut self) -> Result<(), JobAbort> {
@@ -109,19 +140,20 @@ impl Watcher<'_> {
             } else if self.watched.others.len() < NOTE_LIMIT {
                 self.watched.others.extend(crash);
             }
-            self.sleepers.note_end(pid, status);
+            self.finder.sleepers.note_end(pid, status);
         }
         Ok(())
     }
 
-    fn timeout(&mut self, limit: Duration, earlier: &[Thread], gap: Duration) -> Finding {
+    fn timeout(&mut self, limit: Duration, how: &str) -> Finding {
         const DESCENDANT_LIMIT: usize = 8;
         let (tracer, root) = (&mut self.context.tracer, self.command.pid);
-        let how = waits::describe(earlier, &waits::sample(root), gap);
         let detail = format!("not done after {}: {how}", text::duration(limit));
         let mut finding =
             Finding::new(Verdict::Timeout, &name_of(root, &proc::command_line(root)), detail);
         let descendants: Vec<Pid> = tracer.table.started_by(root);
+        let circle = self.finder.prover.likely_circles(&tracer.table).into_iter().next();
+        finding.circle = circle.map(|circle| circle.links).unwrap_or_default();
         evidence::examine(tracer, root, &mut finding);
         for pid in descendants.into_iter().take(DESCENDANT_LIMIT) {
             finding.stacks.extend(evidence::stacks(tracer, pid));

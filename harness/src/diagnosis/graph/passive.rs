@@ -1,0 +1,43 @@
+//! Threads and processes of well-known libraries that may wake, and then wake no one else.
+
+use nix::unistd::Pid;
+
+use crate::diagnosis::python::Python;
+use crate::diagnosis::stack::AddressSpace;
+use crate::diagnosis::waits::{Thread, Wait};
+use crate::sys::proc;
+
+/// The end of a file's path, and the function in it that such a thread runs.
+const PASSIVE: [(&str, &str); 3] = [
+    // Redraws progress bars.
+    ("/tqdm/_monitor.py", "run"),
+    // Hands a descriptor to a process that asks for it.
+    ("/multiprocessing/resource_sharer.py", "_serve"),
+    // Queues the next tests for a worker of pytest-xdist.
+    ("/execnet/gateway_base.py", "_thread_receiver"),
+];
+
+/// Which of a process's sleeping threads are passive.
+pub fn threads(threads: &[Thread]) -> Vec<Pid> {
+    let python = threads.first().and_then(|first| Python::find(&AddressSpace::of(first.tid)));
+    let Some(python) = python else { return Vec::new() };
+    let is_passive = |thread: &&Thread| {
+        let Some(pthread) = python.pthread_of(thread.tid) else { return false };
+        let stack = python.stack_of(pthread).placed_in(&[]);
+        let runs = |(file, function): &(&str, &str)| {
+            stack.iter().any(|frame| frame.function == *function && frame.file.ends_with(file))
+        };
+        PASSIVE.iter().any(runs)
+    };
+    let sleeping = threads.iter().filter(|thread| thread.wait != Wait::Running);
+    sleeping.filter(is_passive).map(|thread| thread.tid).collect()
+}
+
+/// Whether a process is the server of `multiprocessing`'s forkserver. Its socket is only for the
+/// processes that hold its other pipe, and it reports the ends of its children.
+pub fn is_forkserver(pid: Pid) -> bool {
+    const CODE: &str = "multiprocessing.forkserver import main";
+    let has_its_words = proc::read(pid, "cmdline").is_some_and(|words| words.contains(CODE));
+    // The workers are forks of the server, with the same words.
+    has_its_words && !proc::is_fork(pid)
+}

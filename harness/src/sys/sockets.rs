@@ -1,0 +1,59 @@
+//! What the kernel says of another process's Unix sockets.
+
+use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_sock_diag::SockDiagMessage;
+use netlink_packet_sock_diag::unix::{ShowFlags, StateFlags, UnixRequest, UnixResponse};
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::Pid;
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::process::PidfdGetfdFlags;
+
+pub enum UnixSocket {
+    /// To the socket with this inode.
+    Connected(u64),
+    Listening,
+}
+
+/// `None` for any other kind of socket, and for one in another network namespace.
+pub fn unix_socket(inode: u64) -> Option<UnixSocket> {
+    let answer = ask_kernel(inode.try_into().ok()?)?;
+    if answer.header.state == netlink_packet_sock_diag::TCP_LISTEN {
+        return Some(UnixSocket::Listening);
+    }
+    // A connection that has not been accepted yet has no inode at its other end.
+    answer.peer().filter(|&peer| peer != 0).map(|peer| UnixSocket::Connected(peer.into()))
+}
+
+/// sock_diag(7) needs no right over the socket's process.
+fn ask_kernel(inode: u32) -> Option<Box<UnixResponse>> {
+    const ANY_COOKIE: [u8; 8] = [0xff; 8];
+    let (state_flags, show_flags) = (StateFlags::all(), ShowFlags::PEER);
+    let request = UnixRequest { state_flags, inode, show_flags, cookie: ANY_COOKIE };
+    let mut message = NetlinkMessage::from(SockDiagMessage::UnixRequest(request));
+    message.header.flags = NLM_F_REQUEST;
+    message.finalize();
+    let mut buffer = [0; 1024];
+    message.serialize(&mut buffer);
+    let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
+    let socket =
+        rustix::net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol).ok()?;
+    rustix::net::send(&socket, &buffer[..message.buffer_len()], SendFlags::empty()).ok()?;
+    // The kernel has answered by the time that `send` returns.
+    let (length, _) = rustix::net::recv(&socket, &mut buffer[..], RecvFlags::DONTWAIT).ok()?;
+    match NetlinkMessage::deserialize(&buffer[..length]).ok()?.payload {
+        NetlinkPayload::InnerMessage(SockDiagMessage::UnixResponse(answer)) => Some(answer),
+        _ => None,
+    }
+}
+
+/// Whether a socket has a timeout for reads or writes, asked of a copy of it. `None` where copies
+/// are refused, as under Docker's default profile.
+pub fn has_timeout(pid: Pid, descriptor: i32) -> Option<bool> {
+    let flags = PidfdGetfdFlags::empty();
+    let socket = rustix::process::pidfd_getfd(super::pidfd(pid)?, descriptor, flags).ok()?;
+    let limits = [
+        getsockopt(&socket, sockopt::ReceiveTimeout).ok()?,
+        getsockopt(&socket, sockopt::SendTimeout).ok()?,
+    ];
+    Some(limits.iter().any(|limit| limit.tv_sec() != 0 || limit.tv_usec() != 0))
+}
