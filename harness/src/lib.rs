@@ -31,6 +31,8 @@ mod input;
 mod keeper;
 
 mod model;
+#[cfg(feature = "cli")]
+mod monitor;
 mod output;
 mod pool;
 mod protocol;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 /// A module imports only those before it, so there is no import circle.
 const ORDER: &str = "text model input output sys trace diagnosis faults protocol gpu case subject \
-                     artifact agent keeper setup config runner pool busy report suite cli";
+                     artifact agent keeper setup config runner pool busy report suite monitor cli";
 
 /// The first word of each path that begins with `crate::`.
 fn imports(source: &str) -> impl Iterator<Item = &str> {

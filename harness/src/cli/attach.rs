@@ -85,7 +85,9 @@ fn readable_process(id: Pid) -> Result<Pid, InputError> {
     match proc::check_access(tid) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             let title = format!("forkcheck may not look into process {pid}: {error}");
-            Err(InputError::new(title).help(sys::how_to_allow_ptrace(status.euid)))
+            let other_user =
+                Some(status.euid).filter(|&owner| owner != rustix::process::geteuid().as_raw());
+            Err(InputError::new(title).help(sys::how_to_allow_ptrace(other_user)))
         }
         Err(error) => Err(InputError::new(format!("cannot look into process {pid}: {error}"))),
         Ok(()) => Ok(pid),

@@ -13,6 +13,7 @@ mod outputs;
 mod plan;
 mod precompile;
 mod progress;
+mod pytest;
 mod report;
 mod run;
 mod sweep;
@@ -81,6 +82,8 @@ enum Command {
     Cache(cache::Arguments),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
+    #[command(subcommand, hide = true)]
+    Pytest(pytest::Request),
 }
 
 pub fn main() -> ExitCode {
@@ -117,6 +120,7 @@ fn perform(command: Command) -> Result<u8, InputError> {
         Command::Compare(arguments) => compare::compare(&arguments),
         Command::Bisect(arguments) => bisect::bisect(&arguments),
         Command::Report(arguments) => report::report(&arguments),
+        Command::Pytest(request) => pytest::answer(request),
         Command::Init => init::init(),
         Command::Cache(arguments) => cache::cache(&arguments),
         Command::Completions { shell } => {

@@ -6,7 +6,7 @@ use super::Circle;
 use super::python::{Python, PythonStack};
 use super::stack::{AddressSpace, FRAME_LIMIT, Trace};
 use super::waits::{self, Wait};
-use crate::model::{Finding, Frame, LostThread, Stack, ThreadState};
+use crate::model::{Finding, Frame, LostThread, PythonFrame, Stack, ThreadState};
 use crate::sys::ptrace::Stopped;
 use crate::sys::{glibc, proc};
 use crate::trace::{Lost, ProcessTable, Tracer};
@@ -73,6 +73,14 @@ pub fn stacks(tracer: &mut Tracer, pid: Pid) -> Vec<Stack> {
     }
     held.into_iter().for_each(|(_, thread)| tracer.resume(thread));
     reader.finish()
+}
+
+/// Python's frames of some threads of one process, read without stopping them.
+pub fn python_frames(tids: &[Pid]) -> Vec<(Pid, Vec<PythonFrame>)> {
+    let python = tids.first().and_then(|&first| Python::find(&AddressSpace::of(first)));
+    let Some(python) = python else { return Vec::new() };
+    let read = |&tid: &Pid| Some((tid, python.stack_of(python.pthread_of(tid)?).placed_in(&[])));
+    tids.iter().filter_map(read).collect()
 }
 
 /// The stack of one thread. `why` says why the thread has stopped, as the rest of a sentence.

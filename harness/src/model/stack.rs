@@ -59,6 +59,12 @@ pub struct PythonFrame {
 }
 
 impl Stack {
+    /// Whether the thread waits for a `threading.Event`, as a helper does that is to be killed later.
+    pub fn waits_for_event(&self) -> bool {
+        let is_wait = |frame: &PythonFrame| frame.is("/threading.py", "wait");
+        self.python.get(..2).is_some_and(|frames| frames.iter().all(is_wait))
+    }
+
     /// What the stacks of threads that are at one place have in common.
     pub fn place(&self) -> (Vec<Frame>, Vec<(String, Option<u32>)>) {
         (
@@ -139,6 +145,11 @@ impl Frame {
 }
 
 impl PythonFrame {
+    /// `file` is the end of a path.
+    pub fn is(&self, file: &str, function: &str) -> bool {
+        self.function == function && self.file.ends_with(file)
+    }
+
     pub fn is_agents(&self) -> bool {
         ["/forkcheck_agent.py", "/forkcheck_locks.py"].iter().any(|own| self.file.ends_with(own))
     }

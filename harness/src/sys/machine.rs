@@ -24,14 +24,14 @@ pub fn this_machine() -> Machine {
     }
 }
 
-/// What a user can do when ptrace is refused on a process of the user `owner`.
-pub fn how_to_allow_ptrace(owner: u32) -> String {
+/// What a user can do when ptrace is refused. `other_user` owns the process, if we do not.
+pub fn how_to_allow_ptrace(other_user: Option<u32>) -> String {
     const CONTAINER: &str = "a container needs `--cap-add SYS_PTRACE`";
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     match scope.trim() {
         "3" => "Yama's `ptrace_scope` is 3, which forbids ptrace until the machine is restarted"
             .to_owned(),
-        _ if owner != rustix::process::geteuid().as_raw() => {
+        _ if let Some(owner) = other_user => {
             format!("ptrace needs the process's own user ({owner}) or `sudo`; {CONTAINER}")
         }
         "1" | "2" => format!(

@@ -43,12 +43,27 @@ const OPTIONS: Options = Options::PTRACE_O_TRACECLONE
     .union(Options::PTRACE_O_TRACEFORK)
     .union(Options::PTRACE_O_TRACEVFORK)
     .union(Options::PTRACE_O_TRACESYSGOOD)
-    .union(Options::PTRACE_O_TRACESECCOMP)
-    .union(Options::PTRACE_O_EXITKILL);
+    .union(Options::PTRACE_O_TRACESECCOMP);
 
-/// Traces a thread and all that it starts. The kernel kills them if the tracer dies.
-pub fn seize(tid: Pid) -> nix::Result<()> {
-    ptrace::seize(tid, OPTIONS)
+/// What becomes of the tracees if their tracer dies.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfTracerDies {
+    Kill,
+    LetGo,
+}
+
+impl IfTracerDies {
+    fn options(self) -> Options {
+        match self {
+            IfTracerDies::Kill => OPTIONS | Options::PTRACE_O_EXITKILL,
+            IfTracerDies::LetGo => OPTIONS,
+        }
+    }
+}
+
+/// Traces a thread and all that it starts.
+pub fn seize(tid: Pid, fate: IfTracerDies) -> nix::Result<()> {
+    ptrace::seize(tid, fate.options())
 }
 
 /// A tracee that is stopped now. Dropping this lets the thread go on, with the signal that it
@@ -88,9 +103,14 @@ impl Stopped {
         self.follows_syscalls = true;
     }
 
-    pub fn stop_at_exec(&self, stops: bool) {
+    pub fn stop_at_exec(&self, stops: bool, fate: IfTracerDies) {
         let exec = if stops { Options::PTRACE_O_TRACEEXEC } else { Options::empty() };
-        let _ = ptrace::setoptions(self.tid, OPTIONS | exec);
+        let _ = ptrace::setoptions(self.tid, fate.options() | exec);
+    }
+
+    /// Stops tracing a thread that has stopped for no signal.
+    pub fn detach(self) {
+        let _ = ptrace::detach(self.tid, None);
     }
 
     /// At the event of a fork or a clone, the id of the new process or thread.

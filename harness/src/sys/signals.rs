@@ -54,6 +54,11 @@ pub fn suffer(signal: i32) {
     swap_blocked(blocked);
 }
 
+/// Signals the main thread of a process, which is the one that runs Python's handlers.
+pub fn send_to_main_thread(pid: Pid, signal: i32) {
+    super::ptrace::signal_thread(pid, signal);
+}
+
 /// Signals a process through its pidfd, which cannot come to name another process. Some sandboxes
 /// have no pidfds, and there the id serves.
 pub fn send(pid: Pid, pidfd: Option<OwnedFd>, signal: i32) {

@@ -167,7 +167,11 @@ impl ProcessTable {
         if self.is_traced() {
             return;
         }
-        for pid in proc::descendants(getpid()) {
+        if self.foreign_root.is_some() {
+            // No end is reported in such a tree, and an id may be used again.
+            self.processes.retain(|&pid, _| proc::is_alive(pid));
+        }
+        for pid in self.members() {
             if !self.processes.contains_key(&pid) {
                 let parent = proc::parent(pid).filter(|parent| self.processes.contains_key(parent));
                 self.add_process(parent.or(Some(suspect)), pid);
@@ -200,7 +204,7 @@ impl ProcessTable {
         // An orphan has left for another parent, and only the table still knows it.
         let orphans = Vec::from_iter(self.processes.keys().filter(|pid| !members.contains(pid)));
         members.extend(orphans.into_iter().filter(|&&pid| self.status(pid).is_none()));
-        members.retain(|&pid| proc::is_alive(pid));
+        members.retain(|&pid| pid != getpid() && proc::is_alive(pid));
         members
     }
 

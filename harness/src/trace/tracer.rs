@@ -16,7 +16,7 @@ use nix::unistd::{Pid, getpid};
 use super::Observer;
 use super::restart::Restarter;
 use super::table::{ProcessTable, StackSnapshot};
-use crate::sys::ptrace::{self, Stop, Stopped};
+use crate::sys::ptrace::{self, IfTracerDies, Stop, Stopped};
 use crate::sys::signals;
 use crate::sys::{self, Gate, News, Status, Surroundings, proc};
 
@@ -35,7 +35,10 @@ pub struct Tracer {
     unclaimed: HashMap<Pid, (Instant, Stopped)>,
     ended: Vec<Pid>,
     is_empty: bool,
-
+    /// Whether the processes that are born from now on are left untraced.
+    pub spares_newborns: bool,
+    /// Such processes, until their first stop.
+    spared: Vec<Pid>,
     /// The processes that outlived SIGKILL.
     survivors: Vec<Pid>,
     /// Readable after SIGCHLD.
@@ -59,7 +62,8 @@ impl Tracer {
             unclaimed,
             ended,
             is_empty: true,
-
+            spares_newborns: false,
+            spared: Vec::new(),
             survivors,
             child_signals,
         })
@@ -79,7 +83,7 @@ impl Tracer {
         self.table.add_process(None, gate.pid);
         // A child that has ended already cannot be seized, and that is no refusal.
         if self.table.is_traced()
-            && let Err(error) = ptrace::seize(gate.pid)
+            && let Err(error) = ptrace::seize(gate.pid, IfTracerDies::Kill)
             && proc::living_name(gate.pid).is_some()
         {
             self.table.untraced = Some(format!("ptrace was refused ({})", error.desc()));
@@ -87,6 +91,27 @@ impl Tracer {
         let is_wanted = self.observers.iter().any(|observer| observer.follows_creations());
         gate.stops_at_creations = is_wanted && self.table.is_traced();
         Ok(gate)
+    }
+
+    /// Follows a running process that we did not start, and all that it starts from now on. None of
+    /// them ends with the tracer.
+    pub fn adopt(&mut self, root: Pid) {
+        self.table = ProcessTable { foreign_root: Some(root), ..ProcessTable::default() };
+        self.table.add_process(None, root);
+        if let Err(error) = ptrace::seize(root, IfTracerDies::LetGo) {
+            self.table.untraced = Some(format!("ptrace was refused ({})", error.desc()));
+            return;
+        }
+        // A thread that is started meanwhile by one that we trace already cannot be seized again.
+        for tid in proc::threads(root).into_iter().filter(|&tid| tid != root) {
+            if ptrace::seize(tid, IfTracerDies::LetGo).is_ok() {
+                self.table.add_thread(root, tid, None);
+            }
+        }
+    }
+
+    fn fate(&self) -> IfTracerDies {
+        if self.table.foreign_root.is_some() { IfTracerDies::LetGo } else { IfTracerDies::Kill }
     }
 
     pub fn observe(&mut self, observer: impl Observer) {
@@ -121,6 +146,13 @@ impl Tracer {
     /// One turn of the event loop: sleeps until a process has news, one of `others` is ready or
     /// the time is up, and takes the news in. Returns which of `others` are ready.
     pub fn turn(&mut self, others: &[PollFd], limit: Duration) -> io::Result<Vec<bool>> {
+        let ready = self.sleep(others, limit)?;
+        self.take_news_lingering(LINGER.min(limit));
+        Ok(ready)
+    }
+
+    /// The first half of a [turn](Self::turn), for a caller that acts before the news is taken in.
+    pub fn sleep(&mut self, others: &[PollFd], limit: Duration) -> io::Result<Vec<bool>> {
         let claims = self.unclaimed.values().map(|(since, _)| *since + CLAIM);
         let due = claims.chain(self.restarter.next_deadline()).min();
         let limit =
@@ -130,7 +162,6 @@ impl Tracer {
         if ready.pop() == Some(true) {
             self.child_signals.read_signal()?;
         }
-        self.take_news_lingering(LINGER.min(limit));
         Ok(ready)
     }
 
@@ -227,8 +258,10 @@ impl Tracer {
             thread.follow_syscalls();
         }
         let Some(pid) = self.table.threads.get(&tid).map(|known| known.process) else {
+            if self.spared.extract_if(.., |spared| *spared == tid).count() > 0 {
+                thread.detach();
             // A newborn may report before its creator. Holding it keeps the records in order.
-            if matches!(thread.stop(), Stop::Paused | Stop::Suspended(_)) {
+            } else if matches!(thread.stop(), Stop::Paused | Stop::Suspended(_)) {
                 self.unclaimed.insert(tid, (Instant::now(), thread));
             }
             return None;
@@ -236,7 +269,7 @@ impl Tracer {
         self.restarter.on_stop(&mut thread);
         // Every newborn pauses. Its `exec` is worth a stop only if that would outdate the table.
         if thread.stop() == Stop::Paused {
-            thread.stop_at_exec(tid != pid || !self.table.lost(pid).is_empty());
+            thread.stop_at_exec(tid != pid || !self.table.lost(pid).is_empty(), self.fate());
         }
         match thread.stop() {
             Stop::Event(libc::PTRACE_EVENT_EXEC) => {
@@ -263,6 +296,11 @@ impl Tracer {
 
     fn note_birth(&mut self, pid: Pid, creator: &Stopped, event: i32) -> Option<()> {
         let new = creator.created()?;
+        if self.spares_newborns && event != libc::PTRACE_EVENT_CLONE {
+            self.spared.push(new);
+            self.release(new);
+            return Some(());
+        }
         self.claim(Some((pid, creator)), new, event == libc::PTRACE_EVENT_CLONE);
         if event == libc::PTRACE_EVENT_FORK {
             self.table.entry(new).is_copy = true;
@@ -298,7 +336,8 @@ impl Tracer {
         let pidfd = sys::pidfd(pid);
         // A tracee's id cannot be reused until its end has been taken in.
         let is_tracee = self.table.is_traced() && self.table.threads.contains_key(&pid);
-        if is_tracee || proc::descends_from(pid, getpid()) {
+        let top = self.table.foreign_root;
+        if is_tracee || Some(pid) == top || proc::descends_from(pid, top.unwrap_or_else(getpid)) {
             signals::send(pid, pidfd, signal);
         }
     }
@@ -354,6 +393,8 @@ impl Tracer {
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        self.end_all();
+        if self.fate() == IfTracerDies::Kill {
+            self.end_all();
+        }
     }
 }

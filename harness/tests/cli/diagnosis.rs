@@ -1,6 +1,7 @@
 //! Deadlocks are proved, healthy waits are not, and each finding shows its cause.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crate::project::{PROGRAM, Project, Ran, fixture};
 
@@ -11,6 +12,7 @@ crate::tests! {
     a_grandchild_can_deadlock: "python3";
     a_helper_that_blocks_its_owner_is_a_deadlock: "python3";
     an_alarm_handler_with_no_alarm_hides_nothing: "python3";
+    a_pipe_that_no_one_can_write_to_is_a_deadlock: "python3";
     a_timeout_says_how_it_waits: "python3";
     a_crash_shows_the_frame_at_fault: "python3", "cc";
     hazards_warn_unless_denied: "python3";
@@ -20,7 +22,7 @@ crate::tests! {
     without_tracing_the_verdict_stands: "python3";
     where_tracing_is_refused_the_verdict_stands: "python3";
     healthy_waits_are_no_deadlock: "python3", "cc";
-    a_thousand_healthy_waits_are_no_deadlock: "time";
+    twenty_thousand_healthy_waits_are_no_deadlock: "time";
 }
 
 /// So long that only a proof can end the run within the tests' bound.
@@ -77,12 +79,16 @@ fn an_alarm_handler_with_no_alarm_hides_nothing() {
         .gives(1, "deadlock");
 }
 
+fn a_pipe_that_no_one_can_write_to_is_a_deadlock() {
+    let ran = Project::new().planted(&format!("fault=read_pipe {PATIENT}"));
+    ran.gives(1, "deadlock").at("child", "compile dot").says("whose write end is held by");
+}
+
 fn a_timeout_says_how_it_waits() {
     for (fault, how) in [
         ("spin", "spinning"),
         ("poll", "timed waits"),
         ("sleep", "sleeping"),
-        ("read_pipe", "a pipe"),
         ("slow_child", "waits for a child process to end; `sleep 120`"),
     ] {
         let ran = Project::new().planted(&format!("fault={fault} --timeout 2s"));
@@ -168,15 +174,20 @@ fn where_tracing_is_refused_the_verdict_stands() {
 }
 
 /// The fixture has this many ways. Only a tracer can see the alarm of the last.
-const WAYS: usize = 14;
+const WAYS: usize = 23;
 
 fn wait_beside_busy_loops(ways: usize, rounds: usize, flags: &str) {
     let project = Project::new();
     let compile = format!("child: compile empty variants 1..{}", ways * rounds);
     project.case("waits", &format!("parent: start child; {compile}"));
     let (adapter, native) = (fixture("healthy.py"), project.library("native", &[]));
-    let line =
-        format!("waits.toml --start fork -s {adapter},seed=7,ways={ways},native={native} {flags}");
+    let line = format!(
+        "run waits.toml --start fork -s {adapter},seed=7,ways={ways},native={native},outsider={} {flags} --json report.json",
+        project.path("outsider").display()
+    );
+    let _outsider = project
+        .start(&mut project.command_of("python3", &format!("{} outsider", fixture("outsider.py"))));
+    project.await_file("listening");
     let done = AtomicBool::new(false);
     let ran = std::thread::scope(|scope| {
         for _ in 0..2 {
@@ -186,7 +197,11 @@ fn wait_beside_busy_loops(ways: usize, rounds: usize, flags: &str) {
                 }
             });
         }
-        let ran = scope.spawn(|| project.run(&line)).join();
+        let ran = scope
+            .spawn(|| {
+                project.start(&mut project.command(&line)).wait_for(Duration::from_secs(3600))
+            })
+            .join();
         done.store(true, Ordering::Relaxed);
         ran.unwrap()
     });
@@ -198,7 +213,7 @@ fn healthy_waits_are_no_deadlock() {
     wait_beside_busy_loops(WAYS - 1, 1, "--no-trace");
 }
 
-/// 1,008 waits in forked children, and 504 more in the control.
-fn a_thousand_healthy_waits_are_no_deadlock() {
-    wait_beside_busy_loops(WAYS, 36, "--repeat 2");
+/// 20,240 waits in forked children, and 506 more in the control.
+fn twenty_thousand_healthy_waits_are_no_deadlock() {
+    wait_beside_busy_loops(WAYS, 22, "--repeat 40 -j 8 --timeout 10m");
 }

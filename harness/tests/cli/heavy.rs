@@ -9,6 +9,7 @@ crate::tests! {
     numba_deadlocks_when_forked_mid_compile: "time";
     jax_times_out_in_timed_waits: "time";
     inductor_compiles_in_a_child: "time";
+    a_data_loaders_stuck_worker_fails_its_test: "time";
     triton_was_fixed_in_3_2: "time";
     every_finding_in_tilelang_fails_again_alone: "time";
 }
@@ -33,6 +34,17 @@ fn jax_times_out_in_timed_waits() {
 fn inductor_compiles_in_a_child() {
     let ran = Project::new().run("compile-in-child --start spawn -s inductor@2.16.0");
     assert_eq!(ran.gives(0, "pass").first()["results_checked"], true);
+}
+
+fn a_data_loaders_stuck_worker_fails_its_test() {
+    let project = crate::plugin::with_fixture("test_loader.py");
+    project.library("openmp", &["-fopenmp"]);
+    let mut pytest =
+        crate::plugin::command(&project, "pytest", "--forkcheck --forkcheck-patience 1h");
+    let plugin = concat!(env!("CARGO_MANIFEST_DIR"), "/pytest");
+    pytest.env("PYTHONPATH", format!("{plugin}:{}", crate::real::packages("inductor@2.16.0")));
+    let ran = project.start(&mut pytest).wait();
+    ran.exits(1).says("1 failed, 1 passed").says("test_stuck - Failed: deadlock").says("libgomp");
 }
 
 fn triton_was_fixed_in_3_2() {

@@ -2,6 +2,7 @@
 
 #[path = "../../src/suite/arguments.rs"]
 mod arguments;
+mod attach;
 mod bounds;
 mod cleanup;
 mod compare;
@@ -10,11 +11,13 @@ mod cotenant;
 mod diagnosis;
 mod evidence;
 mod files;
+mod hangs;
 mod heavy;
 mod input;
 mod install;
 mod manual;
 mod needs;
+mod plugin;
 mod project;
 mod pythons;
 mod races;
@@ -53,6 +56,9 @@ fn main() -> std::process::ExitCode {
         ("cleanup", cleanup::TESTS),
         ("input", input::TESTS),
         ("watch", watch::TESTS),
+        ("hangs", hangs::TESTS),
+        ("attach", attach::TESTS),
+        ("plugin", plugin::TESTS),
         ("unchanged", unchanged::TESTS),
         ("bounds", bounds::TESTS),
         ("workers", workers::TESTS),

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::project::Project;
 
-/// The interpreter of a package such as `python=3.14`. It is installed once, in `target`.
-pub fn install(package: &str) -> PathBuf {
-    let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join(package.replace('=', "-"));
+/// The interpreter of packages such as `python=3.14 pytest`. It is installed once, in `target`.
+pub fn install(packages: &str) -> PathBuf {
+    let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join(packages.replace(['=', ' '], "-"));
     let lock = std::fs::File::create(prefix.with_file_name("pythons.lock")).unwrap();
     lock.lock().unwrap();
     let installed = prefix.join("installed");
@@ -14,7 +14,7 @@ pub fn install(package: &str) -> PathBuf {
         let project = Project::new();
         let create = "create --quiet --yes --override-channels --channel conda-forge --prefix";
         let mut command = project.command_of("micromamba", create);
-        project.start(command.arg(&prefix).arg(package)).wait().exits(0);
+        project.start(command.arg(&prefix).args(packages.split(' '))).wait().exits(0);
         std::fs::write(installed, "").unwrap();
     }
     prefix.join("bin/python")

@@ -17,7 +17,7 @@ crate::tests! {
 }
 
 /// The packages of a release, which is installed first if need be.
-fn packages(release: &str) -> String {
+pub fn packages(release: &str) -> String {
     let project = Project::new();
     project
         .case("load", "parent: release")

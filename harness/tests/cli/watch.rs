@@ -12,7 +12,8 @@ crate::tests! {
     ignored_signals_stay_ignored;
     a_deadlock_that_blocks_the_command_ends_it: "python3";
     a_deadlock_in_a_pool_ends_the_command: "python3";
-    a_deadlock_is_ended_in_the_end_despite_a_timer: "python3";
+    a_command_that_only_a_child_could_signal_is_ended_later: "python3";
+    a_command_that_can_go_on_is_only_warned_of: "python3";
     a_parked_helper_does_not_fail_the_command: "python3";
     waiting_on_the_outside_is_no_deadlock: "python3";
     a_child_that_its_parent_gave_up_on_explains_a_failure: "python3";
@@ -76,20 +77,20 @@ fn a_deadlock_in_a_pool_ends_the_command() {
     python("", executor).gives(1, "deadlock").says("wedge");
 }
 
-fn a_deadlock_is_ended_in_the_end_despite_a_timer() {
-    let ticking = "threading.Thread(target=lambda: [time.sleep(1) for _ in range(3000)], daemon=True).start()";
-    let scripts = [
-        "signal.alarm(3000); child.start(); child.join()".to_owned(),
-        "signal.signal(signal.SIGCHLD, print); child.start(); signal.pause()".to_owned(),
-        format!("{ticking}; fork.Pool(2).map(wedge, [1])"),
-    ];
-    // Side by side, as each takes 15 s of waiting.
-    std::thread::scope(|scope| {
-        for script in &scripts {
-            scope.spawn(|| _ = python("", script).gives(1, "deadlock").says("wedge"));
-        }
-        python("", "child.start(); time.sleep(18); child.kill()").gives(0, "pass").says("goes on");
-    });
+fn a_command_that_only_a_child_could_signal_is_ended_later() {
+    let script = "signal.signal(signal.SIGCHLD, print); child.start(); signal.pause()";
+    python("--patience 1s", script).gives(1, "deadlock").says("wedge");
+}
+
+fn a_command_that_can_go_on_is_only_warned_of() {
+    for ending in [
+        "time.sleep(5); child.kill()",
+        "threading.Timer(5, child.kill).start()",
+        "signal.signal(signal.SIGALRM, lambda *_: child.kill()); signal.alarm(5)",
+    ] {
+        let ran = python("--patience 1s", &format!("child.start(); {ending}; child.join()"));
+        ran.gives(0, "pass").says("goes on").says("wedge");
+    }
 }
 
 fn a_parked_helper_does_not_fail_the_command() {

@@ -4,7 +4,7 @@ mod forks;
 mod polls;
 mod stacks;
 
-use nix::unistd::{Pid, getpid};
+use nix::unistd::Pid;
 
 use super::hangs::{NOTE_LIMIT, name_of};
 use super::{Circle, Premises, Prover, clues};
@@ -16,8 +16,7 @@ use stacks::Census;
 
 pub fn inspect(root: Pid) -> Inspection {
     let table = ProcessTable::of_foreign_tree(root);
-    let mut members = table.members();
-    members.retain(|&pid| pid != getpid());
+    let members = table.members();
     let census = Census::take(&members);
     let prover =
         Prover::inheriting((0..3).filter_map(|stream| proc::target(root, stream)).collect());
@@ -71,14 +70,10 @@ fn with_evidence(circle: &Circle, stacks: &[Stack]) -> Finding {
     finding
 }
 
-/// Whether a helper waits for a `threading.Event` and blocks no one, as one does that is to be killed later.
+/// Whether a helper is parked on purpose, and blocks no one.
 fn is_parked(circle: &Circle, root: Pid, stacks: &[Stack]) -> bool {
     let main = stacks.iter().find(|stack| stack.pid == circle.culprit.as_raw());
-    let frames = main.and_then(|stack| stack.python.get(..2)).unwrap_or_default();
-    let waits = frames
-        .iter()
-        .filter(|frame| frame.function == "wait" && frame.file.ends_with("/threading.py"));
-    circle.culprit != root && circle.steps.len() == 1 && waits.count() == 2
+    circle.culprit != root && circle.steps.len() == 1 && main.is_some_and(Stack::waits_for_event)
 }
 
 /// One finding for each place at which processes are stuck.

@@ -22,9 +22,8 @@ pub fn awaits_result(stack: &Stack) -> bool {
 /// Whether a thread is a pool's worker with no job. `None` for any other thread.
 fn is_idle_worker(stack: &Stack) -> Option<bool> {
     // A forked worker has the frames of its parent below its own.
-    let at = stack.python.iter().position(|frame| {
-        frame.file.ends_with("/multiprocessing/pool.py") && frame.function == "worker"
-    })?;
+    let at =
+        stack.python.iter().position(|frame| frame.is("/multiprocessing/pool.py", "worker"))?;
     Some(stack.python[at.checked_sub(1)?].file.ends_with("/multiprocessing/queues.py"))
 }
 

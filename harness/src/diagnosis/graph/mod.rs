@@ -17,6 +17,7 @@ use super::wakers;
 use crate::sys::proc;
 use crate::trace::ProcessTable;
 pub use circle::Circle;
+pub use passive::is_forkserver;
 pub use resource::{Holdings, Resource};
 
 /// What a caller knows or assumes, beyond what `/proc` shows.

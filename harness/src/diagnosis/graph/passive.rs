@@ -2,9 +2,9 @@
 
 use nix::unistd::Pid;
 
-use crate::diagnosis::python::Python;
-use crate::diagnosis::stack::AddressSpace;
+use crate::diagnosis::evidence;
 use crate::diagnosis::waits::{Thread, Wait};
+use crate::model::PythonFrame;
 use crate::sys::proc;
 
 /// The end of a file's path, and the function in it that such a thread runs.
@@ -19,18 +19,15 @@ const PASSIVE: [(&str, &str); 3] = [
 
 /// Which of a process's sleeping threads are passive.
 pub fn threads(threads: &[Thread]) -> Vec<Pid> {
-    let python = threads.first().and_then(|first| Python::find(&AddressSpace::of(first.tid)));
-    let Some(python) = python else { return Vec::new() };
-    let is_passive = |thread: &&Thread| {
-        let Some(pthread) = python.pthread_of(thread.tid) else { return false };
-        let stack = python.stack_of(pthread).placed_in(&[]);
-        let runs = |(file, function): &(&str, &str)| {
-            stack.iter().any(|frame| frame.function == *function && frame.file.ends_with(file))
-        };
-        PASSIVE.iter().any(runs)
-    };
     let sleeping = threads.iter().filter(|thread| thread.wait != Wait::Running);
-    sleeping.filter(is_passive).map(|thread| thread.tid).collect()
+    let is_passive =
+        |frame: &PythonFrame| PASSIVE.iter().any(|(file, function)| frame.is(file, function));
+    let stacks = evidence::python_frames(&Vec::from_iter(sleeping.map(|thread| thread.tid)));
+    stacks
+        .into_iter()
+        .filter(|(_, frames)| frames.iter().any(is_passive))
+        .map(|(tid, _)| tid)
+        .collect()
 }
 
 /// Whether a process is the server of `multiprocessing`'s forkserver. Its socket is only for the

@@ -1,6 +1,7 @@
 //! Looks for hangs in a running tree of processes, at a cost that idle processes do not raise.
 
 mod activity;
+mod pace;
 mod sleepers;
 mod warnings;
 
@@ -8,12 +9,14 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::proof::Suspicion;
 use super::{Circle, Premises, Prover, evidence};
 use crate::model::{Finding, Verdict};
 use crate::sys::proc;
 use crate::text;
 use crate::trace::Tracer;
-use activity::{Activity, Pace};
+use activity::Activity;
+pub use pace::Pace;
 use sleepers::Sleepers;
 use warnings::Warnings;
 
@@ -30,6 +33,9 @@ pub enum Hang {
 /// On which premises the top process counts as blocked.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
+    /// The later rule is also about these threads of the top process, which wake now and then. It
+    /// takes them for idle, and so holds only where another process is at fault.
+    pub ticking_threads: &'a [Pid],
     pub at_once: Premises<'a>,
     pub after_patience: Premises<'a>,
 }
@@ -42,7 +48,6 @@ pub struct HangFinder {
     pub prover: Prover,
     pub sleepers: Sleepers,
     pub activity: Activity,
-    pace: Pace,
     /// The culprit that the rule after the patience has found at every look since some time.
     suspected: Option<(Pid, Instant)>,
     warnings: Warnings,
@@ -79,38 +84,33 @@ impl HangFinder {
             prover,
             sleepers: Sleepers::default(),
             activity: Activity::new(),
-            pace: Pace::new(),
             suspected: None,
             warnings: Warnings::new(),
         }
     }
 
-    /// Whether it is time to look again.
-    pub fn is_due(&self) -> bool {
-        self.pace.is_due()
-    }
-
     pub fn look(&mut self, tracer: &mut Tracer, rules: Rules) -> Option<Hang> {
-        let began = Pace::clock();
         tracer.table.scan(self.root);
         self.activity.read(&tracer.table.living());
         self.sleepers.refresh(&self.activity);
-        let hang = self.blocker(tracer, rules).map(Hang::Blocked).or_else(|| {
+        self.blocker(tracer, rules).map(Hang::Blocked).or_else(|| {
             let stuck = self.sleepers.examine_next(tracer, &mut self.prover, self.patience);
             let other = || {
                 self.seeks_causes
                     .then(|| self.warnings.next(tracer, &self.prover, self.patience))?
             };
             stuck.or_else(other).map(Box::new).map(Hang::Warning)
-        });
-        self.pace.charge(began);
-        hang
+        })
     }
 
     fn blocker(&mut self, tracer: &mut Tracer, rules: Rules) -> Option<Circle> {
         let suspect = |premises| self.prover.suspect(&tracer.table, self.root, premises);
         // The later rule assumes more, so the first one cannot hold where the later one does not.
-        let Some(later) = suspect(rules.after_patience) else {
+        let idle_threads = &[rules.after_patience.idle_threads, rules.ticking_threads].concat();
+        let later = suspect(Premises { idle_threads, ..rules.after_patience });
+        let is_founded =
+            |it: &Suspicion| rules.ticking_threads.is_empty() || it.circle.culprit != self.root;
+        let Some(later) = later.filter(is_founded) else {
             self.suspected = None;
             return None;
         };

@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnosis::clues::History;
-use crate::diagnosis::hangs::{self, Hang, HangFinder, NOTE_LIMIT, Rules, name_of};
+use crate::diagnosis::hangs::{self, Hang, HangFinder, NOTE_LIMIT, Pace, Rules, name_of};
 use crate::diagnosis::{Countdown, CrashRecorder, Premises, Prover, crash_finding, evidence};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::LEAK_GRACE;
@@ -80,13 +80,15 @@ pub fn perform(job: &WatchJob, context: &mut Context) -> Result<Watched, JobAbor
 impl Watcher<'_> {
     fn follow(&mut self, timeout: Option<Duration>) -> Result<(), JobAbort> {
         let (began, mut countdown) = (Instant::now(), Countdown::default());
+        let mut pace = Pace::new();
         loop {
             self.turn()?;
             if self.watched.status.is_some() || self.command.is_overdue() {
                 return self.await_stragglers();
             }
-            if self.finder.is_due() {
+            if let Some(look) = pace.begin_if_due() {
                 self.look()?;
+                pace.end(look);
             }
             if self.watched.finding.is_some() {
                 return Ok(());
@@ -110,7 +112,7 @@ impl Watcher<'_> {
         let after_patience =
             Premises { ignores_passive: true, signals_are_from_children: true, ..at_once };
         let tracer = &mut self.context.tracer;
-        match self.finder.look(tracer, Rules { at_once, after_patience }) {
+        match self.finder.look(tracer, Rules { at_once, after_patience, ticking_threads: &[] }) {
             Some(Hang::Blocked(circle)) => {
                 self.finder.sleepers.living.clear();
                 self.watched.finding = Some(hangs::deadlock(tracer, &circle));

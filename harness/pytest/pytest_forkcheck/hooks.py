@@ -1,0 +1,119 @@
+"""Tells the monitor which test runs, and fails a test that the monitor finds blocked."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Generator
+from types import FrameType
+
+import pytest
+
+from .monitor import HAS_NOTES, Monitor, Note
+from .summary import Summary
+
+
+def can_fail_here(frame: FrameType | None) -> bool:
+    """Whether pytest would report an exception from this frame as a failure, and go on."""
+    return any(
+        (caller.f_globals.get("__name__"), caller.f_code.co_name) == ("_pytest.runner", "from_call")
+        for caller, _ in traceback.walk_stack(frame)
+    )
+
+
+class Hooks:
+    """Starts a monitor in each process that runs tests."""
+
+    def __init__(self, config: pytest.Config, summary: Summary) -> None:
+        self.config = config
+        self.summary = summary
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        plugins = self.config.pluginmanager
+        if plugins.has_plugin("dsession") or self.config.getoption("collectonly"):
+            return
+        patience = self.config.getoption("forkcheck_patience")
+        monitor = Monitor(patience, verbose=self.config.getoption("verbose") > 1)
+        plugins.register(MonitoredTests(monitor, self.summary), "forkcheck-monitored")
+
+
+class MonitoredTests:
+    def __init__(self, monitor: Monitor, summary: Summary) -> None:
+        self.monitor = monitor
+        self.summary = summary
+        # The notes that no report has taken yet.
+        self.pending: list[Note] = []
+        self.earlier_handler = None
+        if threading.current_thread() is threading.main_thread():
+            self.earlier_handler = signal.signal(signal.SIGURG, self.interrupt)
+
+    def interrupt(self, number: int, frame: FrameType | None) -> None:
+        __tracebackhide__ = True
+        notes = self.monitor.notes("notes")
+        self.pending += notes
+        blocked = [note for note in notes if note["kind"] == "blocked"]
+        if blocked and can_fail_here(frame):
+            pytest.fail(blocked[0]["text"], pytrace=False)
+        if not blocked and callable(self.earlier_handler):
+            self.earlier_handler(number, frame)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+        is_exempt = item.get_closest_marker("no_forkcheck") is not None
+        self.monitor.begin_test(item.nodeid, is_exempt)
+
+    @pytest.hookimpl(hookwrapper=True, optionalhook=True)
+    def pytest_timeout_set_timer(self) -> Generator[None, None, None]:
+        """The timer of pytest-timeout can wake a test, but only to fail it."""
+        yield
+        timers = [t for t in threading.enumerate() if t.name.startswith("pytest_timeout")]
+        left, _ = signal.getitimer(signal.ITIMER_REAL)
+        deadline = time.monotonic_ns() + int(left * 1e9) if left and not timers else 0
+        self.monitor.set_timer((timers[-1].native_id or 0) if timers else 0, deadline)
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_cancel_timer(self) -> None:
+        self.monitor.set_timer(0, 0)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo is None and not self.pending and not self.monitor.board[HAS_NOTES]:
+            return
+        notes = self.pending + self.monitor.notes("notes" if call.excinfo is None else "failed")
+        self.pending = []
+        blocked = [note for note in notes if note["kind"] == "blocked"]
+        if blocked:
+            # The test may have caught the failure, or have met another one while it cleaned up.
+            try:
+                pytest.fail(blocked[0]["text"], pytrace=False)
+            except pytest.fail.Exception:
+                call.excinfo = pytest.ExceptionInfo.from_current()
+        for note in notes:
+            if note["kind"] != "blocked":
+                item.add_report_section(call.when, "forkcheck", note["text"] + "\n")
+                item.user_properties.append((f"forkcheck-{note['kind']}", note["text"]))
+        self.summary.notes += [note for note in notes if note["kind"] == "crashed"]
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        # A module that was blocked while it was imported has its diagnosis in this report.
+        if report.failed:
+            self.pending = [note for note in self.pending if note["kind"] != "blocked"]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self.summary.notes += self.pending + self.monitor.notes("finish")
+        self.monitor.close()
+        if self.earlier_handler is not None:
+            signal.signal(signal.SIGURG, self.earlier_handler)
+        if self.monitor.failure:
+            self.summary.warn(
+                f"the monitor was lost, and later tests ran unwatched: {self.monitor.failure}"
+            )
+        if self.monitor.untraced:
+            self.summary.warn(
+                f"there were no stacks, and crashes were not seen: {self.monitor.untraced}"
+            )
+        self.summary.finish(session)

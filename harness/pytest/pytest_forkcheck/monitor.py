@@ -1,0 +1,93 @@
+"""The connection to the monitor, a process that traces this one and all that it starts."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import mmap
+import os
+import socket
+import struct
+import subprocess
+import tempfile
+from typing import Any, Literal, TypedDict
+
+import pytest
+
+from . import program
+
+PR_SET_PTRACER = 0x59616D61
+# The monitor answers at once unless it is taking stacks, so this only bounds a fault of its own.
+ANSWER_SECONDS = 60
+
+# The shared memory, as `monitor/board.rs` reads it.
+BOARD_SIZE = 1024
+HAS_NOTES = 0
+IS_EXEMPT = 1
+# The id of the timer's thread, and the alarm's deadline.
+TIMER, TIMER_OFFSET = struct.Struct("=iQ"), 4
+NAME, NAME_OFFSET = struct.Struct("1007s"), 16
+
+
+class Note(TypedDict):
+    kind: Literal["blocked", "stuck", "crashed", "left-over", "warning"]
+    test: str
+    text: str
+
+
+class Monitor:
+    def __init__(self, patience: str, verbose: bool) -> None:
+        self.runner = os.getpid()
+        self.is_asking = False
+        # Why the monitor no longer answers.
+        self.failure: str | None = None
+        self.socket, theirs = socket.socketpair()
+        self.socket.settimeout(ANSWER_SECONDS)
+        self.answers = self.socket.makefile("rb")
+        words = [program.path(), "pytest", "monitor", f"--runner={self.runner}"]
+        words += [f"--patience={patience}", *(["--verbose"] if verbose else [])]
+        with theirs, tempfile.TemporaryFile() as memory:
+            memory.write(bytes(BOARD_SIZE))
+            memory.flush()
+            self.board = mmap.mmap(memory.fileno(), BOARD_SIZE)
+            subprocess.run(words, stdin=theirs.fileno(), stdout=memory, start_new_session=True)
+        pid = self.answers.readline()
+        if not pid:
+            self.close()
+            raise pytest.UsageError("forkcheck could not start, for the reason above")
+        # Yama's scope 1 asks for this. Without Yama the call fails, and is not needed.
+        ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(int(pid)), 0, 0, 0)
+        state = self._ask("trace")
+        if state["refusal"]:
+            self.close()
+            raise pytest.UsageError(f"forkcheck may not look into pytest: {state['refusal']}")
+        self.untraced: str | None = state["untraced"]
+
+    def begin_test(self, name: str, is_exempt: bool) -> None:
+        self.board[IS_EXEMPT] = is_exempt
+        NAME.pack_into(self.board, NAME_OFFSET, name.encode(errors="replace"))
+
+    def set_timer(self, thread_id: int, deadline_ns: int) -> None:
+        TIMER.pack_into(self.board, TIMER_OFFSET, thread_id, deadline_ns)
+
+    def notes(self, request: Literal["notes", "failed", "finish"]) -> list[Note]:
+        """What has happened since the last call. A fork of this process gets nothing."""
+        if self.is_asking or self.failure or os.getpid() != self.runner:
+            return []
+        self.is_asking = True
+        try:
+            notes: list[Note] = self._ask(request)
+            return notes
+        except (OSError, ValueError) as error:
+            self.failure = repr(error)
+            return []
+        finally:
+            self.is_asking = False
+
+    def _ask(self, request: str) -> Any:
+        self.socket.sendall(f"{request}\n".encode(), socket.MSG_NOSIGNAL)
+        return json.loads(self.answers.readline())
+
+    def close(self) -> None:
+        self.answers.close()
+        self.socket.close()

@@ -1,0 +1,49 @@
+"""The section at the end of pytest's output, for what no test's failure shows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from .monitor import Note
+
+HEADINGS = {
+    "blocked": "was blocked",
+    "crashed": "started a process that crashed",
+    "left-over": "left a process behind",
+}
+
+
+class Summary:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.notes: list[Note] = []
+
+    def warn(self, text: str) -> None:
+        self.notes.append({"kind": "warning", "test": "", "text": text})
+
+    def finish(self, session: pytest.Session) -> None:
+        """A worker of xdist sends its notes to the controller."""
+        if hasattr(self.config, "workeroutput"):
+            self.config.workeroutput["forkcheck"] = self.notes
+        elif session.exitstatus == pytest.ExitCode.OK and any(
+            note["kind"] == "blocked" for note in self.notes
+        ):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self.notes += getattr(node, "workeroutput", {}).get("forkcheck", [])
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self.finish(session)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.notes:
+            terminalreporter.section("forkcheck", yellow=True)
+        for note in self.notes:
+            if heading := HEADINGS.get(note["kind"]):
+                terminalreporter.line(f"{note['test'] or 'pytest'} {heading}", bold=True)
+            for line in note["text"].splitlines():
+                terminalreporter.line(f"  {line}")

@@ -1,0 +1,282 @@
+//! `pytest --forkcheck` on suites that hang, crash, leak and pass.
+
+use std::process::Command;
+use std::time::Duration;
+
+use crate::project::{PROGRAM, Project, Ran, eventually, fixture};
+use crate::pythons;
+
+crate::tests! {
+    blocked_tests_fail_by_name: "pytest", "cc";
+    every_start_and_pool_is_covered: "pytest";
+    the_oldest_and_newest_pythons_are_covered: "time", "micromamba", "cc";
+    tests_that_can_go_on_are_left_alone: "pytest";
+    harder_hangs_fail_after_the_patience: "pytest";
+    other_deadlocks_fail_too: "pytest";
+    a_runner_that_cannot_be_interrupted_is_killed: "pytest";
+    crashes_and_leftovers_are_put_down_to_their_tests: "pytest";
+    pytest_outlives_its_monitor: "pytest";
+    without_the_flag_nothing_is_traced: "pytest";
+    bad_settings_are_usage_errors: "pytest";
+    cases_are_collected_and_known_ones_are_strict_xfails: "pytest";
+}
+
+const PRELUDE: &str = "
+import ctypes, multiprocessing, os, signal, subprocess, threading, time, pytest
+fork = multiprocessing.get_context('fork')
+def wedge():
+    lock = threading.Lock(); lock.acquire(); lock.acquire()
+def start(target=wedge):
+    child = fork.Process(target=target); child.start(); return child
+def tracer():
+    return int(open('/proc/self/status').read().split('TracerPid:')[1].split()[0])
+";
+
+pub fn command(project: &Project, program: &str, line: &str) -> Command {
+    let mut command = project
+        .command_of(program, &format!("{line} -p pytest_forkcheck -p no:cacheprovider -rfEx"));
+    command
+        .env("FORKCHECK", PROGRAM)
+        .env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/pytest"));
+    command.env("COLUMNS", "200");
+    command
+}
+
+fn finish(project: &Project, command: &mut Command) -> Ran {
+    let ran = project.start(command).wait();
+    eventually(&format!("the end of all of {ran:?}"), Duration::from_secs(20), || {
+        project.leftovers().is_empty()
+    });
+    ran
+}
+
+fn pytest(project: &Project, line: &str) -> Ran {
+    finish(project, &mut command(project, "pytest", &format!("--forkcheck {line}")))
+}
+
+fn suite(flags: &str, tests: &str) -> Ran {
+    pytest(Project::new().write("test_it.py", format!("{PRELUDE}{tests}")), flags)
+}
+
+pub fn with_fixture(name: &str) -> Project {
+    let project = Project::new();
+    project.write(name, std::fs::read(fixture(name)).unwrap());
+    project
+}
+
+fn check_openmp(program: &str, line: &str) {
+    let project = with_fixture("test_openmp.py");
+    project.library("openmp", &["-fopenmp"]);
+    let line = format!("{line} --forkcheck --forkcheck-patience 1h --junitxml junit.xml");
+    let ran = finish(&project, &mut command(&project, program, &line));
+    ran.exits(1)
+        .says("3 failed, 2 passed")
+        .says("FAILED test_openmp.py::test_pool - Failed: deadlock");
+    let junit = project.read("junit.xml");
+    let failures = Vec::from_iter(junit.split("<failure").skip(1));
+    assert!(
+        failures.len() == 3 && failures.iter().all(|text| text.contains("started by libgomp")),
+        "{junit}"
+    );
+}
+
+fn blocked_tests_fail_by_name() {
+    for flags in
+        ["", "-n 2", "--timeout 300", "--timeout 300 --timeout-method thread", "-n 2 --timeout 300"]
+    {
+        check_openmp("pytest", flags);
+    }
+}
+
+fn check_starts(program: &str, line: &str) {
+    let project = with_fixture("test_starts.py");
+    let line = format!("{line} --forkcheck --forkcheck-patience 1h");
+    let ran = finish(&project, &mut command(&project, program, &line));
+    ran.exits(1).says("9 failed, 9 passed").omits("slow] - ").omits("left a process");
+    assert_eq!(ran.out.matches("wedged] - Failed: deadlock").count(), 9, "{ran:?}");
+}
+
+fn every_start_and_pool_is_covered() {
+    check_starts("pytest", "");
+}
+
+fn the_oldest_and_newest_pythons_are_covered() {
+    for version in ["3.9", "3.14"] {
+        let python =
+            pythons::install(&format!("python={version} pytest pytest-xdist pytest-timeout"));
+        check_openmp(python.to_str().unwrap(), "-m pytest -n 2 --timeout 300");
+        check_starts(python.to_str().unwrap(), "-m pytest");
+    }
+}
+
+fn tests_that_can_go_on_are_left_alone() {
+    let tests = "
+def test_timer():
+    child = start(); threading.Timer(3, child.kill).start(); child.join()
+def test_alarm():
+    child = start(); signal.signal(signal.SIGALRM, lambda *_: child.kill()); signal.alarm(3); child.join()
+def test_parked_helper():
+    child = start(threading.Event().wait); child.join(3); child.kill(); child.join()
+def test_other_child():
+    child = start(); subprocess.run(['sleep', '3'], timeout=99); child.kill(); child.join()
+def test_thread():
+    child = start(); thread = threading.Thread(target=time.sleep, args=(3,))
+    thread.start(); thread.join(); child.kill(); child.join()
+def test_no_child_is_ours():
+    pytest.raises(ChildProcessError, os.wait)
+";
+    suite("--forkcheck-patience 1s --timeout 300", tests)
+        .exits(0)
+        .says("6 passed")
+        .omits("= forkcheck =");
+}
+
+fn harder_hangs_fail_after_the_patience() {
+    let tests = "
+@pytest.fixture(scope='module')
+def server():
+    with subprocess.Popen(['sleep', '600']) as server:
+        yield
+        server.kill()
+def test_long_limit():
+    start().join(600)
+def test_server_starts(server): pass
+def test_beside_a_server(server):
+    start().join()
+def test_beside_a_ticking_thread():
+    threading.Thread(target=lambda: [time.sleep(0.5) for _ in range(999)], daemon=True).start()
+    fork.Pool(1).apply(wedge)
+";
+    let ran = suite("--forkcheck-patience 2s", tests);
+    assert_eq!(
+        ran.exits(1).says("3 failed, 1 passed").out.matches(" - Failed: deadlock").count(),
+        3,
+        "{ran:?}"
+    );
+}
+
+fn other_deadlocks_fail_too() {
+    let tests = "
+@pytest.fixture
+def hangs_at_teardown():
+    yield
+    start().join()
+def test_teardown(hangs_at_teardown): pass
+def test_own_lock():
+    wedge()
+def test_lost_job():
+    with fork.Pool(2) as pool: pool.apply(os._exit, (3,))
+def test_full_queue():
+    queue = fork.Queue(); start(lambda: queue.put(bytes(1 << 20))).join()
+def test_system():
+    os.system('python3 -c \"import threading; threading.Event().wait()\"')
+def test_gives_up():
+    child = start(); child.join(4); child.kill(); child.join(); assert child.exitcode == 0
+";
+    let ran = suite("--forkcheck-patience 1h", tests);
+    ran.exits(1)
+        .says("5 failed, 1 passed, 1 error")
+        .says("exited with status 3")
+        .says("a full pipe");
+    assert_eq!(
+        ran.says("Captured forkcheck call").out.matches(" - Failed: deadlock").count(),
+        5,
+        "{ran:?}"
+    );
+    suite("", "start().join()")
+        .exits(2)
+        .says("ERROR collecting")
+        .says("in wedge at")
+        .omits("was blocked");
+}
+
+fn a_runner_that_cannot_be_interrupted_is_killed() {
+    let tests = "
+def test_in_c():
+    mutex = ctypes.create_string_buffer(64)
+    for _ in range(2): ctypes.CDLL(None).pthread_mutex_lock(mutex)
+def test_next(): pass
+";
+    let ran = suite("-n 1", tests);
+    ran.exits(1)
+        .says("test_in_c cannot be interrupted")
+        .says("pthread_mutex_lock")
+        .says("1 failed, 1 passed");
+}
+
+fn crashes_and_leftovers_are_put_down_to_their_tests() {
+    let tests = "
+def test_crash():
+    start(os.abort).join()
+def test_leaves():
+    subprocess.Popen('until [ -e over ]; do sleep 0.1; done', shell=True)
+def test_leaves_stuck():
+    start()
+def test_tidy():
+    subprocess.run('true'); time.sleep(0.5)
+";
+    for flags in ["", "-n 2"] {
+        let project = Project::new();
+        project.write("test_it.py", format!("{PRELUDE}{tests}"));
+        let line = format!("--forkcheck -p no:faulthandler --junitxml junit.xml {flags}");
+        let ran = project.start(&mut command(&project, "pytest", &line)).wait();
+        project.write("over", "");
+        ran.exits(0)
+            .says("4 passed")
+            .says("test_crash started a process that crashed")
+            .says("SIGABRT");
+        ran.says("test_leaves left a process behind")
+            .says("test_leaves_stuck left")
+            .omits("test_tidy");
+        assert!(project.read("junit.xml").contains("forkcheck-crashed"));
+        eventually("the leftover to go", Duration::from_secs(20), || {
+            project.leftovers().is_empty()
+        });
+    }
+}
+
+fn pytest_outlives_its_monitor() {
+    let tests = "def test_kills():\n    assert tracer() > 0; os.kill(tracer(), signal.SIGKILL)\ndef test_next(): start(int).join()";
+    suite("", tests).exits(0).says("2 passed").says("the monitor was lost");
+}
+
+fn without_the_flag_nothing_is_traced() {
+    let project = Project::new();
+    project
+        .write("forkcheck.toml", "")
+        .write("test_it.py", format!("{PRELUDE}def test_it(): assert tracer() == 0"));
+    finish(&project, command(&project, "pytest", "").env("FORKCHECK", "absent"))
+        .exits(0)
+        .says("1 passed in");
+}
+
+fn bad_settings_are_usage_errors() {
+    suite("--forkcheck-patience soon", "").exits(4).says("soon");
+    let project = Project::new();
+    finish(&project, command(&project, "pytest", "--forkcheck").env("FORKCHECK", "absent"))
+        .exits(4)
+        .says("`absent`");
+}
+
+fn cases_are_collected_and_known_ones_are_strict_xfails() {
+    let project = Project::new();
+    let known = |case: &str| {
+        format!(
+            "[[known]]\nsubject = 'wasmtime'\ncase = '{case}'\nstart = 'fork'\nverdict = 'deadlock'\nreason = 'the pool'\n"
+        )
+    };
+    let chosen = "-k 'compile-after-parent or owner-killed'";
+    project.write("forkcheck.toml", "subjects = ['wasmtime']\n");
+    pytest(&project, chosen)
+        .exits(1)
+        .says("FAILED forkcheck.toml::compile-after-parent[wasmtime-fork]")
+        .says("rayon");
+    project.write(
+        "forkcheck.toml",
+        format!("subjects = ['wasmtime']\n{}", known("compile-after-parent")),
+    );
+    pytest(&project, chosen).exits(0).says("1 xfailed").says("deadlock: the pool");
+    project.write("forkcheck.toml", format!("subjects = ['wasmtime']\n{}", known("owner-killed")));
+    pytest(&project, "-k owner-killed").exits(1).says("[XPASS(strict)]");
+    pytest(project.write("forkcheck.toml", "subjects = 3"), "").exits(2).says("forkcheck.toml");
+}
