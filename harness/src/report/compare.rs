@@ -220,7 +220,7 @@ pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
             .map(|side| side.map(|record| (record.verdict, super::summary::signature(record).2)));
         (pair.change, pair.record().subject.clone(), sides)
     };
-    for twins in grouped(told.into_iter(), fault) {
+    for twins in grouped(told, fault) {
         let lines = twins.iter().rev().map(|pair| {
             format!("{}  {}\n", pair.change.paint(style, pair.change.word()), pair.line())
         });

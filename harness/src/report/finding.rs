@@ -163,6 +163,10 @@ impl Style {
         lines
     }
 
+    pub(super) fn shown_stacks(self, all: &[Stack]) -> Vec<&Stack> {
+        if self.verbose { all.iter().collect() } else { frames::threads(all) }
+    }
+
     fn stacks(self, finding: &Finding) -> Vec<String> {
         let all = &finding.stacks;
         let shown = self.shown_stacks(all);

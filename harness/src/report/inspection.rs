@@ -2,8 +2,8 @@
 
 use anstyle::Effects;
 
+use super::Style;
 use super::finding::{abridged, indented};
-use super::{Style, frames};
 use crate::model::{Inspection, Stack, TreeMember};
 use crate::text;
 
@@ -35,10 +35,6 @@ impl Style {
             page += &format!("\n{}{}", heading(describe(&stacks)), indented(&group[0].1));
         }
         page
-    }
-
-    pub(super) fn shown_stacks(self, all: &[Stack]) -> Vec<&Stack> {
-        if self.verbose { all.iter().collect() } else { frames::threads(all) }
     }
 }
 

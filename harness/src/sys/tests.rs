@@ -42,7 +42,7 @@ fn shell(line: &str, inherited: Inherited) -> Gate {
 /// A traced `sleep`, halted inside its system call.
 fn sleeper() -> Stopped {
     let mut gate = shell("exec sleep 0.3", Inherited::default());
-    ptrace::seize(gate.pid).unwrap();
+    ptrace::seize(gate.pid, ptrace::IfTracerDies::Kill).unwrap();
     gate.open();
     let call = format!("{} ", arch::Syscall::ClockNanosleep as i64);
     while !proc::read(gate.pid, "syscall").unwrap().starts_with(&call) {

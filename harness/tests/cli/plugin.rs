@@ -92,8 +92,8 @@ fn check_starts(program: &str, line: &str) {
     let project = with_fixture("test_starts.py");
     let line = format!("{line} --forkcheck --forkcheck-patience 1h");
     let ran = finish(&project, &mut command(&project, program, &line));
-    ran.exits(1).says("9 failed, 9 passed").omits("slow] - ").omits("left a process");
-    assert_eq!(ran.out.matches("wedged] - Failed: deadlock").count(), 9, "{ran:?}");
+    ran.exits(1).says("9 failed, 9 passed").omits("[slow-").omits("left a process");
+    assert_eq!(ran.out.matches("] - Failed: deadlock").count(), 9, "{ran:?}");
 }
 
 fn every_start_and_pool_is_covered() {

@@ -30,7 +30,7 @@ impl SweepReport {
         let told =
             Vec::from_iter(locks.iter().filter(|lock| is_told(lock.finding, lock.cause.clone())));
         parts.extend(Some(std::mem::take(&mut brief)).filter(|known| !known.is_empty()));
-        for kin in grouped(told.into_iter(), |lock| lock.sites[0].kind) {
+        for kin in grouped(told, |lock| lock.sites[0].kind) {
             let (full, rest) =
                 kin.split_at(if style.verbose { kin.len() } else { kin.len().min(IN_FULL) });
             parts.extend(
