@@ -12,17 +12,17 @@ concurrency: nightly-gpu
 
 jobs:
   build:
-    # The oldest glibc on offer, so that the program runs on the GPU machine.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
-      - run: cargo build --locked --release
+      # The wheel's program needs only glibc 2.28, so it runs on the GPU machine.
+      - run: ci/wheel wheels && unzip -j wheels/*.whl '*/scripts/forkcheck' -d built
       - uses: actions/upload-artifact@v4
         with:
           name: forkcheck
-          path: target/release/forkcheck
+          path: built/forkcheck
 
   gpu:
     needs: build

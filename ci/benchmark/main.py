@@ -5,13 +5,15 @@ import sys
 
 import measure
 from diagnosis import latency, watching
+from hangs import attach, circles, plugin
 from idle import idle
 from overhead import overhead, scaling
 from races import locks, suite
 from workers import pool, speedups
 
-ALL = (overhead, scaling, latency, watching, idle, locks, suite, speedups, pool)
-SECTIONS = {section.__name__: section for section in ALL}
+CASES = (overhead, scaling, latency, locks, suite, speedups, pool)
+JOBS = (watching, idle, circles, attach, plugin)
+SECTIONS = {section.__name__: section for section in (*CASES, *JOBS)}
 
 chosen = sys.argv[1:] or list(SECTIONS)
 if not set(chosen) <= set(SECTIONS):

@@ -15,10 +15,11 @@ Command = Sequence[str]
 missed: list[str] = []
 
 
-def seconds(command: Command) -> float:
+def seconds(command: Command, status: int = 0, says: str = "") -> float:
+    """The time of a command that must exit with `status`, and have `says` in its output."""
     began = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-    if done.returncode != 0:
+    if done.returncode != status or says not in done.stdout + done.stderr:
         raise SystemExit(f"{command} gave status {done.returncode}\n{done.stdout}{done.stderr}")
     return time.perf_counter() - began
 
