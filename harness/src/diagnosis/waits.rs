@@ -228,7 +228,10 @@ fn classify(tid: Pid, call: Option<Syscall>, arguments: [u64; 6]) -> Wait {
             Some(function) if function.contains("poll") => {
                 classify(tid, Some(Syscall::Poll), arguments)
             }
-            _ => Wait::Timed("resumed after a signal"),
+            Some(function) if function.contains("futex") => Wait::Timed("on a lock or condition"),
+            // Only `clock_nanosleep` begins with a small number, its clock, in place of an address.
+            _ if first <= libc::CLOCK_TAI as u64 => Wait::Timed("sleeping"),
+            _ => Wait::Timed("resumed after a stop or a signal"),
         },
         Syscall::Sigtimedwait if third != 0 => Wait::Timed("for a signal"),
         Syscall::Pause | Syscall::Sigsuspend | Syscall::Sigtimedwait => Wait::Signal,

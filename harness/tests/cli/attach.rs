@@ -73,8 +73,9 @@ fn each_circle_is_proved() {
 fn a_job_that_polls_gets_its_cause() {
     let project = Project::new();
     let job = Job::python(&project, &format!("{} stale_file", fixture("hangs.py")));
+    job.attach_until("time.sleep(0.05)");
     let ran = job.attach_until("build.lock, last changed");
-    ran.gives(0, "skipped").says("no deadlock was proved").says("time.sleep(0.05)");
+    ran.gives(0, "skipped").says("no deadlock was proved");
     assert_eq!(ran.first()["clues"][0]["kind"], "unclaimed-file");
 }
 
