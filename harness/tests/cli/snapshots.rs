@@ -160,8 +160,8 @@ fn shard_plans() {
 }
 
 fn help_and_lists() {
-    let commands = "run sweep compare bisect report watch precompile cotenant list doctor init \
-                    cache completions";
+    let commands = "run sweep compare bisect report watch attach precompile cotenant list doctor \
+                    init cache completions";
     let pages = Vec::from_iter(commands.split(' ').map(|command| format!("{command} --help")));
     let lines = Vec::from_iter(["--help"].into_iter().chain(pages.iter().map(String::as_str)));
     check("help", &transcript(&Project::new(), &lines));
