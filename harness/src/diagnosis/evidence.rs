@@ -41,11 +41,12 @@ pub fn examine_circle(tracer: &mut Tracer, circle: &Circle, finding: &mut Findin
     examine(tracer, circle.culprit, finding);
     finding.stacks.extend(circle.others().flat_map(|pid| stacks(tracer, pid)));
     finding.circle = circle.links.clone();
-    // Waits between processes would be the same with no thread lost.
-    if !circle.culprit_waits_on_itself {
-        finding.lost_threads.clear();
-    }
     super::clues::add_lost_job(tracer, finding);
+    if !circle.culprit_waits_on_itself {
+        // Waits between processes would be the same with no thread lost.
+        finding.lost_threads.clear();
+        super::clues::add_dead_child(tracer, finding);
+    }
 }
 
 /// Adds what a living process shows.

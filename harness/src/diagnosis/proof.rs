@@ -221,8 +221,10 @@ fn has_timer(pid: Pid, node: &Node, thread: &mut Stopped, deadline: Option<Durat
 
 /// The sockets that a process reads or writes without `poll`, so that their own timeouts apply.
 fn sockets_in_transfer(node: &Node) -> impl Iterator<Item = i32> {
-    let on_socket =
-        node.edges.iter().filter(|edge| matches!(edge.resource, Resource::Socket { .. }));
+    let on_socket = node
+        .edges
+        .iter()
+        .filter(|edge| matches!(edge.resource, Resource::Socket { .. } | Resource::Listener(_)));
     on_socket.filter_map(|edge| match node.threads.iter().find(|it| it.tid == edge.tid)?.wait {
         Wait::Transfer(socket) => Some(socket),
         _ => None,

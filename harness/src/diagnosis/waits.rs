@@ -29,7 +29,7 @@ pub enum Wait {
     Child(Option<Pid>),
     /// On these descriptors, with no time limit.
     Files(Vec<i32>),
-    /// In a read or a write on this descriptor. A socket may have a time limit of its own.
+    /// In a read, a write or an `accept` on this descriptor. A socket may have a time limit of its own.
     Transfer(i32),
     /// For this lock, on the file behind this descriptor.
     FileLock(i32, FileLock),
@@ -248,7 +248,8 @@ fn classify(tid: Pid, call: Option<Syscall>, arguments: [u64; 6]) -> Wait {
             let wanted = FileLock::requested(family, on, third);
             wanted.map_or(UNREADABLE, |wanted| Wait::FileLock(on.number, wanted))
         }
-        Syscall::Accept | Syscall::Accept4 | Syscall::Connect => Wait::Other("a socket's peer"),
+        Syscall::Accept | Syscall::Accept4 => Wait::Transfer(first as i32),
+        Syscall::Connect => Wait::Other("a socket's peer"),
         Syscall::Open | Syscall::Openat => Wait::Other("the other end of a named pipe"),
         Syscall::Semop | Syscall::Semtimedop => Wait::Other("a System V semaphore"),
         Syscall::Ioctl => Wait::Other("a device"),

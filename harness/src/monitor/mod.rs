@@ -22,7 +22,7 @@ use crate::diagnosis::clues::History;
 use crate::diagnosis::hangs::{self, Hang, HangFinder, NOTE_LIMIT, Pace, Rules, name_of};
 use crate::diagnosis::waits::{self, Wait};
 use crate::diagnosis::{CrashRecorder, Premises, Prover, crash_finding, evidence, waits_on_itself};
-use crate::model::{Finding, StepRef};
+use crate::model::{Finding, StepRef, Verdict};
 use crate::report::Style;
 use crate::sys::{self, proc};
 use crate::text;
@@ -32,8 +32,10 @@ use notes::{Note, NoteKind};
 
 /// The longest that the monitor sleeps.
 const TICK: Duration = Duration::from_millis(100);
-/// How often one test may be found blocked before its runner is killed, as nothing else helps.
-const ATTEMPT_LIMIT: usize = 8;
+/// The runner is killed, as nothing else helps, once it has not answered this many signals in a row,
+/// or once one test has been found blocked this often. Each of a test's subtests may be blocked.
+const UNANSWERED_LIMIT: usize = 8;
+const ATTEMPT_LIMIT: usize = 1000;
 
 pub struct Settings {
     pub runner: Pid,
@@ -50,6 +52,8 @@ struct Monitor {
     test: Test,
     /// How often the current test was found blocked.
     attempts: usize,
+    /// How often the runner was signalled since its last request.
+    unanswered: usize,
     notes: Vec<Note>,
 }
 
@@ -81,13 +85,15 @@ pub fn serve(
         Prover::inheriting((0..3).filter_map(|stream| proc::target(runner, stream)).collect());
     let (finder, board) =
         (HangFinder::new(runner, prover, patience), Board { file: board, runner });
-    let (test, attempts, notes) = Default::default();
-    let mut monitor = Monitor { runner, style, tracer, finder, board, test, attempts, notes };
+    let (test, attempts, unanswered, notes) = Default::default();
+    let mut monitor =
+        Monitor { runner, style, tracer, finder, board, test, attempts, unanswered, notes };
     let mut pace = Pace::new();
     while proc::is_alive(runner) {
         let has_request = monitor.turn(PollFd::new(socket.as_fd(), PollFlags::POLLIN))?;
         if has_request {
             let Some(request) = requests.next().transpose()? else { break };
+            monitor.unanswered = 0;
             match request.as_str() {
                 "failed" => monitor.note_stuck(),
                 "finish" => monitor.finish(),
@@ -215,7 +221,8 @@ impl Monitor {
     /// Has the test fail, and ends what blocks it. `own` are the processes that the test has started.
     fn unblock(&mut self, culprit: Pid, finding: &Finding, own: &[Pid]) {
         self.attempts += 1;
-        if self.attempts > ATTEMPT_LIMIT {
+        self.unanswered += 1;
+        if self.unanswered > UNANSWERED_LIMIT || self.attempts > ATTEMPT_LIMIT {
             self.say_now(
                 NoteKind::Blocked,
                 "cannot be interrupted, so its process is killed",
@@ -254,6 +261,7 @@ impl Monitor {
             if let Some(circle) =
                 self.finder.prover.prove(&mut self.tracer, pid, Premises::default())
             {
+                finding.verdict = Verdict::Deadlock;
                 finding.detail += ", could not wake, and was ended";
                 evidence::examine_circle(&mut self.tracer, &circle, &mut finding);
                 self.tracer.kill_branch(pid, &[]);

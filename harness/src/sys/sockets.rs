@@ -1,5 +1,7 @@
 //! What the kernel says of another process's Unix sockets.
 
+use std::path::PathBuf;
+
 use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use netlink_packet_sock_diag::SockDiagMessage;
 use netlink_packet_sock_diag::unix::{ShowFlags, StateFlags, UnixRequest, UnixResponse};
@@ -22,6 +24,10 @@ pub fn unix_socket(inode: u64) -> Option<UnixSocket> {
     }
     // A connection that has not been accepted yet has no inode at its other end.
     answer.peer().filter(|&peer| peer != 0).map(|peer| UnixSocket::Connected(peer.into()))
+}
+
+pub fn bound_path(inode: u64) -> Option<PathBuf> {
+    procfs::net::unix().ok()?.into_iter().find(|socket| socket.inode == inode)?.path
 }
 
 /// sock_diag(7) needs no right over the socket's process.

@@ -13,6 +13,8 @@ crate::tests! {
     tests_that_can_go_on_are_left_alone: "pytest";
     harder_hangs_fail_after_the_patience: "pytest";
     other_deadlocks_fail_too: "pytest";
+    a_manager_hides_no_deadlock: "pytest";
+    each_of_many_subtests_may_be_blocked: "pytest";
     a_runner_that_cannot_be_interrupted_is_killed: "pytest";
     crashes_and_leftovers_are_put_down_to_their_tests: "pytest";
     pytest_outlives_its_monitor: "pytest";
@@ -166,6 +168,8 @@ def test_own_lock():
     wedge()
 def test_lost_job():
     with fork.Pool(2) as pool: pool.apply(os._exit, (3,))
+def test_sender_died():
+    queue = fork.Queue(); start(lambda: os._exit(4)); queue.get()
 def test_full_queue():
     queue = fork.Queue(); start(lambda: queue.put(bytes(1 << 20))).join()
 def test_system():
@@ -175,12 +179,13 @@ def test_gives_up():
 ";
     let ran = suite("--forkcheck-patience 1h", tests);
     ran.exits(1)
-        .says("5 failed, 1 passed, 1 error")
+        .says("6 failed, 1 passed, 1 error")
+        .says("exited with status 4")
         .says("exited with status 3")
         .says("a full pipe");
     assert_eq!(
         ran.says("Captured forkcheck call").out.matches(" - Failed: deadlock").count(),
-        5,
+        6,
         "{ran:?}"
     );
     suite("", "start().join()")
@@ -188,6 +193,35 @@ def test_gives_up():
         .says("ERROR collecting")
         .says("in wedge at")
         .omits("was blocked");
+}
+
+fn a_manager_hides_no_deadlock() {
+    let tests = "
+@pytest.fixture
+def items():
+    with fork.Manager() as manager: yield manager.Queue()
+def test_joins(items):
+    start().join()
+def test_asks(items):
+    start(); items.get()
+def test_slow_sender(items):
+    child = start(lambda: (time.sleep(3), items.put(1))); items.get(); child.join()
+def test_limit_in_the_manager(items):
+    pytest.raises(Exception, items.get, timeout=3)
+";
+    let ran = suite("--forkcheck-patience 1h --timeout 40", tests);
+    ran.exits(1).says("2 failed, 2 passed").says("waits for a connection from");
+    ran.says("test_joins - Failed: deadlock").says("test_asks - Failed: deadlock");
+}
+
+fn each_of_many_subtests_may_be_blocked() {
+    let tests = "
+def test_many(subtests):
+    for _ in range(10):
+        with subtests.test(): start().join()
+def test_next(): pass
+";
+    suite("", tests).exits(1).says("11 failed, 1 passed").omits("cannot be interrupted");
 }
 
 fn a_runner_that_cannot_be_interrupted_is_killed() {

@@ -40,21 +40,22 @@ pub fn of_polls(polled: &[Polled], history: Option<&History>) -> Vec<Clue> {
 pub fn add(tracer: &mut Tracer, polled: &[Polled], finding: &mut Finding) {
     finding.clues.extend(of_polls(polled, tracer.observer::<History>().as_deref()));
     add_lost_job(tracer, finding);
-    if finding.clues.iter().all(|clue| clue.kind == ClueKind::PolledFile) {
-        let is_shown =
-            |parent: &Pid| finding.stacks.iter().any(|stack| stack.pid == parent.as_raw());
-        let is_telling =
-            |death: &Death| death.is_abnormal() && death.lineage.first().is_some_and(is_shown);
-        if let Some(Death { pid, lineage, status, at }) =
-            deaths(tracer).into_iter().find(is_telling)
-        {
-            let ago = text::duration(at.elapsed());
-            let detail = format!(
-                "process {pid}, a child of process {}, {status} {ago} before this",
-                lineage[0]
-            );
-            finding.clues.push(Clue { kind: ClueKind::DeadChild, detail });
-        }
+    add_dead_child(tracer, finding);
+}
+
+/// Adds the last abnormal end of a child of the finding's processes, unless a better clue is there.
+pub fn add_dead_child(tracer: &mut Tracer, finding: &mut Finding) {
+    if finding.clues.iter().any(|clue| clue.kind != ClueKind::PolledFile) {
+        return;
+    }
+    let is_shown = |parent: &Pid| finding.stacks.iter().any(|stack| stack.pid == parent.as_raw());
+    let is_telling =
+        |death: &Death| death.is_abnormal() && death.lineage.first().is_some_and(is_shown);
+    if let Some(Death { pid, lineage, status, at }) = deaths(tracer).into_iter().find(is_telling) {
+        let ago = text::duration(at.elapsed());
+        let detail =
+            format!("process {pid}, a child of process {}, {status} {ago} before this", lineage[0]);
+        finding.clues.push(Clue { kind: ClueKind::DeadChild, detail });
     }
 }
 

@@ -162,17 +162,20 @@ impl<'a> Graph<'a> {
 
     fn read(&self, pid: Pid) -> Option<Asleep> {
         let threads = waits::sample(pid);
-        let passive = std::cell::LazyCell::new(|| passive::threads(&threads));
-        let is_passive =
-            |tid| self.premises.ignores_passive && tid != pid && passive.contains(&tid);
+        let passive = std::cell::LazyCell::new(|| passive::threads(pid, &threads));
+        let may_have_passive = self.premises.ignores_passive && threads.len() > 1;
+        let is_passive = |thread: &Thread| {
+            let may_be = thread.tid != pid || matches!(thread.wait, Wait::Timed(_));
+            may_have_passive && may_be && passive.contains(&thread.tid)
+        };
         let (mut awaited, mut awaits_signal) = (Vec::new(), false);
         for thread in threads.iter().filter(|it| !self.premises.idle_threads.contains(&it.tid)) {
             awaits_signal |= thread.wait == Wait::Signal;
             match self.resources(pid, thread) {
-                Some(all) if all == [Resource::OwnLock] || !is_passive(thread.tid) => {
+                Some(all) if all == [Resource::OwnLock] || !is_passive(thread) => {
                     awaited.extend(all.into_iter().map(|resource| (thread.tid, resource)));
                 }
-                _ if is_passive(thread.tid) => {}
+                _ if is_passive(thread) => {}
                 _ => return None,
             }
         }
@@ -189,13 +192,17 @@ impl<'a> Graph<'a> {
             return Some(vec![Resource::End(proc::children(pid))]);
         }
         let mut all = Resource::awaited_by(pid, thread)?;
-        if all.contains(&Resource::Listener) {
-            passive::is_forkserver(pid).then_some(())?;
-            all.retain(|resource| *resource != Resource::Listener);
+        let listeners = Vec::from_iter(all.iter().filter_map(Resource::listener));
+        if !listeners.is_empty() && passive::is_forkserver(pid) {
+            all.retain(|resource| resource.listener().is_none());
             let children = proc::children(pid);
             if !children.is_empty() {
                 all.insert(0, Resource::End(children));
             }
+        } else {
+            let is_for_tree =
+                |inode| self.premises.ignores_passive && passive::is_private_listener(inode);
+            listeners.into_iter().all(is_for_tree).then_some(())?;
         }
         let is_inherited = |name: &str| self.inherited.iter().any(|own| own == name);
         (!all.iter().filter_map(Resource::channel).any(is_inherited)).then_some(all)
@@ -207,7 +214,8 @@ pub fn has_outside_waker(set: &ClosedSet) -> bool {
     let mut shared: Vec<(Pid, &Resource)> = Vec::new();
     for (&pid, node) in set {
         for Edge { resource, .. } in &node.edges {
-            let is_shared = !matches!(resource, Resource::OwnLock | Resource::End(_));
+            let is_shared =
+                !matches!(resource, Resource::OwnLock | Resource::End(_) | Resource::Listener(_));
             if is_shared && !shared.iter().any(|(_, known)| *known == resource) {
                 shared.push((pid, resource));
             }

@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 use crate::diagnosis::evidence;
 use crate::diagnosis::waits::{Thread, Wait};
 use crate::model::PythonFrame;
-use crate::sys::proc;
+use crate::sys::{proc, sockets};
 
 /// The end of a file's path, and the function in it that such a thread runs.
 const PASSIVE: [(&str, &str); 3] = [
@@ -18,16 +18,31 @@ const PASSIVE: [(&str, &str); 3] = [
 ];
 
 /// Which of a process's sleeping threads are passive.
-pub fn threads(threads: &[Thread]) -> Vec<Pid> {
+pub fn threads(pid: Pid, threads: &[Thread]) -> Vec<Pid> {
     let sleeping = threads.iter().filter(|thread| thread.wait != Wait::Running);
-    let is_passive =
+    let is_helper =
         |frame: &PythonFrame| PASSIVE.iter().any(|(file, function)| frame.is(file, function));
+    // A fork's main thread has the frames of the thread that forked, so only its top ones count.
+    let is_passive = |(tid, frames): &(Pid, Vec<PythonFrame>)| match *tid == pid {
+        true => is_idle_manager(frames),
+        false => frames.iter().any(is_helper),
+    };
     let stacks = evidence::python_frames(&Vec::from_iter(sleeping.map(|thread| thread.tid)));
-    stacks
-        .into_iter()
-        .filter(|(_, frames)| frames.iter().any(is_passive))
-        .map(|(tid, _)| tid)
-        .collect()
+    stacks.into_iter().filter(is_passive).map(|(tid, _)| tid).collect()
+}
+
+/// The main thread of a `multiprocessing.Manager` only looks, each second, whether it was told to end.
+fn is_idle_manager(frames: &[PythonFrame]) -> bool {
+    let caller = frames.iter().find(|frame| !frame.is("/threading.py", "wait"));
+    caller.is_some_and(|frame| frame.is("/multiprocessing/managers.py", "serve_forever"))
+}
+
+/// Whether a socket listens in the private folder of `multiprocessing`, which tells that address
+/// only to its own processes.
+pub fn is_private_listener(inode: u64) -> bool {
+    let path = sockets::bound_path(inode).unwrap_or_default();
+    let folder = path.parent().and_then(|folder| folder.file_name()).unwrap_or_default();
+    folder.as_encoded_bytes().starts_with(b"pymp-")
 }
 
 /// Whether a process is the server of `multiprocessing`'s forkserver. Its socket is only for the

@@ -38,8 +38,8 @@ pub enum Resource {
         name: String,
         peer: String,
     },
-    /// A Unix socket that takes new connections.
-    Listener,
+    /// A Unix socket, with this inode, that takes new connections. Any process counts as a holder.
+    Listener(u64),
     FileLock {
         path: String,
         on: Descriptor,
@@ -118,7 +118,7 @@ impl Resource {
                 other.open_on(name).any(|end| access_mode(end) != Some(own_end))
             }
             Resource::Socket { peer, .. } => other.open().contains_key(peer),
-            Resource::Listener => false,
+            Resource::Listener(_) => other.pid != waiter,
             Resource::FileLock { path, on, wanted } => other.open_on(path).any(|through| {
                 let is_waiters_own = |held: &FileLock| match (wanted.family, held.family) {
                     (LockFamily::Process, LockFamily::Process) => other.pid == waiter,
@@ -157,6 +157,10 @@ impl Resource {
         own.open_on(other_end).filter_map(Descriptor::flags).any(is_for_handler)
     }
 
+    pub fn listener(&self) -> Option<u64> {
+        if let Resource::Listener(inode) = self { Some(*inode) } else { None }
+    }
+
     /// The name in `/proc` of a pipe or of a socket's peer.
     pub fn channel(&self) -> Option<&str> {
         match self {
@@ -177,9 +181,8 @@ impl Resource {
             Resource::Pipe { reads: false, .. } => {
                 "waits to write to a full pipe whose read end is held by"
             }
-            Resource::Socket { .. } | Resource::Listener => {
-                "waits on a socket whose other end is held by"
-            }
+            Resource::Socket { .. } => "waits on a socket whose other end is held by",
+            Resource::Listener(_) => "waits for a connection from",
             Resource::FileLock { path, .. } => {
                 return format!("waits for a file lock on {}, held by", text::shorten(path, 200));
             }
@@ -228,10 +231,11 @@ fn behind(descriptor: Descriptor) -> Option<Resource> {
     if name.contains("[pidfd]") {
         return Some(Resource::End(vec![descriptor.process()?]));
     }
-    match unix_socket(name.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()?)? {
+    let inode = name.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()?;
+    match unix_socket(inode)? {
         UnixSocket::Connected(peer) => {
             Some(Resource::Socket { name, peer: format!("socket:[{peer}]") })
         }
-        UnixSocket::Listening => Some(Resource::Listener),
+        UnixSocket::Listening => Some(Resource::Listener(inode)),
     }
 }
