@@ -1,5 +1,7 @@
 """forkcheck's pytest plugin. Without `--forkcheck`, it adds its options and does nothing else."""
 
+from __future__ import annotations
+
 import pytest
 
 
@@ -21,6 +23,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "no_forkcheck: neither trace nor judge the test's processes")
     if config.getoption("forkcheck"):
+        if int(pytest.__version__.split(".")[0]) < 7:
+            raise pytest.UsageError(f"--forkcheck needs pytest 7, and this is {pytest.__version__}")
         from . import cases, hooks, summary
 
         config.pluginmanager.register(cases, "forkcheck-cases")

@@ -62,6 +62,9 @@ class MonitoredTests:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+        # What no report has taken is not about this test.
+        self.summary.notes += self.pending
+        self.pending = []
         is_exempt = item.get_closest_marker("no_forkcheck") is not None
         self.monitor.begin_test(item.nodeid, is_exempt)
 
@@ -97,10 +100,23 @@ class MonitoredTests:
                 item.user_properties.append((f"forkcheck-{note['kind']}", note["text"]))
         self.summary.notes += [note for note in notes if note["kind"] == "crashed"]
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Under pytest-forked, a fork of this process made the report, and it had no notes."""
+        blocked = self.take_blocked() if report.when != "setup" else []
+        if blocked:
+            report.outcome = "failed"
+            report.longrepr = blocked[0]["text"]
+
+    def take_blocked(self) -> list[Note]:
+        blocked = [note for note in self.pending if note["kind"] == "blocked"]
+        self.pending = [note for note in self.pending if note["kind"] != "blocked"]
+        return blocked
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         # A module that was blocked while it was imported has its diagnosis in this report.
         if report.failed:
-            self.pending = [note for note in self.pending if note["kind"] != "blocked"]
+            self.take_blocked()
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

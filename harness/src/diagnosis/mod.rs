@@ -16,6 +16,6 @@ mod wakers;
 
 pub use countdown::Countdown;
 pub use crash::{CrashRecorder, crash_finding};
-pub use graph::{Circle, Premises, is_forkserver};
+pub use graph::{Circle, Premises, is_forkserver, sleeps_outside_graph};
 pub use library::Library;
 pub use proof::{Prover, waits_on_itself};

@@ -187,13 +187,13 @@ impl Monitor {
             Premises { bystanders: &earlier, signals_are_from_children: true, ..at_once };
         let may_be_blocked =
             !matches!(waits::wait_of(self.runner), Wait::Running | Wait::Polling | Wait::Timed(_));
-        let mut ticking =
-            if may_be_blocked { timed_waits::ticking_threads(self.runner) } else { Vec::new() };
-        ticking.retain(|tid| !timer_thread.contains(tid));
-        match self
-            .finder
-            .look(&mut self.tracer, Rules { at_once, after_patience, ticking_threads: &ticking })
-        {
+        let mut background =
+            if may_be_blocked { timed_waits::background_threads(self.runner) } else { Vec::new() };
+        background.retain(|tid| !timer_thread.contains(tid));
+        match self.finder.look(
+            &mut self.tracer,
+            Rules { at_once, after_patience, background_threads: &background },
+        ) {
             Some(Hang::Blocked(circle)) => {
                 let finding = hangs::deadlock(&mut self.tracer, &circle);
                 self.unblock(circle.culprit, &finding, &own);

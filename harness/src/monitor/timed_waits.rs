@@ -2,11 +2,10 @@
 
 use nix::unistd::Pid;
 
-use crate::diagnosis::evidence;
 use crate::diagnosis::hangs::HangFinder;
 use crate::diagnosis::waits::{self, Wait};
+use crate::diagnosis::{evidence, sleeps_outside_graph};
 use crate::model::{Finding, PythonFrame};
-use crate::sys::proc;
 
 /// The functions that wait for a worker, each with the end of its file's path.
 const WAITS_FOR_WORKER: [(&str, &[&str]); 7] = [
@@ -55,15 +54,16 @@ pub fn awaited(finder: &HangFinder, runner: Pid, own: &[Pid]) -> Option<(Pid, Fi
     Some((pid, finding.clone()))
 }
 
-/// The runner's other threads that sleep with a time limit, except those of a `threading.Timer`.
-pub fn ticking_threads(runner: Pid) -> Vec<Pid> {
-    let is_timed = |&tid: &Pid| matches!(waits::wait_of(tid), Wait::Polling | Wait::Timed(_));
-    let mut ticking = Vec::from_iter(proc::threads(runner).into_iter().skip(1).filter(is_timed));
+/// The runner's other threads that time or an outsider may wake, except those of a `threading.Timer`.
+pub fn background_threads(runner: Pid) -> Vec<Pid> {
+    let others = waits::sample(runner).into_iter().skip(1);
+    let outside = others.filter(|thread| sleeps_outside_graph(runner, thread));
+    let mut background = Vec::from_iter(outside.map(|thread| thread.tid));
     let is_timer = |pair: &[PythonFrame]| {
         pair[0].is("/threading.py", "wait") && pair[1].is("/threading.py", "run")
     };
-    for (tid, frames) in evidence::python_frames(&ticking) {
-        ticking.retain(|&other| other != tid || !frames.windows(2).any(is_timer));
+    for (tid, frames) in evidence::python_frames(&background) {
+        background.retain(|&other| other != tid || !frames.windows(2).any(is_timer));
     }
-    ticking
+    background
 }

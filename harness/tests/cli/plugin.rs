@@ -9,6 +9,8 @@ use crate::pythons;
 crate::tests! {
     blocked_tests_fail_by_name: "pytest", "cc";
     every_start_and_pool_is_covered: "pytest";
+    tests_may_be_run_again: "pytest", "cc";
+    tests_may_run_in_forks: "time", "micromamba", "cc";
     the_oldest_and_newest_pythons_are_covered: "time", "micromamba", "cc";
     tests_that_can_go_on_are_left_alone: "pytest";
     harder_hangs_fail_after_the_patience: "pytest";
@@ -24,7 +26,7 @@ crate::tests! {
 }
 
 const PRELUDE: &str = "
-import ctypes, multiprocessing, os, signal, subprocess, threading, time, pytest
+import ctypes, multiprocessing, os, signal, socket, subprocess, threading, time, pytest
 fork = multiprocessing.get_context('fork')
 def wedge():
     lock = threading.Lock(); lock.acquire(); lock.acquire()
@@ -73,7 +75,8 @@ fn check_openmp(program: &str, line: &str) {
     let ran = finish(&project, &mut command(&project, program, &line));
     ran.exits(1)
         .says("3 failed, 2 passed")
-        .says("FAILED test_openmp.py::test_pool - Failed: deadlock");
+        .says("FAILED test_openmp.py::test_pool")
+        .says("deadlock: process");
     let junit = project.read("junit.xml");
     let failures = Vec::from_iter(junit.split("<failure").skip(1));
     assert!(
@@ -88,6 +91,16 @@ fn blocked_tests_fail_by_name() {
     {
         check_openmp("pytest", flags);
     }
+}
+
+fn tests_may_be_run_again() {
+    check_openmp("pytest", "--reruns 2 --timeout 60");
+}
+
+/// pytest-forked cannot send the reports of the pinned pytest.
+fn tests_may_run_in_forks() {
+    let python = pythons::install("python=3.9 pytest=8 pytest-forked");
+    check_openmp(python.to_str().unwrap(), "-m pytest --forked");
 }
 
 fn check_starts(program: &str, line: &str) {
@@ -145,14 +158,17 @@ def test_long_limit():
 def test_server_starts(server): pass
 def test_beside_a_server(server):
     start().join()
+def test_beside_a_thread_on_the_network():
+    threading.Thread(target=socket.create_server(('127.0.0.1', 0)).accept, daemon=True).start()
+    start().join()
 def test_beside_a_ticking_thread():
     threading.Thread(target=lambda: [time.sleep(0.5) for _ in range(999)], daemon=True).start()
     fork.Pool(1).apply(wedge)
 ";
     let ran = suite("--forkcheck-patience 2s", tests);
     assert_eq!(
-        ran.exits(1).says("3 failed, 1 passed").out.matches(" - Failed: deadlock").count(),
-        3,
+        ran.exits(1).says("4 failed, 1 passed").out.matches(" - Failed: deadlock").count(),
+        4,
         "{ran:?}"
     );
 }

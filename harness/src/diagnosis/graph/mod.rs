@@ -209,6 +209,12 @@ impl<'a> Graph<'a> {
     }
 }
 
+/// Whether a thread sleeps on what has no holder in any graph: time, the network, a device or a signal.
+pub fn sleeps_outside_graph(pid: Pid, thread: &Thread) -> bool {
+    let is_open = |all: Vec<Resource>| all.iter().any(|resource| resource.listener().is_some());
+    thread.wait != Wait::Running && Resource::awaited_by(pid, thread).is_none_or(is_open)
+}
+
 /// Whether any other process on the machine, as far as it can be seen, could wake one of the set.
 pub fn has_outside_waker(set: &ClosedSet) -> bool {
     let mut shared: Vec<(Pid, &Resource)> = Vec::new();

@@ -8,13 +8,16 @@ use crate::model::PythonFrame;
 use crate::sys::{proc, sockets};
 
 /// The end of a file's path, and the function in it that such a thread runs.
-const PASSIVE: [(&str, &str); 3] = [
+const PASSIVE: [(&str, &str); 5] = [
     // Redraws progress bars.
     ("/tqdm/_monitor.py", "run"),
     // Hands a descriptor to a process that asks for it.
     ("/multiprocessing/resource_sharer.py", "_serve"),
     // Queues the next tests for a worker of pytest-xdist.
     ("/execnet/gateway_base.py", "_thread_receiver"),
+    // Count the reruns of tests for pytest-rerunfailures.
+    ("/pytest_rerunfailures.py", "run_server"),
+    ("/pytest_rerunfailures.py", "run_connection"),
 ];
 
 /// Which of a process's sleeping threads are passive.

@@ -33,9 +33,9 @@ pub enum Hang {
 /// On which premises the top process counts as blocked.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
-    /// The later rule is also about these threads of the top process, which wake now and then. It
-    /// takes them for idle, and so holds only where another process is at fault.
-    pub ticking_threads: &'a [Pid],
+    /// The later rule is also about these threads of the top process, which time or an outsider may
+    /// wake. It takes them for idle, and so holds only where another process is at fault.
+    pub background_threads: &'a [Pid],
     pub at_once: Premises<'a>,
     pub after_patience: Premises<'a>,
 }
@@ -106,11 +106,14 @@ impl HangFinder {
     fn blocker(&mut self, tracer: &mut Tracer, rules: Rules) -> Option<Circle> {
         let suspect = |premises| self.prover.suspect(&tracer.table, self.root, premises);
         // The later rule assumes more, so the first one cannot hold where the later one does not.
-        let idle_threads = &[rules.after_patience.idle_threads, rules.ticking_threads].concat();
-        let later = suspect(Premises { idle_threads, ..rules.after_patience });
-        let is_founded =
-            |it: &Suspicion| rules.ticking_threads.is_empty() || it.circle.culprit != self.root;
-        let Some(later) = later.filter(is_founded) else {
+        let idle_threads = &[rules.after_patience.idle_threads, rules.background_threads].concat();
+        let is_unfounded =
+            |it: &Suspicion| !rules.background_threads.is_empty() && it.circle.culprit == self.root;
+        let later = match suspect(Premises { idle_threads, ..rules.after_patience }) {
+            Some(suspicion) if is_unfounded(&suspicion) => suspect(rules.after_patience),
+            other => other,
+        };
+        let Some(later) = later else {
             self.suspected = None;
             return None;
         };

@@ -112,7 +112,7 @@ impl Watcher<'_> {
         let after_patience =
             Premises { ignores_passive: true, signals_are_from_children: true, ..at_once };
         let tracer = &mut self.context.tracer;
-        match self.finder.look(tracer, Rules { at_once, after_patience, ticking_threads: &[] }) {
+        match self.finder.look(tracer, Rules { at_once, after_patience, background_threads: &[] }) {
             Some(Hang::Blocked(circle)) => {
                 self.finder.sleepers.living.clear();
                 self.watched.finding = Some(hangs::deadlock(tracer, &circle));
