@@ -126,7 +126,6 @@ impl Prover {
         // No handler can run until we resume its thread. So an alarm that has just gone off is
         // either pending, or has stopped a thread, and both show below.
         let mut held = Vec::new();
-        let began = Instant::now();
         let quiet = suspicion.set.iter().all(|(&pid, node)| {
             let tid = node.threads[0].tid;
             let Some(mut thread) = tracer.halt(tid) else {
@@ -134,7 +133,7 @@ impl Prover {
             };
             let is_paused = thread.stop() == Stop::Paused;
             let deadline = suspicion.premises.deadline.filter(|&(owner, _)| owner == pid);
-            let deadline = deadline.map(|(_, left)| left.saturating_sub(began.elapsed()));
+            let deadline = deadline.map(|(_, when)| when);
             let has_timer = is_paused && has_timer(pid, node, &mut thread, deadline);
             held.push(thread);
             if has_timer {
@@ -204,14 +203,18 @@ impl Suspicion<'_> {
     }
 }
 
-/// Asks a paused thread for the timers that `/proc` does not show. An alarm that has about
-/// `deadline` left does not count.
-fn has_timer(pid: Pid, node: &Node, thread: &mut Stopped, deadline: Option<Duration>) -> bool {
+/// Asks a paused thread for the timers that `/proc` does not show. An alarm that goes off
+/// at about `deadline` does not count.
+fn has_timer(pid: Pid, node: &Node, thread: &mut Stopped, deadline: Option<Instant>) -> bool {
     let Some(remote) = RemoteCall::new(thread) else {
         return wakers::handles_alarm(pid) || sockets_in_transfer(node).next().is_some();
     };
-    let is_deadline =
-        |left: Duration| deadline.is_some_and(|it| it.abs_diff(left) < DEADLINE_TOLERANCE);
+    let asked = Instant::now();
+    let is_deadline = |left: Duration| {
+        let possible =
+            asked + left - DEADLINE_TOLERANCE..Instant::now() + left + DEADLINE_TOLERANCE;
+        deadline.is_some_and(|when| possible.contains(&when))
+    };
     let has_alarm = match wakers::alarm_left(&remote) {
         Some(left) => !left.is_zero() && !is_deadline(left),
         None => wakers::handles_alarm(pid),

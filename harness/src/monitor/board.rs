@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
@@ -40,8 +40,9 @@ pub struct Test {
 }
 
 impl Test {
-    pub fn alarm_left(&self) -> Option<Duration> {
-        self.deadline.checked_sub(clock_gettime(ClockId::CLOCK_MONOTONIC).ok()?.into())
+    pub fn alarm_time(&self) -> Option<Instant> {
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).ok()?;
+        Some(Instant::now() + self.deadline.checked_sub(now.into())?)
     }
 }
 

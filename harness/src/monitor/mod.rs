@@ -179,7 +179,7 @@ impl Monitor {
         let at_once = Premises {
             idle_threads: &timer_thread,
             ignores_passive: true,
-            deadline: self.test.alarm_left().map(|left| (self.runner, left)),
+            deadline: self.test.alarm_time().map(|when| (self.runner, when)),
             ..Premises::default()
         };
         // A helper of an earlier test's fixture is not likely to end this test's wait by a signal.

@@ -37,8 +37,8 @@ pub struct Premises<'a> {
     pub ignores_timers: bool,
     /// A fork that handles SIGALRM as its parent does has set no alarm. A fork inherits none.
     pub ignores_inherited_alarm_handlers: bool,
-    /// A process whose alarm is only a deadline, and the time that is left on that.
-    pub deadline: Option<(Pid, std::time::Duration)>,
+    /// A process whose alarm is only a deadline, and when that is.
+    pub deadline: Option<(Pid, std::time::Instant)>,
 }
 
 /// One thing that a thread waits on.
