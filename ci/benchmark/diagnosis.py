@@ -64,7 +64,9 @@ def from_block_to_exit(command: Command) -> float:
 def latency() -> None:
     run = [FORKCHECK, "run", "--start", "fork", "-j1"]
     watch = [FORKCHECK, "watch", "--", "env", f"PYTHONPATH={packages('triton@3.1.0')}"]
-    pytest = ["pytest", "-p", "no:cacheprovider", str(FIXTURES / "test_triton_fork.py")]
+    # With the helper thread of pytest-rerunfailures, `watch` would wait for its patience.
+    plugins = ["-p", "no:cacheprovider", "-p", "no:rerunfailures"]
+    pytest = ["pytest", *plugins, str(FIXTURES / "test_triton_fork.py")]
     scenes: list[tuple[str, Command, int]] = [
         ("Wasmtime", [*run, "compile-after-parent"], 250),
         (

@@ -107,6 +107,9 @@ class MonitoredTests:
         if blocked:
             report.outcome = "failed"
             report.longrepr = blocked[0]["text"]
+            # The report of a fork that was killed has no phase, and JUnit would call it an error.
+            if report.when != "teardown":
+                report.when = "call"
 
     def take_blocked(self) -> list[Note]:
         blocked = [note for note in self.pending if note["kind"] == "blocked"]

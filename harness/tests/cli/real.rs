@@ -123,7 +123,9 @@ fn nvrtc_compiles_a_users_kernel_with_its_header() {
 fn watch_ends_a_hung_pytest() {
     let pytest = |release: &str| {
         let (project, test) = (Project::new(), fixture("test_triton_fork.py"));
-        let line = format!("watch --json report.json -- pytest -p no:cacheprovider {test}");
+        let line = format!(
+            "watch --json report.json -- pytest -p no:cacheprovider -p no:rerunfailures {test}"
+        );
         project.finish(project.command(&line).env("PYTHONPATH", packages(release)))
     };
     let hung = pytest("triton@3.1.0");

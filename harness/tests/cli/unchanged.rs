@@ -202,12 +202,14 @@ fn cpythons_own_tests_give_the_same_results() {
     let python = std::env::var("FORKCHECK_CPYTHON").unwrap_or("python3".to_owned());
     for module in ["test_signal", "test_subprocess", "test_threading", "test_multiprocessing_fork"]
     {
-        let [alone, watched] = [String::new(), format!("{PROGRAM} watch --")].map(|wrapper| {
-            let project = Project::new();
-            let line = format!("{wrapper} {python} -m test --junit-xml results.xml {module}");
-            let ran = project.start(project.command_of("env", &line).process_group(0)).wait();
-            (ran.code, outcomes(&project.read("results.xml")))
-        });
+        let [alone, watched] =
+            [String::new(), format!("{PROGRAM} watch --timeout 6m --")].map(|wrapper| {
+                let project = Project::new();
+                let line = format!("{wrapper} {python} -m test --junit-xml results.xml {module}");
+                let ran = project.start(project.command_of("env", &line).process_group(0)).wait();
+                ran.omits("ran out of time");
+                (ran.code, outcomes(&project.read("results.xml")))
+            });
         assert!(alone.1.len() > 40, "{module} ran only {:?}", alone.1);
         let differing = Vec::from_iter(alone.1.symmetric_difference(&watched.1));
         assert_eq!((alone.0, differing), (watched.0, Vec::new()), "{module}");
