@@ -11,6 +11,7 @@ from types import FrameType
 
 import pytest
 
+from . import children
 from .monitor import HAS_NOTES, Monitor, Note
 from .summary import Summary
 
@@ -52,6 +53,7 @@ class MonitoredTests:
 
     def interrupt(self, number: int, frame: FrameType | None) -> None:
         __tracebackhide__ = True
+        children.silence_handler()
         notes = self.monitor.notes("notes")
         self.pending += notes
         blocked = [note for note in notes if note["kind"] == "blocked"]
@@ -62,6 +64,7 @@ class MonitoredTests:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+        children.restore_handler()
         # What no report has taken is not about this test.
         self.summary.notes += self.pending
         self.pending = []
@@ -125,6 +128,7 @@ class MonitoredTests:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self.summary.notes += self.pending + self.monitor.notes("finish")
         self.monitor.close()
+        children.restore_handler()
         if self.earlier_handler is not None:
             signal.signal(signal.SIGURG, self.earlier_handler)
         if self.monitor.failure:

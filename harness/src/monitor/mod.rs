@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::libc::{SIGKILL, SIGURG};
 use nix::poll::{PollFd, PollFlags};
@@ -32,6 +32,8 @@ use notes::{Note, NoteKind};
 
 /// The longest that the monitor sleeps.
 const TICK: Duration = Duration::from_millis(100);
+/// How long the monitor waits for the processes that it has killed to end.
+const END_LIMIT: Duration = Duration::from_secs(2);
 /// The runner is killed, as nothing else helps, once it has not answered this many signals in a row,
 /// or once one test has been found blocked this often. Each of a test's subtests may be blocked.
 const UNANSWERED_LIMIT: usize = 8;
@@ -235,11 +237,23 @@ impl Monitor {
         sys::signals::send_to_main_thread(self.runner, SIGURG);
         // At first the idle workers are spared: one may hold a lock that its pool needs for closing.
         let is_victim = |pid: &&Pid| self.attempts > 1 || waits_on_itself(**pid);
-        for &pid in
-            own.iter().filter(is_victim).chain([&culprit]).filter(|&&pid| pid != self.runner)
-        {
+        let mut victims = Vec::from_iter(own.iter().filter(is_victim).chain([&culprit]).copied());
+        victims.retain(|&pid| pid != self.runner);
+        for &pid in &victims {
             self.tracer.signal(pid, SIGKILL);
             self.finder.sleepers.living.remove(&pid);
+        }
+        self.await_ends(&victims);
+    }
+
+    /// The plugin gets its answer only after this, so that no SIGCHLD of these reaches a later test.
+    fn await_ends(&mut self, killed: &[Pid]) {
+        let began = Instant::now();
+        while self.tracer.table.living().iter().any(|pid| killed.contains(pid))
+            && began.elapsed() < END_LIMIT
+        {
+            std::thread::sleep(Duration::from_millis(1));
+            self.tracer.take_news();
         }
     }
 

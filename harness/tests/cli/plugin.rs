@@ -16,6 +16,7 @@ crate::tests! {
     harder_hangs_fail_after_the_patience: "pytest";
     other_deadlocks_fail_too: "pytest";
     a_manager_hides_no_deadlock: "pytest";
+    a_handler_of_sigchld_fails_no_other_test: "pytest";
     each_of_many_subtests_may_be_blocked: "pytest";
     a_runner_that_cannot_be_interrupted_is_killed: "pytest";
     crashes_and_leftovers_are_put_down_to_their_tests: "pytest";
@@ -228,6 +229,20 @@ def test_limit_in_the_manager(items):
     let ran = suite("--forkcheck-patience 1h --timeout 40", tests);
     ran.exits(1).says("2 failed, 2 passed").says("waits for a connection from");
     ran.says("test_joins - Failed: deadlock").says("test_asks - Failed: deadlock");
+}
+
+fn a_handler_of_sigchld_fails_no_other_test() {
+    let tests = "
+def complain(*_): raise RuntimeError('a worker died')
+signal.signal(signal.SIGCHLD, complain)
+def hold_memory():
+    held = b'x' * 300_000_000; wedge()
+def test_blocked():
+    start(hold_memory); threading.Event().wait()
+def test_next():
+    time.sleep(1); assert signal.getsignal(signal.SIGCHLD) is complain
+";
+    suite("", tests).exits(1).says("1 failed, 1 passed").says("test_blocked - Failed: deadlock");
 }
 
 fn each_of_many_subtests_may_be_blocked() {
