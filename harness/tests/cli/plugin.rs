@@ -15,6 +15,7 @@ crate::tests! {
     tests_that_can_go_on_are_left_alone: "pytest";
     harder_hangs_fail_after_the_patience: "pytest";
     other_deadlocks_fail_too: "pytest";
+    a_worker_that_awaits_its_tests_is_left_alone: "pytest";
     a_manager_hides_no_deadlock: "pytest";
     a_handler_of_sigchld_fails_no_other_test: "pytest";
     each_of_many_subtests_may_be_blocked: "pytest";
@@ -210,6 +211,14 @@ def test_gives_up():
         .says("ERROR collecting")
         .says("in wedge at")
         .omits("was blocked");
+}
+
+fn a_worker_that_awaits_its_tests_is_left_alone() {
+    let tests = "
+if os.environ['PYTEST_XDIST_WORKER'] == 'gw1': time.sleep(4)
+def test_it(): pass
+";
+    suite("-n 2 --forkcheck-patience 1s", tests).exits(0).says("1 passed").omits("forkcheck:");
 }
 
 fn a_manager_hides_no_deadlock() {

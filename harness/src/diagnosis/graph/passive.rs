@@ -8,13 +8,11 @@ use crate::model::PythonFrame;
 use crate::sys::{proc, sockets};
 
 /// The end of a file's path, and the function in it that such a thread runs.
-const PASSIVE: [(&str, &str); 5] = [
+const PASSIVE: [(&str, &str); 4] = [
     // Redraws progress bars.
     ("/tqdm/_monitor.py", "run"),
     // Hands a descriptor to a process that asks for it.
     ("/multiprocessing/resource_sharer.py", "_serve"),
-    // Queues the next tests for a worker of pytest-xdist.
-    ("/execnet/gateway_base.py", "_thread_receiver"),
     // Count the reruns of tests for pytest-rerunfailures.
     ("/pytest_rerunfailures.py", "run_server"),
     ("/pytest_rerunfailures.py", "run_connection"),
@@ -23,14 +21,20 @@ const PASSIVE: [(&str, &str); 5] = [
 /// Which of a process's sleeping threads are passive.
 pub fn threads(pid: Pid, threads: &[Thread]) -> Vec<Pid> {
     let sleeping = threads.iter().filter(|thread| thread.wait != Wait::Running);
-    let is_helper =
-        |frame: &PythonFrame| PASSIVE.iter().any(|(file, function)| frame.is(file, function));
+    let stacks = evidence::python_frames(&Vec::from_iter(sleeping.map(|thread| thread.tid)));
+    // A worker of pytest-xdist has a thread that queues its next tests. Between two tests, the
+    // main thread waits for that one.
+    let mut main = stacks.iter().filter(|(tid, _)| *tid == pid).flat_map(|(_, frames)| frames);
+    let is_in_test = main.any(|frame| frame.is("/_pytest/runner.py", "from_call"));
+    let is_helper = |frame: &PythonFrame| {
+        PASSIVE.iter().any(|(file, function)| frame.is(file, function))
+            || is_in_test && frame.is("/execnet/gateway_base.py", "_thread_receiver")
+    };
     // A fork's main thread has the frames of the thread that forked, so only its top ones count.
     let is_passive = |(tid, frames): &(Pid, Vec<PythonFrame>)| match *tid == pid {
         true => is_idle_manager(frames),
         false => frames.iter().any(is_helper),
     };
-    let stacks = evidence::python_frames(&Vec::from_iter(sleeping.map(|thread| thread.tid)));
     stacks.into_iter().filter(is_passive).map(|(tid, _)| tid).collect()
 }
 
