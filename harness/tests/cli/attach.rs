@@ -65,8 +65,10 @@ fn each_circle_is_proved() {
     for (hang, words) in crate::hangs::CIRCLES {
         let project = Project::new();
         let job = Job::python(&project, &format!("{} {hang}", fixture("hangs.py")));
-        job.attach_until("stopped for good").gives(1, "deadlock").says(words);
-        job.attach().gives(1, "deadlock");
+        // One process may be proved stuck before the rest of its circle has begun to wait.
+        job.attach_until(words);
+        job.attach_until("stopped for good");
+        job.attach().gives(1, "deadlock").says(words);
     }
 }
 
