@@ -83,7 +83,9 @@ impl Proxy<'_> {
         let mut command = None;
         loop {
             let answer = keeper.receive_unless(Some(queue.descriptor()));
-            let received = witness.sort(&queue);
+            let mut received = witness.sort(&queue);
+            // The keeper continues the runner when something else has continued the command.
+            received.retain(|signal| signal.sender != Some(keeper.pid()));
             let was_continued = received.iter().any(|signal| signal.number == SIGCONT);
             for signal in received {
                 self.pass_on(signal, &mut keeper, command)?;
@@ -114,10 +116,6 @@ impl Proxy<'_> {
         keeper: &mut Keeper,
         command: Option<Pid>,
     ) -> io::Result<()> {
-        // The keeper continues the runner when something else has continued the command.
-        if signal.sender == Some(keeper.pid()) {
-            return Ok(());
-        }
         // Alone, the command would lead the group in forkcheck's place, and so could not leave it.
         let is_leader = unistd::getpgrp() == unistd::getpid();
         let has_left =

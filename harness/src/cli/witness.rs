@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use nix::libc::{SI_KERNEL, SIGCHLD, SIGCONT, SIGPIPE};
+use nix::libc::{SI_KERNEL, SIGCHLD, SIGCONT, SIGPIPE, SIGTSTP, SIGTTIN, SIGTTOU};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
@@ -70,7 +70,8 @@ impl Witness {
         Ok(Witness { process: command.spawn()?, socket })
     }
 
-    /// Empties the queue, and marks the signals that went to the whole group.
+    /// Empties the queue, and marks the signals that went to the whole group. A signal that a later
+    /// one to the group has cancelled is left out.
     pub fn sort(&mut self, queue: &SignalQueue) -> Vec<ReceivedSignal> {
         const ROUNDS: usize = 100;
         let (mut received, mut witnessed) = (Vec::new(), 0);
@@ -82,7 +83,9 @@ impl Witness {
                 break;
             }
             received.extend(new);
-            witnessed |= self.ask().unwrap_or(0);
+            let latest = self.ask().unwrap_or(0);
+            received.retain(|signal: &ReceivedSignal| latest & cancelling(signal.number) == 0);
+            witnessed |= latest;
         }
         for signal in &mut received {
             signal.went_to_group = witnessed & bit(signal.number) != 0;
@@ -102,6 +105,16 @@ impl Witness {
         self.socket.write_all(&[1])?;
         self.socket.read_exact(&mut mask)?;
         Ok(u64::from_ne_bytes(mask) & !own)
+    }
+}
+
+/// The mask of the signals that cancel this one. The kernel discards a pending SIGCONT when a signal
+/// to stop is sent, and the reverse, so the witness may have lost a signal that went to the group.
+fn cancelling(signal: i32) -> u64 {
+    match signal {
+        SIGCONT => bit(SIGTSTP) | bit(SIGTTIN) | bit(SIGTTOU),
+        SIGTSTP | SIGTTIN | SIGTTOU => bit(SIGCONT),
+        _ => 0,
     }
 }
 

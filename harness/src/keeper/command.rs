@@ -82,14 +82,14 @@ impl RunningCommand {
             match call {
                 CommandCall::Signal(signal) => tracer.signal(self.pid, signal),
                 CommandCall::End => _ = self.ending_since.get_or_insert_with(Instant::now),
-                CommandCall::Resumed => runner.may_be_stopped = false,
+                CommandCall::Resumed => runner.unanswered_stops -= 1,
             }
         }
         let process =
             tracer.table.processes.get(&self.pid).filter(|process| process.status.is_none());
         match process.and_then(|process| process.stopped_by) {
             Some(stop) if self.reported_stop.replace(stop) != Some(stop) => {
-                runner.may_be_stopped = true;
+                runner.unanswered_stops += 1;
                 runner.update(CommandUpdate::Stopped(stop.0))?;
             }
             Some(_) => {}

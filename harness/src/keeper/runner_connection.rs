@@ -20,8 +20,8 @@ pub struct RunnerConnection {
     /// A fork of the runner would hold the socket open, so the runner's own end is watched for too.
     pid: Pid,
     pidfd: Option<OwnedFd>,
-    /// The runner was told to stop itself, and has not said that it runs again.
-    pub may_be_stopped: bool,
+    /// How often the runner was told to stop itself, and has not said that it runs again.
+    pub unanswered_stops: usize,
 }
 
 impl RunnerConnection {
@@ -29,7 +29,7 @@ impl RunnerConnection {
         let channel = Channel::from_stdin()?;
         rustix::io::ioctl_fionbio(&channel, true)?;
         let pid = Pid::from_raw(getsockopt(&channel, PeerCredentials)?.pid());
-        Ok(RunnerConnection { channel, pid, pidfd: sys::pidfd(pid), may_be_stopped: false })
+        Ok(RunnerConnection { channel, pid, pidfd: sys::pidfd(pid), unanswered_stops: 0 })
     }
 
     /// A [turn](Tracer::turn) of the event loop that also serves the runner's channel.
@@ -74,7 +74,7 @@ impl RunnerConnection {
     }
 
     pub fn continue_if_stopped(&self) {
-        if self.may_be_stopped && getppid() == self.pid {
+        if self.unanswered_stops > 0 && getppid() == self.pid {
             signals::send(self.pid, sys::pidfd(self.pid), nix::libc::SIGCONT);
         }
     }

@@ -179,7 +179,11 @@ impl Tracer {
             match sys::news(self.table.is_traced()) {
                 News::Stopped(thread) => self.resume(thread),
                 News::Ended(tid, status) => self.note_end(tid, status),
-                News::JobControl(pid, signal) => self.table.note_job_control(pid, signal),
+                News::JobControl(pid, signal) => {
+                    // Each stop is a new one: the kernel reports no continuation that a stop has followed.
+                    self.table.note_job_control(pid, None);
+                    self.table.note_job_control(pid, signal);
+                }
                 News::Nothing if last_news.is_some_and(|at| at.elapsed() < linger) => {
                     std::thread::yield_now();
                     continue;

@@ -164,7 +164,8 @@ fn ctrl_c_leaves_a_shell_loop() {
 }
 
 fn a_stopped_command_gives_the_prompt_back() {
-    for wrapper in wrappers() {
+    // Ctrl-Z follows `fg` at once, and the two signals reach forkcheck in many orders.
+    for wrapper in (0..10).flat_map(|_| wrappers()) {
         let line = format!(
             "{wrapper} sh -c 'kill -STOP $$; echo on-$((1+1)); read word; echo \"<$word>\"'\n"
         );
