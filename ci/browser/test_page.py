@@ -64,7 +64,7 @@ def test_it_follows_the_scheme_and_stays_readable(page):
 
 def test_a_cell_leads_to_its_timeline_and_stacks(page):
     row = page.get_by_role("row").filter(has_text="compile-after-parent")
-    assert row.locator("td").all_inner_texts() == "deadlock pass pass error pass pass".split()
+    assert row.locator("td").all_inner_texts() == "deadlock pass pass error pass error".split()
     row.get_by_role("link", name="deadlock").click()
     finding = page.locator(":target")
     names = finding.locator(".name").all_inner_texts()
