@@ -1,7 +1,7 @@
 //! An agent's second thread, which compiles while the first one goes on answering.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{Builder, JoinHandle};
 
 use nix::unistd::{Pid, gettid};
@@ -14,7 +14,9 @@ const STACK_SIZE: usize = 16 << 20;
 
 pub struct BackgroundCompile {
     pub tid: Pid,
-    gate: mpsc::Sender<()>,
+    /// The thread waits for this. A channel would not do: the first wait on one takes the loader's
+    /// lock, which a sweep would report as a site of the subject.
+    gate: Arc<OnceLock<()>>,
     goes_on: Arc<AtomicBool>,
     /// Gets a word for each compile that has succeeded.
     compiles: mpsc::Receiver<()>,
@@ -28,13 +30,14 @@ impl BackgroundCompile {
         mut kernel: Kernel,
         endless: bool,
     ) -> Result<BackgroundCompile, Failure> {
-        let ((gate, opened), (tell, told)) = (mpsc::channel(), mpsc::channel());
+        let gate = Arc::new(OnceLock::new());
+        let (opened, (tell, told)) = (gate.clone(), mpsc::channel());
         let goes_on = Arc::new(AtomicBool::new(endless));
         let (again, (compiled, compiles)) = (goes_on.clone(), mpsc::channel());
 
         let thread = Builder::new().stack_size(STACK_SIZE).spawn(move || {
             tell.send(gettid())?;
-            opened.recv()?;
+            opened.wait();
             loop {
                 subject.compile(&kernel)?;
 
@@ -49,8 +52,7 @@ impl BackgroundCompile {
     }
 
     pub fn go(&self) {
-        // If the thread is gone, `join` says why.
-        let _ = self.gate.send(());
+        self.gate.get_or_init(|| ());
     }
 
     /// Whether the thread is still compiling. With `waits`, the compile under way ends first.

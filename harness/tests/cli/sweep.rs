@@ -244,6 +244,10 @@ fn native_locks(ran: &Ran) -> usize {
 fn nvrtcs_locks_are_found_and_replay() {
     let ran = twice_and_replayed("nvrtc@12.9.86");
     assert!(native_locks(ran.says("nvrtcCompileProgram")) >= 5, "{ran:?}");
+    // No site is a lock that forkcheck's own thread takes.
+    for site in list(&ran, "sites") {
+        assert!(site["about"].as_str().unwrap().contains("libnvrtc"), "{site}");
+    }
 }
 
 fn tritons_locks_are_found_and_replay() {
