@@ -144,7 +144,8 @@ impl Prover {
         let quiet = quiet && suspicion.is_unchanged(&held);
         let tids = Vec::from_iter(held.iter().map(Stopped::tid));
         held.into_iter().for_each(|thread| tracer.resume(thread));
-        if quiet {
+        // A process that has a timer sleeps on too, and the search for unproved hangs reads it next.
+        if quiet || suspicion.set.keys().any(|pid| self.timer_seen.contains_key(pid)) {
             await_sleep(tracer, &tids);
         }
         quiet

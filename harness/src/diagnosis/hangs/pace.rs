@@ -6,8 +6,9 @@ use nix::unistd::getpid;
 
 use crate::sys::proc;
 
-/// Each look earns a rest of this many times the CPU time that it took.
-const REST: u32 = 100;
+/// Each look earns a rest of this many times the CPU time that it took. A debug build's looks are
+/// far dearer, and it would notice a hang seconds later than a release does.
+const REST: u32 = if cfg!(debug_assertions) { 10 } else { 100 };
 const SHORTEST_REST: Duration = Duration::from_millis(100);
 const LONGEST_REST: Duration = Duration::from_secs(5);
 /// How much rest may be saved up, so that a few dear looks in a row are not held back.
