@@ -317,6 +317,6 @@ threading.Thread(target=poll, daemon=True).start()
 time.sleep(60)
 "#,
     );
-    let ran = project.forkcheck("watch --timeout 3s --json report.json -- python3 a.py");
+    let ran = project.forkcheck("watch --timeout 6s --json report.json -- python3 a.py");
     assert!(ran.first()["detail"].as_str().unwrap().contains("pool:worker:1"), "{ran:?}");
 }

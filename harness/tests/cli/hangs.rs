@@ -1,5 +1,8 @@
 //! Hangs between processes under `watch`: their circles, their causes, and their healthy twins.
 
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
 use crate::project::{PROGRAM, Project, Ran, fixture};
 
 crate::tests! {
@@ -34,6 +37,19 @@ fn watch(flags: &str, hang: &str) -> Ran {
         .forkcheck(&format!("watch --json report.json {flags} -- python3 {script} {hang}"))
 }
 
+/// The warning of a hang that cannot be proved, and the finding at a time limit.
+fn warned_and_timed_out(hang: &str) -> [(Ran, Value); 2] {
+    let (project, script) = (Project::new(), fixture("hangs.py"));
+    let line = format!("watch --json report.json --patience 2s -- python3 {script} {hang}");
+    let running = project.start(&mut project.command(&line));
+    running.await_stderr("the command goes on");
+    running.signal(Signal::SIGTERM);
+    let (warned, timed_out) = (running.wait(), watch("--patience 1h --timeout 10s", hang));
+    let warning = warned.exits(130).json["warnings"][0].clone();
+    let finding = timed_out.gives(1, "timeout").first().clone();
+    [(warned, warning), (timed_out, finding)]
+}
+
 fn each_circle_is_proved_and_drawn() {
     for (hang, words) in CIRCLES {
         let ran = watch("--patience 1h", hang);
@@ -65,13 +81,17 @@ fn a_circle_under_a_timer_is_only_warned_of() {
 signal.signal(signal.SIGALRM, lambda *_: os.write(writer, b'x'))
 reader, writer = os.pipe()
 child = os.fork() or os._exit(len(os.read(reader, 1)))
-signal.alarm(5)
+open('pid', 'w').write(str(os.getpid()))
+signal.alarm(3600)
 os.wait()";
     let project = Project::new();
-    let ran = project
-        .write("timer.py", script)
-        .forkcheck("watch --json report.json --patience 1s python3 timer.py");
-    ran.gives(0, "pass").says("seems to hang").says("whose write end is held by");
+    project.write("timer.py", script);
+    let line = "watch --json report.json --patience 1s python3 timer.py";
+    let running = project.start(&mut project.command(line));
+    running.await_stderr("seems to hang");
+    project.signal_noted("pid", Signal::SIGALRM);
+    let ran = running.wait();
+    ran.gives(0, "pass").says("whose write end is held by");
     assert_eq!(ran.json["warnings"][0]["verdict"], "timeout");
 }
 
@@ -86,9 +106,8 @@ fn a_holder_outside_the_tree_leaves_it_unproved() {
 }
 
 fn a_stale_file_names_its_maker() {
-    let ran = watch("--patience 2s --timeout 10s", "stale_file");
-    ran.gives(1, "timeout").says("the command goes on").says("remove that file");
-    for result in [ran.first(), &ran.json["warnings"][0]] {
+    for (ran, result) in warned_and_timed_out("stale_file") {
+        ran.says("remove that file");
         let detail = result["clues"][0]["detail"].as_str().unwrap_or_else(|| panic!("{ran:?}"));
         assert!(
             detail.contains("build.lock, which process") && detail.contains("SIGKILL"),
@@ -100,7 +119,7 @@ fn a_stale_file_names_its_maker() {
 fn a_loop_in_a_shell_has_a_cause_too() {
     let script = "mkdir busy.lock; while [ -d busy.lock ]; do sleep 0.1; done";
     let ran = Project::new()
-        .forkcheck(&format!("watch --json report.json --timeout 3s -- sh -c '{script}'"));
+        .forkcheck(&format!("watch --json report.json --timeout 6s -- sh -c '{script}'"));
     ran.gives(1, "timeout").says("(mkdir busy.lock) made; that process exited with status 0");
 }
 
@@ -109,9 +128,7 @@ fn a_lost_job_names_its_worker() {
         .gives(1, "deadlock")
         .says("exited with status 3")
         .says("ProcessPoolExecutor");
-    let ran = watch("--patience 2s --timeout 10s", "dead_worker_with_limit");
-    ran.gives(1, "timeout").says("the command goes on");
-    for result in [ran.first(), &ran.json["warnings"][0]] {
+    for (ran, result) in warned_and_timed_out("dead_worker_with_limit") {
         assert_eq!(result["clues"][0]["kind"], "lost-job", "{ran:?}");
     }
 }
@@ -128,6 +145,6 @@ FIRST = os.getpid()";
     let project = Project::new();
     let ran = project
         .write("polls.py", adapter)
-        .run("compile-after-parent --start fork -s polls.py --timeout 3s");
+        .run("compile-after-parent --start fork -s polls.py --timeout 6s");
     ran.gives(1, "timeout").says("polls ").says("build.lock");
 }

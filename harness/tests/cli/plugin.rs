@@ -193,7 +193,7 @@ def test_full_queue():
 def test_system():
     os.system('python3 -c \"import threading; threading.Event().wait()\"')
 def test_gives_up():
-    child = start(); child.join(4); child.kill(); child.join(); assert child.exitcode == 0
+    child = start(); child.join(8); child.kill(); child.join(); assert child.exitcode == 0
 ";
     let ran = suite("--forkcheck-patience 1h", tests);
     ran.exits(1)

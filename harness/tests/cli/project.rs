@@ -128,6 +128,11 @@ impl Project {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Signals the process whose id a run has written to a file.
+    pub fn signal_noted(&self, file: &str, signal: Signal) {
+        kill(Pid::from_raw(self.read(file).parse().unwrap()), signal).unwrap();
+    }
+
     /// The processes and scratch folders of this project's runs that are still there.
     pub fn leftovers(&self) -> Vec<String> {
         let mark = format!("{MARK}={}\0", self.0.path().display());

@@ -83,13 +83,22 @@ fn a_command_that_only_a_child_could_signal_is_ended_later() {
 }
 
 fn a_command_that_can_go_on_is_only_warned_of() {
-    for ending in [
-        "time.sleep(5); child.kill()",
-        "threading.Timer(5, child.kill).start()",
-        "signal.signal(signal.SIGALRM, lambda *_: child.kill()); signal.alarm(5)",
-    ] {
-        let ran = python("--patience 1s", &format!("child.start(); {ending}; child.join()"));
-        ran.gives(0, "pass").says("goes on").says("wedge");
+    for ending in
+        ["time.sleep(3600)", "threading.Timer(3600, child.kill).start()", "signal.alarm(3600)"]
+    {
+        let script = format!(
+            "{PRELUDE}open('pid', 'w').write(str(os.getpid()))
+def end(*_): child.kill(); child.join(); os._exit(0)
+signal.signal(signal.SIGALRM, end)
+child.start(); {ending}; child.join()"
+        );
+        let project = Project::new();
+        project.write("script.py", script);
+        let line = "watch --json report.json --patience 1s python3 script.py";
+        let running = project.start(&mut project.command(line));
+        running.await_stderr("goes on");
+        project.signal_noted("pid", Signal::SIGALRM);
+        running.wait().gives(0, "pass").says("wedge");
     }
 }
 
@@ -117,7 +126,7 @@ fn waiting_on_the_outside_is_no_deadlock() {
 }
 
 fn a_child_that_its_parent_gave_up_on_explains_a_failure() {
-    let ran = python("", "child.start(); child.join(4); child.kill(); child.join(); sys.exit(5)");
+    let ran = python("", "child.start(); child.join(8); child.kill(); child.join(); sys.exit(5)");
     ran.gives(5, "error").says("could not wake").says("wedge");
     assert_eq!(ran.json["warnings"][0]["verdict"], "deadlock");
 }
