@@ -19,10 +19,12 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return ProjectFile.from_parent(parent, path=file_path)
 
 
-def ask(project: Path, *words: str) -> Any:
+def ask(node: pytest.Item | pytest.File, *words: str) -> Any:
     command = [program.path(), "pytest", "cases", *words]
+    if node.config.getoption("forkcheck_fake_gpu"):
+        command.append("--fake-gpu")
     done = subprocess.run(
-        command, cwd=project.parent, capture_output=True, encoding="utf-8", errors="replace"
+        command, cwd=node.path.parent, capture_output=True, encoding="utf-8", errors="replace"
     )
     if done.returncode != 0:
         pytest.fail(done.stderr, pytrace=False)
@@ -31,7 +33,7 @@ def ask(project: Path, *words: str) -> Any:
 
 class ProjectFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        for name in ask(self.path):
+        for name in ask(self):
             case = Case.from_parent(self, name=name)
             # forkcheck traces the processes of a case itself, and a process has one tracer at most.
             case.add_marker("no_forkcheck")
@@ -40,7 +42,7 @@ class ProjectFile(pytest.File):
 
 class Case(pytest.Item):
     def runtest(self) -> None:
-        result = ask(self.path, f"--run={self.name}")
+        result = ask(self, f"--run={self.name}")
         if result["standing"] == "skipped":
             pytest.skip(result["detail"])
         if result["standing"] == "unexpected-pass":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import signal
 import threading
 import time
@@ -11,9 +12,26 @@ from types import FrameType
 
 import pytest
 
-from . import children
-from .monitor import HAS_NOTES, Monitor, Note
+from . import children, cuda
+from .monitor import FAILING, HAS_NOTES, Monitor, Note
 from .summary import Summary
+
+SUMMARISED = ("crashed", "hazard", "fake-gpu")
+EARLY_MONITOR = pytest.StashKey[Monitor]()
+
+
+def start_monitor(config: pytest.Config, options: argparse.Namespace) -> Monitor:
+    if options.forkcheck_fake_gpu:
+        cuda.fake_gpu(config)
+    flags = [f"--patience={options.forkcheck_patience}", *cuda.monitor_flags(options)]
+    return Monitor(flags + ["--verbose"] if options.verbose > 1 else flags)
+
+
+def watch_conftests(config: pytest.Config, options: argparse.Namespace) -> None:
+    """Where CUDA matters, the monitor starts early, as a conftest may initialise it."""
+    if cuda.is_asked_for(options) or cuda.has_gpu():
+        monitor = config.stash[EARLY_MONITOR] = start_monitor(config, options)
+        config.add_cleanup(monitor.close)
 
 
 def can_fail_here(frame: FrameType | None) -> bool:
@@ -33,11 +51,15 @@ class Hooks:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        plugins = self.config.pluginmanager
-        if plugins.has_plugin("dsession") or self.config.getoption("collectonly"):
+        plugins, options = self.config.pluginmanager, self.config.option
+        monitor = self.config.stash.get(EARLY_MONITOR, None)
+        if plugins.has_plugin("dsession") or (
+            options.collectonly and not cuda.is_asked_for(options)
+        ):
+            if monitor:
+                monitor.leave()
             return
-        patience = self.config.getoption("forkcheck_patience")
-        monitor = Monitor(patience, verbose=self.config.getoption("verbose") > 1)
+        monitor = monitor or start_monitor(self.config, options)
         plugins.register(MonitoredTests(monitor, self.summary), "forkcheck-monitored")
 
 
@@ -50,6 +72,7 @@ class MonitoredTests:
         self.earlier_handler = None
         if threading.current_thread() is threading.main_thread():
             self.earlier_handler = signal.signal(signal.SIGURG, self.interrupt)
+        self.summary.notes += monitor.notes("begin")
 
     def interrupt(self, number: int, frame: FrameType | None) -> None:
         __tracebackhide__ = True
@@ -66,6 +89,8 @@ class MonitoredTests:
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
         children.restore_handler()
         # What no report has taken is not about this test.
+        if self.monitor.board[HAS_NOTES]:
+            self.pending += self.monitor.notes("notes")
         self.summary.notes += self.pending
         self.pending = []
         is_exempt = item.get_closest_marker("no_forkcheck") is not None
@@ -90,18 +115,23 @@ class MonitoredTests:
             return
         notes = self.pending + self.monitor.notes("notes" if call.excinfo is None else "failed")
         self.pending = []
-        blocked = [note for note in notes if note["kind"] == "blocked"]
-        if blocked:
-            # The test may have caught the failure, or have met another one while it cleaned up.
+        # A blocked test may have caught the failure, or have met another one while it cleaned up.
+        has_failed = call.excinfo is not None and call.excinfo.errisinstance(Exception)
+        kinds = ("blocked",) if has_failed else FAILING
+        failure = next((note for kind in kinds for note in notes if note["kind"] == kind), None)
+        if failure:
             try:
-                pytest.fail(blocked[0]["text"], pytrace=False)
+                pytest.fail(failure["text"], pytrace=False)
             except pytest.fail.Exception:
                 call.excinfo = pytest.ExceptionInfo.from_current()
         for note in notes:
-            if note["kind"] != "blocked":
+            if note["kind"] != "blocked" and note is not failure:
                 item.add_report_section(call.when, "forkcheck", note["text"] + "\n")
                 item.user_properties.append((f"forkcheck-{note['kind']}", note["text"]))
-        self.summary.notes += [note for note in notes if note["kind"] == "crashed"]
+        self.summary.notes += [note for note in notes if note["kind"] in SUMMARISED]
+        if item.get_closest_marker("xfail"):
+            # pytest may drop this failure, and a fault with CUDA must still fail the session.
+            self.summary.notes += [note for note in notes if note["kind"] == "cuda"]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

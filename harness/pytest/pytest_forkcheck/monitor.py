@@ -29,14 +29,20 @@ TIMER, TIMER_OFFSET = struct.Struct("=iQ"), 4
 NAME, NAME_OFFSET = struct.Struct("1007s"), 16
 
 
+# The kinds of note that fail their test.
+FAILING = ("blocked", "cuda")
+
+
 class Note(TypedDict):
-    kind: Literal["blocked", "stuck", "crashed", "left-over", "warning"]
+    kind: Literal[
+        "blocked", "stuck", "crashed", "left-over", "cuda", "hazard", "fake-gpu", "warning"
+    ]
     test: str
     text: str
 
 
 class Monitor:
-    def __init__(self, patience: str, verbose: bool) -> None:
+    def __init__(self, flags: list[str]) -> None:
         self.runner = os.getpid()
         self.is_asking = False
         # Why the monitor no longer answers.
@@ -44,8 +50,7 @@ class Monitor:
         self.socket, theirs = socket.socketpair()
         self.socket.settimeout(ANSWER_SECONDS)
         self.answers = self.socket.makefile("rb")
-        words = [program.path(), "pytest", "monitor", f"--runner={self.runner}"]
-        words += [f"--patience={patience}", *(["--verbose"] if verbose else [])]
+        words = [program.path(), "pytest", "monitor", f"--runner={self.runner}", *flags]
         with theirs, tempfile.TemporaryFile() as memory:
             memory.write(bytes(BOARD_SIZE))
             memory.flush()
@@ -70,7 +75,7 @@ class Monitor:
     def set_timer(self, thread_id: int, deadline_ns: int) -> None:
         TIMER.pack_into(self.board, TIMER_OFFSET, thread_id, deadline_ns)
 
-    def notes(self, request: Literal["notes", "failed", "finish"]) -> list[Note]:
+    def notes(self, request: Literal["begin", "notes", "failed", "finish", "leave"]) -> list[Note]:
         """What has happened since the last call. A fork of this process gets nothing."""
         if self.is_asking or self.failure or os.getpid() != self.runner:
             return []
@@ -87,6 +92,12 @@ class Monitor:
     def _ask(self, request: str) -> Any:
         self.socket.sendall(f"{request}\n".encode(), socket.MSG_NOSIGNAL)
         return json.loads(self.answers.readline())
+
+    def leave(self) -> None:
+        """Waits until the monitor has gone, and has left every process as it is."""
+        self.notes("leave")
+        self.answers.read()
+        self.close()
 
     def close(self) -> None:
         self.answers.close()

@@ -6,13 +6,25 @@ from typing import Any
 
 import pytest
 
-from .monitor import Note
+from .monitor import FAILING, Note
 
+HAZARDS_SHOWN = 3
 HEADINGS = {
     "blocked": "was blocked",
     "crashed": "started a process that crashed",
+    "cuda": "had a fault with CUDA",
+    "hazard": "forked after CUDA was initialised",
     "left-over": "left a process behind",
 }
+
+
+def distinct(notes: list[Note]) -> list[Note]:
+    """Once CUDA is initialised, each test that forks has a hazard. Only the first few are told."""
+    hazards = [note for note in notes if note["kind"] == "hazard"]
+    kept = [note for note in notes if note["kind"] != "hazard"] + hazards[:HAZARDS_SHOWN]
+    if hidden := hazards[HAZARDS_SHOWN:]:
+        kept.append({"kind": "warning", "test": "", "text": f"and {len(hidden)} more hazards"})
+    return kept
 
 
 class Summary:
@@ -28,7 +40,7 @@ class Summary:
         if hasattr(self.config, "workeroutput"):
             self.config.workeroutput["forkcheck"] = self.notes
         elif session.exitstatus == pytest.ExitCode.OK and any(
-            note["kind"] == "blocked" for note in self.notes
+            note["kind"] in FAILING for note in self.notes
         ):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -40,9 +52,11 @@ class Summary:
         self.finish(session)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.config.getoption("forkcheck_fake_gpu"):
+            self.warn("the GPU was faked")
         if self.notes:
             terminalreporter.section("forkcheck", yellow=True)
-        for note in self.notes:
+        for note in distinct(self.notes):
             if heading := HEADINGS.get(note["kind"]):
                 terminalreporter.line(f"{note['test'] or 'pytest'} {heading}", bold=True)
             for line in note["text"].splitlines():

@@ -83,7 +83,7 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, InputEr
     let needs = file
         .needs
         .iter()
-        .map(|need| one_of("need", need, ["gpu", "ptx", "cache"].into_iter(), source));
+        .map(|need| one_of("need", need, ["gpu", "driver", "ptx", "cache"].into_iter(), source));
     let needs = needs.collect::<Result<Vec<_>, _>>()?;
     let needs_ptx = needs.iter().any(|need| need == "ptx");
     let mut script = Script { steps: validator.steps, kernels: kernels.used, needs_cache: false };
@@ -100,6 +100,9 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, InputEr
         starts,
         needs_fork: validator.needs_fork,
         needs_gpu: needs.iter().any(|need| need != "cache") || script.has(Rule::UsesBusyKernel),
+        needs_launch: needs_ptx
+            || needs.iter().any(|need| need == "gpu")
+            || script.has(Rule::UsesBusyKernel),
         needs_ptx,
         script,
     })

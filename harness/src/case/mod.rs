@@ -35,6 +35,8 @@ pub struct Case {
     /// Why only `fork` can run the script, if that is so.
     pub needs_fork: Option<String>,
     pub needs_gpu: bool,
+    /// The case shows nothing on a faked GPU.
+    pub needs_launch: bool,
     /// The case's kernels go to the driver as PTX, which only built-in subjects can be told to emit.
     pub needs_ptx: bool,
 }

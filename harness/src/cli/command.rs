@@ -27,7 +27,12 @@ pub fn user_command(mut words: Vec<OsString>) -> Result<UserCommand, InputError>
         )));
     }
 
-    Ok(UserCommand { program, arguments: words, inherited: Inherited::by_this_program() })
+    Ok(UserCommand {
+        program,
+        arguments: words,
+        inherited: Inherited::by_this_program(),
+        has_fake_gpu: false,
+    })
 }
 
 /// The exit status that a shell gives for a command.

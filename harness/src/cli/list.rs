@@ -47,7 +47,11 @@ fn about(case: &Case) -> String {
         case.tags.iter().map(|tag| format!("[{tag}] ")).collect::<String>(),
         case.about,
         starts.unwrap_or_default(),
-        if case.needs_gpu { " (needs a GPU)" } else { "" }
+        match (case.needs_launch, case.needs_gpu) {
+            (true, _) => " (needs a GPU)",
+            (false, true) => " (needs a GPU, or --fake-gpu)",
+            (false, false) => "",
+        }
     )
 }
 

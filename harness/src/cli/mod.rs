@@ -6,6 +6,7 @@ mod cache;
 mod command;
 mod compare;
 mod cotenant;
+mod deny;
 mod doctor;
 mod init;
 mod list;

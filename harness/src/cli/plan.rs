@@ -42,6 +42,9 @@ pub struct Options {
     /// [env: FORKCHECK_REQUIRE]
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "all")]
     require: Vec<String>,
+    /// Give the subjects a stand-in for NVIDIA's driver, to find CUDA's faults with no GPU
+    #[arg(long)]
+    fake_gpu: bool,
     /// Do not use ptrace, as sanitizers need; there are then no stacks [env: FORKCHECK_NO_TRACE]
     #[arg(long)]
     no_trace: bool,
@@ -78,6 +81,10 @@ impl<'a> Plan<'a> {
             trace: own.trace && !options.no_trace,
             ..own
         };
+        if !settings.trace && (options.fake_gpu || config.defaults().fake_gpu) {
+            return Err(InputError::new("a faked GPU needs ptrace, which is switched off")
+                .help("leave out `--no-trace`, and unset FORKCHECK_NO_TRACE"));
+        }
         listen_for_interrupt()?;
         Ok(Plan { options, config, cases, case_files, starts, settings })
     }
@@ -97,7 +104,9 @@ impl<'a> Plan<'a> {
     pub fn prepared(&self, specs: Vec<Spec>) -> Result<Vec<Prepared>, InputError> {
         let required =
             Required::new(&self.options.require, &self.config.defaults().require, &specs)?;
-        Ok(specs.into_iter().map(|spec| Prepared::new(spec, &required)).collect())
+        let has_fake_gpu = self.options.fake_gpu || self.config.defaults().fake_gpu;
+        let prepare = |spec| Prepared::new(Spec { has_fake_gpu, ..spec }, &required);
+        Ok(specs.into_iter().map(prepare).collect())
     }
 
     /// Whether `--start` and `--tag` leave a case of a report in.

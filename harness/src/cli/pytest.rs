@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use nix::unistd::Pid;
 use serde_json::json;
 
+use super::deny::Denied;
 use super::plan::{self, Plan};
 use super::{SUCCESS, parse_timeout, say};
 use crate::input::InputError;
@@ -21,6 +23,8 @@ use crate::sys;
 pub enum Request {
     /// Watch the process that runs the tests; standard input is its socket, and standard output its shared memory
     Monitor(MonitorArguments),
+    /// Write the stand-ins of `--fake-gpu` into a folder
+    FakeGpu { folder: PathBuf },
     /// Print the names of the project's cases, or run the one that is named
     Cases {
         #[command(flatten)]
@@ -38,32 +42,42 @@ pub struct MonitorArguments {
     patience: Duration,
     #[arg(long)]
     verbose: bool,
+    #[arg(long)]
+    fake_gpu: bool,
+    #[arg(long, value_delimiter = ',')]
+    deny: Vec<Denied>,
+    #[arg(long)]
+    cuda_was_initialised: bool,
 }
 
 pub fn answer(request: Request) -> Result<u8, InputError> {
     match request {
         Request::Monitor(arguments) => monitor(&arguments)
             .map_err(|error| InputError::new(format!("the monitor failed: {error}")))?,
+        Request::FakeGpu { folder } => {
+            crate::gpu::fake::write(&folder).map_err(|error| InputError::new(error.to_string()))?
+        }
         Request::Cases { plan, run } => say(&cases(&plan, run.as_deref())?.to_string()),
     }
     Ok(SUCCESS)
 }
 
-fn monitor(
-    &MonitorArguments { runner, patience, verbose }: &MonitorArguments,
-) -> std::io::Result<()> {
+fn monitor(arguments: &MonitorArguments) -> std::io::Result<()> {
     // The monitor is no child of pytest, where a test that waits for its children would find it.
     if sys::fork()?.is_some() {
         return Ok(());
     }
     let socket = std::io::stdin().as_fd().try_clone_to_owned()?.into();
     let board = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
-    let style = Style { colour: false, verbose };
-    monitor::serve(
-        socket,
-        board,
-        monitor::Settings { runner: Pid::from_raw(runner), patience, style },
-    )
+    let style = Style { colour: false, verbose: arguments.verbose };
+    let cuda = monitor::CudaRules {
+        has_fake_gpu: arguments.fake_gpu,
+        denies_init: arguments.deny.contains(&Denied::CudaInit),
+        denies_hazards: arguments.deny.contains(&Denied::Hazards),
+        was_initialised: arguments.cuda_was_initialised,
+    };
+    let (runner, patience) = (Pid::from_raw(arguments.runner), arguments.patience);
+    monitor::serve(socket, board, monitor::Settings { runner, patience, style, cuda })
 }
 
 fn name(unit: &Unit) -> String {

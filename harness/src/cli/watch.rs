@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use super::command::{Interrupts, Proxy, exit_status, user_command};
+use super::deny::Denied;
 use super::destination;
 use super::witness::ReceivedSignal;
 use super::{FINDINGS, INTERRUPTED, parse_timeout, say_on_stderr};
 use crate::input::InputError;
+use crate::keeper::UserCommand;
 use crate::keeper::jobs::watch::WatchJob;
-use crate::model::{Finding, Record, Run, Verdict};
-use crate::report::{Style, format1};
+use crate::model::{ClueKind, CudaInit, Finding, Hazard, Record, Run, Verdict};
+use crate::report::{Style, cuda, format1};
 use crate::runner::Settings;
 use crate::sys::Status;
 use crate::text;
@@ -29,6 +31,12 @@ pub struct Arguments {
     /// Warn of a process that has been stuck for this long
     #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "15s")]
     patience: Duration,
+    /// Give the command a stand-in for NVIDIA's driver, to find CUDA's faults with no GPU
+    #[arg(long, conflicts_with = "no_trace")]
+    fake_gpu: bool,
+    /// Exit with 1 if this happens; may repeat
+    #[arg(long, value_name = "KIND", value_delimiter = ',', conflicts_with = "no_trace")]
+    deny: Vec<Denied>,
     /// Do not use ptrace, as sanitizers and debuggers need; there are then no stacks
     #[arg(long)]
     no_trace: bool,
@@ -64,8 +72,46 @@ impl Printer {
     }
 
     fn tell(&self, record: &Record) {
-        let short = Record { subject: text::shorten(&record.subject, 80), ..record.clone() };
+        // `tell_rest` speaks of the faked GPU, once for all records.
+        let short = Record {
+            subject: text::shorten(&record.subject, 80),
+            fake_gpu: None,
+            ..record.clone()
+        };
         say_on_stderr(&format!("\n{}", self.style.finding(&short, &[], &[])));
+    }
+
+    /// Tells the hazards and initialisations that no finding has shown, and whether the GPU was faked.
+    /// The first record is the command's own.
+    fn tell_rest(&self, records: &[Record], inits: &[CudaInit]) {
+        let (own, command) = (&records[0], text::shorten(&self.command, 80));
+        let told = records.iter().filter(|record| record.finding.is_some());
+        let told = Vec::from_iter(
+            told.flat_map(|record| &record.hazards).filter(|hazard| hazard.is_gpus()),
+        );
+        for hazard in &own.hazards {
+            if told.iter().all(|told| told.signature() != hazard.signature()) {
+                say_on_stderr(&format!("\n{}", self.style.hazard_of(&command, hazard, None)));
+            }
+        }
+        let is_shown = |init: &CudaInit| {
+            let mut shown = own.hazards.iter().filter_map(Hazard::initialised_at);
+            shown.any(|stack| stack.place() == init.stack.place())
+        };
+        for init in inits.iter().filter(|init| !is_shown(init)) {
+            say_on_stderr(&format!("\n{}", self.style.cuda_init(init)));
+        }
+        if let Some(fake) = &own.fake_gpu {
+            let has_use = records.iter().any(|record| record.has_clue(ClueKind::CudaAfterFork));
+            let caveats = cuda::caveats(fake, own.may_need_real_gpu() && !has_use);
+            for line in [cuda::FAKED.to_owned()].into_iter().chain(caveats) {
+                say_on_stderr(&format!(
+                    "{}: {}\n",
+                    self.style.warning("note"),
+                    text::printable(&line)
+                ));
+            }
+        }
     }
 
     fn warn(&self, record: &Record, why: &str) {
@@ -75,18 +121,27 @@ impl Printer {
 }
 
 pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
-    let Arguments { json, timeout, patience, no_trace, verbose, command } = arguments;
+    let Arguments { json, timeout, patience, fake_gpu, deny, no_trace, verbose, command } =
+        arguments;
     let words: Vec<String> =
         command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
-    let command = user_command(command)?;
+    let command = UserCommand { has_fake_gpu: fake_gpu, ..user_command(command)? };
+    let (denies_init, denies_hazards) =
+        (deny.contains(&Denied::CudaInit), deny.contains(&Denied::Hazards));
     let json = destination(
         &json,
         &Vec::from_iter(command.arguments.iter().chain([&command.program]).map(PathBuf::from)),
     )?;
     let style = Style { colour: true, verbose };
     let printer = Printer { command: words.join(" "), began: Instant::now(), style };
-    let job =
-        WatchJob { command, timeout, patience, trace: Settings::default().trace && !no_trace };
+    let job = WatchJob {
+        command,
+        timeout,
+        patience,
+        trace: Settings::default().trace && !no_trace,
+        needs_tracing: fake_gpu || !deny.is_empty(),
+        notes_threads: denies_hazards,
+    };
     let mut proxy =
         Proxy { ends_with_group: false, report: json.as_ref(), interrupts: Interrupts::default() };
     let answer = proxy.supervise(&job, |finding| {
@@ -117,7 +172,15 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
         None => printer.record(Verdict::Error, "it was interrupted".to_owned()),
     };
     let own = watched.finding.map_or(own, |finding| printer.finding(finding));
-    let mut records = vec![Record { untraced: watched.untraced, ..own }];
+    let (untraced, hazards) = (watched.untraced, watched.hazards);
+    let stand_in = fake_gpu.then_some(watched.stand_in);
+    let mut records = vec![Record { untraced, hazards, fake_gpu: stand_in, ..own }];
+    let denied = watched.cuda_inits.iter().filter(|_| denies_init);
+    records.extend(denied.map(|init| printer.finding(init.denied())));
+    let has_cuda_use = !watched.cuda_uses.is_empty();
+    for (finding, hazard) in watched.cuda_uses {
+        records.push(Record { hazards: vec![hazard], ..printer.finding(finding) }.advised(&[]));
+    }
     records.extend(watched.others.into_iter().map(|finding| printer.finding(finding)));
     let parked: Vec<Record> =
         watched.parked.into_iter().map(|finding| printer.finding(finding)).collect();
@@ -126,6 +189,8 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
         let run = Run {
             records: records.clone(),
             warnings: parked.iter().cloned().chain(unproved).collect(),
+            cuda_inits: watched.cuda_inits.clone(),
+            denies_hazards,
             machine: crate::sys::this_machine(),
             interrupted,
             ..Run::default()
@@ -140,8 +205,16 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
         .iter()
         .filter(|record| record.finding.is_some())
         .for_each(|record| printer.tell(record));
+    let shows_inits = (fake_gpu || verbose) && !denies_init;
+    printer.tell_rest(&records, if shows_inits { &watched.cuda_inits } else { &[] });
     style.untraced(&records).inspect(|note| say_on_stderr(note));
     written.transpose()?;
     interrupts.die_like(watched.status);
-    Ok(if interrupted { INTERRUPTED } else { status })
+    let is_denied = denies_init && !watched.cuda_inits.is_empty()
+        || denies_hazards && !records[0].hazards.is_empty();
+    Ok(match () {
+        () if interrupted => INTERRUPTED,
+        () if is_denied || has_cuda_use && status == 0 => FINDINGS,
+        () => status,
+    })
 }

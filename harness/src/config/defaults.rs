@@ -28,6 +28,7 @@ pub struct Defaults {
     pub require: Vec<String>,
     #[serde(rename = "deny", deserialize_with = "denies_hazards")]
     pub denies_hazards: bool,
+    pub fake_gpu: bool,
 }
 
 impl Default for Defaults {
@@ -44,6 +45,7 @@ impl Default for Defaults {
             jobs,
             require,
             denies_hazards,
+            fake_gpu: false,
         }
     }
 }

@@ -125,21 +125,29 @@ impl Library {
         Some(offset - range.start + address)
     }
 
+    /// Where a mapping holds one of the file's own addresses.
+    fn mapped(&self, map: &MemoryMap, own: u64) -> Option<u64> {
+        let offset = self.segments.iter().find_map(|(range, address)| {
+            Some(own.checked_sub(*address)? + range.start).filter(|at| range.contains(at))
+        })?;
+        Some(offset.checked_sub(map.offset)? + map.address.0).filter(|&at| at < map.address.1)
+    }
+
+    /// Where a mapping holds a function that the file exports.
+    pub fn mapped_export(&mut self, map: &MemoryMap, name: &'static str) -> Option<u64> {
+        let own = self.export(name)?;
+        self.mapped(map, own)
+    }
+
     /// Where a mapping holds the functions whose names are `wanted`, with what that gave for each.
     pub fn functions<T>(
         &self,
         map: &MemoryMap,
         wanted: impl Fn(&[u8]) -> Option<T>,
     ) -> Vec<(u64, T)> {
-        let mapped = |own: u64| {
-            let offset = self.segments.iter().find_map(|(range, address)| {
-                Some(own.checked_sub(*address)? + range.start).filter(|at| range.contains(at))
-            })?;
-            Some(offset.checked_sub(map.offset)? + map.address.0).filter(|&at| at < map.address.1)
-        };
         let mut found = Vec::new();
         self.each_symbol(|range, name| {
-            found.extend(mapped(range.start).and_then(|at| Some((at, wanted(name())?))));
+            found.extend(self.mapped(map, range.start).and_then(|at| Some((at, wanted(name())?))));
         });
         found
     }

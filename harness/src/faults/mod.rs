@@ -1,6 +1,7 @@
 //! Observers that hold a thread at the moment that brings a fault about, or note what it does.
 
 mod cache_write;
+pub mod cuda;
 pub mod file_use;
 pub mod locks;
 mod lockstep;

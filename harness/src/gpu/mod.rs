@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cuda")]
 pub mod driver;
+pub mod fake;
 #[cfg(feature = "cuda")]
 pub mod hold;
 
@@ -21,14 +22,28 @@ pub struct Device {
     pub multiprocessors: u32,
 }
 
+fn has_device_file() -> bool {
+    // The second is how WSL offers a GPU.
+    ["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| Path::new(file).exists())
+}
+
+/// Whether a program that asks for the driver by its name may get one that works.
+pub fn may_have_driver() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| {
+        let search = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let mut folders = std::env::split_paths(&search);
+        has_device_file() || folders.any(|folder| folder.join("libcuda.so.1").exists())
+    });
+    *FOUND
+}
+
 /// The device, or why there is none. A throw-away process asks the driver, once.
 pub fn device() -> Result<&'static Device, &'static str> {
     static FOUND: LazyLock<Result<Device, String>> = LazyLock::new(|| {
         if !cfg!(feature = "cuda") {
             return Err("forkcheck was built without its `cuda` feature".to_owned());
         }
-        // The second is how WSL offers one.
-        if !["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| Path::new(file).exists()) {
+        if !has_device_file() {
             return Err("this machine has no NVIDIA GPU".to_owned());
         }
         let answer = protocol::probe::output_of(&protocol::this_program(PROBE_FLAG));

@@ -23,6 +23,7 @@ pub struct UserCommand {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub inherited: Inherited,
+    pub has_fake_gpu: bool,
 }
 
 /// From the keeper, while a command runs.
@@ -60,6 +61,9 @@ impl RunningCommand {
         };
         let mut command = Command::new(&user.program);
         command.args(&user.arguments);
+        if user.has_fake_gpu {
+            crate::gpu::fake::offer(&mut command, &context.scratch.path("fake-gpu")?)?;
+        }
         let streams = [Some(stdin), Some(stdout), None];
         let surroundings =
             Surroundings { streams, has_own_group: false, inherited: user.inherited };

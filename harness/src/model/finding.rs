@@ -96,6 +96,10 @@ pub enum ClueKind {
     DeadChild,
     /// The process is a fork of one that has threads which are older than it.
     ForkOfThreads,
+    /// The process initialised CUDA, which is denied. The finding's stack is that of the call.
+    CudaInit,
+    /// The process tried to use CUDA, which was initialised before its fork.
+    CudaAfterFork,
     /// A kind that a later release has added.
     #[serde(other)]
     Other,
@@ -162,6 +166,12 @@ impl Finding {
             goes_on: false,
         }
     }
+
+    /// The clue that says that the finding is about CUDA's initialisation.
+    pub fn cuda_clue(&self) -> Option<&Clue> {
+        let kinds = [ClueKind::CudaInit, ClueKind::CudaAfterFork];
+        self.clues.iter().find(|clue| kinds.contains(&clue.kind))
+    }
 }
 
 /// A thread that was alive at a fork, and so is missing from the child.
@@ -174,6 +184,17 @@ pub struct LostThread {
     pub started_in: Option<StepRef>,
 }
 
+impl LostThread {
+    /// Whether NVIDIA's driver started the thread, as it does for NVML too. No child waits for it.
+    pub fn is_drivers(&self) -> bool {
+        let libraries = ["libcuda.so", "libnvidia-ml.so"];
+        match &self.started_by {
+            Some(frame) => libraries.iter().any(|library| frame.is_in(library)),
+            None => self.name.starts_with("cuda0"),
+        }
+    }
+}
+
 /// Something that a fork left unsafe, whether or not the case then failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Hazard {
@@ -181,10 +202,14 @@ pub enum Hazard {
         process: String,
         threads: Vec<LostThread>,
     },
+    /// With no stacks, all that is known is that `device` was open.
     GpuDriver {
         process: String,
         device: String,
         initialised_in: Option<StepRef>,
+        initialised_at: Option<Box<Stack>>,
+        forked_in: Option<StepRef>,
+        forked_at: Option<Box<Stack>>,
     },
     /// An exception that reached no caller, or the crash of a helper, that the control did not have.
     IgnoredFault {
@@ -194,13 +219,30 @@ pub enum Hazard {
 }
 
 impl Hazard {
+    pub fn is_gpus(&self) -> bool {
+        matches!(self, Hazard::GpuDriver { .. })
+    }
+
+    /// The stack of the call that initialised CUDA.
+    pub fn initialised_at(&self) -> Option<&Stack> {
+        match self {
+            Hazard::GpuDriver { initialised_at, .. } => initialised_at.as_deref(),
+            Hazard::Threads { .. } | Hazard::IgnoredFault { .. } => None,
+        }
+    }
+
     /// What two sightings of the same hazard have in common.
     pub fn signature(&self) -> std::collections::BTreeSet<String> {
         match self {
             Hazard::Threads { threads, .. } => {
                 threads.iter().map(|t| format!("{:?}", t.started_by)).collect()
             }
-            Hazard::GpuDriver { device, .. } => [device.clone()].into(),
+            Hazard::GpuDriver { device, initialised_at, forked_at, .. } => {
+                let line = |stack: &Option<Box<Stack>>| {
+                    stack.as_ref()?.users_line().map(|frame| (frame.file.clone(), frame.line))
+                };
+                [format!("{device} {:?} {:?}", line(initialised_at), line(forked_at))].into()
+            }
             Hazard::IgnoredFault { detail, .. } => [crate::text::gist(detail)].into(),
         }
     }

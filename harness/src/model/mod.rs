@@ -1,6 +1,7 @@
 //! What forkcheck finds, as plain data. Nothing here does I/O or renders a report.
 
 mod cause;
+mod cuda;
 mod error;
 mod finding;
 mod identity;
@@ -13,6 +14,7 @@ mod site;
 mod stack;
 mod verdict;
 
+pub use cuda::{CudaInit, FakeGpu};
 pub use error::{Cause, Error, ErrorKind};
 pub use finding::{
     CONTROL, CacheClue, Clue, ClueKind, Damage, Finding, Hazard, Lane, LostThread, Span, StepRef,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::cause::is_same_cause;
-use super::finding::{Finding, Hazard};
+use super::cuda::FakeGpu;
+use super::finding::{ClueKind, Finding, Hazard};
 use super::verdict::{Start, Verdict};
 
 /// A finding that a project expects.
@@ -86,6 +87,8 @@ pub struct Record {
     pub hazards: Vec<Hazard>,
     /// Why there are no stacks, if that is so.
     pub untraced: Option<String>,
+    /// Present if the GPU was faked.
+    pub fake_gpu: Option<FakeGpu>,
     /// The step in which a forked process ran its exit handlers, before the finding.
     pub after_exit: Option<usize>,
     /// Whether the case forks a child whatever its start.
@@ -121,6 +124,7 @@ impl Record {
             compared: false,
             hazards: Vec::new(),
             untraced: None,
+            fake_gpu: None,
             after_exit: None,
             always_forks: false,
 
@@ -231,6 +235,10 @@ impl Record {
             _ if self.distinct_failures().into_iter().all(is_known) => Standing::Known,
             _ => Standing::Failed,
         }
+    }
+
+    pub fn has_clue(&self, kind: ClueKind) -> bool {
+        self.finding.iter().flat_map(|finding| &finding.clues).any(|clue| clue.kind == kind)
     }
 
     /// Whether a reader must be told of it.

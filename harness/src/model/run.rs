@@ -1,5 +1,6 @@
 //! A whole run: what every form of report is made from.
 
+use super::cuda::CudaInit;
 use super::identity::Identity;
 use super::record::{Record, Standing, rows};
 use crate::text::{self, grouped};
@@ -10,6 +11,8 @@ pub struct Run {
     pub records: Vec<Record>,
     /// For a watched command: processes that could not wake, but did not block it.
     pub warnings: Vec<Record>,
+    /// For a watched command: each place at which CUDA was initialised.
+    pub cuda_inits: Vec<CudaInit>,
     pub subjects: Vec<LoadedSubject>,
     pub machine: Machine,
     pub interrupted: bool,
@@ -56,6 +59,10 @@ impl Run {
 
     pub fn version(&self, subject: &str) -> &str {
         self.identity(subject).and_then(|identity| identity.version.as_deref()).unwrap_or_default()
+    }
+
+    pub fn has_fake_gpu(&self) -> bool {
+        self.records.iter().any(|record| record.fake_gpu.is_some())
     }
 
     /// Each record, with the same case's other starts.

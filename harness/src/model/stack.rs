@@ -10,7 +10,7 @@ pub const SIGNAL_FRAME: &str = "<signal handler>";
 pub const AGENT_FRAMES: &str = "forkcheck::agent";
 
 /// One thread's frames, innermost first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stack {
     pub pid: i32,
     pub tid: i32,
@@ -65,6 +65,24 @@ impl Stack {
         self.python.get(..2).is_some_and(|frames| frames.iter().all(is_wait))
     }
 
+    /// The innermost line of the user's own Python, or else of any installed package.
+    pub fn users_line(&self) -> Option<&PythonFrame> {
+        // The launchers in an environment's `bin`, such as `pytest`, are installed too.
+        let is_launcher =
+            |frame: &PythonFrame| frame.file.contains("/bin/") && !frame.file.ends_with(".py");
+        let own = self.python.iter().find(|frame| !frame.is_installed() && !is_launcher(frame));
+        own.or_else(|| self.python.iter().find(|frame| !frame.is_standard() && !frame.is_agents()))
+    }
+
+    /// The innermost named function that is neither a runtime's, nor CUDA's, nor forkcheck's.
+    pub fn native_caller(&self) -> Option<&Frame> {
+        let is_binding = |frame: &Frame| frame.is_named("cuda") || frame.is_named("nix::");
+        let frames = self.native.iter().take_while(|frame| !frame.is_named("forkcheck::"));
+        frames
+            .filter(|frame| frame.function.is_some())
+            .find(|frame| !frame.is_glue() && !frame.is_in("libcuda") && !is_binding(frame))
+    }
+
     /// What the stacks of threads that are at one place have in common.
     pub fn place(&self) -> (Vec<Frame>, Vec<(String, Option<u32>)>) {
         (
@@ -113,6 +131,11 @@ impl Frame {
         self.function.as_deref().is_some_and(|name| name.starts_with(prefix))
     }
 
+    /// `library` is the start of a file's name.
+    pub fn is_in(&self, library: &str) -> bool {
+        self.library.as_deref().is_some_and(|name| name.starts_with(library))
+    }
+
     /// The function's name, or else its address.
     pub fn name(&self) -> String {
         self.function.clone().unwrap_or_else(|| format!("{:#x}", self.address))
@@ -152,6 +175,22 @@ impl PythonFrame {
 
     pub fn is_agents(&self) -> bool {
         ["/forkcheck_agent.py", "/forkcheck_locks.py"].iter().any(|own| self.file.ends_with(own))
+    }
+
+    pub fn is_importlib(&self) -> bool {
+        self.file.starts_with("<frozen importlib")
+    }
+
+    /// Whether the frame runs the top level of a module.
+    pub fn is_module(&self) -> bool {
+        self.function == "<module>"
+    }
+
+    /// Whether the frame is not the user's own: it is Python's, a package's or forkcheck's.
+    pub fn is_installed(&self) -> bool {
+        ["/lib/python", "/lib64/python", "-packages/", "<frozen ", "/forkcheck_"]
+            .iter()
+            .any(|part| self.file.contains(part))
     }
 
     /// Whether the frame is in Python's standard library.

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
-use crate::sys::ptrace::Stopped;
+use crate::sys::ptrace::{Stop, Stopped};
 use crate::text;
-use crate::trace::{Observer, ProcessTable};
+use crate::trace::{Birth, Observer, ProcessTable};
 
 const SIZE: usize = 1024;
 /// The offsets of the fields. The monitor sets the first, and the plugin the others.
@@ -66,11 +66,19 @@ impl Board {
 }
 
 impl Observer for Board {
-    /// A test may see a crash and end before the monitor has made its note, so the plugin is told early.
+    /// A test may see a crash, or pass a breakpoint, and end before the monitor has made its note. So
+    /// the plugin is told early.
     fn on_signal(&mut self, _: &ProcessTable, pid: Pid, thread: Stopped) -> Option<Stopped> {
-        if pid != self.runner {
+        if pid != self.runner || thread.stop() == Stop::Signal(nix::libc::SIGTRAP) {
             self.set_has_notes(true);
         }
         Some(thread)
+    }
+
+    /// A fork may be a hazard.
+    fn on_birth(&mut self, _: &ProcessTable, birth: &Birth) {
+        if birth.is_copy {
+            self.set_has_notes(true);
+        }
     }
 }

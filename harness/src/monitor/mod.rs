@@ -4,6 +4,7 @@
 //! monitor sends the runner SIGURG, whose handler fails the test, and kills what is stuck.
 
 mod board;
+mod cuda;
 mod leftovers;
 mod notes;
 mod timed_waits;
@@ -28,6 +29,7 @@ use crate::sys::{self, proc};
 use crate::text;
 use crate::trace::Tracer;
 use board::{Board, Test};
+pub use cuda::CudaRules;
 use notes::{Note, NoteKind};
 
 /// The longest that the monitor sleeps.
@@ -43,11 +45,13 @@ pub struct Settings {
     pub runner: Pid,
     pub patience: Duration,
     pub style: Style,
+    pub cuda: CudaRules,
 }
 
 struct Monitor {
     runner: Pid,
     style: Style,
+    cuda: CudaRules,
     tracer: Tracer,
     finder: HangFinder,
     board: Board,
@@ -63,7 +67,7 @@ struct Monitor {
 pub fn serve(
     socket: UnixStream,
     board: File,
-    Settings { runner, patience, style }: Settings,
+    Settings { runner, patience, style, cuda }: Settings,
 ) -> io::Result<()> {
     let mut requests = BufReader::new(&socket).lines();
     // Under Yama, the plugin must name the monitor as its tracer first.
@@ -73,10 +77,12 @@ pub fn serve(
     tracer.adopt(runner);
     tracer.observe(CrashRecorder::default());
     tracer.observe(History::default());
+    cuda.begin_watching(&mut tracer, runner);
     tracer.observe(Board { file: board.try_clone()?, runner });
     let refusal = proc::check_access(runner)
         .err()
-        .map(|error| format!("{error}; {}", sys::how_to_allow_ptrace(None)));
+        .map(|error| format!("{error}; {}", sys::how_to_allow_ptrace(None)))
+        .or(tracer.table.untraced.clone().filter(|_| cuda.are_strict()));
     writeln!(
         &socket,
         "{}",
@@ -89,34 +95,51 @@ pub fn serve(
         (HangFinder::new(runner, prover, patience), Board { file: board, runner });
     let (test, attempts, unanswered, notes) = Default::default();
     let mut monitor =
-        Monitor { runner, style, tracer, finder, board, test, attempts, unanswered, notes };
-    let mut pace = Pace::new();
-    while proc::is_alive(runner) {
-        let has_request = monitor.turn(PollFd::new(socket.as_fd(), PollFlags::POLLIN))?;
-        if has_request {
-            let Some(request) = requests.next().transpose()? else { break };
-            monitor.unanswered = 0;
-            match request.as_str() {
-                "failed" => monitor.note_stuck(),
-                "finish" => monitor.finish(),
-                _ => {}
-            }
-            monitor.board.set_has_notes(false);
-            writeln!(&socket, "{}", serde_json::to_string(&std::mem::take(&mut monitor.notes))?)?;
-            if request == "finish" {
-                break;
-            }
-        } else if let Some(look) = pace.begin_if_due().filter(|_| !monitor.test.is_exempt) {
-            let attempts = monitor.attempts;
-            monitor.look();
-            // A look that has found a blocked test has cost no healthy test anything.
-            if monitor.attempts == attempts { pace.end(look) } else { pace = Pace::new() }
-        }
-    }
-    Ok(())
+        Monitor { runner, style, cuda, tracer, finder, board, test, attempts, unanswered, notes };
+    let served = monitor.answer(&socket, requests);
+    cuda::end_watching(&mut monitor.tracer);
+    served
 }
 
 impl Monitor {
+    fn answer(
+        &mut self,
+        mut socket: &UnixStream,
+        mut requests: impl Iterator<Item = io::Result<String>>,
+    ) -> io::Result<()> {
+        // Until its session begins, the plugin could not fail what a hang blocks.
+        let (mut pace, mut has_begun) = (Pace::new(), false);
+        while proc::is_alive(self.runner) {
+            let has_request = self.turn(PollFd::new(socket.as_fd(), PollFlags::POLLIN))?;
+            if has_request {
+                let Some(request) = requests.next().transpose()? else { break };
+                self.unanswered = 0;
+                match request.as_str() {
+                    "begin" => has_begun = true,
+                    "failed" => self.note_stuck(),
+                    "finish" => self.finish(),
+                    _ => {}
+                }
+                let about_cuda =
+                    self.cuda.take_notes(&mut self.tracer, request == "failed", self.style);
+                self.notes.extend(about_cuda.into_iter().filter(|_| !self.test.is_exempt));
+                self.board.set_has_notes(false);
+                writeln!(socket, "{}", serde_json::to_string(&std::mem::take(&mut self.notes))?)?;
+                if request == "finish" || request == "leave" {
+                    break;
+                }
+            } else if let Some(look) =
+                pace.begin_if_due().filter(|_| has_begun && !self.test.is_exempt)
+            {
+                let attempts = self.attempts;
+                self.look();
+                // A look that has found a blocked test has cost no healthy test anything.
+                if self.attempts == attempts { pace.end(look) } else { pace = Pace::new() }
+            }
+        }
+        Ok(())
+    }
+
     /// Returns whether the plugin has a request.
     fn turn(&mut self, socket: PollFd) -> io::Result<bool> {
         let has_request = self.tracer.sleep(&[socket], TICK)?[0];

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::model::{Finding, Record};
 use crate::report::Style;
+use crate::text::printable;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -14,7 +15,13 @@ pub enum NoteKind {
     Stuck,
     Crashed,
     LeftOver,
-    /// A hang that is not proved.
+    /// A child used CUDA in vain, or something happened that is denied. The test fails.
+    Cuda,
+    /// A fork after CUDA was initialised.
+    Hazard,
+    /// What the faked GPU may have changed.
+    FakeGpu,
+    /// Something that is not proved, such as a hang.
     Warning,
 }
 
@@ -28,10 +35,19 @@ pub struct Note {
 
 impl Note {
     pub fn new(kind: NoteKind, test: &str, finding: &Finding, style: Style) -> Note {
-        let mut text = format!("{}: {}", finding.verdict, style.diagnosis(finding));
-        if let Some(remedy) = Record::of(finding).advised(&[]).remedy {
+        Note::of_record(kind, test, Record::of(finding), style)
+    }
+
+    pub fn of_record(kind: NoteKind, test: &str, record: Record, style: Style) -> Note {
+        let mut text = format!("{}: {}", record.verdict, style.diagnosis(&record));
+        if let Some(remedy) = record.advised(&[]).remedy {
             text += &format!("\nremedy: {remedy}");
         }
+        Note { kind, test: test.to_owned(), text }
+    }
+
+    pub fn plain(kind: NoteKind, test: &str, text: &str) -> Note {
+        let text = Vec::from_iter(text.split('\n').map(printable)).join("\n");
         Note { kind, test: test.to_owned(), text }
     }
 }

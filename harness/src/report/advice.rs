@@ -1,5 +1,6 @@
 //! What the other starts say about a finding, and the remedy that the evidence supports.
 
+use super::cuda;
 use crate::case::OLD_RELEASE;
 use crate::model::{
     CONTROL, CacheClue, ClueKind, Finding, Hazard, Record, Start, ThreadState, Verdict,
@@ -30,7 +31,9 @@ fn fork_as_cause(record: &Record, finding: &Finding, row: &[Record]) -> Fork {
     match spawn.map(|spawn| spawn.verdict) {
         _ if !was_forked || finding.process == CONTROL => Fork::IsNotCause,
         Some(Verdict::Pass) => Fork::IsCause,
-        _ if finding.lock_owner.is_some() => Fork::IsCause,
+        _ if finding.lock_owner.is_some() || record.has_clue(ClueKind::CudaAfterFork) => {
+            Fork::IsCause
+        }
         Some(verdict) if verdict == record.verdict => Fork::IsNotCause,
         _ if waits_on_lost_threads(finding) => Fork::IsCause,
         _ => Fork::Unknown,
@@ -86,9 +89,10 @@ fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     let fork = fork_as_cause(record, finding, row);
     let meets_old_release = crate::case::is_upgrade_case(&record.case)
         && ![CONTROL, OLD_RELEASE].contains(&finding.process.as_str());
-    let has_clue = |kind| finding.clues.iter().any(|clue| clue.kind == kind);
+    let has_clue = |kind| record.has_clue(kind);
     let way = match &finding.cache_clue {
         _ if record.verdict == Verdict::Leak => "have the helper leave when a pipe from its owner closes".to_owned(),
+        _ if has_clue(ClueKind::CudaInit) => cuda::remedies(finding.stacks.first()?).join("; or "),
         _ if has_clue(ClueKind::StaleFile) => {
             "remove that file; and lock with `flock`, which ends with its holder, in place of a file's existence".to_owned()
         }
@@ -123,6 +127,12 @@ fn ways_around_fork(record: &Record, finding: &Finding, row: &[Record], fork: Fo
     if fork == Fork::IsNotCause {
         return ways;
     }
+    let init = record.hazards.iter().find_map(Hazard::initialised_at);
+    ways.extend(
+        init.filter(|_| record.has_clue(ClueKind::CudaAfterFork))
+            .into_iter()
+            .flat_map(cuda::remedies),
+    );
     let safe = Vec::from_iter(passing(row).into_iter().filter(|&start| start != Start::Fork));
     if fork == Fork::IsCause && !safe.is_empty() && !record.always_forks {
         ways.push(format!("start the child with {}", text::list(&safe, "or")));
@@ -138,7 +148,7 @@ fn ways_around_fork(record: &Record, finding: &Finding, row: &[Record], fork: Fo
         ways.push("fork before those threads start, or after they have ended".to_owned());
     }
     let driver = record.hazards.iter().find_map(|hazard| match hazard {
-        Hazard::GpuDriver { initialised_in, .. } => initialised_in.as_ref(),
+        Hazard::GpuDriver { initialised_in, initialised_at: None, .. } => initialised_in.as_ref(),
         _ => None,
     });
     if let Some(step) = driver.filter(|_| finding.detail.contains("CUDA_ERROR_NOT_INITIALIZED")) {

@@ -198,10 +198,12 @@ impl Pair<'_> {
 
 pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
     let side = |name: &str, run: &Run| {
+        let faked =
+            if run.has_fake_gpu() { format!("  ({})", super::cuda::FAKED) } else { String::new() };
         let subjects = run.by_subject().map(|records| {
             let subject = &records[0].subject;
             format!(
-                "{name}  {}  {}\n",
+                "{name}  {}  {}{faked}\n",
                 style.paint(Effects::BOLD.into(), printable(subject)),
                 printable(run.version(subject))
             )

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::finding::Style;
 use super::record::headline;
-use crate::model::{Cause, Error, ErrorKind};
+use crate::model::{Cause, Error, ErrorKind, Record};
 
 impl Error {
     /// The error on one line.
@@ -28,7 +28,9 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.cause {
             Cause::Message(message) => f.write_str(message),
-            Cause::Finding(finding) => f.write_str(&Style::default().diagnosis(finding)),
+            Cause::Finding(finding) => {
+                f.write_str(&Style::default().diagnosis(&Record::of(finding)))
+            }
         }
     }
 }

@@ -4,15 +4,15 @@ use anstyle::{AnsiColor, Effects};
 
 use super::frames::Merged;
 use super::record::headline;
-use super::{advice, frames};
+use super::{advice, cuda, frames};
 use crate::model::{
-    Damage, Finding, Hazard, LostThread, OtherFailure, PythonFrame, Record, Stack, Verdict,
+    Damage, Finding, LostThread, OtherFailure, PythonFrame, Record, Stack, Verdict,
 };
 use crate::text::{self, printable};
 
 const OUTPUT_LINES: usize = 8;
 const DETAIL_LINES: usize = 12;
-const WIDTH: usize = 200;
+pub(super) const WIDTH: usize = 200;
 
 #[derive(Clone, Copy, Default)]
 pub struct Style {
@@ -76,6 +76,10 @@ impl Style {
         } else if !is_pass {
             lines.extend(advice::comparison(record, row));
         }
+        if let Some(fake) = &record.fake_gpu {
+            lines.push(cuda::FAKED.to_owned());
+            lines.extend(cuda::caveats(fake, record.may_need_real_gpu()));
+        }
         lines.extend(record.remedy.iter().map(|remedy| format!("remedy: {remedy}")));
         if !also.is_empty() {
             lines.push(format!("also in: {}", abridged(also.iter().map(|twin| twin.title()), 6)));
@@ -108,8 +112,8 @@ impl Style {
     }
 
     /// A finding outside any case.
-    pub fn diagnosis(self, finding: &Finding) -> String {
-        let lines = self.evidence(&Record::of(finding));
+    pub fn diagnosis(self, record: &Record) -> String {
+        let lines = self.evidence(record);
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
     }
 
@@ -123,6 +127,15 @@ impl Style {
         let Some(finding) = finding else {
             return lines;
         };
+        let gpu_hazards = record.hazards.iter().filter(|hazard| hazard.is_gpus());
+        let gpu_hazards = gpu_hazards.flat_map(|hazard| self.describe(hazard));
+        if let Some((clue, stack)) = finding.cuda_clue().zip(finding.stacks.first())
+            && finding.verdict == Verdict::Error
+        {
+            lines.extend(gpu_hazards);
+            lines.extend(self.cuda_call(clue, stack));
+            return lines;
+        }
         lines.extend(self.circle(finding));
         lines.extend(finding.clues.iter().map(|clue| clue.detail.clone()));
         lines.extend(self.stacks(finding));
@@ -133,13 +146,7 @@ impl Style {
             ));
         }
         lines.extend(groups(&finding.lost_threads).map(|group| format!("the fork lost {group}")));
-        lines.extend(
-            record
-                .hazards
-                .iter()
-                .filter(|hazard| matches!(hazard, Hazard::GpuDriver { .. }))
-                .flat_map(describe),
-        );
+        lines.extend(gpu_hazards);
         let output: Vec<&str> =
             finding.output.lines().filter(|line| !line.trim().is_empty()).collect();
         let hidden = if self.verbose { 0 } else { output.len().saturating_sub(OUTPUT_LINES) };
@@ -234,37 +241,6 @@ impl Style {
             format!("{note}: without ptrace, a cache outside forkcheck's directory is not seen\n");
         Some(format!("{note}: {missing}: {why}\n{}", if has_passed_case { &caches } else { "" }))
     }
-
-    /// A hazard, and the cases that passed in spite of it.
-    pub fn hazard(self, hazard: &Hazard, records: &[&Record]) -> String {
-        let mut lines = describe(hazard);
-        let cases = abridged(records.iter().map(|record| record.title()), 6);
-        lines.push(format!("passed all the same: {cases}"));
-        let subject = records.first().map_or("", |record| &record.subject);
-        let subject = self.paint(Effects::BOLD.into(), printable(subject));
-        format!("{}  {subject}\n{}", self.warning("hazard"), indented(&lines))
-    }
-}
-
-fn describe(hazard: &Hazard) -> Vec<String> {
-    match hazard {
-        Hazard::Threads { process, threads } => {
-            groups(threads).map(|group| format!("{process} forked with {group}")).collect()
-        }
-        Hazard::IgnoredFault { process, detail } => {
-            vec![format!(
-                "{process} had a fault that failed no step: {}",
-                text::shorten(detail, WIDTH)
-            )]
-        }
-        Hazard::GpuDriver { process, device, initialised_in } => {
-            let step =
-                initialised_in.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
-            vec![format!(
-                "{process} forked after it had initialised the GPU driver{step} ({device} is open)"
-            )]
-        }
-    }
 }
 
 /// Every line passes through here, so nothing that a subject wrote can steer the terminal.
@@ -281,7 +257,7 @@ pub fn abridged(items: impl Iterator<Item = String>, limit: usize) -> String {
 }
 
 /// Describes threads, those that the same code started in the same step together.
-fn groups(threads: &[LostThread]) -> impl Iterator<Item = String> {
+pub(super) fn groups(threads: &[LostThread]) -> impl Iterator<Item = String> {
     let origin = |thread: &&LostThread| (thread.started_by.clone(), thread.started_in.clone());
     let groups = text::grouped(threads.iter(), origin);
     groups.into_iter().map(|group| {

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::advice;
 use crate::input::{InputError, Source};
 use crate::model::{
-    Clue, ClueKind, Damage, Finding, Frame, Hazard, Identity, KnownFinding, Lane, LoadedSubject,
-    LostThread, Machine, OtherFailure, PythonFrame, Racing, Record, Run, Shard, Span, Stack,
-    Standing, Start, StepRef, ThreadState, Timeline, Verdict, WaitLink,
+    Clue, ClueKind, CudaInit, Damage, FakeGpu, Finding, Frame, Hazard, Identity, KnownFinding,
+    Lane, LoadedSubject, LostThread, Machine, OtherFailure, PythonFrame, Racing, Record, Run,
+    Shard, Span, Stack, Standing, Start, StepRef, ThreadState, Timeline, Verdict, WaitLink,
 };
 
 const FORMAT: u64 = 1;
@@ -77,6 +77,12 @@ convert!(
     |all: Vec<_>| all.into_iter().map(T::open).collect(),
     for T
 );
+convert!(
+    Box<T> as Box<Stored<T>>,
+    |item: Self| Box::new(T::store(*item)),
+    |item: Box<_>| Box::new(T::open(*item)),
+    for T
+);
 convert!(ThreadState as String, |state: Self| state.to_string(), |state: String| match &*state {
     "is running" => ThreadState::Running,
     _ => ThreadState::Blocked(state),
@@ -100,6 +106,8 @@ structs! {
     LostThread as StoredThread {
         tid: i32, name: String, started_by: Option<Frame>, started_in: Option<StepRef>
     }
+    CudaInit as StoredCudaInit { process: String, step: Option<StepRef>, stack: Stack, is_fake: bool }
+    FakeGpu as StoredFakeGpu { real_driver: Option<String>, refused: Option<String>, was_hidden: bool }
     Damage as StoredDamage { file: String, damage: String, verdict: Verdict, detail: String }
     Span as StoredSpan { name: String, began: f64, ended: Option<f64> }
     Lane as StoredLane { #[serde(flatten)] life: Span, steps: Vec<Span>, threads: Vec<Span> }
@@ -122,9 +130,25 @@ structs! {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum StoredHazard {
-    Threads { process: String, threads: Vec<StoredThread> },
-    GpuDriver { process: String, device: String, initialised_in: Option<StoredStep> },
-    IgnoredFault { process: String, detail: String },
+    Threads {
+        process: String,
+        threads: Vec<StoredThread>,
+    },
+    GpuDriver {
+        process: String,
+        device: String,
+        initialised_in: Option<StoredStep>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        initialised_at: Option<Box<StoredStack>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        forked_in: Option<StoredStep>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        forked_at: Option<Box<StoredStack>>,
+    },
+    IgnoredFault {
+        process: String,
+        detail: String,
+    },
 }
 
 macro_rules! hazards {
@@ -143,7 +167,7 @@ macro_rules! hazards {
 
 hazards! {
     Threads { process, threads },
-    GpuDriver { process, device, initialised_in },
+    GpuDriver { process, device, initialised_in, initialised_at, forked_in, forked_at },
     IgnoredFault { process, detail }
 }
 
@@ -161,6 +185,10 @@ struct Report {
     subjects: Vec<StoredSubject>,
     results: Vec<Entry>,
     warnings: Vec<Entry>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    fake_gpu: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    cuda_inits: Vec<StoredCudaInit>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -218,6 +246,8 @@ struct Details {
     circle: Vec<StoredLink>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     clues: Vec<StoredClue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fake_gpu: Option<StoredFakeGpu>,
 }
 
 fn entry(record: &Record, row: &[Record]) -> Entry {
@@ -250,6 +280,7 @@ fn entry(record: &Record, row: &[Record]) -> Entry {
         always_forks: record.always_forks,
         hazards: record.hazards.store(),
         untraced: record.untraced,
+        fake_gpu: record.fake_gpu.store(),
         passes_with: advice::passing(row),
         remedy: record.remedy,
         replay: record.replay,
@@ -316,6 +347,7 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
         always_forks: rest.always_forks,
         hazards: InReport::open(rest.hazards),
         untraced: rest.untraced,
+        fake_gpu: InReport::open(rest.fake_gpu),
         remedy: rest.remedy,
         replay: rest.replay,
         case_file: rest.case_file,
@@ -354,6 +386,8 @@ pub fn render(run: &Run) -> String {
         subjects: run.subjects.clone().store(),
         results: run.with_rows().map(|(record, row)| entry(record, row)).collect(),
         warnings: run.warnings.iter().map(|record| entry(record, &[])).collect(),
+        fake_gpu: run.has_fake_gpu(),
+        cuda_inits: run.cuda_inits.clone().store(),
     })
 }
 
@@ -397,6 +431,7 @@ pub fn read(path: &Path) -> Result<Run, InputError> {
     Ok(Run {
         records: report.results.into_iter().map(record).collect(),
         warnings: report.warnings.into_iter().map(record).collect(),
+        cuda_inits: InReport::open(report.cuda_inits),
         subjects: InReport::open(report.subjects),
         machine: InReport::open(report.machine),
         interrupted: report.interrupted,

@@ -51,16 +51,11 @@ pub fn python(stack: &Stack) -> Vec<&PythonFrame> {
     let ours = |frame: &&PythonFrame| {
         frame.is_agents()
             || frame.function.starts_with("_bootstrap") && frame.file.ends_with("/threading.py")
-            || frame.file.starts_with("<frozen importlib") && frame.function != "acquire"
+            || frame.is_importlib() && frame.function != "acquire"
     };
     let frames: Vec<&PythonFrame> = stack.python.iter().filter(|frame| !ours(frame)).collect();
-    let installed = |frame: &PythonFrame| {
-        ["/lib/python", "/lib64/python", "-packages/", "<frozen ", "/forkcheck_"]
-            .iter()
-            .any(|part| frame.file.contains(part))
-    };
     // The user's own innermost frames are worth their lines however deep they lie.
-    let own = (0..frames.len()).filter(|&at| !installed(frames[at]));
+    let own = (0..frames.len()).filter(|&at| !frames[at].is_installed());
     let own = Vec::from_iter(own.take(OWN_SHOWN));
     let shown = frames.iter().enumerate().filter(|(at, _)| *at < PYTHON_SHOWN || own.contains(at));
     shown.map(|(_, frame)| *frame).collect()

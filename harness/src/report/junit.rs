@@ -47,6 +47,9 @@ pub fn render(run: &Run) -> String {
         let subject = &records[0].subject;
         let mut suite = TestSuite::new(printable(subject));
         suite.add_property(("version", printable(run.version(subject)).as_str()));
+        if records.iter().any(|record| record.fake_gpu.is_some()) {
+            suite.add_property(("gpu", super::cuda::FAKED));
+        }
         suite.add_test_cases(
             rows(records).flat_map(|row| row.iter().map(|record| test(run, record, row))),
         );

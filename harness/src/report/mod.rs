@@ -3,10 +3,11 @@
 mod advice;
 mod circle;
 mod confidence;
+pub mod cuda;
 mod error;
 mod finding;
 mod frames;
-
+mod hazard;
 mod record;
 
 #[cfg(feature = "cli")]

@@ -1,7 +1,7 @@
 //! The short phrases that every form of report uses for a record.
 
 use super::frames;
-use crate::model::{Finding, KnownFinding, Record, Standing, Verdict};
+use crate::model::{ClueKind, Finding, KnownFinding, Record, Standing, Verdict};
 
 impl Record {
     /// The finding on one line.
@@ -76,6 +76,9 @@ pub fn headline(finding: &Finding) -> String {
         Verdict::WrongResult => "got a wrong result",
         Verdict::Leak if finding.step.is_some() => "left behind what it started",
         Verdict::Leak => "was left behind",
+        _ if finding.cuda_clue().is_some_and(|clue| clue.kind == ClueKind::CudaInit) => {
+            "initialised CUDA"
+        }
         _ => "failed",
     };
     let process = &finding.process;

@@ -1,9 +1,10 @@
 //! A whole run as text: a table for each subject, each distinct finding once, and the count.
 
 use anstyle::Effects;
+use indexmap::IndexSet;
 
 use super::finding::abridged;
-use super::{Style, frames};
+use super::{Style, cuda, frames};
 use crate::model::{Finding, Hazard, Record, Run, Standing, Start, Verdict, rows};
 use crate::text::{self, grouped, printable};
 
@@ -74,7 +75,14 @@ pub fn caveats(run: &Run) -> Vec<String> {
         .any(|record| run.denies(record))
         .then(|| "hazards are denied".to_owned());
     let shard = run.shard.as_ref().map(|shard| format!("shard {}/{}", shard.index, shard.count));
-    shard.into_iter().chain(run.gap()).chain(denied).map(|part| printable(&part)).collect()
+    let faked = run.has_fake_gpu().then(|| cuda::FAKED.to_owned());
+    shard
+        .into_iter()
+        .chain(run.gap())
+        .chain(denied)
+        .chain(faked)
+        .map(|part| printable(&part))
+        .collect()
 }
 
 fn paint(style: Style, record: &Record, text: String) -> String {
@@ -193,10 +201,18 @@ pub fn notes(records: &[Record]) -> Vec<String> {
             record.title()
         ));
     }
+    let fakes = Vec::from_iter(records.iter().filter_map(|record| record.fake_gpu.as_ref()));
     if records.iter().any(|record| record.checked == Some(false)) {
-        notes
-            .push("results were not checked: this subject did not run what it compiled".to_owned());
+        let why = if fakes.is_empty() {
+            "this subject did not run what it compiled"
+        } else {
+            cuda::FAKED
+        };
+        notes.push(format!("results were not checked: {why}"));
     }
+    notes.extend(IndexSet::<String>::from_iter(
+        fakes.iter().flat_map(|fake| cuda::caveats(fake, false)),
+    ));
     let mut compared =
         Vec::from_iter(records.iter().filter(|record| record.compared).map(|record| &record.case));
     compared.dedup();

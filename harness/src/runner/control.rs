@@ -114,7 +114,7 @@ impl Control {
         };
         self.script
             .runs()
-            .filter(|_| self.has_references || launch.launches())
+            .filter(|_| self.has_references || launch.launches() && !launch.has_fake_gpu)
             .filter_map(reference)
             .collect()
     }
@@ -176,7 +176,9 @@ fn run(
             Some(SideTask::Dump) | None => {
                 let step =
                     finding.step.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
+                let refusal = outcome.fake_gpu.and_then(|fake| fake.blame());
                 let why = format!("{what} failed{step} ({}): {}", finding.verdict, finding.detail);
+                let why = refusal.into_iter().fold(why, |why, refusal| format!("{refusal}\n{why}"));
                 return Err(SetupError::Broken(why, Some(finding)));
             }
         }

@@ -7,7 +7,7 @@ use super::control::{self, Baseline, Control};
 use super::{Prepared, Readiness, Settings, SetupError, Slot, turns};
 use crate::case::{Action, Case, Rule};
 use crate::keeper::jobs::case::{CaseJob, Conclusion};
-use crate::model::{Finding, Hazard, Racing, Record, Start, Verdict};
+use crate::model::{FakeGpu, Finding, Hazard, Racing, Record, Start, Verdict};
 use crate::subject::Launch;
 use crate::text::operand;
 
@@ -59,6 +59,9 @@ impl<'a> Unit<'a> {
     /// Why this subject could not run this case even if it were here.
     pub fn mismatch(&self) -> Option<String> {
         let spec = &self.subject.spec;
+        if self.case.needs_launch && spec.has_fake_gpu {
+            return Some("a faked GPU cannot launch a kernel".to_owned());
+        }
         if self.case.needs_gpu
             && let Some(why) = spec.off_device()
         {
@@ -75,11 +78,16 @@ impl<'a> Unit<'a> {
 
     /// Waits until the GPU has room for this unit, if it uses the GPU.
     pub(super) fn turn(&self, launch: &Launch) -> Option<turns::Turn> {
-        (launch.launches() || self.case.needs_gpu).then(turns::Turn::take)
+        let uses_gpu = launch.launches() || self.case.needs_gpu;
+        (uses_gpu && !launch.has_fake_gpu).then(turns::Turn::take)
     }
 
     pub fn lacks_required_gpu(&self) -> bool {
-        self.case.needs_gpu && self.subject.gpu_required && crate::gpu::device().is_err()
+        let lacks_it = || match self.subject.spec.has_fake_gpu {
+            true => self.case.needs_launch,
+            false => self.case.needs_gpu && crate::gpu::device().is_err(),
+        };
+        self.subject.gpu_required && lacks_it()
     }
 
     pub fn most_runs(&self, settings: &Settings) -> usize {
@@ -115,6 +123,7 @@ impl<'a> Unit<'a> {
         record.replay = self.old_release.is_none().then(|| self.replay(slot.settings));
         record.always_forks = self.case.script.has(Rule::AlwaysForks);
         record.first_run = run;
+        record.fake_gpu = self.subject.spec.has_fake_gpu.then(FakeGpu::default);
         record.case_file = Some(self.case.argument.clone()).filter(|file| *file != self.case.name);
 
         record.racing = self
@@ -227,7 +236,8 @@ impl<'a> Unit<'a> {
         }
         (record.checked, record.compared) = (outcome.checked, outcome.compared);
         (record.hazards, record.untraced) = (outcome.hazards, outcome.untraced);
-        // What a clean process ignores too is no news. A control has no other kind of hazard.
+        record.fake_gpu = outcome.fake_gpu;
+        // A hazard that a clean process has too is no news.
         let usual = |hazard: &Hazard| {
             control.hazards.iter().any(|other| other.signature() == hazard.signature())
         };
@@ -260,6 +270,9 @@ impl<'a> Unit<'a> {
         }
         if self.case.is_racy {
             command += &format!(" --seed {}", settings.seed);
+        }
+        if self.subject.spec.has_fake_gpu {
+            command += " --fake-gpu";
         }
         command + &settings.flags()
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use super::builtin::{AgentSetup, Builtin, Installation};
+use crate::gpu;
 use crate::protocol::{self, Request};
 
 pub const CACHE_VARIABLE: &str = "FORKCHECK_CACHE_DIR";
@@ -63,6 +64,7 @@ pub struct Launch {
     pub(super) name: String,
     pub(super) options: Options,
     pub(super) host: Host,
+    pub has_fake_gpu: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +100,11 @@ impl Launch {
     /// Whether the subject's `run` is known to launch on the GPU.
     pub fn launches(&self) -> bool {
         self.builtin().is_some() && self.options.get(DEVICE_OPTION).is_some()
+    }
+
+    /// Whether it is worth watching for CUDA, which is a visible part of the shortest cases.
+    pub fn may_use_cuda(&self) -> bool {
+        self.has_fake_gpu || self.runs_in_python() || gpu::may_have_driver()
     }
 
     /// The subject as a saved artifact names it. An adapter goes by its file's name.
@@ -146,6 +153,10 @@ impl Launch {
         if let Some(((builtin, _), file)) = self.builtin().zip(self.file()) {
             let agent = AgentSetup { command: &mut command, options: &mut options, support, tmp };
             builtin.compiler.point_at(file, agent)?;
+        }
+        if self.has_fake_gpu {
+            gpu::fake::offer(&mut command, &support.join("fake-gpu"))?;
+            command.env_remove("CUDA_VISIBLE_DEVICES");
         }
         command.env(CACHE_VARIABLE, cache).env("TMPDIR", tmp);
         command.envs(CACHES.map(|(variable, folder)| (variable, cache.join(folder))));

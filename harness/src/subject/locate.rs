@@ -35,9 +35,12 @@ pub fn locate(spec: &Spec) -> Presence {
             .map(|found| Host::Adapter { python: found.executable, adapter: adapter.clone() }),
     };
     match host {
-        Ok(host) => {
-            Presence::Found(Launch { name: spec.name.clone(), options: spec.options_here(), host })
-        }
+        Ok(host) => Presence::Found(Launch {
+            name: spec.name.clone(),
+            options: spec.options_here(),
+            host,
+            has_fake_gpu: spec.has_fake_gpu,
+        }),
         Err(why) => Presence::Absent(why),
     }
 }

@@ -28,6 +28,8 @@ pub struct Spec {
     /// The interpreter that `python=` names.
     pub python: Option<PathBuf>,
     pub options: Options,
+    /// The subject gets a stand-in for NVIDIA's driver.
+    pub has_fake_gpu: bool,
 }
 
 /// An error, and the part of the text that holds it.
@@ -100,9 +102,13 @@ impl Spec {
         })
     }
 
+    fn device(&self) -> Result<&'static gpu::Device, &'static str> {
+        if self.has_fake_gpu { Ok(&gpu::fake::DEVICE) } else { gpu::device() }
+    }
+
     /// Why a built-in subject cannot launch on the GPU, if it cannot. A user's own is taken to.
     pub fn off_device(&self) -> Option<String> {
-        let device = match gpu::device() {
+        let device = match self.device() {
             Ok(device) => device,
             Err(why) => return Some(why.to_owned()),
         };
@@ -122,7 +128,7 @@ impl Spec {
         let Some((key, prefix)) = self.builtin().and_then(|builtin| builtin.target_option) else {
             return self.options.clone();
         };
-        let device = gpu::device().ok().filter(|_| self.off_device().is_none());
+        let device = self.device().ok().filter(|_| self.off_device().is_none());
         let here = device.iter().flat_map(|device| {
             [(key, format!("{prefix}{}", device.capability)), (DEVICE_OPTION, "0".to_owned())]
         });
@@ -188,6 +194,7 @@ impl Spec {
             version: version.map(str::to_owned),
             python: None,
             options: Options::default(),
+            has_fake_gpu: false,
         };
         if registry.names().any(|name| name == head) {
             return Ok(spec(head, SubjectKind::Registered, None));

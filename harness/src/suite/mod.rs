@@ -65,6 +65,7 @@ pub struct Suite {
     tags: Vec<String>,
     timeout: Option<Duration>,
     deny_hazards: bool,
+    fake_gpu: bool,
 }
 
 fn is_nextest() -> bool {
@@ -132,6 +133,13 @@ impl Suite {
         self
     }
 
+    /// Gives the subjects a stand-in for NVIDIA's driver, so that a fork after CUDA was initialised
+    /// shows on a machine with no GPU. Nothing can then be launched.
+    pub fn fake_gpu(mut self) -> Suite {
+        self.fake_gpu = true;
+        self
+    }
+
     /// Runs the tests that the command line selects. Return the result from `main`.
     ///
     /// forkcheck starts this same program for each process of a case, and takes it over here. So
@@ -154,7 +162,10 @@ impl Suite {
             self.subjects.iter().any(|s| s.split(',').next().map(str::trim) == Some(name))
         };
         let bare = self.registry.names().filter(|name| !named(name)).map(str::to_owned);
-        config.subjects(&Vec::from_iter(bare.chain(self.subjects.clone())), &self.registry)
+        let names = Vec::from_iter(bare.chain(self.subjects.clone()));
+        let has_fake_gpu = self.fake_gpu || config.defaults().fake_gpu;
+        let specs = config.subjects(&names, &self.registry)?.into_iter();
+        Ok(specs.map(|spec| Spec { has_fake_gpu, ..spec }).collect())
     }
 
     /// `is_listing` says that the tests are only listed, as nextest has them before it runs any.

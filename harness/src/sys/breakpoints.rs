@@ -1,16 +1,19 @@
 //! Software breakpoints in one process. Its forks inherit them, and lose each when they first hit it.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use nix::libc;
 use nix::sys::ptrace;
+use nix::unistd::Pid;
 
 use super::arch::{self, BREAKPOINT, PAGE, Registers};
 use super::ptrace::{Stop, Stopped, await_stop};
 use super::remote_call::RemoteCall;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Breakpoints {
     /// Kept for good, as a fork may still hold a breakpoint that was cleared here.
     originals: HashMap<u64, u8>,
@@ -46,12 +49,29 @@ impl Breakpoints {
     pub fn clear(&mut self, thread: &Stopped, address: u64) {
         match self.users.get_mut(&address) {
             Some(users @ 2..) => *users -= 1,
-            Some(_) => {
-                self.users.remove(&address);
-                self.restore(thread, address);
-            }
+            Some(_) => self.remove(thread, address),
             None => {}
         }
+    }
+
+    /// Clears a breakpoint however often it was set.
+    pub fn remove(&mut self, thread: &Stopped, address: u64) {
+        self.users.remove(&address);
+        self.restore(thread, address);
+    }
+
+    /// Takes every breakpoint out of a tracee, which need not be stopped.
+    pub fn withdraw(&mut self, pid: Pid) -> Option<()> {
+        self.users.clear();
+        let memory =
+            File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).ok()?;
+        for (&address, &original) in &self.originals {
+            let mut present = [0];
+            if memory.read_exact_at(&mut present, address).is_ok() && present == [BREAKPOINT] {
+                memory.write_all_at(&[original], address).ok()?;
+            }
+        }
+        Some(())
     }
 
     /// If a thread that got SIGTRAP hit one of these breakpoints, takes the signal away, winds the

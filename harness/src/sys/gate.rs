@@ -16,11 +16,11 @@ use nix::libc;
 use nix::unistd::Pid;
 
 use super::arch::{Syscall, syscall};
-use super::seccomp;
+use super::seccomp::{self, Filter};
 use super::signals::{self, Inherited};
 
 const STACK_SIZE: usize = 64 << 10;
-static CREATION_FILTER: LazyLock<Vec<libc::sock_filter>> = LazyLock::new(seccomp::creation_filter);
+static FILTERS: LazyLock<[Vec<libc::sock_filter>; 4]> = LazyLock::new(Filter::programs);
 
 /// What a program starts with, besides the words, variables and folder of its [`Command`].
 #[derive(Default)]
@@ -36,8 +36,8 @@ pub struct Gate {
     pub pid: Pid,
     socket: UnixStream,
     plan: Option<Box<Plan>>,
-    /// The program is to stop for its tracer wherever it may create a file.
-    pub stops_at_creations: bool,
+    /// The calls at which the program is to stop for its tracer.
+    pub filter: Filter,
 }
 
 /// All that the child reads. The child allocates nothing and never touches `errno`, as both are shared.
@@ -53,7 +53,7 @@ struct Plan {
     childs_end: c_int,
     has_own_group: bool,
     inherited: Inherited,
-    creation_filter: &'static [libc::sock_filter],
+    filters: &'static [Vec<libc::sock_filter>; 4],
     stack: Vec<u128>,
 }
 
@@ -102,7 +102,7 @@ impl Gate {
             childs_end: childs_end.as_raw_fd(),
             has_own_group: surroundings.has_own_group,
             inherited: surroundings.inherited,
-            creation_filter: &CREATION_FILTER,
+            filters: &FILTERS,
             stack: Vec::with_capacity(STACK_SIZE / size_of::<u128>()),
         });
         let top = plan.stack.spare_capacity_mut().as_mut_ptr_range().end;
@@ -117,13 +117,13 @@ impl Gate {
             pid: Pid::from_raw(Errno::result(pid)?),
             socket,
             plan: Some(plan),
-            stops_at_creations: false,
+            filter: Filter::default(),
         })
     }
 
     pub fn open(&mut self) {
         // Writing fails only if the child has ended, which its parent is told anyway.
-        let _ = self.socket.write_all(&[self.stops_at_creations.into()]);
+        let _ = self.socket.write_all(&[self.filter.index()]);
     }
 
     /// After the child has ended: the program's path and the error, if `exec` failed.
@@ -157,7 +157,7 @@ extern "C" fn child(plan: *mut c_void) -> c_int {
             return 126;
         }
         if code != 0 {
-            seccomp::install(plan.creation_filter);
+            seccomp::install(&plan.filters[usize::from(code)]);
         }
         for (target, source) in plan.streams.into_iter().enumerate() {
             source.map(|source| syscall(Syscall::Dup2, [source as usize, target]));

@@ -34,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use gate::{Gate, Surroundings};
 pub use machine::{how_to_allow_ptrace, this_machine};
 pub use remote_call::RemoteCall;
+pub use seccomp::{Filter, can_filter};
 
 /// The running program. The link holds even if a build replaces the file.
 pub const THIS_PROGRAM: &str = "/proc/self/exe";

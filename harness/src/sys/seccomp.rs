@@ -1,4 +1,4 @@
-//! A seccomp filter that stops a tracee where it may create a file, and lets other calls run free.
+//! A seccomp filter that stops a tracee at a few kinds of system call, and lets the others run free.
 //!
 //! The filter is written out because a library's would kill a 32-bit program.
 
@@ -15,29 +15,74 @@ fn instruction(code: u32, operand: u32, skip_if_true: u8, skip_if_false: u8) -> 
     sock_filter { code: code as u16, jt: skip_if_true, jf: skip_if_false, k: operand }
 }
 
-pub fn creation_filter() -> Vec<sock_filter> {
-    use Syscall::{Creat, Link, Linkat, Mkdir, Mkdirat, Open, Openat, Symlink, Symlinkat};
-    let load = |offset| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
-    let skip_unless = |call: Syscall, count| instruction(BPF_JMP | BPF_JEQ, call as u32, 0, count);
-    let allow = instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0);
-    let stop = instruction(BPF_RET, libc::SECCOMP_RET_TRACE, 0, 0);
-    let is_native = instruction(BPF_JMP | BPF_JEQ, AUDIT_ARCH, 1, 0);
-    let mut filter = vec![load(ARCHITECTURE), is_native, allow, load(NUMBER)];
-    for call in [Creat, Link, Linkat, Mkdir, Mkdirat, Symlink, Symlinkat] {
-        filter.extend([skip_unless(call, 1), stop]);
+/// The calls at which a program is to stop.
+#[derive(Clone, Copy, Default)]
+pub struct Filter {
+    /// Those that may create a file.
+    pub creations: bool,
+    /// Those that map a file as code, as the loader does once for each library.
+    pub code_mappings: bool,
+}
+
+impl Filter {
+    pub fn union(self, other: Filter) -> Filter {
+        Filter {
+            creations: self.creations || other.creations,
+            code_mappings: self.code_mappings || other.code_mappings,
+        }
     }
-    for (call, flags_index) in [(Open, 1), (Openat, 2)] {
-        let creates = instruction(BPF_JMP | BPF_JSET, libc::O_CREAT as u32, 0, 1);
-        filter.extend([
-            skip_unless(call, 4),
-            load(ARGUMENTS + 8 * flags_index),
-            creates,
-            stop,
-            allow,
-        ]);
+
+    /// The filter's place in [`Self::programs`]. The first stops nothing.
+    pub(super) fn index(self) -> u8 {
+        u8::from(self.creations) + 2 * u8::from(self.code_mappings)
     }
-    filter.push(allow);
-    filter
+
+    pub(super) fn programs() -> [Vec<sock_filter>; 4] {
+        [(false, false), (true, false), (false, true), (true, true)]
+            .map(|(creations, code_mappings)| Filter { creations, code_mappings }.program())
+    }
+
+    fn program(self) -> Vec<sock_filter> {
+        use Syscall::{
+            Creat, Link, Linkat, Mkdir, Mkdirat, Mmap, Open, Openat, Symlink, Symlinkat,
+        };
+        let load = |offset| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
+        let argument = |index: u32| load(ARGUMENTS + 8 * index);
+        let skip_unless =
+            |call: Syscall, count| instruction(BPF_JMP | BPF_JEQ, call as u32, 0, count);
+        let has_flag = |flag: i32, skip_if_so, skip_if_not| {
+            instruction(BPF_JMP | BPF_JSET, flag as u32, skip_if_so, skip_if_not)
+        };
+        let allow = instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0);
+        let stop = instruction(BPF_RET, libc::SECCOMP_RET_TRACE, 0, 0);
+        let is_native = instruction(BPF_JMP | BPF_JEQ, AUDIT_ARCH, 1, 0);
+        let mut program = vec![load(ARCHITECTURE), is_native, allow, load(NUMBER)];
+        if self.creations {
+            for call in [Creat, Link, Linkat, Mkdir, Mkdirat, Symlink, Symlinkat] {
+                program.extend([skip_unless(call, 1), stop]);
+            }
+            for (call, flags) in [(Open, argument(1)), (Openat, argument(2))] {
+                let creates = has_flag(libc::O_CREAT, 0, 1);
+                program.extend([skip_unless(call, 4), flags, creates, stop, allow]);
+            }
+        }
+        if self.code_mappings {
+            let is_code = [argument(2), has_flag(libc::PROT_EXEC, 0, 3)];
+            let is_of_file = [argument(3), has_flag(libc::MAP_ANONYMOUS, 1, 0)];
+            program.push(skip_unless(Mmap, 5));
+            program.extend(is_code.into_iter().chain(is_of_file).chain([stop]));
+        }
+        program.push(allow);
+        program
+    }
+}
+
+/// Whether the kernel takes filters that stop a tracee.
+pub fn can_filter() -> bool {
+    let action = libc::SECCOMP_RET_TRACE;
+    let arguments = [libc::SECCOMP_GET_ACTION_AVAIL as usize, 0, &raw const action as usize];
+    // SAFETY: the kernel only reads `action`.
+    unsafe { syscall(Syscall::Seccomp, arguments) == 0 }
 }
 
 /// Installs a filter in this process, if the kernel lets it. Nothing is allocated, and `errno` is

@@ -10,12 +10,24 @@ use std::any::Any;
 
 use nix::unistd::Pid;
 
-use crate::sys::Status;
 use crate::sys::ptrace::Stopped;
+use crate::sys::{Filter, Status};
 
 pub use restart::may_fail_with_eintr;
 pub use table::{Lost, ProcessTable, StackSnapshot};
 pub use tracer::Tracer;
+
+/// A new process.
+pub struct Birth<'a> {
+    pub parent: Pid,
+    /// The parent's thread that made it.
+    pub creator: &'a Stopped,
+    pub child: Pid,
+    /// The child is a fork with memory of its own, and not the child of a `vfork`.
+    pub is_copy: bool,
+    /// The child is left untraced.
+    pub is_spared: bool,
+}
 
 /// Something that the [`Tracer`] tells what its tracees do. The newest observer is told first.
 ///
@@ -31,11 +43,17 @@ pub trait Observer: Any {
         Some(thread)
     }
 
-    /// A thread is inside `fork`, after the at-fork handlers.
-    fn on_fork(&mut self, _thread: &Stopped) {}
+    /// A thread has made a process, which has not run yet. The at-fork handlers have prepared for it.
+    fn on_birth(&mut self, _table: &ProcessTable, _birth: &Birth) {}
 
-    /// A thread of the process `pid` is about to make a call that may create a file.
-    fn on_creation(&mut self, _pid: Pid, _thread: &Stopped) {}
+    /// A thread of the process `pid` is new, or was interrupted.
+    fn on_pause(&mut self, _pid: Pid, _thread: &Stopped) {}
+
+    /// A process has become another program. Only [`Self::follows_exec`] makes sure of this call.
+    fn on_exec(&mut self, _pid: Pid, _thread: &Stopped) {}
+
+    /// A thread of the process `pid` is about to make a call of some observer's [`Self::filter`].
+    fn on_filtered_call(&mut self, _pid: Pid, _thread: &mut Stopped) {}
 
     /// A process has ended, and is still in the table.
     fn on_end(&mut self, _table: &ProcessTable, _pid: Pid, _status: Status) {}
@@ -51,8 +69,12 @@ pub trait Observer: Any {
         false
     }
 
-    /// Whether the programs that are launched from now on are to stop for [`Self::on_creation`].
-    fn follows_creations(&self) -> bool {
+    fn follows_exec(&self, _pid: Pid) -> bool {
         false
+    }
+
+    /// The calls at which the programs that are launched from now on are to stop.
+    fn filter(&self) -> Filter {
+        Filter::default()
     }
 }

@@ -13,12 +13,12 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid};
 
-use super::Observer;
 use super::restart::Restarter;
 use super::table::{ProcessTable, StackSnapshot};
+use super::{Birth, Observer};
 use crate::sys::ptrace::{self, IfTracerDies, Stop, Stopped};
 use crate::sys::signals;
-use crate::sys::{self, Gate, News, Status, Surroundings, proc};
+use crate::sys::{self, Filter, Gate, News, Status, Surroundings, proc};
 
 /// How long a newborn is held for its creator's report, which never comes if that one is killed.
 const CLAIM: Duration = Duration::from_millis(200);
@@ -88,8 +88,10 @@ impl Tracer {
         {
             self.table.untraced = Some(format!("ptrace was refused ({})", error.desc()));
         }
-        let is_wanted = self.observers.iter().any(|observer| observer.follows_creations());
-        gate.stops_at_creations = is_wanted && self.table.is_traced();
+        if self.table.is_traced() {
+            let filters = self.observers.iter().map(|observer| observer.filter());
+            gate.filter = filters.fold(Filter::default(), Filter::union);
+        }
         Ok(gate)
     }
 
@@ -112,6 +114,12 @@ impl Tracer {
 
     fn fate(&self) -> IfTracerDies {
         if self.table.foreign_root.is_some() { IfTracerDies::LetGo } else { IfTracerDies::Kill }
+    }
+
+    /// Why the observers that need breakpoints and filters would see nothing, if that is so.
+    pub fn blindness(&self) -> Option<String> {
+        let unfiltered = || (!sys::can_filter()).then(|| "seccomp was refused".to_owned());
+        self.table.untraced.clone().or_else(unfiltered)
     }
 
     pub fn observe(&mut self, observer: impl Observer) {
@@ -271,17 +279,25 @@ impl Tracer {
             return None;
         };
         self.restarter.on_stop(&mut thread);
-        // Every newborn pauses. Its `exec` is worth a stop only if that would outdate the table.
-        if thread.stop() == Stop::Paused {
+        // Every newborn pauses. Its `exec` is worth a stop only if that would outdate a record.
+        if self.observers.iter().any(|observer| observer.follows_exec(pid)) {
+            thread.stop_at_exec(true, self.fate());
+        } else if thread.stop() == Stop::Paused {
             thread.stop_at_exec(tid != pid || !self.table.lost(pid).is_empty(), self.fate());
+        }
+        if thread.stop() == Stop::Paused {
+            self.observers.iter_mut().for_each(|observer| observer.on_pause(pid, &thread));
         }
         match thread.stop() {
             Stop::Event(libc::PTRACE_EVENT_EXEC) => {
                 self.table.threads.retain(|&other, known| known.process != pid || other == pid);
                 self.table.entry(pid).lost.clear();
+                self.observers.iter_mut().for_each(|observer| observer.on_exec(pid, &thread));
             }
             Stop::Event(libc::PTRACE_EVENT_SECCOMP) => {
-                self.observers.iter_mut().for_each(|observer| observer.on_creation(pid, &thread));
+                for observer in &mut self.observers {
+                    observer.on_filtered_call(pid, &mut thread);
+                }
             }
             Stop::Event(event) => self.note_birth(pid, &thread, event)?,
             Stop::Suspended(signal) if tid == pid => self.table.note_job_control(pid, Some(signal)),
@@ -300,15 +316,19 @@ impl Tracer {
 
     fn note_birth(&mut self, pid: Pid, creator: &Stopped, event: i32) -> Option<()> {
         let new = creator.created()?;
-        if self.spares_newborns && event != libc::PTRACE_EVENT_CLONE {
-            self.spared.push(new);
-            self.release(new);
-            return Some(());
+        let may_be_thread = event == libc::PTRACE_EVENT_CLONE;
+        let is_copy = event == libc::PTRACE_EVENT_FORK;
+        let is_spared = self.spares_newborns && !may_be_thread;
+        match is_spared {
+            true => self.spared.push(new),
+            false => self.claim(Some((pid, creator)), new, may_be_thread),
         }
-        self.claim(Some((pid, creator)), new, event == libc::PTRACE_EVENT_CLONE);
-        if event == libc::PTRACE_EVENT_FORK {
+        if !may_be_thread || self.table.threads.get(&new).is_some_and(|it| it.process == new) {
+            let birth = Birth { parent: pid, creator, child: new, is_copy, is_spared };
+            self.observers.iter_mut().for_each(|observer| observer.on_birth(&self.table, &birth));
+        }
+        if is_copy && !is_spared {
             self.table.entry(new).is_copy = true;
-            self.observers.iter_mut().for_each(|observer| observer.on_fork(creator));
             self.table.note_lost(pid, creator.tid(), new);
         }
         self.release(new);

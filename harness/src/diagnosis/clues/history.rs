@@ -11,7 +11,7 @@ use nix::libc;
 use nix::unistd::Pid;
 
 use crate::sys::ptrace::Stopped;
-use crate::sys::{Status, paths, proc};
+use crate::sys::{Filter, Status, paths, proc};
 use crate::trace::{Observer, ProcessTable};
 
 const DEATH_LIMIT: usize = 256;
@@ -62,7 +62,7 @@ impl History {
 }
 
 impl Observer for History {
-    fn on_creation(&mut self, pid: Pid, thread: &Stopped) {
+    fn on_filtered_call(&mut self, pid: Pid, thread: &mut Stopped) {
         let access = thread.registers().and_then(|call| paths::access_of(thread.tid(), &call));
         let Some((path, _)) = access.filter(|(path, _)| path.symlink_metadata().is_err()) else {
             return;
@@ -91,7 +91,7 @@ impl Observer for History {
         });
     }
 
-    fn follows_creations(&self) -> bool {
-        self.follows_files
+    fn filter(&self) -> Filter {
+        Filter { creations: self.follows_files, code_mappings: false }
     }
 }

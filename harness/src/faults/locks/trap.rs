@@ -16,7 +16,7 @@ use crate::model::{Frame, LockKind, PythonLockNews, Site, SiteProgress, Stack};
 use crate::sys::arch::Registers;
 use crate::sys::ptrace::{Stop, Stopped};
 use crate::sys::{glibc, proc};
-use crate::trace::{Observer, ProcessTable};
+use crate::trace::{Birth, Observer, ProcessTable};
 
 const MARK: &[u8] = b"/forkcheck-lock/";
 const MESSAGE_LIMIT: usize = 64 << 10;
@@ -344,9 +344,9 @@ impl Observer for LockTrap {
         None
     }
 
-    fn on_fork(&mut self, thread: &Stopped) {
-        let fork = thread.created().filter(|_| thread.tid() == self.pid).zip(self.held.as_mut());
-        if fork.is_some_and(|(child, held)| held.on_fork(self.pid, child)) {
+    fn on_birth(&mut self, _: &ProcessTable, birth: &Birth) {
+        let held = self.held.as_mut().filter(|_| birth.is_copy && birth.creator.tid() == self.pid);
+        if held.is_some_and(|held| held.on_fork(self.pid, birth.child)) {
             self.note_drained();
         }
     }

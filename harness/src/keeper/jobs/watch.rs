@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use crate::diagnosis::clues::History;
 use crate::diagnosis::hangs::{self, Hang, HangFinder, NOTE_LIMIT, Pace, Rules, name_of};
 use crate::diagnosis::{Countdown, CrashRecorder, Premises, Prover, crash_finding, evidence};
+use crate::faults::cuda::{CudaWatch, LoadNotice};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::LEAK_GRACE;
 use crate::keeper::command::{CommandUpdate, RunningCommand, UserCommand};
 use crate::keeper::context::Context;
-use crate::model::{Finding, Verdict};
+use crate::model::{CudaInit, FakeGpu, Finding, Hazard, Verdict};
 use crate::protocol::Job;
 use crate::sys::{Status, proc};
 use crate::text;
@@ -27,6 +28,10 @@ pub struct WatchJob {
     /// How long a process is stuck before a warning, or before the command is ended on weaker premises.
     pub patience: Duration,
     pub trace: bool,
+    /// The command is not to run if it cannot be traced, as what was asked for would pass unseen.
+    pub needs_tracing: bool,
+    /// Whether a fork beside other threads is noted. Most are harmless.
+    pub notes_threads: bool,
 }
 
 impl Job for WatchJob {
@@ -48,12 +53,18 @@ pub struct Watched {
     /// The warnings of hangs that could not be proved.
     pub unproved: Vec<Finding>,
     pub untraced: Option<String>,
+    pub cuda_inits: Vec<CudaInit>,
+    /// The children that tried to use CUDA, each with the fork that spoilt it.
+    pub cuda_uses: Vec<(Finding, Hazard)>,
+    pub hazards: Vec<Hazard>,
+    pub stand_in: FakeGpu,
 }
 
 struct Watcher<'a> {
     context: &'a mut Context,
     command: RunningCommand,
     finder: HangFinder,
+    notes_threads: bool,
     watched: Watched,
 }
 
@@ -61,12 +72,24 @@ pub fn perform(job: &WatchJob, context: &mut Context) -> Result<Watched, JobAbor
     context.tracer.reset(job.trace);
     context.tracer.observe(CrashRecorder::default());
     context.tracer.observe(History::with_files());
+    context.tracer.observe(CudaWatch::new(LoadNotice::Filter));
     let prover = Prover::remembering_own_files();
     let mut command = RunningCommand::launch(&job.command, context)?;
+    if let Some(why) = context.tracer.blindness().filter(|_| job.needs_tracing) {
+        return Err(JobAbort::Failed(format!("`--fake-gpu` and `--deny` need tracing, but {why}")));
+    }
     command.open_gate();
     let finder = HangFinder::new(command.pid, prover, job.patience);
-    let mut watcher = Watcher { context, command, finder, watched: Watched::default() };
+    let mut watcher = Watcher {
+        context,
+        command,
+        finder,
+        notes_threads: job.notes_threads,
+        watched: Watched::default(),
+    };
     watcher.follow(job.timeout)?;
+    watcher.context.tracer.table.living().into_iter().for_each(|pid| watcher.note_threads(pid));
+    watcher.note_cuda();
     let untraced = watcher.context.tracer.table.untraced.clone();
     let sleepers = watcher.finder.sleepers;
     let living = sleepers.living.into_values().filter_map(|sleeper| sleeper.finding);
@@ -128,11 +151,40 @@ impl Watcher<'_> {
         Ok(())
     }
 
+    fn note_cuda(&mut self) {
+        let Some(log) = CudaWatch::log_of(&mut self.context.tracer) else { return };
+        let watched = &mut self.watched;
+        watched.cuda_inits.extend(log.inits.iter().map(|init| CudaInit::clone(init)));
+        watched
+            .cuda_uses
+            .extend(log.uses.iter().map(|used| (used.finding(), used.fork.hazard(None))));
+        watched.hazards.extend(log.take_hazards(|_| None));
+        watched.stand_in = log.stand_in.clone();
+    }
+
+    /// Notes the threads that a process has lost, once it is clear that it will not `exec`.
+    fn note_threads(&mut self, child: Pid) {
+        let (table, hazards) = (&self.context.tracer.table, &mut self.watched.hazards);
+        let Some(&parent) = table.lineage(child).first().filter(|_| self.notes_threads) else {
+            return;
+        };
+        let mut threads = evidence::lost_threads(table, child, parent);
+        threads.retain(|thread| !thread.is_drivers());
+        if threads.is_empty() || hazards.len() >= NOTE_LIMIT {
+            return;
+        }
+        let new = Hazard::Threads { process: format!("process {parent}"), threads };
+        if hazards.iter().all(|old| old.signature() != new.signature()) {
+            hazards.push(new);
+        }
+    }
+
     fn turn(&mut self) -> Result<(), JobAbort> {
         self.context.turn(None, TICK)?;
         self.command.tend(self.context)?;
-        let tracer = &mut self.context.tracer;
-        for pid in tracer.take_ended() {
+        for pid in self.context.tracer.take_ended() {
+            self.note_threads(pid);
+            let tracer = &mut self.context.tracer;
             let Some(status) = tracer.table.status(pid) else { continue };
             let name = CrashRecorder::command_of(tracer, pid).map(|command| name_of(pid, &command));
             let crash = name.map(|name| crash_finding(tracer, pid, &name, status));

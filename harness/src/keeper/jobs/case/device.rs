@@ -27,7 +27,7 @@ impl Interpreter<'_> {
         let binary =
             if self.job.launches_elsewhere { self.client.dump(agent, handle, step)? } else { None };
         let Some(binary) = binary else {
-            return self.client.run(agent, handle, step);
+            return self.launch(agent, id, handle, step);
         };
         let launcher = match self.launcher {
             Some(launcher) => launcher,
@@ -39,7 +39,7 @@ impl Interpreter<'_> {
             }
         };
         let handle = self.client.restore(launcher, self.job.script.kernel(id), binary, step)?;
-        self.client.run(launcher, handle, step)
+        self.launch(launcher, id, handle, step)
     }
 
     pub(super) fn hold(

@@ -9,8 +9,10 @@ use crate::keeper::agents::AgentId;
 use crate::model::{Hazard, StepRef};
 use crate::sys::proc;
 
-/// A process that holds one of these open has initialised NVIDIA's or AMD's driver.
-const GPU_DEVICES: [&str; 2] = ["/dev/nvidiactl", "/dev/kfd"];
+/// A process that holds this open has initialised AMD's driver.
+const AMD_DEVICE: &str = "/dev/kfd";
+/// Without tracing, this is the only sign of CUDA. NVML opens it too.
+const NVIDIA_DEVICE: &str = "/dev/nvidiactl";
 
 impl Interpreter<'_> {
     pub(super) fn note_hazards(&mut self, parent: AgentId, child: AgentId) {
@@ -26,9 +28,16 @@ impl Interpreter<'_> {
         threads.drain(..inherited.min(threads.len()));
         threads
             .retain(|thread| !self.background_threads.iter().any(|own| own.as_raw() == thread.tid));
-        let driver = agents[parent].driver.clone().map(|(initialised_in, device)| {
-            Hazard::GpuDriver { process: process.clone(), device, initialised_in }
-        });
+        threads.retain(|thread| !thread.is_drivers());
+        let driver =
+            agents[parent].driver.clone().map(|(initialised_in, device)| Hazard::GpuDriver {
+                process: process.clone(),
+                device,
+                initialised_in,
+                initialised_at: None,
+                forked_in: None,
+                forked_at: None,
+            });
         let threads = (!threads.is_empty()).then_some(Hazard::Threads { process, threads });
         for hazard in threads.into_iter().chain(driver) {
             if !self.outcome.hazards.contains(&hazard) {
@@ -38,11 +47,14 @@ impl Interpreter<'_> {
     }
 
     pub(super) fn note_driver(&mut self, agent: AgentId, step: &StepRef) {
-        static HAS_GPU: LazyLock<bool> =
-            LazyLock::new(|| GPU_DEVICES.iter().any(|device| Path::new(device).exists()));
+        static HAS_GPU: LazyLock<bool> = LazyLock::new(|| {
+            [AMD_DEVICE, NVIDIA_DEVICE].iter().any(|device| Path::new(device).exists())
+        });
+        let is_untraced = !self.client.supervisor.tracer.table.is_traced();
+        let is_sign = |file: &String| file == AMD_DEVICE || is_untraced && file == NVIDIA_DEVICE;
         let process = &mut self.client.supervisor.agents[agent];
         if let Some(pid) = process.living().filter(|_| *HAS_GPU && process.driver.is_none()) {
-            let device = proc::targets(pid).find(|target| GPU_DEVICES.contains(&target.as_str()));
+            let device = proc::targets(pid).find(is_sign);
             process.driver = device.map(|device| (Some(step.clone()), device));
         }
     }

@@ -1,6 +1,7 @@
 //! The one interpreter of steps.
 
 mod check;
+mod cuda;
 mod damage;
 mod device;
 mod ending;
@@ -17,11 +18,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::case::{Action, PARENT, Rule, Script, Step};
 use crate::diagnosis::clues::History;
+use crate::faults::cuda::{CudaWatch, LoadNotice};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::{AgentClient, AgentId, Limits, Swap, WorkerPool};
 use crate::keeper::context::Context;
 use crate::keeper::process_limit;
-use crate::model::{CacheClue, Hazard, Identity, KernelId, Start, StepRef};
+use crate::model::{CacheClue, FakeGpu, Hazard, Identity, KernelId, Start, StepRef};
 use crate::protocol::{Handle, Job, Request};
 use crate::subject::Launch;
 use crate::sys::files;
@@ -89,6 +91,7 @@ pub struct Outcome {
     pub cache_entries: Vec<(String, u64)>,
     /// Why there are no stacks, if that is so.
     pub untraced: Option<String>,
+    pub fake_gpu: Option<FakeGpu>,
 }
 
 impl Job for CaseJob {
@@ -104,6 +107,9 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outc
     if let Some(history) = client.supervisor.tracer.observer::<History>() {
         history.follows_files = job.script.needs_cache;
     }
+    if job.launch.may_use_cuda() {
+        client.supervisor.tracer.observe(CudaWatch::new(LoadNotice::Filter));
+    }
     let mut interpreter = Interpreter {
         job,
         client,
@@ -117,6 +123,10 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outc
         outcome: Outcome::default(),
     };
     let mut ended = interpreter.perform(command);
+    interpreter.note_cuda(match &mut ended {
+        Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) => Some(finding),
+        Ok(_) | Err(JobAbort::Abandoned | JobAbort::Failed(_)) => None,
+    });
     let Interpreter {
         mut outcome,
         client: AgentClient { supervisor, scratch, .. },
@@ -204,6 +214,11 @@ impl<'a> Interpreter<'a> {
             matches!(step.action, Action::Start(_) | Action::StartPool(_) | Action::DamageCache(_))
         };
         let parent = self.client.open(command, steps.iter().any(starts))?;
+        if self.job.launch.has_fake_gpu
+            && let Some(why) = self.client.supervisor.tracer.blindness()
+        {
+            return Err(JobAbort::Failed(format!("a faked GPU needs tracing, but {why}")));
+        }
         let loading = &StepRef::implicit(PARENT, "load");
         let identity = self.client.load(parent, loading)?;
         (self.outcome.identity, self.outcome.times.load) = (Some(identity), began.elapsed());
@@ -232,6 +247,10 @@ impl<'a> Interpreter<'a> {
                     sightings.push(Sighting::Happened);
                 }
                 other => sightings.push(other?),
+            }
+            match written.may_fail {
+                true => drop(self.take_cuda_use()),
+                false => self.judge_cuda_use(step)?,
             }
             self.note_driver(state.agent, step);
             if !written.action.rules().contains(&Rule::EndsProcess) {

@@ -1,0 +1,57 @@
+"""The plugin's part in watching CUDA: the faked GPU, and what the monitor must be told."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import os
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+from . import program
+
+SEARCH_PATH = "LD_LIBRARY_PATH"
+
+
+def is_asked_for(options: argparse.Namespace) -> bool:
+    return bool(options.forkcheck_fake_gpu or options.forkcheck_deny)
+
+
+def has_gpu() -> bool:
+    return os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
+
+
+def fake_gpu(config: pytest.Config) -> None:
+    """Has this process, and those that it starts, find the stand-ins for the driver and NVML."""
+    folder = tempfile.mkdtemp(prefix="forkcheck-")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    if subprocess.run([program.path(), "pytest", "fake-gpu", folder]).returncode != 0:
+        raise pytest.UsageError("forkcheck could not fake a GPU, for the reason above")
+    # The loader reads the variable only when a program starts. Later it takes a library of the
+    # right name that is loaded already.
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        ctypes.CDLL(os.path.join(folder, name))
+    environment = pytest.MonkeyPatch()
+    config.add_cleanup(environment.undo)
+    environment.setenv(SEARCH_PATH, ":".join(filter(None, [folder, os.environ.get(SEARCH_PATH)])))
+
+
+def is_initialised() -> bool:
+    """Asks a driver that is loaded already, with a call that initialises nothing."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+    except (OSError, AttributeError):
+        return False
+
+
+def monitor_flags(options: argparse.Namespace) -> list[str]:
+    flags = [f"--deny={kind}" for kind in options.forkcheck_deny]
+    if options.forkcheck_fake_gpu:
+        flags.append("--fake-gpu")
+    if is_initialised():
+        flags.append("--cuda-was-initialised")
+    return flags

@@ -1,0 +1,66 @@
+//! One hazard as text.
+
+use anstyle::Effects;
+
+use super::finding::{WIDTH, abridged, groups, indented};
+use super::{Style, cuda};
+use crate::model::{Hazard, Record};
+use crate::text::{self, printable};
+
+impl Style {
+    /// A hazard, and the cases that passed in spite of it.
+    pub fn hazard(self, hazard: &Hazard, records: &[&Record]) -> String {
+        let mut passed = abridged(records.iter().map(|record| record.title()), 6);
+        if records.iter().any(|record| record.fake_gpu.is_some()) {
+            passed += &format!("; {}", cuda::FAKED);
+        }
+        let subject = records.first().map_or("", |record| &record.subject);
+        self.hazard_of(subject, hazard, Some(&passed))
+    }
+
+    pub fn hazard_of(self, subject: &str, hazard: &Hazard, passed: Option<&str>) -> String {
+        let mut lines = self.hazard_lines(hazard);
+        lines.extend(passed.map(|cases| format!("passed all the same: {cases}")));
+        let subject = self.paint(Effects::BOLD.into(), printable(subject));
+        format!("{}  {subject}\n{}", self.warning("hazard"), indented(&lines))
+    }
+
+    /// What the hazard is, and the remedy if its evidence supports one.
+    pub fn hazard_lines(self, hazard: &Hazard) -> Vec<String> {
+        let remedy = hazard.initialised_at().map(|stack| cuda::remedies(stack).join("; or "));
+        let mut lines = self.describe(hazard);
+        lines.extend(remedy.map(|remedy| format!("remedy: {remedy}")));
+        lines
+    }
+
+    pub(super) fn describe(self, hazard: &Hazard) -> Vec<String> {
+        match hazard {
+            Hazard::Threads { process, threads } => {
+                groups(threads).map(|group| format!("{process} forked with {group}")).collect()
+            }
+            Hazard::IgnoredFault { process, detail } => {
+                let detail = text::shorten(detail, WIDTH);
+                vec![format!("{process} had a fault that failed no step: {detail}")]
+            }
+            Hazard::GpuDriver { process, device, initialised_in, initialised_at: None, .. } => {
+                let step = self.whereabouts(initialised_in.as_ref(), None);
+                vec![format!(
+                    "{process} forked after it had initialised the GPU driver{step} ({device} is open)"
+                )]
+            }
+            Hazard::GpuDriver {
+                process,
+                initialised_in,
+                initialised_at: Some(stack),
+                forked_in,
+                forked_at,
+                ..
+            } => {
+                let mut lines = self.initialisation(initialised_in.as_ref(), stack);
+                let place = self.whereabouts(forked_in.as_ref(), forked_at.as_deref());
+                lines.push(format!("{process} then forked{place}"));
+                lines
+            }
+        }
+    }
+}
