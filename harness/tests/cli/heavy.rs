@@ -4,12 +4,17 @@ use std::time::Duration;
 
 use crate::project::{Project, fixture};
 
+/// For large installs, and for a whole sweep.
+const BOUND: Duration = Duration::from_secs(3600);
+
 crate::tests! {
     numbas_forked_child_ends_itself_on_openmp: "time";
     numba_deadlocks_when_forked_mid_compile: "time";
     jax_times_out_in_timed_waits: "time";
     inductor_compiles_in_a_child: "time";
     a_data_loaders_stuck_worker_fails_its_test: "time";
+    a_faked_gpu_agrees_with_the_real_one: "time";
+    torchs_refusal_names_both_places: "time";
     triton_was_fixed_in_3_2: "time";
     every_finding_in_tilelang_fails_again_alone: "time";
 }
@@ -47,6 +52,35 @@ fn a_data_loaders_stuck_worker_fails_its_test() {
     ran.exits(1).says("1 failed, 1 passed").says("test_stuck - Failed: deadlock").says("libgomp");
 }
 
+fn a_faked_gpu_agrees_with_the_real_one() {
+    let (project, base) = (Project::new(), crate::pythons::install("python=3.12"));
+    let packages = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/gpu/requirements.txt");
+    let create = format!("venv --python {} venv", base.display());
+    for line in [create, format!("pip install --compile-bytecode --python venv -r {packages}")] {
+        project.start(&mut project.command_of("uv", &line)).wait_for(BOUND).exits(0);
+    }
+    crate::cuda::install_nvrtc();
+    let python = project.path("venv/bin/python");
+    crate::cuda::check_truth(python.to_str().unwrap(), "").exits(0).omits("skipped");
+}
+
+fn torchs_refusal_names_both_places() {
+    let script = "import os, sys, torch
+torch.cuda.is_available()
+os.waitpid(os.fork() or (eval(sys.argv[1]), os._exit(0)), 0)";
+    let project = Project::new();
+    project.write("app.py", script);
+    let watch = |work: &str| {
+        let mut command = project.command("watch --fake-gpu --json report.json python3 app.py");
+        command.env("PYTHONPATH", crate::real::packages("inductor@2.16.0"));
+        project.finish(command.arg(work).env_remove("CUDA_VISIBLE_DEVICES"))
+    };
+    let refused = watch("torch.ones(1).cuda()");
+    refused.gives(1, "pass error").says("Cannot re-initialize").says("asked PyTorch for CUDA");
+    refused.says("app.py:2  torch.cuda.is_available()").says("PYTORCH_NVML_BASED_CUDA_CHECK=1");
+    watch("torch.manual_seed(0)").gives(0, "pass").says("then forked at");
+}
+
 fn triton_was_fixed_in_3_2() {
     let line = "bisect release-inherited -s triton --from 3.0.0 --to 3.9.0 --json report.json";
     let ran = Project::new().forkcheck(line);
@@ -55,7 +89,6 @@ fn triton_was_fixed_in_3_2() {
 }
 
 fn every_finding_in_tilelang_fails_again_alone() {
-    const BOUND: Duration = Duration::from_secs(3600);
     let project = Project::new();
     let packages = "tilelang==0.1.16 apache-tvm-ffi==0.1.12 torch==2.16.0";
     for line in ["venv venv".to_owned(), format!("pip install --python venv {packages}")] {

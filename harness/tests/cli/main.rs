@@ -8,6 +8,8 @@ mod cleanup;
 mod compare;
 mod config;
 mod cotenant;
+mod cuda;
+mod cuda_cases;
 mod diagnosis;
 mod evidence;
 mod files;
@@ -63,6 +65,8 @@ fn main() -> std::process::ExitCode {
         ("bounds", bounds::TESTS),
         ("workers", workers::TESTS),
         ("cotenant", cotenant::TESTS),
+        ("cuda", cuda::TESTS),
+        ("cuda_cases", cuda_cases::TESTS),
         ("real", real::TESTS),
         ("compare", compare::TESTS),
         ("config", config::TESTS),

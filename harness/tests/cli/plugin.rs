@@ -48,7 +48,7 @@ pub fn command(project: &Project, program: &str, line: &str) -> Command {
     command
 }
 
-fn finish(project: &Project, command: &mut Command) -> Ran {
+pub fn finish(project: &Project, command: &mut Command) -> Ran {
     let ran = project.start(command).wait();
     eventually(&format!("the end of all of {ran:?}"), Duration::from_secs(20), || {
         project.leftovers().is_empty()
