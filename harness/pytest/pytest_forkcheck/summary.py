@@ -8,7 +8,7 @@ import pytest
 
 from .monitor import FAILING, Note
 
-HAZARDS_SHOWN = 3
+TESTS_NAMED = 6
 HEADINGS = {
     "blocked": "was blocked",
     "crashed": "started a process that crashed",
@@ -18,12 +18,15 @@ HEADINGS = {
 }
 
 
-def distinct(notes: list[Note]) -> list[Note]:
-    """Once CUDA is initialised, each test that forks has a hazard. Only the first few are told."""
+def abridged(notes: list[Note]) -> list[Note]:
+    """Once CUDA is initialised, each test that forks has a hazard. The first is told in full."""
+    kept = [note for note in notes if note["kind"] != "hazard"]
     hazards = [note for note in notes if note["kind"] == "hazard"]
-    kept = [note for note in notes if note["kind"] != "hazard"] + hazards[:HAZARDS_SHOWN]
-    if hidden := hazards[HAZARDS_SHOWN:]:
-        kept.append({"kind": "warning", "test": "", "text": f"and {len(hidden)} more hazards"})
+    kept += hazards[:1]
+    if others := [note["test"] or "pytest" for note in hazards[1:]]:
+        more = f" and {len(others) - TESTS_NAMED} more" if len(others) > TESTS_NAMED else ""
+        text = f"also in: {', '.join(others[:TESTS_NAMED])}{more}"
+        kept.append({"kind": "warning", "test": "", "text": text})
     return kept
 
 
@@ -56,7 +59,7 @@ class Summary:
             self.warn("the GPU was faked")
         if self.notes:
             terminalreporter.section("forkcheck", yellow=True)
-        for note in distinct(self.notes):
+        for note in abridged(self.notes):
             if heading := HEADINGS.get(note["kind"]):
                 terminalreporter.line(f"{note['test'] or 'pytest'} {heading}", bold=True)
             for line in note["text"].splitlines():

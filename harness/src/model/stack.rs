@@ -71,12 +71,14 @@ impl Stack {
         let is_launcher =
             |frame: &PythonFrame| frame.file.contains("/bin/") && !frame.file.ends_with(".py");
         let own = self.python.iter().find(|frame| !frame.is_installed() && !is_launcher(frame));
-        own.or_else(|| self.python.iter().find(|frame| !frame.is_standard() && !frame.is_agents()))
+        own.or_else(|| self.python.iter().find(|frame| frame.file.contains("-packages/")))
     }
 
     /// The innermost named function that is neither a runtime's, nor CUDA's, nor forkcheck's.
     pub fn native_caller(&self) -> Option<&Frame> {
-        let is_binding = |frame: &Frame| frame.is_named("cuda") || frame.is_named("nix::");
+        let is_binding = |frame: &Frame| {
+            frame.is_named("cuda") || frame.is_named("nix::") || frame.is_inside_cuda()
+        };
         let frames = self.native.iter().take_while(|frame| !frame.is_named("forkcheck::"));
         frames
             .filter(|frame| frame.function.is_some())
@@ -134,6 +136,14 @@ impl Frame {
     /// `library` is the start of a file's name.
     pub fn is_in(&self, library: &str) -> bool {
         self.library.as_deref().is_some_and(|name| name.starts_with(library))
+    }
+
+    /// Whether the frame is an inner function of NVIDIA's, which has no name or a meaningless one.
+    pub fn is_inside_cuda(&self) -> bool {
+        let is_nvidias = self.is_in("libcu") || self.is_in("libnv");
+        is_nvidias && self.function.is_none()
+            || self.is_named("libcudart_static_")
+            || self.is_named("__cudart")
     }
 
     /// The function's name, or else its address.

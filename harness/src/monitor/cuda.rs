@@ -62,11 +62,14 @@ impl CudaRules {
         for init in log.inits.drain(..).filter(|_| self.denies_init) {
             notes.push(failing(&init.denied(), Vec::new()));
         }
+        let mut hazards = log.take_hazards(|_| None);
         for used in log.uses.drain(..) {
-            notes.push(failing(&used.finding(), vec![used.fork.hazard(None)]));
+            let told = used.fork.hazard(None);
+            hazards.retain(|hazard| hazard.signature() != told.signature());
+            notes.push(failing(&used.finding(), vec![told]));
         }
         let kind = if self.denies_hazards { NoteKind::Cuda } else { NoteKind::Hazard };
-        for hazard in log.take_hazards(|_| None) {
+        for hazard in hazards {
             let text = format!("hazard: {}", style.hazard_lines(&hazard).join("\n"));
             notes.push(Note::plain(kind, &test, &text));
         }

@@ -60,12 +60,7 @@ impl Style {
             lines.extend(imports.iter().map(|frame| format!("  {}", self.source_line(frame))));
         }
         lines.push("the call:".to_owned());
-        // NVIDIA's libraries have no names for their inner functions.
-        let is_shown = |frame: &Frame| {
-            self.verbose
-                || frame.function.is_some()
-                || !(frame.is_in("libcu") || frame.is_in("libnv"))
-        };
+        let is_shown = |frame: &Frame| self.verbose || !frame.is_inside_cuda();
         let mut shown = Stack { holds_gil: false, ..stack.clone() };
         shown.native.retain(is_shown);
         for frame in &mut shown.python {

@@ -106,6 +106,8 @@ fn harmless_programs_have_no_hazard() {
         "in_child(lambda: cuda.cuInit(0)); cuda.cuInit(0)",
         "cuda.cuInit(0); subprocess.run('true'); subprocess.run('true', preexec_fn=int)",
         "cuda.cuInit(0); os.execvp('python3', ['python3', '-c', 'import os; os.fork() and os.wait()'])",
+        "cuda.cuInit(0); in_child(lambda: os.execvp('true', ['true']))",
+        "cuda.cuInit(0)\ntry: subprocess.run('missing', preexec_fn=int)\nexcept OSError: pass",
         "cuda.cuInit(1); in_child(lambda: cuda.cuInit(0))",
         "ctypes.CDLL('libnvidia-ml.so.1').nvmlInit_v2(); in_child(lambda: cuda.cuInit(0))",
     ] {

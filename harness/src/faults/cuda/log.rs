@@ -17,8 +17,8 @@ pub struct Fork {
     pub parent_name: String,
     pub step: Option<StepRef>,
     pub stack: Option<Stack>,
-    /// The child has become another program, which starts with a clean driver.
-    pub has_execed: Cell<bool>,
+    /// The child has become another program or is about to, which starts with a clean driver.
+    pub is_for_exec: Cell<bool>,
 }
 
 /// A child's first attempt to use CUDA, which cannot work.
@@ -52,7 +52,7 @@ impl Log {
     }
 
     pub(super) fn add_fork(&mut self, fork: Rc<Fork>) {
-        self.forks.retain(|old| !old.has_execed.get());
+        self.forks.retain(|old| !old.is_for_exec.get());
         // Only the log holds the fork of a child that has ended, and that one can no longer `exec`.
         let is_known = self.forks.iter().any(|old| {
             Rc::strong_count(old) == 1
@@ -75,7 +75,7 @@ impl Log {
     /// Takes the distinct hazards so far. `name_of` may give a process a better name than its command.
     pub fn take_hazards(&mut self, name_of: impl Fn(Pid) -> Option<String>) -> Vec<Hazard> {
         let mut hazards: Vec<Hazard> = Vec::new();
-        for fork in self.forks.drain(..).filter(|fork| !fork.has_execed.get()) {
+        for fork in self.forks.drain(..).filter(|fork| !fork.is_for_exec.get()) {
             let hazard = fork.hazard(name_of(fork.parent));
             if hazards.iter().all(|old| old.signature() != hazard.signature()) {
                 hazards.push(hazard);

@@ -176,13 +176,18 @@ impl Observer for CudaWatch {
             return;
         }
         if let Some(init) = process.init_before_fork(creator.tid()).filter(|_| is_copy) {
+            let stack = evidence::stack_of(parent, creator, "forked");
+            // The child of `subprocess` only calls `exec`, and ends if there is no such program.
+            let forker = stack.as_ref().and_then(|stack| stack.python.first());
+            let is_for_exec =
+                forker.is_some_and(|frame| frame.is("/subprocess.py", "_execute_child"));
             let fork = Rc::new(Fork {
                 init,
                 parent,
                 parent_name: name_of(parent, &proc::command_line(creator.tid())),
                 step: table.step.clone(),
-                stack: evidence::stack_of(parent, creator, "forked"),
-                has_execed: Cell::new(false),
+                stack,
+                is_for_exec: Cell::new(is_for_exec),
             });
             self.log.add_fork(fork.clone());
             (new.driver, new.lacks_hooks) = (Driver::Inherited { fork, was_used: false }, true);
@@ -206,7 +211,7 @@ impl Observer for CudaWatch {
         if let Some(Driver::Inherited { fork, .. }) =
             self.processes.remove(&pid).map(|old| old.driver)
         {
-            fork.has_execed.set(true);
+            fork.is_for_exec.set(true);
         }
         if self.notice == LoadNotice::Breakpoint {
             self.processes.entry(pid).or_default().hooks.hook_loader(thread);
