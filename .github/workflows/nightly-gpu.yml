@@ -26,7 +26,7 @@ jobs:
 
   gpu:
     needs: build
-    # It needs NVIDIA's driver, NVRTC, and a python3 with Triton.
+    # It needs NVIDIA's driver, NVRTC, and a python3 with Triton and PyTorch.
     runs-on: [self-hosted, linux, x64, gpu]
     timeout-minutes: 15
     steps:

@@ -4,6 +4,7 @@ import os
 import sys
 
 import measure
+from cuda import cuda
 from diagnosis import latency, watching
 from hangs import attach, circles, plugin
 from idle import idle
@@ -12,7 +13,7 @@ from races import locks, suite
 from workers import pool, speedups
 
 CASES = (overhead, scaling, latency, locks, suite, speedups, pool)
-JOBS = (watching, idle, circles, attach, plugin)
+JOBS = (watching, idle, circles, attach, plugin, cuda)
 SECTIONS = {section.__name__: section for section in (*CASES, *JOBS)}
 
 chosen = sys.argv[1:] or list(SECTIONS)
