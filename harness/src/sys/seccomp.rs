@@ -20,7 +20,7 @@ fn instruction(code: u32, operand: u32, skip_if_true: u8, skip_if_false: u8) -> 
 pub struct Filter {
     /// Those that may create a file.
     pub creations: bool,
-    /// Those that map a file as code, as the loader does once for each library.
+    /// Those that map a file as code, as the loader does once for each library, but for libc.
     pub code_mappings: bool,
 }
 
@@ -67,14 +67,27 @@ impl Filter {
             }
         }
         if self.code_mappings {
-            let is_code = [argument(2), has_flag(libc::PROT_EXEC, 0, 3)];
-            let is_of_file = [argument(3), has_flag(libc::MAP_ANONYMOUS, 1, 0)];
-            program.push(skip_unless(Mmap, 5));
-            program.extend(is_code.into_iter().chain(is_of_file).chain([stop]));
+            let equals = |value: u32, skip_if_so, skip_if_not| {
+                instruction(BPF_JMP | BPF_JEQ, value, skip_if_so, skip_if_not)
+            };
+            let (length, offset) = code_of_libc().unwrap_or_default();
+            program.push(skip_unless(Mmap, 9));
+            program.extend([argument(2), has_flag(libc::PROT_EXEC, 0, 7)]);
+            program.extend([argument(3), has_flag(libc::MAP_ANONYMOUS, 5, 0)]);
+            program.extend([argument(1), equals(length, 0, 2), argument(5), equals(offset, 1, 0)]);
+            program.push(stop);
         }
         program.push(allow);
         program
     }
+}
+
+/// The length and the offset with which the loader maps the code of this machine's libc. That is
+/// the only library of most short commands, so passing over it saves them their one stop.
+fn code_of_libc() -> Option<(u32, u32)> {
+    let maps = super::proc::maps(nix::unistd::getpid());
+    let code = super::proc::mapping_at(&maps, libc::gnu_get_libc_version as *const () as u64)?;
+    Some(((code.address.1 - code.address.0).try_into().ok()?, code.offset.try_into().ok()?))
 }
 
 /// Whether the kernel takes filters that stop a tracee.

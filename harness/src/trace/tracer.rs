@@ -192,8 +192,7 @@ impl Tracer {
                     self.table.note_job_control(pid, None);
                     self.table.note_job_control(pid, signal);
                 }
-                News::Nothing if last_news.is_some_and(|at| at.elapsed() < linger) => {
-                    std::thread::yield_now();
+                News::Nothing if last_news.is_some_and(|at| self.hears_more_until(at + linger)) => {
                     continue;
                 }
                 last @ (News::Nothing | News::NoOne) => {
@@ -210,6 +209,18 @@ impl Tracer {
             self.claim(None, tid, true);
             self.release(tid);
         }
+    }
+
+    /// Stays awake for the next SIGCHLD. Asking `wait` again would search every tracee, under a lock
+    /// that their forks and exits need.
+    fn hears_more_until(&self, end: Instant) -> bool {
+        while Instant::now() < end {
+            if let Ok(Some(_)) = self.child_signals.read_signal() {
+                return true;
+            }
+            std::thread::yield_now();
+        }
+        false
     }
 
     /// The processes that have ended since the last call.
