@@ -26,6 +26,8 @@ def has_gpu() -> bool:
 
 def fake_gpu(config: pytest.Config) -> None:
     """Has this process, and those that it starts, find the stand-ins for the driver and NVML."""
+    if hasattr(loaded_driver(), "forkcheck_refuses"):
+        raise pytest.UsageError("a GPU can be faked only once in a process")
     folder = tempfile.mkdtemp(prefix="forkcheck-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     if subprocess.run([program.path(), "pytest", "fake-gpu", folder]).returncode != 0:
@@ -39,13 +41,17 @@ def fake_gpu(config: pytest.Config) -> None:
     environment.setenv(SEARCH_PATH, ":".join(filter(None, [folder, os.environ.get(SEARCH_PATH)])))
 
 
+def loaded_driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
 def is_initialised() -> bool:
     """Asks a driver that is loaded already, with a call that initialises nothing."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
-    except (OSError, AttributeError):
-        return False
+    count_devices = getattr(loaded_driver(), "cuDeviceGetCount", None)
+    return count_devices is not None and count_devices(ctypes.byref(ctypes.c_int())) == 0
 
 
 def monitor_flags(options: argparse.Namespace) -> list[str]:

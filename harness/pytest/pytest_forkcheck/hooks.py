@@ -24,7 +24,10 @@ def start_monitor(config: pytest.Config, options: argparse.Namespace) -> Monitor
     if options.forkcheck_fake_gpu:
         cuda.fake_gpu(config)
     flags = [f"--patience={options.forkcheck_patience}", *cuda.monitor_flags(options)]
-    return Monitor(flags + ["--verbose"] if options.verbose > 1 else flags)
+    # With `-p no:terminal` there is no such option.
+    if getattr(options, "verbose", 0) > 1:
+        flags.append("--verbose")
+    return Monitor(flags)
 
 
 def watch_conftests(config: pytest.Config, options: argparse.Namespace) -> None:
@@ -57,7 +60,7 @@ class Hooks:
             options.collectonly and not cuda.is_asked_for(options)
         ):
             if monitor:
-                monitor.leave()
+                self.summary.notes += monitor.leave()
             return
         monitor = monitor or start_monitor(self.config, options)
         plugins.register(MonitoredTests(monitor, self.summary), "forkcheck-monitored")
@@ -69,6 +72,8 @@ class MonitoredTests:
         self.summary = summary
         # The notes that no report has taken yet.
         self.pending: list[Note] = []
+        # A skip, an xfail or a rerun drops a test's failure, and these then fail the session.
+        self.cuda_faults: list[Note] = []
         self.earlier_handler = None
         if threading.current_thread() is threading.main_thread():
             self.earlier_handler = signal.signal(signal.SIGURG, self.interrupt)
@@ -91,8 +96,8 @@ class MonitoredTests:
         # What no report has taken is not about this test.
         if self.monitor.board[HAS_NOTES]:
             self.pending += self.monitor.notes("notes")
-        self.summary.notes += self.pending
-        self.pending = []
+        self.summary.notes += self.pending + self.cuda_faults
+        self.pending, self.cuda_faults = [], []
         is_exempt = item.get_closest_marker("no_forkcheck") is not None
         self.monitor.begin_test(item.nodeid, is_exempt)
 
@@ -129,13 +134,13 @@ class MonitoredTests:
                 item.add_report_section(call.when, "forkcheck", note["text"] + "\n")
                 item.user_properties.append((f"forkcheck-{note['kind']}", note["text"]))
         self.summary.notes += [note for note in notes if note["kind"] in SUMMARISED]
-        if item.get_closest_marker("xfail"):
-            # pytest may drop this failure, and a fault with CUDA must still fail the session.
-            self.summary.notes += [note for note in notes if note["kind"] == "cuda"]
+        self.cuda_faults += [note for note in notes if note["kind"] == "cuda"]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Under pytest-forked, a fork of this process made the report, and it had no notes."""
+        if report.failed:
+            self.cuda_faults = []
         blocked = self.take_blocked() if report.when != "setup" else []
         if blocked:
             report.outcome = "failed"
@@ -156,7 +161,7 @@ class MonitoredTests:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self.summary.notes += self.pending + self.monitor.notes("finish")
+        self.summary.notes += self.pending + self.cuda_faults + self.monitor.notes("finish")
         self.monitor.close()
         children.restore_handler()
         if self.earlier_handler is not None:

@@ -93,11 +93,12 @@ class Monitor:
         self.socket.sendall(f"{request}\n".encode(), socket.MSG_NOSIGNAL)
         return json.loads(self.answers.readline())
 
-    def leave(self) -> None:
+    def leave(self) -> list[Note]:
         """Waits until the monitor has gone, and has left every process as it is."""
-        self.notes("leave")
+        notes = self.notes("leave")
         self.answers.read()
         self.close()
+        return notes
 
     def close(self) -> None:
         self.answers.close()

@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use super::deny::Denied;
+use super::deny::{self, Denied};
 use super::plan::{self, Plan};
 use super::{SUCCESS, parse_timeout, say};
 use crate::input::InputError;
@@ -52,6 +52,13 @@ pub struct MonitorArguments {
 
 pub fn answer(request: Request) -> Result<u8, InputError> {
     match request {
+        Request::Monitor(arguments)
+            if !(arguments.deny.is_empty()
+                || arguments.fake_gpu
+                || crate::gpu::may_have_driver()) =>
+        {
+            return Err(deny::without_driver("--forkcheck-fake-gpu"));
+        }
         Request::Monitor(arguments) => monitor(&arguments)
             .map_err(|error| InputError::new(format!("the monitor failed: {error}")))?,
         Request::FakeGpu { folder } => {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use super::command::{Interrupts, Proxy, exit_status, user_command};
-use super::deny::Denied;
+use super::deny::{self, Denied};
 use super::destination;
 use super::witness::ReceivedSignal;
 use super::{FINDINGS, INTERRUPTED, parse_timeout, say_on_stderr};
@@ -103,7 +103,8 @@ impl Printer {
         }
         if let Some(fake) = &own.fake_gpu {
             let has_use = records.iter().any(|record| record.has_clue(ClueKind::CudaAfterFork));
-            let caveats = cuda::caveats(fake, own.may_need_real_gpu() && !has_use);
+            let has_failed = own.may_need_real_gpu() || fake.was_fatal;
+            let caveats = cuda::caveats(fake, has_failed && !has_use);
             for line in [cuda::FAKED.to_owned()].into_iter().chain(caveats) {
                 say_on_stderr(&format!(
                     "{}: {}\n",
@@ -173,6 +174,8 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     };
     let own = watched.finding.map_or(own, |finding| printer.finding(finding));
     let (untraced, hazards) = (watched.untraced, watched.hazards);
+    let had_driver =
+        fake_gpu || watched.stand_in.real_driver.is_some() || crate::gpu::may_have_driver();
     let stand_in = fake_gpu.then_some(watched.stand_in);
     let mut records = vec![Record { untraced, hazards, fake_gpu: stand_in, ..own }];
     let denied = watched.cuda_inits.iter().filter(|_| denies_init);
@@ -212,6 +215,9 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     interrupts.die_like(watched.status);
     let is_denied = denies_init && !watched.cuda_inits.is_empty()
         || denies_hazards && !records[0].hazards.is_empty();
+    if denies_init && !had_driver && status == 0 && !interrupted {
+        return Err(deny::without_driver("--fake-gpu"));
+    }
     Ok(match () {
         () if interrupted => INTERRUPTED,
         () if is_denied || has_cuda_use && status == 0 => FINDINGS,

@@ -23,6 +23,8 @@ pub struct FakeGpu {
     pub real_driver: Option<String>,
     /// The last function that the stand-in could not perform.
     pub refused: Option<String>,
+    /// A process failed after it was refused something.
+    pub was_fatal: bool,
     /// `cuInit` failed, as `CUDA_VISIBLE_DEVICES` hid the device.
     pub was_hidden: bool,
 }

@@ -1,5 +1,7 @@
 //! Puts what was seen of CUDA down to the tests.
 
+use std::time::{Duration, Instant};
+
 use nix::unistd::Pid;
 
 use super::notes::{Note, NoteKind};
@@ -52,6 +54,7 @@ impl CudaRules {
 
     /// The notes of what has happened since the last call. `has_failed` is said of the current test.
     pub fn take_notes(self, tracer: &mut Tracer, has_failed: bool, style: Style) -> Vec<Note> {
+        await_execs(tracer);
         let test = tracer.table.step.as_ref().map(|step| step.text.clone()).unwrap_or_default();
         let Some(log) = CudaWatch::log_of(tracer) else { return Vec::new() };
         let failing = |finding: &Finding, hazards: Vec<Hazard>| {
@@ -85,12 +88,23 @@ impl CudaRules {
     }
 }
 
+/// Gives the children of the latest forks a moment to `exec`, after which they are no hazard.
+fn await_execs(tracer: &mut Tracer) {
+    const MOMENT: Duration = Duration::from_millis(250);
+    let began = Instant::now();
+    while began.elapsed() < MOMENT
+        && CudaWatch::log_of(tracer).is_some_and(|log| log.has_open_fork())
+    {
+        let _ = tracer.turn(&[], Duration::from_millis(10));
+    }
+}
+
 /// Takes the breakpoints out of the processes that outlive the monitor.
 pub fn end_watching(tracer: &mut Tracer) {
     if let Some(watch) = tracer.observer::<CudaWatch>() {
         watch.withdraw();
         // A thread may have hit one just before.
-        std::thread::sleep(std::time::Duration::from_millis(2));
+        std::thread::sleep(Duration::from_millis(2));
         tracer.take_news();
     }
 }

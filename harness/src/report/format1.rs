@@ -107,7 +107,7 @@ structs! {
         tid: i32, name: String, started_by: Option<Frame>, started_in: Option<StepRef>
     }
     CudaInit as StoredCudaInit { process: String, step: Option<StepRef>, stack: Stack, is_fake: bool }
-    FakeGpu as StoredFakeGpu { real_driver: Option<String>, refused: Option<String>, was_hidden: bool }
+    FakeGpu as StoredFakeGpu { real_driver: Option<String>, refused: Option<String>, was_fatal: bool, was_hidden: bool }
     Damage as StoredDamage { file: String, damage: String, verdict: Verdict, detail: String }
     Span as StoredSpan { name: String, began: f64, ended: Option<f64> }
     Lane as StoredLane { #[serde(flatten)] life: Span, steps: Vec<Span>, threads: Vec<Span> }

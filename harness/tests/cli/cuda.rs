@@ -128,6 +128,9 @@ fn a_child_that_uses_cuda_is_a_finding() {
         ran.gives(1, "pass error").says("app.py:5").says("app.py:4").says("app.py:6");
         ran.says(&format!("{function} gave CUDA_ERROR_NOT_INITIALIZED")).omits("may come from");
     }
+    let at_exit =
+        "import atexit; cuda.cuInit(0); atexit.register(in_child, lambda: cuda.cuInit(0))";
+    faked("", at_exit).gives(1, "pass error");
     let in_threads = "threads = [threading.Thread(target=cuda.cuInit, args=(0,)) for _ in range(8)]
 [thread.start() for thread in threads]; [thread.join() for thread in threads]
 in_child(lambda: cuda.cuInit(0)); sys.exit(7)";
@@ -163,6 +166,8 @@ fn another_driver_is_watched_and_named() {
 fn a_death_by_the_stand_in_is_said() {
     let ran = faked("", "cuda.cuInit(0)\nassert cuda.cuMemAlloc_v2(None, 4) == 0");
     ran.gives(1, "error").says("faked GPU, which cannot perform cuMemAlloc_v2").says("app.py:5");
+    let in_child = "in_child(lambda: os._exit(cuda.cuInit(0) or cuda.cuCtxSynchronize()))";
+    faked("", in_child).gives(0, "pass").says("cannot perform cuCtxSynchronize");
     faked("", "cuda.cuInit(0); sys.exit(3)").gives(3, "error").omits("may come from");
 }
 
@@ -184,6 +189,14 @@ fn a_denial_that_could_not_see_is_refused() {
     project.forkcheck("watch --no-trace --deny cuda-init true").exits(2).says("--no-trace");
     project.forkcheck("watch --deny cuda true").exits(2).says("cuda-init");
     project.forkcheck("run --no-trace --fake-gpu").exits(2).says("ptrace");
+    let mut driverless = project.command("watch --deny cuda-init true");
+    let ran = project.finish(driverless.env_remove("LD_LIBRARY_PATH"));
+    let has_gpu = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| std::fs::exists(file).unwrap());
+    assert_eq!(
+        (ran.code == Some(2), ran.err.contains("--fake-gpu")),
+        (!has_gpu, !has_gpu),
+        "{ran:?}"
+    );
     // A process has one tracer at most.
     let nested = format!("watch {PROGRAM} watch --deny cuda-init touch ran");
     project.forkcheck(&nested).exits(2).says("need tracing");

@@ -11,6 +11,7 @@ crate::tests! {
     only_a_launch_is_excused: "python3";
     the_plugin_fails_the_test_that_is_at_fault: "pytest";
     the_plugin_denies_imports_and_other_programs: "pytest";
+    a_skip_or_a_rerun_hides_no_fault: "pytest";
     the_plugin_leaves_no_breakpoint_behind: "pytest";
 }
 
@@ -122,6 +123,24 @@ fn the_plugin_denies_imports_and_other_programs() {
         "import subprocess, sys\ndef test_it(): subprocess.run([sys.executable, 'mylib.py'])";
     denied("test_it.py", runs, "").exits(1).says("1 failed, 1 passed").says("mylib.py:5");
     denied("test_it.py", "import ctypes; ctypes.CDLL('libcuda.so.1')", "").exits(0);
+}
+
+fn a_skip_or_a_rerun_hides_no_fault() {
+    for (test, flags) in [
+        ("class T(unittest.TestCase):\n def test(self): cuda.cuInit(0); self.skipTest('no')", ""),
+        (
+            "class T(unittest.TestCase):\n @unittest.expectedFailure\n def test(self): cuda.cuInit(0); 1 / 0",
+            "",
+        ),
+        ("def test(): cuda.cuInit(0); pytest.skip()", ""),
+        ("@pytest.mark.xfail\ndef test(): cuda.cuInit(0)", "-n 1"),
+        ("def test(): cuda.cuInit(0)", "--reruns 1"),
+    ] {
+        let project = Project::new();
+        project.write("test_it.py", format!("{PRELUDE}import pytest, unittest\n{test}"));
+        let ran = pytest(&project, &format!("--forkcheck-deny cuda-init {flags}"));
+        ran.exits(1).says("CUDA was initialised");
+    }
 }
 
 fn the_plugin_leaves_no_breakpoint_behind() {

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use nix::unistd::Pid;
 
 use super::hooks::{self, Hook};
-use super::log::{Log, Use};
+use super::log::{Fork, Log, Use};
 use super::{Driver, Process};
 use crate::diagnosis::evidence;
 use crate::diagnosis::hangs::name_of;
-use crate::model::{CudaInit, Frame, Stack, StepRef};
+use crate::model::{CudaInit, Stack, StepRef};
 use crate::sys::arch::Registers;
 use crate::sys::proc;
 use crate::sys::ptrace::Stopped;
@@ -51,15 +51,20 @@ impl Hit<'_> {
     }
 }
 
-/// Whether the caller takes a failure in its stride: a handler of a fork or of the exit, or one of
-/// NVIDIA's compilers, which then does without its cache.
-fn expects_failure(stack: &Stack) -> bool {
+/// Whether the caller goes on after a failure: a native handler of the fork, a handler of the exit,
+/// NVML, or one of NVIDIA's compilers, which then does without its cache.
+fn expects_failure(stack: &Stack, fork: &Fork) -> bool {
     const LIBRARIES: [&str; 3] = ["libnvrtc", "libnvJitLink", "libnvidia-ml"];
-    const FUNCTIONS: [&str; 4] = ["fork", "exit", "Py_FinalizeEx", "Py_Finalize"];
-    stack.native.iter().any(|frame: &Frame| {
-        LIBRARIES.iter().any(|library| frame.is_in(library))
-            || frame.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&name))
-    })
+    const EXITS: [&str; 3] = ["exit", "Py_FinalizeEx", "Py_Finalize"];
+    let is_in = |stack: &Stack, names: &[&str]| {
+        let mut functions = stack.native.iter().filter_map(|frame| frame.function.as_deref());
+        functions.any(|name| names.contains(&name))
+    };
+    // A child that an exit handler forked has those frames for all its life.
+    let was_born_in_exit = fork.stack.as_ref().is_some_and(|stack| is_in(stack, &EXITS));
+    stack.native.iter().any(|frame| LIBRARIES.iter().any(|library| frame.is_in(library)))
+        || is_in(stack, &["fork"])
+        || is_in(stack, &EXITS) && !was_born_in_exit
 }
 
 impl Process {
@@ -86,6 +91,7 @@ impl Process {
             (Hook::Refusal, _) => {
                 let bytes = proc::memory(tid, hit.registers.arguments()[0], 100);
                 let name = bytes.split(|&byte| byte == 0).next()?;
+                self.was_refused = true;
                 log.stand_in.refused = Some(text::from_bytes(name));
             }
             (Hook::Init { is_fake }, Driver::Clean) => {
@@ -98,8 +104,8 @@ impl Process {
             (Hook::Init { .. }, Driver::Inherited { was_used: false, .. }) => {
                 return self.on_entry(hit, Hook::Use("cuInit".into()), log);
             }
-            (Hook::Use(function), Driver::Inherited { was_used: false, .. }) => {
-                let stack = hit.stack().filter(|stack| !expects_failure(stack))?;
+            (Hook::Use(function), Driver::Inherited { was_used: false, fork }) => {
+                let stack = hit.stack().filter(|stack| !expects_failure(stack, fork))?;
                 self.await_return(hit, Purpose::Use(function, Box::new(stack)));
             }
             (Hook::TorchCheck, Driver::Inherited { was_used: false, .. }) => {

@@ -72,6 +72,13 @@ impl Log {
         }
     }
 
+    /// Whether the child of some fork is alive, and may yet `exec`.
+    pub fn has_open_fork(&self) -> bool {
+        let is_used = |fork| self.uses.iter().any(|used| Rc::ptr_eq(&used.fork, fork));
+        let mut forks = self.forks.iter();
+        forks.any(|fork| Rc::strong_count(fork) > 1 && !fork.is_for_exec.get() && !is_used(fork))
+    }
+
     /// Takes the distinct hazards so far. `name_of` may give a process a better name than its command.
     pub fn take_hazards(&mut self, name_of: impl Fn(Pid) -> Option<String>) -> Vec<Hazard> {
         let mut hazards: Vec<Hazard> = Vec::new();

@@ -56,6 +56,8 @@ struct Process {
     calls: Vec<OpenCall>,
     /// The process is a new fork, which gets the hooks for its uses when it first stops.
     lacks_hooks: bool,
+    /// A stand-in has refused it something.
+    was_refused: bool,
 }
 
 pub struct CudaWatch {
@@ -218,8 +220,9 @@ impl Observer for CudaWatch {
         }
     }
 
-    fn on_end(&mut self, _: &ProcessTable, pid: Pid, _: Status) {
-        self.processes.remove(&pid);
+    fn on_end(&mut self, _: &ProcessTable, pid: Pid, status: Status) {
+        let was_refused = self.processes.remove(&pid).is_some_and(|process| process.was_refused);
+        self.log.stand_in.was_fatal |= was_refused && status != Status::Exited(0);
         self.mapping.retain(|_, owner| *owner != pid);
     }
 }
