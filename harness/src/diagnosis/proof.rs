@@ -67,18 +67,31 @@ impl Prover {
     }
 
     /// The circles of the tree that only a timer or a signal could break, each from its oldest process.
-    pub fn likely_circles(&self, table: &ProcessTable) -> Vec<Circle> {
+    pub fn likely_circles(
+        &self,
+        table: &ProcessTable,
+        is_wanted: impl Fn(&Circle) -> bool,
+    ) -> Vec<Circle> {
         let premises = Premises {
             ignores_passive: true,
             signals_are_from_children: true,
             ignores_timers: true,
             ..Premises::default()
         };
-        self.circles(table, premises)
+        self.circles_where(table, premises, is_wanted)
     }
 
     /// The circles that hold with no thread stopped, each from its oldest process.
     pub fn circles(&self, table: &ProcessTable, premises: Premises) -> Vec<Circle> {
+        self.circles_where(table, premises, |_| true)
+    }
+
+    fn circles_where(
+        &self,
+        table: &ProcessTable,
+        premises: Premises,
+        is_wanted: impl Fn(&Circle) -> bool,
+    ) -> Vec<Circle> {
         /// Each check reads the whole tree again.
         const CHECK_LIMIT: usize = 24;
         let (mut circles, mut explained, mut checks) = (Vec::new(), HashSet::new(), 0);
@@ -91,6 +104,7 @@ impl Prover {
             let is_excused = !premises.ignores_timers && suspicion.may_await_signal();
             if checks == CHECK_LIMIT
                 || is_excused
+                || !is_wanted(circle)
                 || members.iter().any(|pid| explained.contains(pid))
             {
                 continue;

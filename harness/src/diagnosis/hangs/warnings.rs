@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 
 use super::{NOTE_LIMIT, deadlock, name_of};
 use crate::diagnosis::clues::{self, PollRecorder};
-use crate::diagnosis::{Prover, evidence};
+use crate::diagnosis::{Circle, Prover, evidence};
 use crate::model::{Clue, Finding, Verdict};
 use crate::sys::proc;
 use crate::trace::Tracer;
@@ -21,6 +21,11 @@ pub struct Warnings {
     culprits: Option<Vec<Pid>>,
     found: Vec<Finding>,
     warned_of: HashSet<Pid>,
+}
+
+/// A process that waits on its own locks is a sleeper, and is warned of as one.
+fn is_between_processes(circle: &Circle) -> bool {
+    !circle.culprit_waits_on_itself
 }
 
 impl Warnings {
@@ -41,13 +46,15 @@ impl Warnings {
             && waited >= patience - window
             && self.warned_of.len() < NOTE_LIMIT
         {
-            let circles = prover.likely_circles(&tracer.table);
+            let circles = prover.likely_circles(&tracer.table, is_between_processes);
             self.culprits = Some(circles.iter().map(|circle| circle.culprit).collect());
             PollRecorder::follow_sleeping(tracer, &tracer.table.living());
         } else if let Some(culprits) = self.culprits.take_if(|_| waited >= patience) {
             self.last_search = Instant::now();
             self.find_causes(tracer, patience / 2);
-            self.find_circles(tracer, prover, &culprits);
+            if !culprits.is_empty() {
+                self.find_circles(tracer, prover, &culprits);
+            }
         }
         self.found.pop().map(|finding| Finding { goes_on: true, ..finding })
     }
@@ -65,10 +72,8 @@ impl Warnings {
     }
 
     fn find_circles(&mut self, tracer: &mut Tracer, prover: &Prover, earlier: &[Pid]) {
-        for circle in prover.likely_circles(&tracer.table) {
-            // A process that waits on its own locks is a sleeper, and is warned of as one.
-            let is_lasting = earlier.contains(&circle.culprit) && !circle.culprit_waits_on_itself;
-            if is_lasting && self.warned_of.insert(circle.culprit) {
+        for circle in prover.likely_circles(&tracer.table, is_between_processes) {
+            if earlier.contains(&circle.culprit) && self.warned_of.insert(circle.culprit) {
                 let detail =
                     "it waits in a circle, which only a timer or a signal could break".to_owned();
                 self.found.push(Finding {

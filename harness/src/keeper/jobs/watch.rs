@@ -206,7 +206,7 @@ impl Watcher<'_> {
         let mut finding =
             Finding::new(Verdict::Timeout, &name_of(root, &proc::command_line(root)), detail);
         let descendants: Vec<Pid> = tracer.table.started_by(root);
-        let circle = self.finder.prover.likely_circles(&tracer.table).into_iter().next();
+        let circle = self.finder.prover.likely_circles(&tracer.table, |_| true).into_iter().next();
         finding.circle = circle.map(|circle| circle.links).unwrap_or_default();
         evidence::examine(tracer, root, &mut finding);
         for pid in descendants.into_iter().take(DESCENDANT_LIMIT) {
