@@ -27,7 +27,8 @@ pub fn inspect(root: Pid) -> Inspection {
         ..Premises::default()
     };
     let proved = prover.circles(&table, premises);
-    let likely = if proved.is_empty() { prover.likely_circles(&table, |_| true) } else { Vec::new() };
+    let likely =
+        if proved.is_empty() { prover.likely_circles(&table, |_| true) } else { Vec::new() };
     let stacks = census.stacks();
 
     let finding = |circle: &Circle| with_evidence(circle, &stacks);

@@ -1,8 +1,10 @@
 //! `forkcheck watch`. Standard output is the command's, so all that we say goes to standard error.
 
+mod printer;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Args;
 
@@ -14,11 +16,12 @@ use super::{FINDINGS, INTERRUPTED, parse_timeout, say_on_stderr};
 use crate::input::InputError;
 use crate::keeper::UserCommand;
 use crate::keeper::jobs::watch::WatchJob;
-use crate::model::{ClueKind, CudaInit, Finding, Hazard, Record, Run, Verdict};
-use crate::report::{Style, cuda, format1};
+use crate::model::{Record, Run, Verdict};
+use crate::report::{Style, format1};
 use crate::runner::Settings;
 use crate::sys::Status;
 use crate::text;
+use printer::Printer;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -48,79 +51,6 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-/// Turns findings into records of one command, and prints them.
-struct Printer {
-    command: String,
-    began: Instant,
-    style: Style,
-}
-
-impl Printer {
-    fn record(&self, verdict: Verdict, detail: String) -> Record {
-        let record = Record::new(&self.command, "watch", None).ended(verdict, detail);
-        Record {
-            runs: 1,
-            failures: usize::from(verdict != Verdict::Pass),
-            time: self.began.elapsed(),
-            ..record
-        }
-    }
-
-    fn finding(&self, finding: Finding) -> Record {
-        let record = self.record(finding.verdict, finding.detail.clone());
-        Record { finding: Some(finding), ..record }.advised(&[])
-    }
-
-    fn tell(&self, record: &Record) {
-        // `tell_rest` speaks of the faked GPU, once for all records.
-        let short = Record {
-            subject: text::shorten(&record.subject, 80),
-            fake_gpu: None,
-            ..record.clone()
-        };
-        say_on_stderr(&format!("\n{}", self.style.finding(&short, &[], &[])));
-    }
-
-    /// Tells the hazards and initialisations that no finding has shown, and whether the GPU was faked.
-    /// The first record is the command's own.
-    fn tell_rest(&self, records: &[Record], inits: &[CudaInit]) {
-        let (own, command) = (&records[0], text::shorten(&self.command, 80));
-        let told = records.iter().filter(|record| record.finding.is_some());
-        let told = Vec::from_iter(
-            told.flat_map(|record| &record.hazards).filter(|hazard| hazard.is_gpus()),
-        );
-        for hazard in &own.hazards {
-            if told.iter().all(|told| told.signature() != hazard.signature()) {
-                say_on_stderr(&format!("\n{}", self.style.hazard_of(&command, hazard, None)));
-            }
-        }
-        let is_shown = |init: &CudaInit| {
-            let mut shown = own.hazards.iter().filter_map(Hazard::initialised_at);
-            shown.any(|stack| stack.place() == init.stack.place())
-        };
-        for init in inits.iter().filter(|init| !is_shown(init)) {
-            say_on_stderr(&format!("\n{}", self.style.cuda_init(init)));
-        }
-        if let Some(fake) = &own.fake_gpu {
-            let has_use = records.iter().any(|record| record.has_clue(ClueKind::CudaAfterFork));
-            let has_failed = own.may_need_real_gpu() || fake.was_fatal;
-            let caveats = cuda::caveats(fake, has_failed && !has_use);
-            for line in [cuda::FAKED.to_owned()].into_iter().chain(caveats) {
-                say_on_stderr(&format!(
-                    "{}: {}\n",
-                    self.style.warning("note"),
-                    text::printable(&line)
-                ));
-            }
-        }
-    }
-
-    fn warn(&self, record: &Record, why: &str) {
-        say_on_stderr(&format!("\n{}: {why}", self.style.warning("forkcheck")));
-        self.tell(record);
-    }
-}
-
 pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
     let Arguments { json, timeout, patience, fake_gpu, deny, no_trace, verbose, command } =
         arguments;
@@ -134,7 +64,7 @@ pub fn watch(arguments: Arguments) -> Result<u8, InputError> {
         &Vec::from_iter(command.arguments.iter().chain([&command.program]).map(PathBuf::from)),
     )?;
     let style = Style { colour: true, verbose };
-    let printer = Printer { command: words.join(" "), began: Instant::now(), style };
+    let printer = Printer::new(words.join(" "), style);
     let job = WatchJob {
         command,
         timeout,
