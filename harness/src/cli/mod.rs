@@ -8,6 +8,7 @@ mod compare;
 mod cotenant;
 mod deny;
 mod doctor;
+mod explore;
 mod init;
 mod list;
 mod outputs;
@@ -59,6 +60,8 @@ enum Command {
     Run(run::Arguments),
     /// Fork at each place where a compiling thread holds a lock, and let the child compile
     Sweep(sweep::Arguments),
+    /// Try every race, kill and error on a compile cache that ranks share
+    Explore(explore::Arguments),
     /// Tell what an upgrade breaks and fixes; exit 1 only for a regression
     Compare(compare::Arguments),
     /// Find the published release at which a case's verdict changes
@@ -112,6 +115,7 @@ fn perform(command: Command) -> Result<u8, InputError> {
     match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Sweep(arguments) => sweep::sweep(&arguments),
+        Command::Explore(arguments) => explore::explore(&arguments),
         Command::Watch(arguments) => watch::watch(arguments),
         Command::Attach(arguments) => attach::attach(&arguments),
         Command::List(arguments) => list::list(&arguments),

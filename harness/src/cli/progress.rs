@@ -21,6 +21,14 @@ impl ProgressMeter {
         ProgressMeter::with(0, &format!("{{spinner}} {{pos}} {things} {{elapsed}} {{wide_msg}}"))
     }
 
+    /// For runs that go on until a time is up. The bar shows how much of that time has passed.
+    pub fn budgeted(budget: Duration) -> ProgressMeter {
+        ProgressMeter::with(
+            budget.as_millis() as usize,
+            "{spinner} [{bar:24}] {elapsed} {wide_msg}",
+        )
+    }
+
     fn with(length: usize, template: &str) -> ProgressMeter {
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = ProgressBar::new(length as u64).with_style(style.progress_chars("=> "));
@@ -52,6 +60,14 @@ impl ProgressListener for ProgressMeter {
     fn detail(&self, line: &str) {
         if !line.trim().is_empty() {
             self.status(format!("  {}", printable(&text::shorten(line.trim(), 200))));
+        }
+    }
+
+    fn explored(&self, time: Duration, runs: usize, left: usize) {
+        if !self.0.is_hidden() {
+            self.0.set_position(time.as_millis() as u64);
+            self.0
+                .set_message(format!("{}, and {left} known to be left", text::count(runs, "run")));
         }
     }
 

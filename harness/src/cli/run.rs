@@ -41,12 +41,12 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Denied {
+pub enum Denied {
     /// Threads or an initialised GPU driver at a fork, and faults that failed no step
     Hazards,
 }
 
-fn parse_shard(text: &str) -> Result<(usize, usize), String> {
+pub fn parse_shard(text: &str) -> Result<(usize, usize), String> {
     let numbers =
         text.split_once('/').and_then(|(k, n)| k.trim().parse().ok().zip(n.trim().parse().ok()));
     numbers.filter(|&(index, count)| (1..=count).contains(&index) && count <= Shard::LIMIT).ok_or(

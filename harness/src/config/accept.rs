@@ -65,7 +65,7 @@ impl Config {
                 entry.covers(self.folder(), record, run.identity(&record.subject))
             }) {
                 let known = entry.finding();
-                *is_stale = record.racing.is_none() && !record.shows(&known);
+                *is_stale = !record.may_miss_faults() && !record.shows(&known);
                 unknown.retain(|failure| !known.covers(*failure));
             }
             let subject = self.as_written(&record.subject);
@@ -77,7 +77,7 @@ impl Config {
         if counts == (0, 0) {
             return Ok(counts);
         }
-        if !exists {
+        if !exists && !run.subjects.is_empty() {
             let subjects = run.subjects.iter().map(|loaded| self.as_written(&loaded.subject));
             document["subjects"] = value(toml_edit::Array::from_iter(subjects));
         }

@@ -1,5 +1,6 @@
 //! Observers that hold a thread at the moment that brings a fault about, or note what it does.
 
+pub mod cache;
 mod cache_write;
 pub mod cuda;
 pub mod file_use;

@@ -27,7 +27,7 @@ use crate::sys::{interrupt, proc};
 use crate::text;
 use abort::JobAbort;
 use context::Context;
-use jobs::{case, cotenant, install, outside_cache, pool, probe, sweep, watch};
+use jobs::{case, cotenant, explore, install, outside_cache, pool, probe, sweep, watch};
 
 pub use agents::{Built, JobFailure, Limits, SwapProgress};
 pub use command::{CommandCall, CommandUpdate, UserCommand};
@@ -49,6 +49,7 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
         match name.as_str() {
             case::CaseJob::NAME => answer(context, case::perform),
             sweep::SweepJob::NAME => answer(context, sweep::perform),
+            explore::ExploreJob::NAME => answer(context, explore::perform),
             pool::PoolJob::NAME => answer(context, pool::perform),
             watch::WatchJob::NAME => answer(context, watch::perform),
             cotenant::CotenantJob::NAME => answer(context, cotenant::perform),

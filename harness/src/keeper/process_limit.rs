@@ -13,6 +13,7 @@ pub fn rule_out(finding: &Finding) -> Result<(), JobAbort> {
         | Verdict::Leak
         | Verdict::Pass
         | Verdict::Skipped
+        | Verdict::CacheMiss
         | Verdict::Broken => false,
     };
     // A process that failed for want of a thread has given back those that it had, a pool's worth or two.

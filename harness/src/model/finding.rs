@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::exploration::Schedule;
 use super::stack::{Frame, Stack};
 use super::verdict::Verdict;
 
@@ -59,6 +60,8 @@ pub struct Finding {
     /// Each damage to a cache file that the subject failed on, the gravest first.
     pub damage: Vec<Damage>,
     pub cache_clue: Option<CacheClue>,
+    /// The run of an exploration that gave the finding.
+    pub schedule: Option<Schedule>,
     pub timeline: Timeline,
     /// The hang is not proved, and the process was left to go on.
     pub goes_on: bool,
@@ -162,6 +165,7 @@ impl Finding {
             waits_on: None,
             damage: Vec::new(),
             cache_clue: None,
+            schedule: None,
             timeline: Timeline::default(),
             goes_on: false,
         }
@@ -216,6 +220,11 @@ pub enum Hazard {
         process: String,
         detail: String,
     },
+    /// In an exploration: a compile that raised an injected error, or that gave a new warning.
+    Cache {
+        detail: String,
+        examples: Vec<Schedule>,
+    },
 }
 
 impl Hazard {
@@ -227,7 +236,7 @@ impl Hazard {
     pub fn initialised_at(&self) -> Option<&Stack> {
         match self {
             Hazard::GpuDriver { initialised_at, .. } => initialised_at.as_deref(),
-            Hazard::Threads { .. } | Hazard::IgnoredFault { .. } => None,
+            Hazard::Threads { .. } | Hazard::IgnoredFault { .. } | Hazard::Cache { .. } => None,
         }
     }
 
@@ -243,7 +252,9 @@ impl Hazard {
                 };
                 [format!("{device} {:?} {:?}", line(initialised_at), line(forked_at))].into()
             }
-            Hazard::IgnoredFault { detail, .. } => [crate::text::gist(detail)].into(),
+            Hazard::IgnoredFault { detail, .. } | Hazard::Cache { detail, .. } => {
+                [crate::text::gist(detail)].into()
+            }
         }
     }
 }

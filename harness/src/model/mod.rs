@@ -3,6 +3,7 @@
 mod cause;
 mod cuda;
 mod error;
+mod exploration;
 mod finding;
 mod identity;
 mod inspection;
@@ -16,6 +17,7 @@ mod verdict;
 
 pub use cuda::{CudaInit, FakeGpu};
 pub use error::{Cause, Error, ErrorKind};
+pub use exploration::{Coverage, FaultKind, NfsBehaviour, Schedule, ShownOperation};
 pub use finding::{
     CONTROL, CacheClue, Clue, ClueKind, Damage, Finding, Hazard, Lane, LostThread, Span, StepRef,
     Timeline, WaitLink,

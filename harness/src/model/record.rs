@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::cause::is_same_cause;
 use super::cuda::FakeGpu;
+use super::exploration::Coverage;
 use super::finding::{ClueKind, Finding, Hazard};
 use super::verdict::{Start, Verdict};
 
@@ -74,6 +75,8 @@ pub struct Record {
     /// The number of the run whose verdict it carries.
     pub first_run: usize,
     pub racing: Option<Racing>,
+    /// Present if the runs were chosen by an exploration.
+    pub coverage: Option<Coverage>,
     /// The findings of its other runs, where they differ.
     pub other_verdicts: Vec<Verdict>,
     pub other_failures: Vec<OtherFailure>,
@@ -116,6 +119,7 @@ impl Record {
             failures: 0,
             first_run: 0,
             racing: None,
+            coverage: None,
             other_verdicts: Vec::new(),
             known: Vec::new(),
             remedy: None,
@@ -214,6 +218,11 @@ impl Record {
         all
     }
 
+    /// The finding of each distinct failure.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.finding.iter().chain(self.other_failures.iter().map(|other| &other.finding))
+    }
+
     /// Whether one of the runs had this known finding.
     pub fn shows(&self, known: &KnownFinding) -> bool {
         self.distinct_failures().into_iter().any(|failure| known.covers(failure))
@@ -225,12 +234,17 @@ impl Record {
         all.filter(|verdict| verdict.is_finding()).collect()
     }
 
+    /// Whether a fault that the runs did not show may be there all the same.
+    pub fn may_miss_faults(&self) -> bool {
+        self.racing.is_some() || self.coverage.as_ref().is_some_and(|coverage| !coverage.is_whole)
+    }
+
     pub fn standing(&self) -> Standing {
         let is_known = |failure| self.known.iter().any(|known| known.covers(failure));
         match self.verdict {
             Verdict::Skipped => Standing::Skipped,
             Verdict::Broken => Standing::Broken,
-            Verdict::Pass if self.known.is_empty() || self.racing.is_some() => Standing::Passed,
+            Verdict::Pass if self.known.is_empty() || self.may_miss_faults() => Standing::Passed,
             Verdict::Pass => Standing::UnexpectedPass,
             _ if self.distinct_failures().into_iter().all(is_known) => Standing::Known,
             _ => Standing::Failed,

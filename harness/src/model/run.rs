@@ -15,6 +15,8 @@ pub struct Run {
     pub cuda_inits: Vec<CudaInit>,
     pub subjects: Vec<LoadedSubject>,
     pub machine: Machine,
+    /// The records are those of `explore`.
+    pub is_exploration: bool,
     pub interrupted: bool,
     pub denies_hazards: bool,
     pub shard: Option<Shard>,

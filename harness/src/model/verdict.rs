@@ -66,14 +66,18 @@ pub enum Verdict {
     Skipped,
     /// The control failed, so nothing is claimed about fork safety.
     Broken,
+    /// A cache that should have had a kernel did not, and does not recover.
+    CacheMiss,
 }
 
 impl Verdict {
     /// Reads the name of a finding in any letter case. The error is a hint for the user.
     pub(crate) fn parse_finding(text: &str) -> Result<Verdict, String> {
-        use Verdict::{Crash, Deadlock, Error, Leak, Timeout, WrongResult};
-        let (text, all) =
-            (text.trim().to_lowercase(), [Deadlock, Timeout, Crash, Error, WrongResult, Leak]);
+        use Verdict::{CacheMiss, Crash, Deadlock, Error, Leak, Timeout, WrongResult};
+        let (text, all) = (
+            text.trim().to_lowercase(),
+            [Deadlock, Timeout, Crash, Error, WrongResult, Leak, CacheMiss],
+        );
         let found = all.into_iter().find(|verdict| verdict.to_string() == text);
         found.ok_or_else(|| crate::text::suggest(&text, all.map(|verdict| verdict.to_string())))
     }
@@ -82,7 +86,7 @@ impl Verdict {
     pub(crate) fn gravity(self) -> u8 {
         match self {
             Verdict::Pass | Verdict::Skipped | Verdict::Broken => 0,
-            Verdict::Leak => 1,
+            Verdict::Leak | Verdict::CacheMiss => 1,
             Verdict::Error => 2,
             Verdict::Timeout => 3,
             Verdict::Deadlock => 4,
@@ -107,6 +111,7 @@ impl fmt::Display for Verdict {
             Verdict::Error => "error",
             Verdict::WrongResult => "wrong-result",
             Verdict::Leak => "leak",
+            Verdict::CacheMiss => "cache-miss",
             Verdict::Skipped => "skipped",
             Verdict::Broken => "broken",
         })

@@ -27,7 +27,8 @@ enum Fork {
 
 fn fork_as_cause(record: &Record, finding: &Finding, row: &[Record]) -> Fork {
     let spawn = row.iter().find(|other| other.start == Some(Start::Spawn) && !record.always_forks);
-    let was_forked = record.start != Some(Start::Spawn) || record.always_forks;
+    let was_forked =
+        finding.schedule.is_none() && record.start != Some(Start::Spawn) || record.always_forks;
     match spawn.map(|spawn| spawn.verdict) {
         _ if !was_forked || finding.process == CONTROL => Fork::IsNotCause,
         Some(Verdict::Pass) => Fork::IsCause,
@@ -85,6 +86,9 @@ impl Record {
 
 fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     let finding = record.finding.as_ref().filter(|_| record.verdict.is_finding())?;
+    if let Some(way) = finding.schedule.as_ref().and_then(|schedule| schedule.remedy(finding)) {
+        return Some(way.to_owned());
+    }
     let hangs = matches!(record.verdict, Verdict::Deadlock | Verdict::Timeout);
     let fork = fork_as_cause(record, finding, row);
     let meets_old_release = crate::case::is_upgrade_case(&record.case)

@@ -55,7 +55,8 @@ impl Record {
     /// The bounds on its rate of failure, if it was racy or repeated.
     pub fn rate(&self) -> Option<[f64; 2]> {
         let counts = self.runs > usize::from(self.racing.is_none()) && self.failures <= self.runs;
-        counts.then(|| interval(self.failures, self.runs))
+        // The runs of an exploration are chosen, and so have no rate.
+        (counts && self.coverage.is_none()).then(|| interval(self.failures, self.runs))
     }
 
     pub fn confidence(&self) -> Option<String> {

@@ -67,7 +67,10 @@ impl Style {
     ) -> Vec<String> {
         let (mut lines, is_pass) = (self.evidence(record), record.verdict == Verdict::Pass);
         lines.extend(record.confidence().filter(|_| record.verdict != Verdict::Broken));
-        lines.extend(self.other_failures(record));
+        let is_explored = record.coverage.is_some();
+        if !is_explored {
+            lines.extend(self.other_failures(record));
+        }
         lines.extend(record.known_lines());
         if record.verdict == Verdict::Broken {
             lines.push(
@@ -85,6 +88,10 @@ impl Style {
             lines.push(format!("also in: {}", abridged(also.iter().map(|twin| twin.title()), 6)));
         }
         lines.extend(record.replay.iter().map(|replay| format!("replay: {replay}")));
+        // Each cause of an exploration has a remedy and a replay of its own.
+        if is_explored {
+            lines.extend(self.other_failures(record));
+        }
         lines
     }
 
@@ -102,10 +109,15 @@ impl Style {
                 text::count(*runs, "run"),
                 finding.verdict
             ));
-            let evidence = match self.verbose || index < SHOWN {
+            let mut evidence = match self.verbose || index < SHOWN {
                 true => self.evidence(&Record::of(finding)),
                 false => vec![cause.clone()],
             };
+            if let Some(schedule) = &finding.schedule {
+                let remedy = Record::of(finding).advised(&[]).remedy;
+                evidence.extend(remedy.map(|remedy| format!("remedy: {remedy}")));
+                evidence.push(format!("replay: {}", schedule.replay));
+            }
             lines.extend(evidence.iter().map(|line| format!("  {line}")));
         }
         lines
@@ -135,6 +147,10 @@ impl Style {
             lines.extend(gpu_hazards);
             lines.extend(self.cuda_call(clue, stack));
             return lines;
+        }
+        if let Some(schedule) = &finding.schedule {
+            lines.extend(schedule.table());
+            lines.extend(schedule.conditions());
         }
         lines.extend(self.circle(finding));
         lines.extend(finding.clues.iter().map(|clue| clue.detail.clone()));

@@ -4,7 +4,7 @@ use anstyle::Effects;
 
 use super::finding::{WIDTH, abridged, groups, indented};
 use super::{Style, cuda};
-use crate::model::{Hazard, Record};
+use crate::model::{Hazard, Record, Schedule};
 use crate::text::{self, printable};
 
 impl Style {
@@ -15,7 +15,8 @@ impl Style {
             passed += &format!("; {}", cuda::FAKED);
         }
         let subject = records.first().map_or("", |record| &record.subject);
-        self.hazard_of(subject, hazard, Some(&passed))
+        let is_explored = matches!(hazard, Hazard::Cache { .. });
+        self.hazard_of(subject, hazard, (!is_explored).then_some(&passed))
     }
 
     pub fn hazard_of(self, subject: &str, hazard: &Hazard, passed: Option<&str>) -> String {
@@ -38,6 +39,9 @@ impl Style {
             Hazard::Threads { process, threads } => {
                 groups(threads).map(|group| format!("{process} forked with {group}")).collect()
             }
+            Hazard::Cache { detail, examples } => std::iter::once(detail.clone())
+                .chain(examples.iter().map(Schedule::example))
+                .collect(),
             Hazard::IgnoredFault { process, detail } => {
                 let detail = text::shorten(detail, WIDTH);
                 vec![format!("{process} had a fault that failed no step: {detail}")]

@@ -67,6 +67,11 @@ pub fn render(run: &Run) -> String {
             findings(records)
         );
     }
+    if run.is_exploration {
+        let notes =
+            Vec::from_iter(run.by_subject().flat_map(summary::notes).map(|note| printable(&note)));
+        page += &format!("\n{}", block(&notes.join("\n")));
+    }
     for (_, text) in summary::findings(run, Style::default()) {
         if page.len() + text.len() > FINDINGS_LIMIT {
             return page + "\nThe log has more findings.\n";

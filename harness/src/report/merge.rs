@@ -55,6 +55,7 @@ fn absorb(whole: &mut Run, name: &str, run: Run, is_first: bool) -> Result<(), I
     whole.warnings.extend(run.warnings);
     whole.cuda_inits.extend(run.cuda_inits);
     whole.merged_shards.extend(run.shard.into_iter().chain(run.merged_shards));
+    whole.is_exploration |= run.is_exploration;
     whole.interrupted |= run.interrupted;
     whole.denies_hazards |= run.denies_hazards;
     Ok(())

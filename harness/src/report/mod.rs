@@ -9,6 +9,7 @@ mod finding;
 mod frames;
 mod hazard;
 mod record;
+mod schedule;
 
 #[cfg(feature = "cli")]
 pub mod compare;

@@ -74,6 +74,7 @@ pub fn headline(finding: &Finding) -> String {
         Verdict::Timeout => "ran out of time",
         Verdict::Crash => "crashed",
         Verdict::WrongResult => "got a wrong result",
+        Verdict::CacheMiss => "missed the cache",
         Verdict::Leak if finding.step.is_some() => "left behind what it started",
         Verdict::Leak => "was left behind",
         _ if finding.cuda_clue().is_some_and(|clue| clue.kind == ClueKind::CudaInit) => {

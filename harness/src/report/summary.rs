@@ -33,7 +33,10 @@ pub fn findings(run: &Run, style: Style) -> Vec<(&Record, String)> {
 
 /// Each distinct hazard of the cases that passed once, with the first record that has it.
 pub fn hazards(run: &Run, style: Style) -> Vec<(&Record, String)> {
-    let passed = run.records.iter().filter(|record| record.verdict == Verdict::Pass);
+    // In an exploration, a hazard is from other runs than any finding.
+    let has_passed =
+        |record: &&Record| record.verdict == Verdict::Pass || record.coverage.is_some();
+    let passed = run.records.iter().filter(has_passed);
     let hazards =
         passed.flat_map(|record| record.hazards.iter().map(move |hazard| (record, hazard)));
     let groups = grouped(hazards, |(record, hazard)| (&record.subject, hazard.signature()));
@@ -117,7 +120,8 @@ pub fn signature(record: &Record) -> (&str, String, String) {
     });
     // A racy case has its own rate to tell.
     let others = record.other_failures.iter().map(|other| other.cause.as_str());
-    let case = record.racing.as_ref().filter(|_| record.runs > 0).map(|_| record.case.as_str());
+    let is_racy = record.racing.is_some() && record.runs > 0 || record.coverage.is_some();
+    let case = is_racy.then_some(record.case.as_str());
     (
         &record.subject,
         record.cell(),
@@ -182,7 +186,11 @@ pub fn notes(records: &[Record]) -> Vec<String> {
             (twins[0].1, Vec::from_iter(twins.iter().map(|(record, _)| *record)));
         notes.push(format!("known {}: {}; in {}", known.verdict, known.reason, titles(&records)));
     }
-    for twins in grouped(with(Standing::Skipped), |record| &record.detail) {
+    for twins in
+        grouped(with(Standing::Skipped).filter(|record| record.coverage.is_none()), |record| {
+            &record.detail
+        })
+    {
         notes.push(format!("skipped: {}", text::shorten(&twins[0].detail, 600)));
     }
     for twins in
@@ -194,6 +202,11 @@ pub fn notes(records: &[Record]) -> Vec<String> {
             twins[0].confidence().map(|confidence| format!("{confidence}: {}", titles(&twins))),
         );
     }
+    let explored = || records.iter().filter_map(|record| Some((record, record.coverage.as_ref()?)));
+    notes.extend(
+        explored().map(|(record, coverage)| format!("{}: {}", record.case, coverage.summary)),
+    );
+    notes.extend(IndexSet::<String>::from_iter(explored().flat_map(|(_, it)| it.limits.clone())));
     for record in records.iter().filter(|record| record.unfired > 0 && record.runs > 0) {
         let attempts = text::count(record.unfired, "attempt");
         notes.push(format!(

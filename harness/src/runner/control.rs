@@ -15,7 +15,7 @@ const SLACK: u32 = 20;
 /// The least time that a step gets.
 const FLOOR: Duration = Duration::from_secs(10);
 /// The control has nothing to be measured against.
-const OWN_LIMIT: Duration = Duration::from_secs(300);
+pub const OWN_LIMIT: Duration = Duration::from_secs(300);
 
 /// The control's exit has no compile to wait for.
 const EXIT_LIMIT: Duration = Duration::from_secs(60);

@@ -2,6 +2,8 @@
 
 pub mod busy;
 mod control;
+#[cfg(feature = "cli")]
+pub mod explore;
 mod install;
 mod outside_cache;
 mod pool_connection;
@@ -75,7 +77,7 @@ impl Settings {
     }
 
     /// The options that a replay needs in order to judge alike.
-    fn flags(&self) -> String {
+    pub fn flags(&self) -> String {
         let timeout = self.timeout.map(|time| humantime::format_duration(time).to_string());
         let timeout = timeout.map(|time| format!(" --timeout {}", time.replace(' ', "")));
         timeout.unwrap_or_default() + if self.trace { "" } else { " --no-trace" }
@@ -91,6 +93,9 @@ pub trait ProgressListener: Sync {
     /// One more run is over, or was not needed; with its record, if it was the last for that.
     #[cfg(feature = "cli")]
     fn ran(&self, _record: Option<&Record>) {}
+    /// An exploration has made so many runs in this much of its budget.
+    #[cfg(feature = "cli")]
+    fn explored(&self, _time: Duration, _runs: usize, _left: usize) {}
 }
 
 /// Progress for a library's user, whose standard output is not ours.

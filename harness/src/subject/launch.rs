@@ -14,7 +14,7 @@ use crate::protocol::{self, Request};
 pub const CACHE_VARIABLE: &str = "FORKCHECK_CACHE_DIR";
 
 /// In an option's value, stands for that folder.
-pub(super) const CACHE_PLACEHOLDER: &str = "{cache}";
+pub const CACHE_PLACEHOLDER: &str = "{cache}";
 
 /// Tells `nvrtc` and `triton` that they compile for the GPU that is here, and are to launch on it.
 pub const DEVICE_OPTION: &str = "device";
@@ -158,13 +158,18 @@ impl Launch {
             gpu::fake::offer(&mut command, &support.join("fake-gpu"))?;
             command.env_remove("CUDA_VISIBLE_DEVICES");
         }
-        command.env(CACHE_VARIABLE, cache).env("TMPDIR", tmp);
-        command.envs(CACHES.map(|(variable, folder)| (variable, cache.join(folder))));
-        command.envs(REMOTE_SWITCHES.map(|variable| (variable, "0")));
-        for variable in REMOTE_CACHES {
-            command.env_remove(variable);
-        }
+        redirect_caches(&mut command, cache, tmp);
         Ok((command, Request::Load { subject, options }))
+    }
+}
+
+/// Sets the variables that send each known compiler's cache into `cache`.
+pub fn redirect_caches(command: &mut Command, cache: &Path, tmp: &Path) {
+    command.env(CACHE_VARIABLE, cache).env("TMPDIR", tmp);
+    command.envs(CACHES.map(|(variable, folder)| (variable, cache.join(folder))));
+    command.envs(REMOTE_SWITCHES.map(|variable| (variable, "0")));
+    for variable in REMOTE_CACHES {
+        command.env_remove(variable);
     }
 }
 

@@ -45,7 +45,8 @@ pub fn by_target(pid: Pid) -> HashMap<String, Vec<Descriptor>> {
 }
 
 impl Descriptor {
-    fn link(self) -> String {
+    /// A path by which the file can be opened anew, even if it has no name left.
+    pub fn link(self) -> String {
         format!("/proc/{}/fd/{}", self.pid, self.number)
     }
 

@@ -16,11 +16,11 @@ use nix::libc;
 use nix::unistd::Pid;
 
 use super::arch::{Syscall, syscall};
-use super::seccomp::{self, Filter};
+use super::seccomp::{self, Filter, Programs};
 use super::signals::{self, Inherited};
 
 const STACK_SIZE: usize = 64 << 10;
-static FILTERS: LazyLock<[Vec<libc::sock_filter>; 4]> = LazyLock::new(Filter::programs);
+static FILTERS: LazyLock<Programs> = LazyLock::new(Filter::programs);
 
 /// What a program starts with, besides the words, variables and folder of its [`Command`].
 #[derive(Default)]
@@ -53,7 +53,7 @@ struct Plan {
     childs_end: c_int,
     has_own_group: bool,
     inherited: Inherited,
-    filters: &'static [Vec<libc::sock_filter>; 4],
+    filters: &'static Programs,
     stack: Vec<u128>,
 }
 

@@ -4,6 +4,7 @@
 pub mod arch;
 pub mod breakpoints;
 pub mod descriptors;
+pub mod file_calls;
 pub mod files;
 mod gate;
 pub mod glibc;

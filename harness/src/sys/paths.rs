@@ -18,6 +18,16 @@ pub enum PathUse {
     MakeFolder,
 }
 
+impl PathUse {
+    pub fn may_create(&self) -> bool {
+        match self {
+            PathUse::Lookup => false,
+            PathUse::Open(flags) => flags & libc::O_CREAT != 0,
+            PathUse::Replace | PathUse::MakeFolder => true,
+        }
+    }
+}
+
 /// The path that a system call is about to use, and how.
 pub fn access_of(tid: Pid, call: &Registers) -> Option<(PathBuf, PathUse)> {
     use Syscall::*;

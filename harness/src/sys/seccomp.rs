@@ -5,6 +5,7 @@
 use nix::libc::{self, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
 use super::arch::{AUDIT_ARCH, Syscall, syscall};
+use super::file_calls;
 
 /// Offsets in `struct seccomp_data`.
 const NUMBER: u32 = 0;
@@ -15,6 +16,8 @@ fn instruction(code: u32, operand: u32, skip_if_true: u8, skip_if_false: u8) -> 
     sock_filter { code: code as u16, jt: skip_if_true, jf: skip_if_false, k: operand }
 }
 
+pub(super) type Programs = [Vec<sock_filter>; 5];
+
 /// The calls at which a program is to stop.
 #[derive(Clone, Copy, Default)]
 pub struct Filter {
@@ -22,6 +25,8 @@ pub struct Filter {
     pub creations: bool,
     /// Those that map a file as code, as the loader does once for each library, but for libc.
     pub code_mappings: bool,
+    /// All that use a file or sleep, which includes both of the above.
+    pub file_calls: bool,
 }
 
 impl Filter {
@@ -29,22 +34,31 @@ impl Filter {
         Filter {
             creations: self.creations || other.creations,
             code_mappings: self.code_mappings || other.code_mappings,
+            file_calls: self.file_calls || other.file_calls,
         }
     }
 
     /// The filter's place in [`Self::programs`]. The first stops nothing.
     pub(super) fn index(self) -> u8 {
-        u8::from(self.creations) + 2 * u8::from(self.code_mappings)
+        match self.file_calls {
+            true => 4,
+            false => u8::from(self.creations) + 2 * u8::from(self.code_mappings),
+        }
     }
 
-    pub(super) fn programs() -> [Vec<sock_filter>; 4] {
-        [(false, false), (true, false), (false, true), (true, true)]
-            .map(|(creations, code_mappings)| Filter { creations, code_mappings }.program())
+    pub(super) fn programs() -> Programs {
+        let filter = |index: usize| Filter {
+            creations: index & 1 != 0,
+            code_mappings: index & 2 != 0,
+            file_calls: index & 4 != 0,
+        };
+        std::array::from_fn(|index| filter(index).program())
     }
 
     fn program(self) -> Vec<sock_filter> {
         use Syscall::{
-            Creat, Link, Linkat, Mkdir, Mkdirat, Mmap, Open, Openat, Symlink, Symlinkat,
+            Creat, Fcntl, IoUringSetup, Link, Linkat, Mkdir, Mkdirat, Mmap, Open, Openat, Symlink,
+            Symlinkat,
         };
         let load = |offset| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
         let argument = |index: u32| load(ARGUMENTS + 8 * index);
@@ -53,10 +67,24 @@ impl Filter {
         let has_flag = |flag: i32, skip_if_so, skip_if_not| {
             instruction(BPF_JMP | BPF_JSET, flag as u32, skip_if_so, skip_if_not)
         };
+        let equals = |value: u32, skip_if_so, skip_if_not| {
+            instruction(BPF_JMP | BPF_JEQ, value, skip_if_so, skip_if_not)
+        };
         let allow = instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0);
         let stop = instruction(BPF_RET, libc::SECCOMP_RET_TRACE, 0, 0);
         let is_native = instruction(BPF_JMP | BPF_JEQ, AUDIT_ARCH, 1, 0);
         let mut program = vec![load(ARCHITECTURE), is_native, allow, load(NUMBER)];
+        if self.file_calls {
+            for &call in [file_calls::CALLS, file_calls::SLEEPS, &[IoUringSetup]].concat().iter() {
+                program.extend([skip_unless(call, 1), stop]);
+            }
+            let is_anonymous = has_flag(libc::MAP_ANONYMOUS, 1, 0);
+            program.extend([skip_unless(Mmap, 4), argument(3), is_anonymous, stop, allow]);
+            program.extend([equals(Fcntl as u32, 1, 0), allow, argument(1)]);
+            for command in file_calls::LOCK_COMMANDS {
+                program.extend([equals(command as u32, 0, 1), stop]);
+            }
+        }
         if self.creations {
             for call in [Creat, Link, Linkat, Mkdir, Mkdirat, Symlink, Symlinkat] {
                 program.extend([skip_unless(call, 1), stop]);
@@ -67,9 +95,6 @@ impl Filter {
             }
         }
         if self.code_mappings {
-            let equals = |value: u32, skip_if_so, skip_if_not| {
-                instruction(BPF_JMP | BPF_JEQ, value, skip_if_so, skip_if_not)
-            };
             let (length, offset) = code_of_libc().unwrap_or_default();
             program.push(skip_unless(Mmap, 9));
             program.extend([argument(2), has_flag(libc::PROT_EXEC, 0, 7)]);

@@ -55,6 +55,16 @@ pub trait Observer: Any {
     /// A thread of the process `pid` is about to make a call of some observer's [`Self::filter`].
     fn on_filtered_call(&mut self, _pid: Pid, _thread: &mut Stopped) {}
 
+    /// The same stop, after every observer's [`Self::on_filtered_call`], for one that may hold it.
+    fn hold_filtered_call(
+        &mut self,
+        _table: &ProcessTable,
+        _pid: Pid,
+        thread: Stopped,
+    ) -> Option<Stopped> {
+        Some(thread)
+    }
+
     /// A process has ended, and is still in the table.
     fn on_end(&mut self, _table: &ProcessTable, _pid: Pid, _status: Status) {}
 

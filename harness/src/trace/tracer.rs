@@ -319,6 +319,9 @@ impl Tracer {
             thread = match thread.stop() {
                 Stop::Signal(_) => observer.on_signal(&self.table, pid, thread)?,
                 Stop::Syscall => observer.on_syscall(thread)?,
+                Stop::Event(libc::PTRACE_EVENT_SECCOMP) => {
+                    observer.hold_filtered_call(&self.table, pid, thread)?
+                }
                 Stop::Paused | Stop::Suspended(_) | Stop::Event(_) => break,
             };
         }

@@ -63,7 +63,10 @@ impl History {
 
 impl Observer for History {
     fn on_filtered_call(&mut self, pid: Pid, thread: &mut Stopped) {
-        let access = thread.registers().and_then(|call| paths::access_of(thread.tid(), &call));
+        let call = self.follows_files.then(|| thread.registers()).flatten();
+        // The stop may be for another observer's filter.
+        let access = call.and_then(|call| paths::access_of(thread.tid(), &call));
+        let access = access.filter(|(_, how)| how.may_create());
         let Some((path, _)) = access.filter(|(path, _)| path.symlink_metadata().is_err()) else {
             return;
         };
@@ -92,6 +95,6 @@ impl Observer for History {
     }
 
     fn filter(&self) -> Filter {
-        Filter { creations: self.follows_files, code_mappings: false }
+        Filter { creations: self.follows_files, ..Filter::default() }
     }
 }

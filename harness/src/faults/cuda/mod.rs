@@ -128,7 +128,7 @@ impl CudaWatch {
 
 impl Observer for CudaWatch {
     fn filter(&self) -> Filter {
-        Filter { code_mappings: self.notice == LoadNotice::Filter, creations: false }
+        Filter { code_mappings: self.notice == LoadNotice::Filter, ..Filter::default() }
     }
 
     fn on_filtered_call(&mut self, pid: Pid, thread: &mut Stopped) {

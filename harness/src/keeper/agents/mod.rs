@@ -8,5 +8,5 @@ mod swap;
 
 pub use client::{AgentClient, Limits};
 pub use pool::{Built, JobFailure, WorkerPool};
-pub use supervisor::{AgentId, LEAK_GRACE};
+pub use supervisor::{AgentId, LEAK_GRACE, Supervisor};
 pub use swap::{Swap, SwapProgress};

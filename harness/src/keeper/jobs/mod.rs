@@ -2,6 +2,7 @@
 
 pub mod case;
 pub mod cotenant;
+pub mod explore;
 pub mod install;
 pub mod outside_cache;
 pub mod pool;

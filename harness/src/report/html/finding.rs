@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{class, timeline};
+use super::{class, schedule, timeline};
 use crate::model::{Record, Stack};
 use crate::report::Style;
 use crate::report::finding::indented;
@@ -19,6 +19,9 @@ pub fn section(id: &str, record: &Record, row: &[Record]) -> Markup {
                 " " (printable(&record.subject)) " · " (printable(&record.title()))
             }
             @if let Some(finding) = &record.finding { (timeline::picture(finding)) }
+            @for explored in record.findings().filter_map(|finding| finding.schedule.as_ref()) {
+                (schedule::table(explored))
+            }
             pre { (body.join("\n")) }
             @for stack in stacks { (thread(stack)) }
         }

@@ -1,6 +1,7 @@
 //! A run as one page that needs nothing else, and runs no script.
 
 mod finding;
+mod schedule;
 mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};

@@ -17,6 +17,9 @@ pub const RED_ZONE: u64 = 128;
 pub const SIGNAL_RETURN: u64 = 0x0f00_0000_0fc0_c748;
 /// How a seccomp filter is told that a call has the numbers of [`Syscall`].
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
+/// The size of `struct stat`, and the offset of the file's size in it.
+pub const STAT_SIZE: usize = size_of::<libc::stat>();
+pub const STAT_SIZE_FIELD: u64 = std::mem::offset_of!(libc::stat, st_size) as u64;
 /// In `orig_rax`: the kernel must neither make nor restart a system call.
 const NO_SYSCALL: u64 = u64::MAX;
 
@@ -52,7 +55,15 @@ syscalls! {
     Stat = SYS_stat, Lstat = SYS_lstat, Newfstatat = SYS_newfstatat, Statx = SYS_statx,
     Access = SYS_access, Faccessat = SYS_faccessat, Faccessat2 = SYS_faccessat2,
     Mkdir = SYS_mkdir, Mkdirat = SYS_mkdirat, Prctl = SYS_prctl, Seccomp = SYS_seccomp,
-    Ioctl = SYS_ioctl, Mmap = SYS_mmap,
+    Ioctl = SYS_ioctl, Mmap = SYS_mmap, Fstat = SYS_fstat, IoUringSetup = SYS_io_uring_setup,
+    Pread = SYS_pread64, Preadv = SYS_preadv, Preadv2 = SYS_preadv2,
+    Pwrite = SYS_pwrite64, Pwritev = SYS_pwritev, Pwritev2 = SYS_pwritev2,
+    Sendfile = SYS_sendfile, CopyFileRange = SYS_copy_file_range, Splice = SYS_splice,
+    Truncate = SYS_truncate, Ftruncate = SYS_ftruncate, Fallocate = SYS_fallocate,
+    Fsync = SYS_fsync, Fdatasync = SYS_fdatasync, Getdents = SYS_getdents, Getdents64 = SYS_getdents64,
+    Rmdir = SYS_rmdir, Unlink = SYS_unlink, Unlinkat = SYS_unlinkat,
+    Chmod = SYS_chmod, Fchmod = SYS_fchmod, Fchmodat = SYS_fchmodat,
+    Utime = SYS_utime, Utimes = SYS_utimes, Utimensat = SYS_utimensat,
 }
 
 /// Makes a system call without glibc, and so without `errno`. An error is a negative result.
@@ -156,6 +167,12 @@ impl Registers {
     pub fn making(self, call: Syscall, arguments: [u64; 6], instruction: u64) -> Registers {
         let prepared = self.outside_syscall().with_syscall_arguments(arguments);
         prepared.with_result(call as i64).with_ip(instruction)
+    }
+
+    /// From the registers with which a system call was entered, those that enter it again.
+    pub fn repeating(self) -> Registers {
+        let instruction = self.ip() - SYSCALL_INSTRUCTION.len() as u64;
+        self.outside_syscall().with_result(self.0.orig_rax as i64).with_ip(instruction)
     }
 
     /// Registers that call a function on the stack that ends at `top`. The caller must write the

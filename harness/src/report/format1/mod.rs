@@ -2,174 +2,23 @@
 //!
 //! Every field that has been added has a default, so that an older report still opens.
 
+mod exploration;
+mod stored;
+
 use std::path::Path;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::advice;
 use crate::input::{InputError, Source};
 use crate::model::{
-    Clue, ClueKind, CudaInit, Damage, FakeGpu, Finding, Frame, Hazard, Identity, KnownFinding,
-    Lane, LoadedSubject, LostThread, Machine, OtherFailure, PythonFrame, Racing, Record, Run,
-    Shard, Span, Stack, Standing, Start, StepRef, ThreadState, Timeline, Verdict, WaitLink,
+    Finding, OtherFailure, Racing, Record, Run, Shard, Standing, Start, StepRef, Timeline, Verdict,
 };
+pub use stored::*;
 
 const FORMAT: u64 = 1;
 const FILE_LIMIT: u64 = 256 << 20;
-
-/// A type of the model that reports hold. Its stored form is declared in this file, so that a
-/// change to the model cannot change the format.
-pub trait InReport {
-    type Stored: Serialize + DeserializeOwned;
-    fn store(self) -> Self::Stored;
-    fn open(stored: Self::Stored) -> Self;
-}
-
-type Stored<T> = <T as InReport>::Stored;
-
-/// Implements [`InReport`] from the stored type and the two conversions.
-macro_rules! convert {
-    ($model:ty as $stored:ty, $store:expr, $open:expr $(, for $inner:ident)?) => {
-        impl$(<$inner: InReport>)? InReport for $model {
-            type Stored = $stored;
-            fn store(self) -> $stored {
-                $store(self)
-            }
-            fn open(stored: $stored) -> Self {
-                $open(stored)
-            }
-        }
-    };
-}
-
-/// Declares the stored form of structs, field by field.
-macro_rules! structs {
-    ($($(#[$all:meta])* $model:ident as $stored:ident {
-        $($(#[$one:meta])* $field:ident: $type:ty),*
-    })*) => {$(
-        #[derive(Serialize, Deserialize)]
-        $(#[$all])*
-        pub struct $stored { $($(#[$one])* $field: Stored<$type>),* }
-        convert!(
-            $model as $stored,
-            |model: Self| $stored { $($field: model.$field.store()),* },
-            |stored: $stored| $model { $($field: InReport::open(stored.$field)),* }
-        );
-    )*};
-}
-
-macro_rules! unchanged {
-    ($($type:ty),*) => {$(convert!($type as $type, std::convert::identity, std::convert::identity);)*};
-}
-
-unchanged!(bool, String, i32, u32, u64, usize, f64, Verdict, ClueKind);
-convert!(
-    Option<T> as Option<Stored<T>>,
-    |item: Self| item.map(T::store),
-    |item: Option<_>| item.map(T::open),
-    for T
-);
-convert!(
-    Vec<T> as Vec<Stored<T>>,
-    |all: Self| all.into_iter().map(T::store).collect(),
-    |all: Vec<_>| all.into_iter().map(T::open).collect(),
-    for T
-);
-convert!(
-    Box<T> as Box<Stored<T>>,
-    |item: Self| Box::new(T::store(*item)),
-    |item: Box<_>| Box::new(T::open(*item)),
-    for T
-);
-convert!(ThreadState as String, |state: Self| state.to_string(), |state: String| match &*state {
-    "is running" => ThreadState::Running,
-    _ => ThreadState::Blocked(state),
-});
-
-structs! {
-    Frame as StoredFrame { function: Option<String>, library: Option<String>, address: u64 }
-    PythonFrame as StoredPythonFrame {
-        function: String, file: String, line: Option<u32>,
-        #[serde(skip_serializing_if = "Option::is_none")] source: Option<String>,
-        #[serde(skip_serializing_if = "Option::is_none")] native_index: Option<usize>
-    }
-    Stack as StoredStack {
-        pid: i32, tid: i32, thread: String, state: ThreadState,
-        native: Vec<Frame>, python: Vec<PythonFrame>,
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")] holds_gil: bool
-    }
-    WaitLink as StoredLink { pid: i32, tid: i32, waits: String, held_by: Vec<i32> }
-    Clue as StoredClue { kind: ClueKind, detail: String }
-    StepRef as StoredStep { number: Option<usize>, process: String, text: String }
-    LostThread as StoredThread {
-        tid: i32, name: String, started_by: Option<Frame>, started_in: Option<StepRef>
-    }
-    CudaInit as StoredCudaInit { process: String, step: Option<StepRef>, stack: Stack, is_fake: bool }
-    FakeGpu as StoredFakeGpu { real_driver: Option<String>, refused: Option<String>, was_fatal: bool, was_hidden: bool }
-    Damage as StoredDamage { file: String, damage: String, verdict: Verdict, detail: String }
-    Span as StoredSpan { name: String, began: f64, ended: Option<f64> }
-    Lane as StoredLane { #[serde(flatten)] life: Span, steps: Vec<Span>, threads: Vec<Span> }
-    Timeline as StoredTimeline { seconds: f64, processes: Vec<Lane> }
-    KnownFinding as StoredKnown {
-        verdict: Verdict, reason: String,
-        #[serde(skip_serializing_if = "Option::is_none")] cause: Option<String>
-    }
-    Shard as StoredShard { index: usize, count: usize, plan: String }
-    Identity as StoredIdentity {
-        version: Option<String>, path: Option<String>, python: Option<String>
-    }
-    LoadedSubject as StoredSubject { subject: String, #[serde(flatten)] identity: Identity }
-    #[derive(Default)] #[serde(default)]
-    Machine as StoredMachine {
-        kernel: Option<String>, libc: Option<String>, gpus: Vec<String>, driver: Option<String>
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum StoredHazard {
-    Threads {
-        process: String,
-        threads: Vec<StoredThread>,
-    },
-    GpuDriver {
-        process: String,
-        device: String,
-        initialised_in: Option<StoredStep>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        initialised_at: Option<Box<StoredStack>>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        forked_in: Option<StoredStep>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        forked_at: Option<Box<StoredStack>>,
-    },
-    IgnoredFault {
-        process: String,
-        detail: String,
-    },
-}
-
-macro_rules! hazards {
-    ($($kind:ident { $($field:ident),* }),*) => {
-        convert!(
-            Hazard as StoredHazard,
-            |hazard| match hazard {
-                $(Hazard::$kind { $($field),* } => StoredHazard::$kind { $($field: $field.store()),* }),*
-            },
-            |stored| match stored {
-                $(StoredHazard::$kind { $($field),* } => Hazard::$kind { $($field: InReport::open($field)),* }),*
-            }
-        );
-    };
-}
-
-hazards! {
-    Threads { process, threads },
-    GpuDriver { process, device, initialised_in, initialised_at, forked_in, forked_at },
-    IgnoredFault { process, detail }
-}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -189,6 +38,8 @@ struct Report {
     fake_gpu: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     cuda_inits: Vec<StoredCudaInit>,
+    #[serde(flatten)]
+    exploration: Option<exploration::Summary>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -248,6 +99,10 @@ struct Details {
     clues: Vec<StoredClue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fake_gpu: Option<StoredFakeGpu>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schedule: Option<StoredSchedule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    coverage: Option<StoredCoverage>,
 }
 
 fn entry(record: &Record, row: &[Record]) -> Entry {
@@ -281,6 +136,7 @@ fn entry(record: &Record, row: &[Record]) -> Entry {
         hazards: record.hazards.store(),
         untraced: record.untraced,
         fake_gpu: record.fake_gpu.store(),
+        coverage: record.coverage.store(),
         passes_with: advice::passing(row),
         remedy: record.remedy,
         replay: record.replay,
@@ -297,6 +153,7 @@ fn entry(record: &Record, row: &[Record]) -> Entry {
         (rest.lost_threads, rest.lock_owner, rest.damage) =
             (finding.lost_threads.store(), finding.lock_owner.store(), finding.damage.store());
         (rest.circle, rest.clues) = (finding.circle.store(), finding.clues.store());
+        rest.schedule = finding.schedule.store();
         rest.timeline =
             Some(finding.timeline).filter(|timeline| !timeline.processes.is_empty()).store();
     }
@@ -323,6 +180,7 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
         lost_threads: InReport::open(rest.lost_threads),
         lock_owner: InReport::open(rest.lock_owner),
         damage: InReport::open(rest.damage),
+        schedule: InReport::open(rest.schedule),
         timeline: rest.timeline.map(Timeline::open).unwrap_or_default(),
         ..Finding::new(verdict, &process, rest.detail.clone())
     });
@@ -348,6 +206,7 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
         hazards: InReport::open(rest.hazards),
         untraced: rest.untraced,
         fake_gpu: InReport::open(rest.fake_gpu),
+        coverage: InReport::open(rest.coverage),
         remedy: rest.remedy,
         replay: rest.replay,
         case_file: rest.case_file,
@@ -388,6 +247,7 @@ pub fn render(run: &Run) -> String {
         warnings: run.warnings.iter().map(|record| entry(record, &[])).collect(),
         fake_gpu: run.has_fake_gpu(),
         cuda_inits: run.cuda_inits.clone().store(),
+        exploration: run.is_exploration.then(|| exploration::Summary::of(run)),
     })
 }
 
@@ -434,6 +294,7 @@ pub fn read(path: &Path) -> Result<Run, InputError> {
         cuda_inits: InReport::open(report.cuda_inits),
         subjects: InReport::open(report.subjects),
         machine: InReport::open(report.machine),
+        is_exploration: report.exploration.is_some(),
         interrupted: report.interrupted,
         denies_hazards: report.denies_hazards,
         shard: InReport::open(report.shard),

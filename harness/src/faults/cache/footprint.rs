@@ -1,0 +1,217 @@
+//! What a call finds in the cache, and so what it depends on, what it changes and how it can fail.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::Metadata;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno::{EBUSY, EDQUOT, EIO, ENOSPC, EROFS};
+use nix::libc;
+use nix::unistd::Pid;
+
+use super::operation::{Footprint, error_bits};
+use crate::sys::descriptors::Descriptor;
+use crate::sys::file_calls::{FileCall, Verb};
+
+/// Names a file for one run. Its inode's number would not do, as a later file may get that.
+pub type FileId = u32;
+
+#[derive(Hash)]
+enum Key<'a> {
+    Name(&'a Path),
+    /// Each change in a folder reads this and a listing writes it. So those two conflict, and two
+    /// changes to different names do not.
+    Listing(&'a Path),
+    Content(FileId),
+    /// Whether the file still has a name, on which a handle of NFS depends.
+    Existence(FileId),
+    Lock(FileId),
+}
+
+impl Key<'_> {
+    fn number(self) -> u32 {
+        let mut hasher = DefaultHasher::new();
+        self.hash(&mut hasher);
+        hasher.finish() as u32
+    }
+}
+
+/// A call, and the file that it found at its path or behind its descriptor.
+pub struct Access {
+    pub rank: usize,
+    pub pid: Pid,
+    pub tid: Pid,
+    pub call: FileCall,
+    pub found: Option<(FileId, Metadata)>,
+}
+
+impl Access {
+    pub fn file(&self) -> Option<FileId> {
+        self.found.as_ref().map(|(file, _)| *file)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.found.as_ref().map_or(0, |(_, facts)| facts.len())
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.found.as_ref().is_some_and(|(_, facts)| facts.is_dir())
+    }
+
+    pub fn descriptor(&self) -> Option<Descriptor> {
+        Some(Descriptor { pid: self.tid, number: self.call.descriptor? })
+    }
+
+    /// Whether the call adds or removes a name, if it succeeds.
+    pub fn changes_name(&self) -> bool {
+        match self.call.verb {
+            Verb::Open => self.call.has_flag(libc::O_CREAT) && self.found.is_none(),
+            Verb::Mkdir | Verb::Rmdir | Verb::Unlink | Verb::Rename => true,
+            Verb::Link | Verb::Symlink => true,
+            _ => false,
+        }
+    }
+
+    /// Whether the call changes a file's bytes, if it succeeds.
+    pub fn changes_content(&self) -> bool {
+        match self.call.verb {
+            Verb::Open => self.call.has_flag(libc::O_TRUNC) && self.size() > 0,
+            Verb::Write | Verb::Truncate => true,
+            _ => false,
+        }
+    }
+}
+
+/// The files that a run has met.
+#[derive(Default)]
+pub struct Files {
+    ids: HashMap<u64, FileId>,
+    count: FileId,
+    /// The files that each process has written, mapped or locked, and has not closed.
+    written: HashSet<(Pid, FileId)>,
+    mapped: HashSet<(Pid, FileId)>,
+    locked: HashMap<(Pid, FileId), PathBuf>,
+    pub is_on_nfs: bool,
+    has_links: bool,
+}
+
+impl Files {
+    /// Looks at the file that a call is about to use.
+    pub fn find(&mut self, tid: Pid, call: &FileCall) -> Option<(FileId, Metadata)> {
+        let facts = match (call.descriptor, call.verb) {
+            (Some(number), _) => Descriptor { pid: tid, number }.metadata()?,
+            (_, Verb::Stat | Verb::Open | Verb::Exec | Verb::Truncate) => {
+                call.path.metadata().ok()?
+            }
+            _ => call.path.symlink_metadata().ok()?,
+        };
+        let id = *self.ids.entry(facts.ino()).or_insert_with(|| {
+            self.count += 1;
+            self.count
+        });
+        Some((id, facts))
+    }
+
+    /// The bits of the errors that a real file system can give for this call.
+    pub fn possible_errors(&self, access: &Access) -> u8 {
+        let is_written = access.file().is_some_and(|id| self.written.contains(&(access.pid, id)));
+        error_bits(match access.call.verb {
+            Verb::Open if access.changes_name() => &[ENOSPC, EDQUOT, EROFS, EIO],
+            Verb::Mkdir | Verb::Link | Verb::Symlink if access.found.is_none() => {
+                &[ENOSPC, EDQUOT, EROFS, EIO]
+            }
+            Verb::Rename => &[ENOSPC, EDQUOT, EROFS, EIO, EBUSY],
+            _ if access.found.is_none() => &[],
+            Verb::Open if access.call.is_write() => &[EROFS, EIO],
+            Verb::Open | Verb::Read | Verb::List => &[EIO],
+            Verb::Write => &[ENOSPC, EDQUOT, EROFS, EIO],
+            Verb::Fsync => &[ENOSPC, EDQUOT, EIO],
+            // NFS sends the bytes when the file is closed, and only then learns that they do not fit.
+            Verb::Close if is_written && self.is_on_nfs => &[ENOSPC, EDQUOT, EIO],
+            Verb::Truncate | Verb::Setattr => &[EROFS, EIO],
+            Verb::Unlink | Verb::Rmdir => &[EROFS, EIO, EBUSY],
+            _ => &[],
+        })
+    }
+
+    /// Takes in a call that has returned. `root` is the cache folder.
+    pub fn note(&mut self, root: &Path, access: &Access, has_succeeded: bool) -> Footprint {
+        let (mut reads, mut writes, call) = (Vec::new(), Vec::new(), &access.call);
+        let target = self.has_links.then(|| call.path.canonicalize().ok()).flatten();
+        let names = [Some(&call.path), call.old_path.as_ref(), target.as_ref()];
+        for name in names.into_iter().flatten().filter(|_| call.descriptor.is_none()) {
+            reads.extend(name.ancestors().take_while(|above| *above != root).map(Key::Name));
+            if has_succeeded && access.changes_name() {
+                writes.push(Key::Name(name));
+                reads.extend(name.parent().map(Key::Listing));
+            }
+        }
+        if matches!(call.verb, Verb::List | Verb::Rmdir)
+            || call.verb == Verb::Rename && access.is_folder()
+        {
+            writes.push(Key::Listing(&call.path));
+        }
+        self.has_links |= call.verb == Verb::Symlink;
+        if has_succeeded && access.changes_name() && matches!(call.verb, Verb::Open | Verb::Mkdir) {
+            call.path.metadata().ok().and_then(|new| self.ids.remove(&new.ino()));
+        }
+        if let Some(file) = access.file().filter(|_| !access.is_folder() || call.verb == Verb::Lock)
+        {
+            self.note_file(access, file, has_succeeded, &mut reads, &mut writes);
+        }
+        let numbers = |keys: Vec<Key>| keys.into_iter().map(Key::number).collect();
+        Footprint { reads: numbers(reads), writes: numbers(writes) }
+    }
+
+    fn note_file(
+        &mut self,
+        access: &Access,
+        file: FileId,
+        has_succeeded: bool,
+        reads: &mut Vec<Key>,
+        writes: &mut Vec<Key>,
+    ) {
+        let (verb, own) = (access.call.verb, (access.pid, file));
+        if has_succeeded && (access.changes_content() || verb == Verb::Setattr) {
+            writes.push(Key::Content(file));
+        } else if access.call.has_flag(libc::O_TRUNC) || access.call.has_flag(libc::O_APPEND) {
+            reads.push(Key::Content(file));
+        }
+        match verb {
+            Verb::Stat | Verb::Exec => reads.push(Key::Content(file)),
+            Verb::Fstat | Verb::Read | Verb::Mmap => {
+                reads.push(Key::Content(file));
+                reads.extend(self.is_on_nfs.then_some(Key::Existence(file)));
+                self.mapped.extend((verb == Verb::Mmap).then_some(own));
+            }
+            Verb::Write => _ = self.written.insert(own),
+            Verb::Unlink | Verb::Rename if has_succeeded => writes.push(Key::Existence(file)),
+            Verb::Lock if has_succeeded => {
+                writes.push(Key::Lock(file));
+                self.locked.insert(own, access.call.path.clone());
+            }
+            Verb::Lock => reads.push(Key::Lock(file)),
+            _ => {}
+        }
+        if matches!(verb, Verb::Close | Verb::Unlock) && self.locked.remove(&own).is_some() {
+            writes.push(Key::Lock(file));
+        }
+        if matches!(verb, Verb::Close | Verb::Fsync) && self.written.remove(&own) {
+            writes.extend(self.is_on_nfs.then_some(Key::Content(file)));
+        }
+        // The use of a mapping cannot be seen. The close after it is the last chance to come between.
+        if verb == Verb::Close && self.mapped.remove(&own) {
+            reads.extend([Key::Content(file), Key::Existence(file)]);
+        }
+    }
+
+    /// The locks that the end of a process frees, each with its file's path.
+    pub fn note_end(&mut self, pid: Pid) -> Vec<(PathBuf, Footprint)> {
+        self.written.retain(|(owner, _)| *owner != pid);
+        self.mapped.retain(|(owner, _)| *owner != pid);
+        let freed = self.locked.extract_if(|(owner, _), _| *owner == pid);
+        let footprint = |file| Footprint { reads: vec![], writes: vec![Key::Lock(file).number()] };
+        freed.map(|((_, file), path)| (path, footprint(file))).collect()
+    }
+}

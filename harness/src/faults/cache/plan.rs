@@ -1,0 +1,41 @@
+//! What the scheduler is to do in one run.
+
+use serde::{Deserialize, Serialize};
+
+use super::operation::Point;
+use crate::model::NfsBehaviour;
+
+/// Without a switch, a rank keeps its turn until it ends or waits. The next by number then gets it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The rank that has the first turn.
+    pub first: usize,
+    pub switches: Vec<Switch>,
+    pub fault: Option<Fault>,
+    /// With none of these, the cache is on a local disk.
+    pub nfs: Vec<NfsBehaviour>,
+}
+
+/// Before an operation of one rank, the turn goes to another.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Switch {
+    pub rank: usize,
+    pub before: Point,
+    pub to: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub rank: usize,
+    pub at: Point,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    /// Holds the rank before the operation, for the job to kill it or to delete its cache.
+    Stop,
+    /// Fails the operation with this one of [`ERRORS`](super::ERRORS). A lasting error also fails
+    /// each later operation of the rank that can give it.
+    Fail { error: usize, is_lasting: bool },
+}

@@ -1,0 +1,61 @@
+//! The fields that the report of `explore` has beside those of any run. All follow from its results.
+
+use serde::{Deserialize, Serialize};
+
+use super::{InReport, StoredHazard, StoredSchedule};
+use crate::model::{Finding, Record, Run, Verdict};
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    runs: usize,
+    complete: bool,
+    #[serde(skip_deserializing)]
+    findings: Vec<Found>,
+    #[serde(skip_deserializing)]
+    hazards: Vec<StoredHazard>,
+}
+
+#[derive(Serialize)]
+struct Found {
+    #[serde(flatten)]
+    schedule: StoredSchedule,
+    verdict: Verdict,
+    process: String,
+    detail: String,
+    cause: String,
+    is_known: bool,
+    remedy: Option<String>,
+}
+
+fn found(record: &Record, finding: &Finding, cause: Option<&str>) -> Option<Found> {
+    let clues = finding.clues.iter().map(|clue| &*clue.detail);
+    Some(Found {
+        schedule: finding.schedule.clone()?.store(),
+        verdict: finding.verdict,
+        process: finding.process.clone(),
+        detail: Vec::from_iter([&*finding.detail].into_iter().chain(clues)).join("\n"),
+        cause: cause?.to_owned(),
+        is_known: record.known.iter().any(|known| known.covers((finding.verdict, cause))),
+        remedy: Record::of(finding).advised(&[]).remedy,
+    })
+}
+
+impl Summary {
+    pub fn of(run: &Run) -> Summary {
+        let is_complete =
+            |record: &Record| record.coverage.as_ref().is_some_and(|it| it.is_complete);
+        let findings = run.records.iter().flat_map(|record| {
+            let causes = record.distinct_failures().into_iter().map(|(_, cause)| cause);
+            record
+                .findings()
+                .zip(causes)
+                .filter_map(|(finding, cause)| found(record, finding, cause))
+        });
+        Summary {
+            runs: run.records.iter().map(|record| record.runs).sum(),
+            complete: run.gap().is_none() && run.records.iter().all(is_complete),
+            findings: findings.collect(),
+            hazards: run.records.iter().flat_map(|record| record.hazards.clone().store()).collect(),
+        }
+    }
+}
