@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use crate::diagnosis::waits::{self, Wait};
+use crate::diagnosis::waits::{self, Thread, Wait};
 use crate::sys::file_calls::{FileCall, Verb};
 
 /// A rank that repeats an operation this often, with nothing gained, polls even if it never sleeps.
@@ -30,6 +30,7 @@ pub struct Polling {
     /// Since the last operation.
     sleeps: u32,
     sampled_at: Instant,
+    threads: Vec<Thread>,
     asleep_since: Option<Instant>,
     /// The path that the rank polls, until it does something new.
     pub polled: Option<PathBuf>,
@@ -38,9 +39,19 @@ pub struct Polling {
 impl Polling {
     pub fn new() -> Polling {
         let (seen, repeats, now) = (HashSet::new(), HashMap::new(), Instant::now());
-        let (last_thread, asleep_since, polled) = Default::default();
+        let (last_thread, threads, asleep_since, polled) = Default::default();
         let (last_at, sampled_at) = (now, now);
-        Polling { seen, repeats, last_thread, last_at, sleeps: 0, sampled_at, asleep_since, polled }
+        Polling {
+            seen,
+            repeats,
+            last_thread,
+            last_at,
+            sleeps: 0,
+            sampled_at,
+            threads,
+            asleep_since,
+            polled,
+        }
     }
 
     /// A main thread counts too, as a shell script has another process sleep for it.
@@ -98,14 +109,17 @@ impl Polling {
         }
         self.sampled_at = Instant::now();
         let threads = Vec::from_iter(processes().into_iter().flat_map(waits::sample));
-        if threads.iter().any(|thread| thread.wait == Wait::Running) {
+        // A thread that is stopped only waits for the tracer.
+        let is_awake = |thread: &Thread| matches!(thread.wait, Wait::Running | Wait::Stopped);
+        let has_stirred = std::mem::replace(&mut self.threads, threads) != self.threads;
+        let is_timed = self
+            .threads
+            .iter()
+            .any(|thread| matches!(thread.wait, Wait::Timed(_) | Wait::Polling | Wait::Other(_)));
+        if self.threads.iter().any(is_awake) || has_stirred && !is_timed {
             self.asleep_since = None;
             return false;
         }
-        let may_wake_alone = |wait: &Wait| {
-            matches!(wait, Wait::Timed(_) | Wait::Polling | Wait::Stopped | Wait::Other(_))
-        };
-        let is_timed = threads.iter().any(|thread| may_wake_alone(&thread.wait));
         let patience = match is_timed && self.sleeps < SLOW_REPEATS {
             true => LONG_PATIENCE,
             false => SHORT_PATIENCE,

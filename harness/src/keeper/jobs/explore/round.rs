@@ -12,6 +12,7 @@ use crate::diagnosis::{evidence, waits};
 use crate::faults::cache::Scheduler;
 use crate::keeper::abort::JobAbort;
 use crate::model::{Finding, Verdict};
+use crate::subject::CACHE_PLACEHOLDER;
 use crate::text;
 
 /// How long a rank polls a path on which another run has hung, before it is taken to hang too.
@@ -104,7 +105,7 @@ impl Cluster<'_> {
                 let is_hang =
                     |it: &Finding| matches!(it.verdict, Verdict::Deadlock | Verdict::Timeout);
                 let hangs = end.failure.as_ref().is_some_and(is_hang);
-                ends.push(RankEnd { rank: number, ..end });
+                ends.push(self.without_scratch_paths(RankEnd { rank: number, ..end }));
                 if hangs {
                     return Ok(ends);
                 }
@@ -174,6 +175,16 @@ impl Cluster<'_> {
         }
         let polled = poll.map(|(path, _)| path);
         Some(RankEnd { failure: Some(finding), polled, ..RankEnd::default() })
+    }
+
+    /// Each keeper has its own folders, and runs on different keepers are compared.
+    fn without_scratch_paths(&self, mut end: RankEnd) -> RankEnd {
+        let of_failure = end.failure.iter_mut().flat_map(|it| [&mut it.detail, &mut it.output]);
+        for text in of_failure.chain([&mut end.messages, &mut end.stdout]) {
+            *text = text.replace(&*self.cache.to_string_lossy(), CACHE_PLACEHOLDER);
+            *text = text.replace(&*self.tmp.to_string_lossy(), "$TMPDIR");
+        }
+        end
     }
 
     /// The living processes of these ranks.
