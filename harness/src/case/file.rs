@@ -96,6 +96,7 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, InputEr
         about: file.about.trim().to_owned(),
         tags: file.tags.iter().map(|tag| tag.trim().to_lowercase()).collect(),
         is_racy: file.racy || script.has(Rule::IsRacy),
+        is_left_to_chance: file.racy || script.has(Rule::ControlUsesSecondThread),
         argument: source.name.clone(),
         starts,
         needs_fork: validator.needs_fork,

@@ -28,6 +28,8 @@ pub struct Case {
     pub tags: Vec<String>,
     /// The case's verdict is a matter of timing, so the case repeats by itself.
     pub is_racy: bool,
+    /// Its runs differ by more than the plans of its steps on the cache.
+    pub is_left_to_chance: bool,
     /// What names this case on a command line.
     pub argument: String,
     pub starts: Vec<Start>,
@@ -88,8 +90,8 @@ impl Script {
                 actions.push(action);
             }
         }
-        // Writes are counted first, as a kernel that is in the cache makes none.
-        actions.sort_by_key(|action| !matches!(action, Action::CountWrites(_)));
+        // Operations are noted first, as a kernel that is in the cache makes no write.
+        actions.sort_by_key(|action| !matches!(action, Action::NoteOperations(_)));
         self.with_steps(actions.into_iter().map(|action| (PARENT, action)))
     }
 
@@ -100,7 +102,7 @@ impl Script {
         let probes =
             Vec::from_iter(self.steps.iter().rev().filter_map(|step| match &step.action {
                 probe @ Action::Probe(..) => Some(probe.clone()),
-                Action::CountWrites(id) => Some(Action::Probe(id.clone(), false)),
+                Action::NoteOperations(id) => Some(Action::Probe(id.clone(), false)),
                 _ => None,
             }));
         let mut steps = Vec::from_iter(probes.iter().map(|probe| (PARENT, probe.clone())));
@@ -143,7 +145,7 @@ impl Script {
     /// The kernels that a control runs.
     pub fn runs(&self) -> impl Iterator<Item = &KernelId> {
         self.steps.iter().filter_map(|step| match &step.action {
-            Action::Run(id) | Action::Probe(id, _) | Action::CountWrites(id) => Some(id),
+            Action::Run(id) | Action::Probe(id, _) | Action::NoteOperations(id) => Some(id),
             _ => None,
         })
     }

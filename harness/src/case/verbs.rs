@@ -48,8 +48,8 @@ pub enum Action {
     Kill,
     /// Only in a control: compiles, runs and dumps a kernel, and with `true` each tier of it.
     Probe(KernelId, bool),
-    /// Only in a control: a probe that also counts the writes to the cache.
-    CountWrites(KernelId),
+    /// Only in a control: a probe that also notes its operations on the cache.
+    NoteOperations(KernelId),
     /// Only in a control: compiles on a second thread, which not every subject can.
     CompileInBackground(KernelId),
     /// Only in a comparison: starts the old release, on the same cache.
@@ -91,6 +91,8 @@ pub enum Rule {
     IsRacy,
     AlwaysForks,
     UsesCache,
+    /// The step runs under the scheduler of operations on the cache.
+    IsScheduled,
     UsesBinaries,
     UsesBusyKernel,
     /// `try` may go before the verb.
@@ -100,7 +102,7 @@ pub enum Rule {
     ControlRuns,
     ControlProbes,
     ControlProbesTiers,
-    ControlCountsWrites,
+    ControlNotesOperations,
     ControlUsesSecondThread,
 }
 
@@ -122,11 +124,12 @@ impl Action {
             KeepCompiling(id) => (Kernel(id, KeepCompiling),
                 &[NeedsSecondThread(false), SetsSecondThread(true), IsRacy, ControlUsesSecondThread]),
             StopCompiling => (Bare, &[NeedsSecondThread(true), SetsSecondThread(false)]),
-            Race(id) => (Kernel(id, Race), &[GivesArtifact, IsRacy, UsesCache, ControlCountsWrites]),
+            Race(id) => (Kernel(id, Race),
+                &[GivesArtifact, IsRacy, UsesCache, IsScheduled, ControlNotesOperations]),
             KillWhileWriting(id) => (Kernel(id, KillWhileWriting),
-                &[EndsProcess, IsRacy, UsesCache, ControlCountsWrites]),
+                &[EndsProcess, IsRacy, UsesCache, IsScheduled, ControlNotesOperations]),
             DeleteWhileWriting(id) => (Kernel(id, DeleteWhileWriting),
-                &[GivesArtifact, IsRacy, UsesCache, ControlCountsWrites]),
+                &[GivesArtifact, IsRacy, UsesCache, IsScheduled, ControlNotesOperations]),
             DamageCache(id) => (Kernel(id, DamageCache), &[UsesCache, ControlProbes]),
 
             StartPool(size) => (Workers(*size, StartPool), &[NeedsPool(false)]),
@@ -146,7 +149,8 @@ impl Action {
                 &[NeedsMultiprocessors(false), SetsMultiprocessors(true), UsesBusyKernel]),
             LetGo => (Bare, &[NeedsMultiprocessors(true), SetsMultiprocessors(false)]),
 
-            Probe(id, _) | CountWrites(id) => (Internal(format!("compile, run and dump {id}")), &[]),
+            Probe(id, _) => (Internal(format!("compile, run and dump {id}")), &[]),
+            NoteOperations(id) => (Internal(format!("compile, run and dump {id}")), &[IsScheduled]),
             CompileInBackground(id) => (Internal(format!("compile {id} on a second thread")), &[]),
             StartOldRelease(name) => (Internal(format!("start {name}")), &[]),
         }
@@ -177,7 +181,7 @@ impl Action {
             Rule::ControlRuns => vec![Action::Run(id.clone())],
             Rule::ControlProbes => vec![Action::Probe(id.clone(), false)],
             Rule::ControlProbesTiers => vec![Action::Probe(id.clone(), true)],
-            Rule::ControlCountsWrites => vec![Action::CountWrites(id.clone())],
+            Rule::ControlNotesOperations => vec![Action::NoteOperations(id.clone())],
             Rule::ControlUsesSecondThread => {
                 [id.clone(), id.next()].map(Action::CompileInBackground).into()
             }

@@ -49,11 +49,13 @@ pub enum Standing {
 }
 
 /// How the runs of a racy case were timed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Racing {
     pub seed: u64,
     /// What each run aimed at, by its number.
     pub moments: BTreeMap<usize, f64>,
+    /// If each run took the next place among the operations on the cache: how many there are.
+    pub places: Option<usize>,
 }
 
 /// The result for one subject, case and start, over all of its runs.
@@ -184,6 +186,7 @@ impl Record {
         }
         if let Some((sum, other)) = sum.racing.as_mut().zip(other.racing) {
             sum.moments.extend(other.moments);
+            sum.places = sum.places.or(other.places);
         }
         sum
     }

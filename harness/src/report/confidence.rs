@@ -61,6 +61,18 @@ impl Record {
 
     pub fn confidence(&self) -> Option<String> {
         let ([low, high], runs) = (self.rate()?.map(percent), crate::text::count(self.runs, "run"));
+        if let Some(places) = self.racing.as_ref().and_then(|racing| racing.places) {
+            let failed = match self.failures {
+                0 => format!("no failure in {runs}"),
+                failures => format!("{failures} of {runs} failed"),
+            };
+            return Some(match self.runs >= places {
+                true => format!("{failed}, which tried each place in the compile"),
+                false => format!(
+                    "{failed}, which tried the likeliest of {places} places in the compile (`explore` tries all)"
+                ),
+            });
+        }
         Some(match self.failures {
             0 => format!(
                 "no failure in {runs}, which could have missed a rate below {high} (95% confidence)"

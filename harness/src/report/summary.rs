@@ -195,7 +195,7 @@ pub fn notes(records: &[Record]) -> Vec<String> {
     }
     for twins in
         grouped(with(Standing::Passed).filter(|record| record.racing.is_some()), |record| {
-            record.runs
+            record.confidence()
         })
     {
         notes.extend(

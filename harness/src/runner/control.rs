@@ -151,6 +151,7 @@ fn run(
         expected: expected.to_vec(),
         timings: Vec::new(),
         moment: 0.0,
+        plans: Vec::new(),
         cache_entries: Vec::new(),
         is_control: true,
         dumps: true,

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::control::{self, Baseline, Control};
+use super::explore::steps;
 use super::{Prepared, Readiness, Settings, SetupError, Slot, turns};
 use crate::case::{Action, Case, Rule};
 use crate::keeper::jobs::case::{CaseJob, Conclusion};
@@ -102,7 +103,10 @@ impl<'a> Unit<'a> {
         let attempts = sum.runs + sum.unfired;
         let is_slow = attempts >= FEWEST_RUNS * settings.effort as usize
             && sum.time > RACY_TIME * settings.effort;
-        attempts == 0 || settings.repeat.is_none() && is_slow
+        let places = sum.racing.as_ref().and_then(|racing| racing.places);
+        let has_tried_all =
+            places.is_some_and(|places| attempts >= places * settings.effort as usize);
+        attempts == 0 || settings.repeat.is_none() && (is_slow || has_tried_all)
     }
 
     /// All runs of the unit, one after another. `None` on an interrupt.
@@ -126,10 +130,8 @@ impl<'a> Unit<'a> {
         record.fake_gpu = self.subject.spec.has_fake_gpu.then(FakeGpu::default);
         record.case_file = Some(self.case.argument.clone()).filter(|file| *file != self.case.name);
 
-        record.racing = self
-            .case
-            .is_racy
-            .then(|| Racing { seed: slot.settings.seed, moments: Default::default() });
+        record.racing =
+            self.case.is_racy.then(|| Racing { seed: slot.settings.seed, ..Racing::default() });
         let ran = match (self.mismatch(), self.subject.readiness()) {
             (Some(why), _) if self.lacks_required_gpu() => {
                 Err(SetupError::Broken(format!("a GPU is required, but {why}"), None))
@@ -199,7 +201,9 @@ impl<'a> Unit<'a> {
             }
             None => None,
         };
-        let moment = moment(slot.settings.seed, record.first_run);
+        let (seed, run) = (slot.settings.seed, record.first_run);
+        let choice = steps::choose(&self.case.script, control, run, |place| moment(seed, place));
+        let moment = moment(seed, run);
         let busy = self.case.script.has(Rule::UsesBusyKernel).then(busy_kernel).transpose()?;
 
         let began = Instant::now();
@@ -216,6 +220,7 @@ impl<'a> Unit<'a> {
             busy,
             timings: control.timings.clone(),
             moment,
+            plans: choice.as_ref().map(|choice| choice.plans.clone()).unwrap_or_default(),
             cache_entries: control.cache_entries.clone(),
             is_control: false,
             dumps: true,
@@ -232,7 +237,9 @@ impl<'a> Unit<'a> {
             Conclusion::Pass(_) => baseline.fault.clone(),
         };
         if let Some(racing) = &mut record.racing {
-            racing.moments.insert(record.first_run, moment);
+            let choice = choice.filter(|_| !self.case.is_left_to_chance);
+            racing.places = choice.as_ref().map(|choice| choice.places);
+            racing.moments.insert(run, choice.map_or(moment, |choice| choice.moment));
         }
         (record.checked, record.compared) = (outcome.checked, outcome.compared);
         (record.hazards, record.untraced) = (outcome.hazards, outcome.untraced);

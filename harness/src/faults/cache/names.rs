@@ -28,6 +28,11 @@ pub struct Names {
 }
 
 impl Names {
+    /// Masks every word.
+    pub fn none() -> Names {
+        Names { words: Some(BTreeSet::new()) }
+    }
+
     /// Takes the words that the paths of two runs or more have in common.
     pub fn learn<'a>(runs: impl Iterator<Item = impl Iterator<Item = &'a str>>) -> Names {
         let mut counts = BTreeMap::<String, usize>::new();

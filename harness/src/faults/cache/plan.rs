@@ -11,6 +11,8 @@ pub struct Plan {
     /// The rank that has the first turn.
     pub first: usize,
     pub switches: Vec<Switch>,
+    /// The ranks from this one on pass the turn among themselves after every operation.
+    pub alternate_from: Option<usize>,
     pub fault: Option<Fault>,
     /// With none of these, the cache is on a local disk.
     pub nfs: Vec<NfsBehaviour>,

@@ -103,6 +103,8 @@ struct Details {
     schedule: Option<StoredSchedule>,
     #[serde(skip_serializing_if = "Option::is_none")]
     coverage: Option<StoredCoverage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    places: Option<usize>,
 }
 
 fn entry(record: &Record, row: &[Record]) -> Entry {
@@ -123,6 +125,7 @@ fn entry(record: &Record, row: &[Record]) -> Entry {
         known: record.known.store(),
         other_verdicts: record.other_verdicts,
         racy: record.racing.is_some(),
+        places: record.racing.as_ref().and_then(|racing| racing.places),
         seed: record.racing.as_ref().map(|racing| racing.seed),
         moments: record
             .racing
@@ -199,7 +202,11 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
         time: Duration::from_micros((rest.seconds * 1e6).round() as u64),
         known: InReport::open(rest.known),
         other_verdicts: rest.other_verdicts,
-        racing: rest.racy.then(|| Racing { seed: rest.seed.unwrap_or(0), moments }),
+        racing: rest.racy.then(|| Racing {
+            seed: rest.seed.unwrap_or(0),
+            moments,
+            places: rest.places,
+        }),
         checked: rest.results_checked,
         compared: rest.binaries_compared,
         always_forks: rest.always_forks,

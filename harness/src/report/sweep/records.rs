@@ -36,7 +36,7 @@ impl SweepReport {
             unaimed.chain(locks.iter().map(|lock| failed(lock.finding, lock.cause.clone())));
         let passed = Record { runs: 1, ..blank.clone().ended(Verdict::Pass, String::new()) };
         let record = failures.reduce(Record::plus).unwrap_or(passed);
-        let racing = (!is_whole).then(|| Racing { seed: 0, moments: Default::default() });
+        let racing = (!is_whole).then(Racing::default);
         self.run_of(vec![Record { known: self.known.clone(), racing, ..record }])
     }
 

@@ -133,7 +133,7 @@ impl Campaign {
         if is_interrupted {
             gaps.push("it was stopped early".to_owned());
         } else if left > 0 {
-            let things = if self.kind == FaultKind::Race { "switch" } else { "fault" };
+            let things = if self.kind == FaultKind::Race { "order" } else { "fault" };
             gaps.push(format!(
                 "the budget left out {}",
                 text::count(left, &format!("known {things}"))

@@ -15,12 +15,15 @@ pub struct Injections {
     queue: VecDeque<Fault>,
 }
 
-/// The operations before which a kill leaves a state of its own: each change, and the one after the last.
-pub fn kill_points<'a>(operations: &[&'a Operation]) -> Vec<&'a Operation> {
+/// The places of the operations before which a kill leaves a state of its own: each change, and
+/// the operation after the last.
+pub fn kill_points(operations: &[&Operation]) -> Vec<usize> {
     let after_last = operations.iter().rposition(|it| it.is_change).map(|last| last + 1);
-    let is_wanted = |index: usize| operations[index].is_change || Some(index) == after_last;
-    let points = (0..operations.len()).filter(|&index| is_wanted(index));
-    points.map(|index| operations[index]).filter(|it| it.verb != Verb::Exit).collect()
+    let is_wanted = |&index: &usize| {
+        let operation = operations[index];
+        operation.verb != Verb::Exit && (operation.is_change || Some(index) == after_last)
+    };
+    (0..operations.len()).filter(is_wanted).collect()
 }
 
 impl Injections {
@@ -60,7 +63,8 @@ impl Injections {
     fn add_faults(&mut self, rank: usize, operations: &[&Operation]) {
         let mut faults = Vec::new();
         if self.kind == FaultKind::Kill {
-            faults.extend(kill_points(operations).into_iter().map(|it| (it, 0, Action::Stop)));
+            let points = kill_points(operations).into_iter();
+            faults.extend(points.map(|index| (operations[index], 0, Action::Stop)));
         } else {
             for &operation in operations.iter().filter(|it| it.error.is_none()) {
                 let errors = (0..ERRORS.len()).filter(|&error| operation.can_give(error));

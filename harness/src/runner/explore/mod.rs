@@ -11,6 +11,7 @@ mod orders;
 mod player;
 mod search;
 mod shrink;
+pub mod steps;
 mod trial;
 
 use std::ffi::OsString;

@@ -116,8 +116,11 @@ mod tests {
         let action = Action::Fail { error: 4, is_lasting: true };
         let fault = Some(Fault { rank: 1, at: Point { kind: 7, nth: 2 }, action });
         let nfs = vec![NfsBehaviour::StaleHandles, NfsBehaviour::LocalLocks];
-        let trial =
-            Trial { world_size: 3, ranks: 2, plan: Plan { first: 0, switches, fault, nfs } };
+        let trial = Trial {
+            world_size: 3,
+            ranks: 2,
+            plan: Plan { switches, fault, nfs, ..Plan::default() },
+        };
         let id = trial.id();
         assert_eq!(id[..id.len() - 2], *"322101abcdff0000012ccc000702");
         assert_eq!(Trial::parse(&format!(" {} ", id.to_uppercase())), Ok(trial));

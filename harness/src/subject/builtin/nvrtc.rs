@@ -120,12 +120,8 @@ impl Compiler for Library {
         options.iter_mut().for_each(|(_, value)| anchor_flag(value));
         options.push(("library".to_owned(), library.to_string_lossy().into_owned()));
         let library = library.canonicalize()?;
-        std::fs::create_dir(support)?;
-        symlink(&library, support.join("libnvrtc.so"))?;
-        for sibling in library.parent().unwrap_or(&library).read_dir()?.flatten() {
-            if sibling.file_name().to_string_lossy().starts_with("libnvrtc-builtins") {
-                symlink(sibling.path(), support.join(sibling.file_name()))?;
-            }
+        if !support.exists() {
+            link_libraries(&library, support)?;
         }
         let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
         let inherited = inherited.iter().flat_map(std::env::split_paths);
@@ -135,6 +131,18 @@ impl Compiler for Library {
         command.current_dir(tmp);
         Ok(())
     }
+}
+
+/// Makes a folder in which the loader finds this library, and its builtins, and nothing else.
+fn link_libraries(library: &Path, folder: &Path) -> io::Result<()> {
+    std::fs::create_dir(folder)?;
+    symlink(library, folder.join("libnvrtc.so"))?;
+    for sibling in library.parent().unwrap_or(library).read_dir()?.flatten() {
+        if sibling.file_name().to_string_lossy().starts_with("libnvrtc-builtins") {
+            symlink(sibling.path(), folder.join(sibling.file_name()))?;
+        }
+    }
+    Ok(())
 }
 
 /// The NVRTC library that a path names: the file, its folder, or the root of a toolkit.

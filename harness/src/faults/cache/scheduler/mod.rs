@@ -37,6 +37,8 @@ struct Pending {
     is_poll: bool,
     /// The rank is to give up its turn before this operation.
     yields: bool,
+    /// The plan has the rank let each of its fellows make an operation first.
+    alternates: bool,
     /// The call has found a lock taken before.
     is_retry: bool,
 }
@@ -111,12 +113,17 @@ impl Scheduler {
 
     /// The rank has done its work, or has been killed. What it left running is scheduled no more.
     pub fn end_rank(&mut self, rank: usize) {
-        self.ranks[rank].has_ended = true;
+        let Some(ended) = self.ranks.get_mut(rank) else { return };
+        ended.has_ended = true;
         self.vain_tries = 0;
         while let Some(pending) = self.ranks[rank].held.pop_front() {
             self.make(rank, pending);
         }
         self.dispatch();
+    }
+
+    pub fn end_ranks(&mut self) {
+        (0..self.ranks.len()).for_each(|rank| self.end_rank(rank));
     }
 
     /// The rank that the plan's fault holds now.
@@ -134,10 +141,6 @@ impl Scheduler {
         let Rank { polling, spent_polling, .. } = &self.ranks[rank];
         let path = polling.polled.as_ref().filter(|_| polling.is_active())?;
         Some((self.within(path), *spent_polling))
-    }
-
-    pub fn log(&self) -> &Log {
-        &self.log
     }
 
     pub fn take_log(&mut self) -> Log {
@@ -190,8 +193,9 @@ impl Scheduler {
         });
         let is_retry = retry.is_some();
         let is_poll = !is_retry && self.ranks[rank].polling.note_call(thread.tid(), &call);
-        let pending =
-            Pending { pid, thread, call, point, is_poll, yields: is_poll || is_retry, is_retry };
+        let yields = is_poll || is_retry;
+        let alternates = !yields && self.plan.alternate_from.is_some_and(|first| rank >= first);
+        let pending = Pending { pid, thread, call, point, is_poll, yields, alternates, is_retry };
         match self.ranks[rank].has_ended {
             true => self.make(rank, pending),
             false => self.ranks[rank].held.push_back(pending),
@@ -212,6 +216,8 @@ impl Scheduler {
             let fault = self.plan.fault.filter(|fault| is_here((fault.rank, fault.at)));
             let next = if std::mem::take(&mut pending.yields) {
                 self.next_rank(|_| true)
+            } else if std::mem::take(&mut pending.alternates) {
+                self.next_rank(|other| Some(other) >= self.plan.alternate_from)
             } else if let Some(switch) = switch {
                 self.log.switched_at.push(self.log.operations.len());
                 self.plan.switches.remove(switch).to
@@ -227,10 +233,10 @@ impl Scheduler {
     }
 
     /// The next rank by number that has not ended and `is_fit`, or else the one that has the turn.
-    fn next_rank(&self, is_fit: impl Fn(&Rank) -> bool) -> usize {
+    fn next_rank(&self, is_fit: impl Fn(usize) -> bool) -> usize {
         let count = self.ranks.len();
         let mut others = (1..count).map(|step| (self.current + step) % count);
-        let next = others.find(|&other| !self.ranks[other].has_ended && is_fit(&self.ranks[other]));
+        let next = others.find(|&other| !self.ranks[other].has_ended && is_fit(other));
         next.unwrap_or(self.current)
     }
 
@@ -310,7 +316,7 @@ impl Observer for Scheduler {
             return;
         }
         self.count_time();
-        let waiting = self.next_rank(|rank| !rank.held.is_empty());
+        let waiting = self.next_rank(|rank| !self.ranks[rank].held.is_empty());
         let is_overdue = self.clock.is_some_and(|(_, used)| used.elapsed() > LONGEST_TURN);
         let Rank { root, polling, .. } = &mut self.ranks[self.current];
         let processes = || {

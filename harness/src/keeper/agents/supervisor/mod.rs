@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use super::process::{AgentProcess, Task};
 use crate::diagnosis::clues::History;
 use crate::diagnosis::{CrashRecorder, Prover, evidence};
-use crate::faults::CacheWriteTrap;
+use crate::faults::cache::Scheduler;
 use crate::keeper::abort::JobAbort;
 use crate::keeper::runner_connection::RunnerConnection;
 use crate::model::{Finding, StepRef, Verdict};
@@ -351,8 +351,7 @@ impl<'a> Supervisor<'a> {
             (process.closed_at.is_some() || process.retired) && process.living().is_some()
         };
         let blind = self.tracer.table.untraced.is_some()
-            && (self.tracer.observer::<CacheWriteTrap>().is_some()
-                || self.agents.iter().any(ending));
+            && (self.tracer.observer::<Scheduler>().is_some() || self.agents.iter().any(ending));
         let at_rest = self.may_rest && self.agents.iter().all(|process| process.task.is_none());
         let is_fresh = |task: &Task| !self.may_rest && task.began.elapsed() < PROMPT;
         let expects_answer =

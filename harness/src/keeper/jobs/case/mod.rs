@@ -1,5 +1,7 @@
 //! The one interpreter of steps.
 
+mod background;
+mod cache_steps;
 mod check;
 mod cuda;
 mod damage;
@@ -7,7 +9,6 @@ mod device;
 mod ending;
 mod evidence;
 mod hazards;
-mod races;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::case::{Action, PARENT, Rule, Script, Step};
 use crate::diagnosis::clues::History;
+use crate::faults::cache::{Operation, Scheduler};
 use crate::faults::cuda::{CudaWatch, LoadNotice};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::{AgentClient, AgentId, Limits, Swap, WorkerPool};
@@ -28,10 +30,11 @@ use crate::protocol::{Handle, Job, Request};
 use crate::subject::Launch;
 use crate::sys::files;
 
+pub use background::Timing;
+pub use cache_steps::StepPlan;
 pub use check::Expected;
 pub use evidence::Conclusion;
 use evidence::Sighting;
-pub use races::Timing;
 
 /// One run of one script.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +51,8 @@ pub struct CaseJob {
     pub timings: Vec<Timing>,
     /// That moment, as a fraction from 0 to 1.
     pub moment: f64,
+    /// What the steps that aim at the cache do in this run.
+    pub plans: Vec<StepPlan>,
     /// The files that a control left in the cache, which are no drafts, with their sizes.
     pub cache_entries: Vec<(String, u64)>,
     /// A control is not judged for leaks, which are a finding and no fault of the set-up.
@@ -85,6 +90,8 @@ pub struct Outcome {
     /// The longest step of each kind.
     pub times: Limits,
     pub timings: Vec<Timing>,
+    /// What a control's first compile of each kernel did to the cache.
+    pub operations: Vec<(KernelId, Vec<Operation>)>,
     /// Whether a control had a file in the cache, before its exit or after.
     pub wrote_cache: bool,
     /// The files that a control left in the cache, with their sizes.
@@ -106,6 +113,10 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outc
     client.supervisor.judges_leaks = !job.is_control;
     if let Some(history) = client.supervisor.tracer.observer::<History>() {
         history.follows_files = job.script.needs_cache;
+    }
+    // A process stops at its calls on files only if it was launched while a scheduler was there.
+    if job.script.has(Rule::IsScheduled) {
+        client.supervisor.tracer.observe(Scheduler::default());
     }
     if job.launch.may_use_cuda() {
         client.supervisor.tracer.observe(CudaWatch::new(LoadNotice::Filter));
@@ -200,7 +211,7 @@ struct Interpreter<'a> {
     /// The second threads that steps have started.
     background_threads: Vec<nix::unistd::Pid>,
     /// The processes whose `race` steps wait for the next step of another kind.
-    racers: Vec<races::Racer<'a>>,
+    racers: Vec<cache_steps::Racer<'a>>,
     /// What was done to the cache, for a finding to say.
     circumstance: Option<String>,
     cache_clue: Option<CacheClue>,
@@ -338,7 +349,7 @@ impl<'a> Interpreter<'a> {
             Action::KillWhileWriting(id) => return self.kill_while_writing(state, id, step),
             Action::DeleteWhileWriting(id) => return self.delete_while_writing(state, id, step),
             Action::DamageCache(id) => return self.damage_cache(state, id, step),
-            Action::CountWrites(id) => self.count_writes(agent, id, step)?,
+            Action::NoteOperations(id) => self.note_operations(agent, id, step)?,
             Action::CompileInBackground(id) => self.compile_in_background(agent, id, step)?,
             Action::Race(id) => self.enter_race(agent, written, id),
         }
@@ -365,7 +376,7 @@ impl<'a> Interpreter<'a> {
     fn note_time(&mut self, id: &KernelId, time: Duration) {
         self.outcome.times.compile = self.outcome.times.compile.max(time);
         if self.job.is_control {
-            self.outcome.timings.push(Timing { id: id.clone(), time, writes: 0 });
+            self.outcome.timings.push(Timing { id: id.clone(), time });
         }
     }
 
