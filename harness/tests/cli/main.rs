@@ -12,6 +12,7 @@ mod cuda;
 mod cuda_cases;
 mod diagnosis;
 mod evidence;
+mod explore;
 mod files;
 mod hangs;
 mod heavy;
@@ -76,6 +77,7 @@ fn main() -> std::process::ExitCode {
         ("heavy", heavy::TESTS),
         ("sweep", sweep::TESTS),
         ("races", races::TESTS),
+        ("explore", explore::TESTS),
         ("install", install::TESTS),
     ];
     let trials = modules.into_iter().flat_map(|(module, tests)| {

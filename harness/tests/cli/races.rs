@@ -50,6 +50,7 @@ fn each_fault_of_a_cache_is_found_by_its_own_case() {
     };
     run("sound", "--tag cache --repeat 8")
         .gives(0, "pass pass pass pass")
+        .says("no failure in 8 runs, which tried each place in the compile")
         .says("binaries were compared");
     run("in-place", "shared-cache-race writer-killed --repeat 8")
         .gives(1, "wrong-result wrong-result")

@@ -151,9 +151,14 @@ impl Cluster<'_> {
         }
         let (detail, essence) = match &poll {
             Some((path, time)) => {
-                let (path, time) = (round.names.shape(path), text::duration(*time));
-                let name = path.rsplit('/').next().unwrap_or_default();
-                (format!("it still polled `{path}` after {time}"), format!("polls {name}"))
+                let (path, limit) = (round.names.shape(path), text::duration(round.poll_limit));
+                let detail = match *time > round.poll_limit || spent > round.limit {
+                    true => format!("it still polled `{path}` after {}", text::duration(*time)),
+                    false => {
+                        format!("it polled `{path}`, as an earlier run still did after {limit}")
+                    }
+                };
+                (detail, format!("polls {}", path.rsplit('/').next().unwrap_or_default()))
             }
             None => {
                 let wait = waits::Thread::sample(rank.pid).map(|thread| thread.describe());
