@@ -6,10 +6,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use nix::errno::Errno::{EBUSY, EDQUOT, EIO, ENOSPC, EROFS};
 use nix::libc;
 use nix::unistd::Pid;
 
+use super::log::OPERATION_LIMIT;
 use super::operation::{Footprint, error_bits};
 use crate::sys::descriptors::Descriptor;
 use crate::sys::file_calls::{FileCall, Verb};
@@ -20,6 +22,8 @@ pub type FileId = u32;
 #[derive(Hash)]
 enum Key<'a> {
     Name(&'a Path),
+    /// Whether there is a file of this name, which a rename over it does not change.
+    Presence(&'a Path),
     /// Each change in a folder reads this and a listing writes it. So those two conflict, and two
     /// changes to different names do not.
     Listing(&'a Path),
@@ -92,6 +96,8 @@ pub struct Files {
     written: HashSet<(Pid, FileId)>,
     mapped: HashSet<(Pid, FileId)>,
     locked: HashMap<(Pid, FileId), PathBuf>,
+    /// The order in which names have appeared.
+    appeared: IndexSet<PathBuf>,
     pub is_on_nfs: bool,
     has_links: bool,
 }
@@ -145,9 +151,20 @@ impl Files {
             if has_succeeded && access.changes_name() {
                 writes.push(Key::Name(name));
                 reads.extend(name.parent().map(Key::Listing));
+                let is_replaced =
+                    call.verb == Verb::Rename && *name == call.path && access.found.is_some();
+                writes.extend((!is_replaced).then_some(Key::Presence(name)));
             }
         }
-        if matches!(call.verb, Verb::List | Verb::Rmdir)
+        if has_succeeded && access.changes_name() && self.appeared.len() < OPERATION_LIMIT {
+            self.appeared.insert(call.path.clone());
+        }
+        // One entry is enough to keep a folder, whatever happens to the others.
+        let is_refused = call.verb == Verb::Rmdir && !has_succeeded;
+        let kept_by = is_refused.then(|| self.oldest_entry(&call.path)).flatten();
+        if let Some(entry) = &kept_by {
+            reads.push(Key::Presence(entry));
+        } else if matches!(call.verb, Verb::List | Verb::Rmdir)
             || call.verb == Verb::Rename && access.is_folder()
         {
             writes.push(Key::Listing(&call.path));
@@ -162,6 +179,12 @@ impl Files {
         }
         let numbers = |keys: Vec<Key>| keys.into_iter().map(Key::number).collect();
         Footprint { reads: numbers(reads), writes: numbers(writes) }
+    }
+
+    /// Of the first entries of a folder, the one that has been there longest. Files go before folders.
+    fn oldest_entry(&self, folder: &Path) -> Option<PathBuf> {
+        let entries = folder.read_dir().ok()?.flatten().take(64).map(|entry| entry.path());
+        entries.min_by_key(|entry| (entry.is_dir(), self.appeared.get_index_of(entry)))
     }
 
     fn note_file(
