@@ -142,6 +142,7 @@ impl Control {
         ranks: usize,
         jobs: usize,
         timeout: Option<Duration>,
+        may_fork: bool,
     ) -> Result<Control, SetupError> {
         let own_limit = timeout.unwrap_or(OWN_LIMIT);
         // Each rank of a command goes first once, and so is seen on a cold cache and on a warm one.
@@ -216,7 +217,7 @@ impl Control {
             poll_limit: timeout.unwrap_or(POLL_FLOOR.max(3 * usual)),
             names,
         };
-        if !is_command {
+        if !is_command && may_fork {
             control.origin = control.fastest_origin(target, &series[0], usual)?;
         }
         Ok(control)

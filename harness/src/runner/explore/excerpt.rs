@@ -130,8 +130,14 @@ impl<'a> Trace<'a> {
         let reads = own(&|it| is_unfinished(it) && matches!(it.verb, Verb::Read | Verb::Mmap));
         let mut chosen = Vec::from_iter(reads.first().copied());
         match self.control.hit.as_ref().filter(|_| failure.finding.verdict == Verdict::CacheMiss) {
-            Some(hit) => chosen
-                .extend(own(&|it| hit.is_unusual_failure(it)).into_iter().rev().take(OF_A_SORT)),
+            Some(hit) => {
+                // The process before the miss may be the one that failed to store the entry.
+                let is_strange = |who, it: &Operation| {
+                    who >= self.trial.ranks && hit.fails_unlike_any_clean_run(it)
+                };
+                chosen.extend(self.find(is_strange).take(OF_A_SORT));
+                chosen.extend(last(&|it| hit.fails_unlike_a_hit(it)));
+            }
             None if chosen.is_empty() || failure.finding.verdict == Verdict::Error => {
                 let telling = own(&|it| it.verb != Verb::Close && it.verb != Verb::Exit);
                 let recent = telling.iter().rev().take(OF_A_SORT);

@@ -14,8 +14,9 @@ pub struct Hit {
     entry: Option<(String, u64)>,
     /// The lines that a command prints on every miss, and on no hit.
     miss_lines: BTreeSet<String>,
-    /// The failures that a hit has too.
-    usual_failures: BTreeSet<(u16, i32)>,
+    /// The failures that a clean hit has, and those that a clean miss has.
+    hit_failures: BTreeSet<(u16, i32)>,
+    miss_failures: BTreeSet<(u16, i32)>,
 }
 
 fn writes(played: &Played, names: &Names) -> BTreeSet<(String, String)> {
@@ -66,13 +67,17 @@ impl Hit {
             let is_steady = amounts.clone().all(|amount| amount == bytes);
             (shape.clone(), if is_steady { bytes } else { amounts.min().unwrap_or(0) / 2 })
         });
-        let operations = hits.iter().flat_map(|hit| &hit.log.operations);
-        let kind = |it: &Operation| names.kind(it.verb, it.is_write, &it.path);
+        let failures = |runs: &[&Played]| {
+            let kind = |it: &Operation| names.kind(it.verb, it.is_write, &it.path);
+            let operations = runs.iter().flat_map(|run| &run.log.operations);
+            operations.filter_map(|it| Some((kind(it), it.error?))).collect()
+        };
         Some(Hit {
             miss_writes: miss_writes.into_iter().filter(stores).collect(),
             entry,
             miss_lines: only_in_misses(misses, hits, lines),
-            usual_failures: operations.filter_map(|it| Some((kind(it), it.error?))).collect(),
+            hit_failures: failures(hits),
+            miss_failures: failures(misses),
         })
     }
 
@@ -95,9 +100,17 @@ impl Hit {
         wrote.or_else(read_less).or_else(printed)
     }
 
-    pub fn is_unusual_failure(&self, operation: &Operation) -> bool {
-        operation
-            .error
-            .is_some_and(|error| !self.usual_failures.contains(&(operation.point.kind, error)))
+    pub fn fails_unlike_a_hit(&self, operation: &Operation) -> bool {
+        is_other_failure(operation, &self.hit_failures)
     }
+
+    pub fn fails_unlike_any_clean_run(&self, operation: &Operation) -> bool {
+        self.fails_unlike_a_hit(operation) && is_other_failure(operation, &self.miss_failures)
+    }
+}
+
+fn is_other_failure(operation: &Operation, usual: &BTreeSet<(u16, i32)>) -> bool {
+    // EINVAL is how `readlink` says that a file is no link.
+    let error = operation.error.filter(|&error| error != nix::libc::EINVAL);
+    error.is_some_and(|error| !usual.contains(&(operation.point.kind, error)))
 }

@@ -78,7 +78,9 @@ pub fn explore(
             Readiness::Failed(error) => return Err(error.clone()),
         },
     };
-    let control = Control::learn(&target, aim.ranks, aim.jobs, slot.settings.timeout)?;
+    // A replay is always made in fresh processes.
+    let (timeout, may_fork) = (slot.settings.timeout, aim.replay.is_none());
+    let control = Control::learn(&target, aim.ranks, aim.jobs, timeout, may_fork)?;
     if let (Explored::Subject(subject), Target::Subject(launch, _)) = (explored, &target) {
         let identity = control.identity.clone().unwrap_or_default();
         subject.spec.check_loaded(&identity).map_err(|why| SetupError::Broken(why, None))?;
