@@ -85,7 +85,15 @@ def latency() -> None:
 
 def watching() -> None:
     path = f"PYTHONPATH={packages('triton@3.9.0')}:{ROOT}/kernels/triton"
-    command = ["env", path, "python3", "-B", str(ROOT / "ci/benchmark/compile_many.py"), "30"]
+    command = [
+        "env",
+        path,
+        "python3",
+        "-B",
+        str(ROOT / "ci/benchmark/compile_many.py"),
+        "30",
+        "dot",
+    ]
     commands = {"alone": command, "watched": [FORKCHECK, "watch", "--", *command]}
     added = ratio(side_by_side(commands, rounds=9), "watched", "alone") - 1
     check("watch on 30 Triton compiles", f"{added:+.1%}", added < 0.05, "under 5%")

@@ -6,6 +6,7 @@ import sys
 import measure
 from cuda import cuda
 from diagnosis import latency, watching
+from explore import explore
 from hangs import attach, circles, plugin
 from idle import idle
 from overhead import overhead, scaling
@@ -13,7 +14,7 @@ from races import locks, suite
 from workers import pool, speedups
 
 CASES = (overhead, scaling, latency, locks, suite, speedups, pool)
-JOBS = (watching, idle, circles, attach, plugin, cuda)
+JOBS = (watching, idle, circles, attach, plugin, cuda, explore)
 SECTIONS = {section.__name__: section for section in (*CASES, *JOBS)}
 
 chosen = sys.argv[1:] or list(SECTIONS)

@@ -43,8 +43,12 @@ impl Names {
         // The machine's name is the same in every run here, but an id must hold elsewhere too.
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let host = words(&host);
-        // A time in seconds may be the same in two runs.
-        let is_number = |word: &str| word.bytes().filter(u8::is_ascii_digit).count() > 4;
+        // A time in seconds may be the same in two runs, and so may a short part of a UUID.
+        let is_number = |word: &str| {
+            let digits = word.bytes().filter(u8::is_ascii_digit).count();
+            let is_hexadecimal = word.bytes().all(|byte| byte.is_ascii_hexdigit());
+            digits > 4 || digits > 0 && word.len() >= 4 && is_hexadecimal
+        };
         counts.retain(|word, runs| *runs > 1 && !is_number(word) && !host.contains(word));
         Names { words: Some(counts.into_keys().take(WORD_LIMIT).collect()) }
     }
@@ -86,10 +90,13 @@ fn what_two_runs_do_not_share_is_masked() {
     let key = "ZDFKQ7GHW5XN2UJ4T6Y3RBAMVCEPL";
     let runs = [
         [format!("{key}/tmp.pid_17_3fa85f64-5717/add.cubin"), "v2/stAbCdEf".to_owned()],
-        [format!("{key}/tmp.pid_23_77c0e2d1-a9f0/add.cubin"), "v2/stQrStUv".to_owned()],
+        [format!("{key}/tmp.pid_23_77c0e2d1-5717/add.cubin"), "v2/stQrStUv".to_owned()],
     ];
     let names = Names::learn(runs.iter().map(|paths| paths.iter().map(String::as_str)));
-    assert_eq!(names.shape(&format!("{key}/tmp.pid_99_0be1-77/add.cubin")), "KEY/tmp.*/add.cubin");
+    assert_eq!(
+        names.shape(&format!("{key}/tmp.pid_99_0be1-5717/add.cubin")),
+        "KEY/tmp.*/add.cubin"
+    );
     assert_eq!(names.shape("v2/stWxYzAb"), "v2/*");
     assert_eq!(Names::default().shape("pch/tmpab_cdefg/a.41.bin"), "pch/*/a.*.bin");
 }

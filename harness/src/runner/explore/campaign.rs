@@ -11,6 +11,7 @@ use super::injections::Injections;
 use super::orders::{Order, Orders, PREEMPTIONS};
 use super::trial::Trial;
 use crate::faults::cache::{Log, OPERATION_LIMIT, Plan};
+use crate::keeper::jobs::explore::Origin;
 use crate::model::{Coverage, FaultKind, Finding, Hazard, Record, Schedule, Verdict};
 use crate::text;
 
@@ -165,6 +166,12 @@ impl Campaign {
         if control.hit.is_none() {
             limits.push(
                 "hits were not checked: a clean second run was not seen to be one".to_owned(),
+            );
+        }
+        if control.identity.is_some() && control.origin == Origin::Fresh && left > 0 {
+            limits.push(
+                "each run took fresh processes: a fork of the loaded subject does not do the same"
+                    .to_owned(),
             );
         }
         let is_whole = gaps.is_empty() && aim.replay.is_none() && aim.shard.1 == 1;
