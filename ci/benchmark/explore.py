@@ -29,7 +29,7 @@ def first_release() -> str:
     folder = ROOT / "target/first-release"
     source = ["--git", ROOT.as_uri(), "--rev", FIRST_RELEASE, "forkcheck"]
     places = ["--root", str(folder), "--target-dir", str(folder / "build")]
-    features = ["--no-default-features", "--features", "cli"]
+    features = ["--no-default-features", "--features", "cli,cuda"]
     subprocess.run(["cargo", "install", "-q", "--locked", *source, *places, *features], check=True)
     return str(folder / "bin/forkcheck")
 
@@ -50,6 +50,8 @@ def until_sampled(program: str, case: str, subject: str, seed: int) -> float:
         line = [program, "run", case, "--start", "spawn", "--seed", str(seed), "-s", subject]
         began = time.perf_counter()
         done = subprocess.run([*line, "--repeat", str(runs)], capture_output=True, timeout=900)
+        if done.returncode > 1:
+            raise SystemExit(f"{line} gave status {done.returncode}")
         if done.returncode == 1:
             return time.perf_counter() - began
     return float("inf")
@@ -78,17 +80,18 @@ def strace_rate() -> float:
     def run(*flags: str) -> subprocess.CompletedProcess[str]:
         with tempfile.TemporaryDirectory() as folder:
             environment = {**os.environ, "PYTHONPATH": paths, "TMPDIR": folder}
-            line = ["strace", "-f", "--seccomp-bpf", "-qq", *flags, *job]
+            line = ["strace", "-f", "-qq", *flags, *job]
             return subprocess.run(line, env=environment, capture_output=True, text=True)
 
     clean = run("-e", f"trace={','.join(CHANGES)}")
     clean.check_returncode()
     counts = Counter(re.findall(r"^(\w+)\(", clean.stderr, re.MULTILINE))
     points = [
-        ("-e", f"trace={call}", "-e", f"inject={call}:{fault}:when={nth}")
+        (*speed, "-e", f"trace={call}", "-e", f"inject={call}:{fault}:when={nth}")
         for call in CHANGES
         for nth in range(1, counts[call] + 1)
-        for fault in ("signal=KILL", "error=EIO")
+        # With its seccomp filter, strace injects no signal.
+        for fault, speed in (("signal=KILL", []), ("error=EIO", ["--seccomp-bpf"]))
     ]
     began = time.perf_counter()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

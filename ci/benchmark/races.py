@@ -19,7 +19,7 @@ MARKS = (1, 2, 5, 10, 20, 40)
 
 def report(*arguments: str) -> tuple[Any, float]:
     began = time.perf_counter()
-    command = [FORKCHECK, *arguments, "--json", "-"]
+    command = [FORKCHECK, arguments[0], "--json", "-", *arguments[1:]]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     if done.returncode > 1:
         raise SystemExit(f"{command} gave status {done.returncode}\n{done.stderr}")

@@ -57,10 +57,15 @@ pub fn python_package(
 ) -> Result<(Installation, PathBuf), String> {
     let (name, package) = (&spec.name, spec.package());
     let (python, folder) = match release {
-        Some(release) => (
-            release.python(),
-            matching(&release.folder, &format!("lib/*/site-packages/{package}")).next(),
-        ),
+        Some(release) => {
+            // A package that a `.pth` file adds lies deeper.
+            let places =
+                ["", "*/*/"].map(|within| format!("lib/*/site-packages/{within}{package}"));
+            (
+                release.python(),
+                places.iter().find_map(|place| matching(&release.folder, place).next()),
+            )
+        }
         None => {
             let python = Interpreter::find(spec.python.as_deref())?;
             (python.executable.clone(), python.package(package).first().cloned())

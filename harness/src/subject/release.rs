@@ -41,7 +41,8 @@ pub fn installed() -> Vec<String> {
 /// The name on the index of a subject's release.
 pub fn distribution(spec: &Spec, version: &str) -> String {
     let own = spec.builtin().and_then(|builtin| builtin.compiler.distribution(version));
-    own.unwrap_or_else(|| spec.package().to_owned())
+    let usual = spec.builtin().and_then(|builtin| builtin.distribution);
+    own.unwrap_or_else(|| usual.unwrap_or(spec.package()).to_owned())
 }
 
 /// Orders versions as numbers, so that 3.10 follows 3.9, and 3.2 is 3.2.0. The label of a build,

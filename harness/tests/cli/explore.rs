@@ -23,6 +23,7 @@ crate::tests! {
     an_adapter_is_explored_in_forks: "python3";
     tritons_read_goes_stale_on_nfs: "triton@3.9.0";
     nvrtc_loses_its_header_to_another_rank: "nvrtc@12.9.86";
+    tritons_stale_read_replays_100_times: "time";
 }
 
 /// Writes its entry in place, and trusts any entry that is there.
@@ -230,7 +231,7 @@ fn an_adapter_is_explored_in_forks() {
 
 fn tritons_read_goes_stale_on_nfs() {
     let project = Project::new();
-    let ran = explore(&project, "-s triton@3.9.0 --fs nfs --faults race --budget 20s");
+    let ran = explore(&project, "-s triton@3.9.0 --fs nfs --faults race --budget 15s");
     ran.gives(1, "error").says("it needs stale handles").says("triton/");
     assert!(calls(&ran).iter().any(|call| call.ends_with("ESTALE")), "{ran:?}");
     replay(&project, &ran).gives(1, "error").says("ESTALE");
@@ -239,4 +240,12 @@ fn tritons_read_goes_stale_on_nfs() {
 fn nvrtc_loses_its_header_to_another_rank() {
     let line = "--faults race --budget 5s -s nvrtc@12.9.86,flag=--pch,flag=--pch-dir={cache}";
     explore(&Project::new(), line).exits(1).says("sub.pch: ENOENT").says("in nvrtcCompileProgram");
+}
+
+fn tritons_stale_read_replays_100_times() {
+    let project = Project::new();
+    let ran = explore(&project, "-s triton@3.9.0 --fs nfs --faults race --budget 15s");
+    for _ in 0..100 {
+        assert_eq!(calls(replay(&project, &ran).gives(1, "error")), calls(&ran));
+    }
 }

@@ -33,6 +33,11 @@ pub static BUILTINS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
         python_package!("forkcheck_numba.py"),
         python_package!("forkcheck_jax.py"),
         python_package!("forkcheck_inductor.py"),
+        python_package!("forkcheck_cpp_extension.py"),
+        python_package!("forkcheck_tvm_ffi.py"),
+        python_package!("forkcheck_tilelang.py"),
+        python_package!("forkcheck_warp.py"),
+        python_package!("forkcheck_cute.py"),
     ];
     embedded().into_iter().chain(in_python).collect()
 });
@@ -49,8 +54,10 @@ pub struct Builtin {
     pub choices: BTreeMap<Name, Vec<Name>>,
     /// The endings of the kernel files that it reads.
     pub endings: Vec<Name>,
-    /// The compiler's name for `import` and on the index. A compiler with none is embedded.
+    /// The compiler's name for `import`. A compiler with none is embedded.
     pub package: Option<Name>,
+    /// Its name on the index, where that is another.
+    pub distribution: Option<Name>,
     /// The packages that it needs beside it, and does not ask for.
     pub companions: Vec<Name>,
     /// The compiler has `dump` and `load`.
@@ -88,7 +95,7 @@ pub trait Compiler: Sync + std::fmt::Debug {
         None
     }
 
-    /// A release's name on the index, where that is not the package's.
+    /// A release's name on the index, where that depends on the release.
     fn distribution(&self, _version: &str) -> Option<String> {
         None
     }

@@ -237,6 +237,12 @@ impl Orders {
                 end -= 1;
             }
         }
+        let is_replacement = |it: &&Operation| {
+            it.rank == to && it.is_change && matches!(it.verb, Verb::Rename | Verb::Unlink)
+        };
+        let replaced = HashSet::<&String>::from_iter(
+            operations[turn.end..].iter().filter(is_replacement).map(|it| &it.path),
+        );
         let (number, mut places) = (self.families.len(), Vec::new());
         for index in turn.start..end {
             let (operation, is_free) = (&operations[index], index == turn.start && has_free);
@@ -246,7 +252,14 @@ impl Orders {
             let is_first = index == 0 || operations[index - 1].rank != rank;
             let is_wanted = if is_free { !is_pointless } else { may_preempt && !is_first };
             if is_wanted && is_ours && operation.verb != Verb::Exit && !operation.is_poll {
-                let suspicion = base.suspicion + suspicion(&operations[..=index]);
+                // The rank has just opened a file that the other is known to replace.
+                let is_opened = |last: &Operation| {
+                    last.verb == Verb::Open && last.error.is_none() && replaced.contains(&last.path)
+                };
+                let suspicion = match operations[turn.start..index].last().is_some_and(is_opened) {
+                    true => base.suspicion.saturating_sub(1),
+                    false => base.suspicion + suspicion(&operations[..=index]),
+                };
                 self.queue.push(Reverse((suspicion, number, places.len())));
                 places.push(Place { before: operation.point, is_free, is_covered: false });
             }
