@@ -34,6 +34,10 @@ CHANNEL_FLOOR = 100
 SELF = os.path.abspath(__file__)
 # The subject's options. A built-in adapter reads them here, as `load` and `run` are given none.
 OPTIONS: dict[str, str] = {}
+# Holds the request by which a child of `multiprocessing` imports the adapter with its main module.
+MAIN_VARIABLE = "FORKCHECK_MAIN"
+# Where this is set, it is the last hash seed that was used, and each spawned child gets the next.
+SEED_VARIABLE = "FORKCHECK_HASH_SEED"
 
 
 class Channel:
@@ -151,10 +155,15 @@ class BackgroundCompile(threading.Thread):
 class Agent:
     """One process's adapter and the artifacts that it holds. Each `on_` method is a request."""
 
+    current: Agent
     adapter: ModuleType
+    channel: Channel
 
     def __init__(self) -> None:
+        Agent.current = self
         self.artifacts: dict[int, Any] = {}
+
+    def take_standard_input(self) -> None:
         self.attach(0)
         null = os.open(os.devnull, os.O_RDONLY)
         os.dup2(null, 0)
@@ -219,6 +228,7 @@ class Agent:
         return {"reply": "failed", "message": as_text(message)}
 
     def on_load(self, request: Message) -> Message:
+        self.load_request = request
         OPTIONS.update(request["options"])
         self.adapter = import_file(request["subject"])
         if not callable(getattr(self.adapter, "compile", None)):
@@ -340,6 +350,21 @@ class Agent:
         gc.enable()
         return {"reply": "done"}
 
+    def on_collect_garbage(self, _: Message) -> Message:
+        gc.collect()
+        return {"reply": "done"}
+
+    def on_start_in_multiprocessing(self, request: Message) -> Message:
+        from forkcheck_multiprocessing import start
+
+        given, self.channel.descriptors = self.channel.descriptors, []
+        try:
+            pid = start(request["start"], request["is_daemon"], given, self.load_request)
+            return {"reply": "started", "pid": pid}
+        finally:
+            for descriptor in given:
+                os.close(descriptor)
+
     def on_start(self, request: Message) -> Message:
         for pid in request["reap"]:
             with contextlib.suppress(ChildProcessError):
@@ -354,6 +379,10 @@ class Agent:
                 for source, target in ((channel, 0), (output, 1), (output, 2))
             ]
             command = [sys.executable, "-u", SELF]
+            if os.environ.get(SEED_VARIABLE):
+                os.environ[SEED_VARIABLE] = os.environ["PYTHONHASHSEED"] = str(
+                    int(os.environ[SEED_VARIABLE]) + 1
+                )
             pid = os.posix_spawn(sys.executable, command, os.environ, file_actions=actions)
             return {"reply": "started", "pid": pid}
         finally:
@@ -364,15 +393,23 @@ class Agent:
         pid = os.fork()
         if pid != 0:
             return {"reply": "started", "pid": pid}
-        self.channel.socket.close()
+        self.become_child(channel, output)
+        return {"reply": "ready"}
+
+    def become_child(self, channel: int, output: int) -> None:
+        if hasattr(self, "channel"):
+            self.channel.socket.close()
         self.attach(channel)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        return {"reply": "ready"}
 
 
+if __name__ in ("__main__", "__mp_main__"):
+    sys.modules["forkcheck_agent"] = sys.modules[__name__]  # For the built-in adapters.
+if __name__ == "__mp_main__" and MAIN_VARIABLE in os.environ:
+    Agent().on_load(json.loads(os.environ[MAIN_VARIABLE]))
 if __name__ == "__main__":
     # What a compile leaves in cycles must reach the child, and be freed only by `release`.
     gc.disable()
-    sys.modules["forkcheck_agent"] = sys.modules["__main__"]  # For the built-in adapters.
-    Agent().serve()
+    Agent().take_standard_input()
+    Agent.current.serve()

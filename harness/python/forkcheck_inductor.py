@@ -1,6 +1,14 @@
 """PyTorch's `torch.compile` as a subject, on the CPU. It needs a C++ compiler."""
 
+import multiprocessing
+import os
+import time
 from typing import Any
+
+from forkcheck_agent import OPTIONS
+
+if "pool" in OPTIONS:
+    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="2", TORCHINDUCTOR_WORKER_START=OPTIONS["pool"])
 
 import torch
 
@@ -13,7 +21,22 @@ SOURCES = {
 }
 
 
+def use_pool(variant: int) -> None:
+    """Starts the pool and gives it a job, as only a compile for a GPU would."""
+    from torch._inductor.async_compile import AsyncCompile
+
+    AsyncCompile.warm_pool()
+    # Later releases do without a pool in a daemonic process.
+    while not AsyncCompile.use_process_pool():
+        if multiprocessing.current_process().daemon:
+            return
+        time.sleep(0.05)
+    AsyncCompile.process_pool().submit(abs, variant).result()
+
+
 def compile(kernel: Any) -> Any:
+    if "pool" in OPTIONS:
+        use_pool(kernel.variant)
     # New code for each variant: past a few recompiles of one function, Dynamo stops compiling it.
     function = eval(SOURCES[kernel.name].format(variant=kernel.variant))
     compiled = torch.compile(function, backend="inductor", fullgraph=True, dynamic=False)
@@ -32,6 +55,7 @@ name = "inductor"
 about = "PyTorch's torch.compile on the processor"
 package = "torch"
 companions = ["numpy", "setuptools"]
-keys = ["python"]
+keys = ["python", "pool"]
+choices = { pool = ["subprocess", "fork", "spawn"] }
 is_slow = true
 """

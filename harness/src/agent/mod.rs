@@ -174,7 +174,11 @@ impl Agent<'_> {
             Request::CheckBackground { .. } | Request::JoinBackground => {
                 self.background.take().ok_or("no second thread")?.join()?
             }
-            Request::CollectorOn | Request::ExposeLocks | Request::Exit { .. } => {}
+            Request::StartInMultiprocessing { .. } => return Err("only Python has that".into()),
+            Request::CollectorOn
+            | Request::CollectGarbage
+            | Request::ExposeLocks
+            | Request::Exit { .. } => {}
         }
         #[cfg(feature = "cuda")]
         crate::gpu::driver::take_drop_errors()?;

@@ -21,6 +21,9 @@ pub enum Action {
     KillWhileWriting(KernelId),
     DeleteWhileWriting(KernelId),
     DamageCache(KernelId),
+    CompileFromCache(KernelId),
+    MeasureGrowth(KernelId),
+    KillHelpers(KernelId),
     Compile(KernelId),
     Run(KernelId),
     Submit(KernelId),
@@ -33,6 +36,9 @@ pub enum Action {
     Start(String),
     /// Starts a child by fork, whatever the case's start.
     Fork(String),
+    /// Starts a child through Python's `multiprocessing`: a `Process`, or the worker of a `Pool`.
+    StartProcess(String),
+    StartDaemon(String),
     StartPool(usize),
     Cotenant(Share),
     Hold(Share),
@@ -52,6 +58,8 @@ pub enum Action {
     NoteOperations(KernelId),
     /// Only in a control: compiles on a second thread, which not every subject can.
     CompileInBackground(KernelId),
+    /// Only in a control: notes whether the subject has started a process that lasts.
+    NoteHelpers,
     /// Only in a comparison: starts the old release, on the same cache.
     StartOldRelease(String),
 }
@@ -93,8 +101,11 @@ pub enum Rule {
     UsesCache,
     /// The step runs under the scheduler of operations on the cache.
     IsScheduled,
+    ExpectsHit,
     UsesBinaries,
     UsesBusyKernel,
+    UsesMultiprocessing,
+    UsesHelpers,
     /// `try` may go before the verb.
     MayBeTried,
     // What the control does with the kernel. With none of these, it does nothing.
@@ -118,6 +129,10 @@ impl Action {
             CollectorOn | DeleteCache => (Bare, &[]),
             Start(name) => (Process(name, Start), &[]),
             Fork(name) => (Process(name, Fork), &[AlwaysForks]),
+            StartProcess(name) => (Process(name, StartProcess), &[UsesMultiprocessing]),
+            StartDaemon(name) => (Process(name, StartDaemon), &[UsesMultiprocessing]),
+            MeasureGrowth(id) => (Kernel(id, MeasureGrowth), &[NeedsSecondThread(false), ControlCompiles]),
+            KillHelpers(id) => (Kernel(id, KillHelpers), &[UsesHelpers]),
             Exit => (Bare, &[NeedsSecondThread(false), EndsProcess]),
             ExitNow | Kill => (Bare, &[EndsProcess]),
 
@@ -131,6 +146,8 @@ impl Action {
             DeleteWhileWriting(id) => (Kernel(id, DeleteWhileWriting),
                 &[GivesArtifact, IsRacy, UsesCache, IsScheduled, ControlNotesOperations]),
             DamageCache(id) => (Kernel(id, DamageCache), &[UsesCache, ControlProbes]),
+            CompileFromCache(id) => (Kernel(id, CompileFromCache),
+                &[GivesArtifact, UsesCache, IsScheduled, ExpectsHit, ControlCompiles]),
 
             StartPool(size) => (Workers(*size, StartPool), &[NeedsPool(false)]),
             Submit(id) => (Kernel(id, Submit), &[NeedsPool(true), SetsJobs(true), ControlProbes]),
@@ -152,6 +169,7 @@ impl Action {
             Probe(id, _) => (Internal(format!("compile, run and dump {id}")), &[]),
             NoteOperations(id) => (Internal(format!("compile, run and dump {id}")), &[IsScheduled]),
             CompileInBackground(id) => (Internal(format!("compile {id} on a second thread")), &[]),
+            NoteHelpers => (Internal("look for helpers".to_owned()), &[]),
             StartOldRelease(name) => (Internal(format!("start {name}")), &[]),
         }
     }
@@ -182,6 +200,10 @@ impl Action {
             Rule::ControlProbes => vec![Action::Probe(id.clone(), false)],
             Rule::ControlProbesTiers => vec![Action::Probe(id.clone(), true)],
             Rule::ControlNotesOperations => vec![Action::NoteOperations(id.clone())],
+            Rule::UsesHelpers => {
+                let checked = |id: KernelId| [Action::Compile(id.clone()), Action::Run(id)];
+                [&checked(id.clone())[..], &[Action::NoteHelpers], &checked(id.next())].concat()
+            }
             Rule::ControlUsesSecondThread => {
                 [id.clone(), id.next()].map(Action::CompileInBackground).into()
             }

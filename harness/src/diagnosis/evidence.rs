@@ -136,12 +136,11 @@ impl StackReader {
     }
 }
 
-/// The threads that `pid` lost by forks. `like` is a living process with the same libraries.
-pub fn lost_threads(table: &ProcessTable, pid: Pid, like: Pid) -> Vec<LostThread> {
-    let lost = table.lost(pid);
-    let unnamed = lost.iter().filter(|lost| lost.thread.started_by.get().is_none());
+/// Unwinds the stack that started each thread, unless that has been done.
+fn name_starters<'a>(threads: impl Iterator<Item = &'a crate::trace::Thread>, like: Pid) {
+    let unnamed = threads.filter(|thread| thread.started_by.get().is_none());
     let (threads, snapshots): (Vec<_>, Vec<_>) =
-        unnamed.filter_map(|lost| Some((&lost.thread, lost.thread.creator.as_ref()?))).unzip();
+        unnamed.filter_map(|thread| Some((thread, thread.creator.as_ref()?))).unzip();
     if !threads.is_empty() {
         let space = AddressSpace::of(like);
         let traces: Vec<_> = snapshots.iter().map(|taken| space.unwind_snapshot(taken)).collect();
@@ -150,6 +149,18 @@ pub fn lost_threads(table: &ProcessTable, pid: Pid, like: Pid) -> Vec<LostThread
             thread.started_by.get_or_init(|| frames.into_iter().find(starter));
         }
     }
+}
+
+/// The function that started each of these threads of a living process, where that is known.
+pub fn starters(table: &ProcessTable, pid: Pid, tids: &[Pid]) -> Vec<Option<Frame>> {
+    name_starters(tids.iter().filter_map(|tid| Some(&**table.threads.get(tid)?)), pid);
+    tids.iter().map(|tid| table.threads.get(tid)?.started_by.get()?.clone()).collect()
+}
+
+/// The threads that `pid` lost by forks. `like` is a living process with the same libraries.
+pub fn lost_threads(table: &ProcessTable, pid: Pid, like: Pid) -> Vec<LostThread> {
+    let lost = table.lost(pid);
+    name_starters(lost.iter().map(|lost| &*lost.thread), like);
     let describe = |lost: &Lost| LostThread {
         tid: lost.tid.as_raw(),
         name: lost.name.clone(),

@@ -59,7 +59,7 @@ pub struct Finding {
     pub waits_on: Option<u64>,
     /// Each damage to a cache file that the subject failed on, the gravest first.
     pub damage: Vec<Damage>,
-    pub cache_clue: Option<CacheClue>,
+    pub observation: Option<Observation>,
     /// The run of an exploration that gave the finding.
     pub schedule: Option<Schedule>,
     pub timeline: Timeline,
@@ -108,12 +108,16 @@ pub enum ClueKind {
     Other,
 }
 
-/// What was seen to happen to the cache before a finding, and may explain it.
+/// What was seen to happen before a finding, and decides its remedy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum CacheClue {
+pub enum Observation {
     /// A process was held or killed while it wrote this entry under its final name.
     WrittenInPlace(String),
     DeletedInCompile,
+    /// Two processes stored one kernel under two keys.
+    KeyDiffers,
+    /// Threads or descriptors grew with each compile.
+    Grows,
 }
 
 /// How the subject failed on one damaged file of its cache.
@@ -164,7 +168,7 @@ impl Finding {
             lock_owner: None,
             waits_on: None,
             damage: Vec::new(),
-            cache_clue: None,
+            observation: None,
             schedule: None,
             timeline: Timeline::default(),
             goes_on: false,

@@ -19,7 +19,7 @@ pub use cuda::{CudaInit, FakeGpu};
 pub use error::{Cause, Error, ErrorKind};
 pub use exploration::{Coverage, FaultKind, NfsBehaviour, Schedule, ShownOperation};
 pub use finding::{
-    CONTROL, CacheClue, Clue, ClueKind, Damage, Finding, Hazard, Lane, LostThread, Span, StepRef,
+    CONTROL, Clue, ClueKind, Damage, Finding, Hazard, Lane, LostThread, Observation, Span, StepRef,
     Timeline, WaitLink,
 };
 pub use identity::{Identity, Traits};

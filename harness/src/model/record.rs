@@ -199,7 +199,7 @@ impl Record {
             self.other_failures.iter_mut().find(|old| is_same(old.finding.verdict, &old.cause));
         match (self.finding.as_mut().filter(|_| is_first), same) {
             (Some(first), _) => {
-                first.cache_clue = first.cache_clue.take().or(new.finding.cache_clue)
+                first.observation = first.observation.take().or(new.finding.observation)
             }
             (None, Some(same)) => same.runs += new.runs,
             (None, None) => self.other_failures.push(new),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Identity, Kernel, Traits};
+use crate::model::{Identity, Kernel, Start, Traits};
 
 /// Names an artifact in the agent that holds it, and in that agent's forks.
 pub type Handle = u64;
@@ -42,6 +42,7 @@ pub enum Request {
     },
     Release,
     CollectorOn,
+    CollectGarbage,
     /// Starts the busy kernel on this many multiprocessors of its own context.
     Hold {
         image: String,
@@ -74,6 +75,12 @@ pub enum Request {
     Start {
         fork: bool,
         reap: Vec<i32>,
+    },
+    /// As `Start`, but the child is Python's own, and has loaded the subject by the time that it is ready.
+    /// A daemon is the worker of a `Pool`.
+    StartInMultiprocessing {
+        start: Start,
+        is_daemon: bool,
     },
     /// Is answered before the agent leaves, which tells this exit from one by accident.
     Exit {

@@ -3,7 +3,7 @@
 use super::cuda;
 use crate::case::OLD_RELEASE;
 use crate::model::{
-    CONTROL, CacheClue, ClueKind, Finding, Hazard, Record, Start, ThreadState, Verdict,
+    CONTROL, ClueKind, Finding, Hazard, Observation, Record, Start, ThreadState, Verdict,
 };
 use crate::text;
 
@@ -94,7 +94,9 @@ fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     let meets_old_release = crate::case::is_upgrade_case(&record.case)
         && ![CONTROL, OLD_RELEASE].contains(&finding.process.as_str());
     let has_clue = |kind| record.has_clue(kind);
-    let way = match &finding.cache_clue {
+    let way = match &finding.observation {
+        Some(Observation::Grows) => "share one pool or one descriptor among all compiles, or end each when its compile does".to_owned(),
+        Some(Observation::KeyDiffers) => "keep out of the key whatever differs between processes: `hash()`, the order of a set, addresses and counters".to_owned(),
         _ if record.verdict == Verdict::Leak => "have the helper leave when a pipe from its owner closes".to_owned(),
         _ if has_clue(ClueKind::CudaInit) => cuda::remedies(finding.stacks.first()?).join("; or "),
         _ if has_clue(ClueKind::StaleFile) => {
@@ -110,10 +112,10 @@ fn remedy(record: &Record, row: &[Record]) -> Option<String> {
         _ if !finding.damage.is_empty() => {
             "store a checksum with each entry, and compile again when it does not match".to_owned()
         }
-        Some(CacheClue::WrittenInPlace(file)) if !hangs && fork != Fork::IsCause => format!(
+        Some(Observation::WrittenInPlace(file)) if !hangs && fork != Fork::IsCause => format!(
             "write each entry under a private name and rename it, as `{file}` was seen half-written"
         ),
-        Some(CacheClue::DeletedInCompile) if record.verdict == Verdict::Error => {
+        Some(Observation::DeletedInCompile) if record.verdict == Verdict::Error => {
             "take a failed read or write of the cache for a miss".to_owned()
         }
         _ => ways_around_fork(record, finding, row, fork).join("; or "),

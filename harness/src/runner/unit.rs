@@ -7,7 +7,7 @@ use super::control::{self, Baseline, Control};
 use super::explore::steps;
 use super::{Prepared, Readiness, Settings, SetupError, Slot, turns};
 use crate::case::{Action, Case, Rule};
-use crate::keeper::jobs::case::{CaseJob, Conclusion};
+use crate::keeper::jobs::case::{CaseJob, Conclusion, NO_HELPER};
 use crate::model::{FakeGpu, Finding, Hazard, Racing, Record, Start, Verdict};
 use crate::subject::Launch;
 use crate::text::operand;
@@ -67,6 +67,9 @@ impl<'a> Unit<'a> {
             && let Some(why) = spec.off_device()
         {
             return Some(why);
+        }
+        if self.case.script.has(Rule::UsesMultiprocessing) && !spec.is_in_python() {
+            return Some("only a subject in Python can be run by `multiprocessing`".to_owned());
         }
         if self.case.needs_ptx && spec.builtin().is_none() {
             return Some("only nvrtc and triton can be told to emit PTX".to_owned());
@@ -169,6 +172,9 @@ impl<'a> Unit<'a> {
             }
             script if script.needs_cache && !baseline.outcome.wrote_cache => {
                 Some("the subject writes no cache".to_owned())
+            }
+            script if script.has(Rule::UsesHelpers) && !baseline.outcome.has_helpers => {
+                Some(NO_HELPER.to_owned())
             }
             _ => baseline.lack.clone(),
         }

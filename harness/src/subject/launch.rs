@@ -56,6 +56,8 @@ const REMOTE_SWITCHES: [&str; 5] = [
 
 const AGENT: (&str, &str) = ("forkcheck_agent.py", include_str!("../../python/forkcheck_agent.py"));
 const CUDA: (&str, &str) = ("forkcheck_cuda.py", include_str!("../../python/forkcheck_cuda.py"));
+const MULTIPROCESSING: (&str, &str) =
+    ("forkcheck_multiprocessing.py", include_str!("../../python/forkcheck_multiprocessing.py"));
 const LOCKS: (&str, &str) = ("forkcheck_locks.py", include_str!("../../python/forkcheck_locks.py"));
 
 /// A subject that was found.
@@ -176,7 +178,7 @@ pub fn redirect_caches(command: &mut Command, cache: &Path, tmp: &Path) {
 fn python_agent(python: &Path, support: &Path, files: &[(&str, &str)]) -> io::Result<Command> {
     if !support.join(AGENT.0).exists() {
         fs::create_dir(support)?;
-        for (name, text) in files.iter().chain([&AGENT, &CUDA, &LOCKS]) {
+        for (name, text) in files.iter().chain([&AGENT, &CUDA, &LOCKS, &MULTIPROCESSING]) {
             fs::write(support.join(name), text)?;
         }
     }

@@ -148,6 +148,14 @@ impl Spec {
         }
     }
 
+    pub fn is_in_python(&self) -> bool {
+        match &self.kind {
+            SubjectKind::Builtin(builtin) => !builtin.python_files.is_empty(),
+            SubjectKind::Registered => false,
+            SubjectKind::Adapter(_) => true,
+        }
+    }
+
     /// Whether the subject writes a cache. `None` for an adapter, which has to be asked.
     pub fn caches(&self, registry: &Registry) -> Option<bool> {
         match &self.kind {

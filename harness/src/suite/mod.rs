@@ -197,7 +197,10 @@ impl Suite {
                     || unit.mismatch().is_some()
                     || case.script.has(Rule::UsesBinaries) && lacks(&mut saves)
                     || case.script.needs_cache && lacks(&mut caches)
-                    || self.is_moot(&config, &unit);
+                    || case.script.has(Rule::ExpectsHit) && !settings.trace
+// A Rust subject is never run for a list.
+|| case.script.has(Rule::UsesHelpers) && is_listing && (!spec.is_in_python() || !ask())
+|| self.is_moot(&config, &unit);
                 let ignored = unfit && !unit.lacks_required_gpu()
                     || !config.starts(&[], case).contains(&start);
                 trials.push(
@@ -271,9 +274,13 @@ impl Suite {
                 }
                 None => config.known(&record, subject.identity.get()),
             };
-            // Only a run can show that there is no cache, no `dump`, or no second thread.
+            // Only a run can show that there is no cache, no `dump`, no helper or no second thread.
             if record.verdict == Verdict::Skipped
-                && (case.is_racy || case.script.needs_cache || case.script.has(Rule::UsesBinaries))
+                && (case.is_racy
+                    || case.script.needs_cache
+                    || [Rule::UsesBinaries, Rule::UsesHelpers]
+                        .into_iter()
+                        .any(|rule| case.script.has(rule)))
                 && subject.identity.get().is_some()
             {
                 return skip_late(text::printable(&record.detail));

@@ -14,7 +14,7 @@ use crate::sys::ptrace::Stopped;
 use crate::sys::{Filter, Status};
 
 pub use restart::may_fail_with_eintr;
-pub use table::{Lost, ProcessTable, StackSnapshot};
+pub use table::{Lost, ProcessTable, StackSnapshot, Thread};
 pub use tracer::Tracer;
 
 /// A new process.

@@ -14,6 +14,7 @@ mod diagnosis;
 mod evidence;
 mod explore;
 mod files;
+mod habits;
 mod hangs;
 mod heavy;
 mod input;
@@ -78,6 +79,7 @@ fn main() -> std::process::ExitCode {
         ("sweep", sweep::TESTS),
         ("races", races::TESTS),
         ("explore", explore::TESTS),
+        ("habits", habits::TESTS),
         ("install", install::TESTS),
     ];
     let trials = modules.into_iter().flat_map(|(module, tests)| {

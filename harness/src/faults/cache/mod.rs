@@ -8,7 +8,6 @@ mod operation;
 mod plan;
 mod polling;
 mod scheduler;
-mod source;
 
 pub use log::{Log, OPERATION_LIMIT};
 pub use names::Names;

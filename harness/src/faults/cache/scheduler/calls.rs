@@ -9,7 +9,7 @@ use crate::faults::cache::footprint::Access;
 use crate::faults::cache::nfs::Change;
 use crate::faults::cache::operation::{Alteration, ERRORS, Operation};
 use crate::faults::cache::plan::{Action, Fault};
-use crate::faults::cache::source;
+use crate::faults::source;
 use crate::sys::file_calls::Verb;
 use crate::sys::ptrace::Stopped;
 

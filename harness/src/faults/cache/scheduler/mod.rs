@@ -17,7 +17,7 @@ use super::nfs::Nfs;
 use super::operation::{Alteration, Operation, Point};
 use super::plan::{Action, Plan};
 use super::polling::Polling;
-use super::source;
+use crate::faults::source;
 use crate::sys::arch::Syscall;
 use crate::sys::file_calls::{self, FileCall, Verb};
 use crate::sys::ptrace::Stopped;

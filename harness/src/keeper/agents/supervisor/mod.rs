@@ -16,7 +16,7 @@ use crate::diagnosis::{CrashRecorder, Prover, evidence};
 use crate::faults::cache::Scheduler;
 use crate::keeper::abort::JobAbort;
 use crate::keeper::runner_connection::RunnerConnection;
-use crate::model::{Finding, StepRef, Verdict};
+use crate::model::{Finding, Start, StepRef, Verdict};
 use crate::protocol::{Reply, Request};
 use crate::sys::Status;
 use crate::sys::Surroundings;
@@ -93,6 +93,25 @@ impl<'a> Supervisor<'a> {
     ) -> Result<AgentId, JobAbort> {
         let agent = self.post_start(parent, name, fork, step, limit)?;
         self.admit(parent, agent, fork, step, limit)?;
+        self.await_ready(agent)
+    }
+
+    /// The same for a child that Python's `multiprocessing` starts.
+    pub fn start_in_multiprocessing(
+        &mut self,
+        parent: AgentId,
+        name: &str,
+        start: Start,
+        is_daemon: bool,
+        step: &StepRef,
+        limit: Duration,
+    ) -> Result<AgentId, JobAbort> {
+        let (agent, descriptors) = self.add(name)?;
+        self.agents[agent].parent = Some(parent);
+        self.assign(parent, step, limit);
+        let request = Request::StartInMultiprocessing { start, is_daemon };
+        self.agents[parent].channel.send(&request, descriptors.into())?;
+        self.admit(parent, agent, start == Start::Fork, step, limit)?;
         self.await_ready(agent)
     }
 

@@ -10,7 +10,7 @@ use crate::case::Step;
 use crate::faults::cache::{Names, Operation, Plan, Scheduler};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::AgentId;
-use crate::model::{CacheClue, KernelId, StepRef};
+use crate::model::{KernelId, Observation, StepRef};
 use crate::protocol::{Handle, Request};
 use crate::sys::file_calls::Verb;
 use crate::sys::files;
@@ -54,6 +54,19 @@ impl<'a> Interpreter<'a> {
         Ok(())
     }
 
+    /// Compiles, and also returns the operations on the cache that this took.
+    pub(super) fn compile_in_view(
+        &mut self,
+        agent: AgentId,
+        id: &KernelId,
+        step: &StepRef,
+    ) -> Result<(Handle, Vec<Operation>), JobAbort> {
+        self.schedule(&[agent], Plan::default())?;
+        let handle = self.compile(agent, id, step)?;
+        self.scheduler().end_ranks();
+        Ok((handle, self.scheduler().take_log().operations))
+    }
+
     /// A control's compile, whose operations the plans are made from.
     pub(super) fn note_operations(
         &mut self,
@@ -61,10 +74,7 @@ impl<'a> Interpreter<'a> {
         id: &KernelId,
         step: &StepRef,
     ) -> Result<(), JobAbort> {
-        self.schedule(&[agent], Plan::default())?;
-        let handle = self.compile(agent, id, step)?;
-        self.scheduler().end_rank(0);
-        let operations = self.scheduler().take_log().operations;
+        let (handle, operations) = self.compile_in_view(agent, id, step)?;
         self.outcome.operations.push((id.clone(), operations));
         self.check(agent, id, handle, true, step)
     }
@@ -88,7 +98,7 @@ impl<'a> Interpreter<'a> {
         let size: u64 = changes.iter().filter(|it| it.path == *file).map(|it| it.bytes).sum();
         let is_partial = matches!(last.verb, Verb::Open | Verb::Write)
             && self.job.cache_entries.iter().any(|(entry, whole)| entry == file && size < *whole);
-        self.cache_clue = is_partial.then(|| CacheClue::WrittenInPlace(file.clone()));
+        self.observation = is_partial.then(|| Observation::WrittenInPlace(file.clone()));
     }
 
     fn post_compile(
@@ -193,12 +203,12 @@ impl<'a> Interpreter<'a> {
     ) -> Result<Sighting, JobAbort> {
         let (handle, sighting) =
             self.compile_to_write(state.agent, id, "the cache was deleted", step)?;
-        self.cache_clue =
-            matches!(sighting, Sighting::Happened).then_some(CacheClue::DeletedInCompile);
+        self.observation =
+            matches!(sighting, Sighting::Happened).then_some(Observation::DeletedInCompile);
         self.client.scratch.folder("cache")?;
         self.end_plan();
         self.client.supervisor.reply(state.agent)?;
-        self.cache_clue = None;
+        self.observation = None;
         state.held.insert(id.clone(), handle);
         Ok(sighting)
     }

@@ -3,12 +3,16 @@
 mod background;
 mod cache_steps;
 mod check;
+mod children;
 mod cuda;
 mod damage;
 mod device;
 mod ending;
 mod evidence;
+mod growth;
 mod hazards;
+mod helpers;
+mod hit;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -25,7 +29,7 @@ use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::{AgentClient, AgentId, Limits, Swap, WorkerPool};
 use crate::keeper::context::Context;
 use crate::keeper::process_limit;
-use crate::model::{CacheClue, FakeGpu, Hazard, Identity, KernelId, Start, StepRef};
+use crate::model::{FakeGpu, Hazard, Identity, KernelId, Observation, Start, StepRef};
 use crate::protocol::{Handle, Job, Request};
 use crate::subject::Launch;
 use crate::sys::files;
@@ -35,6 +39,8 @@ pub use cache_steps::StepPlan;
 pub use check::Expected;
 pub use evidence::Conclusion;
 use evidence::Sighting;
+
+pub const NO_HELPER: &str = "the subject starts no process that outlives a compile";
 
 /// One run of one script.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +100,8 @@ pub struct Outcome {
     pub operations: Vec<(KernelId, Vec<Operation>)>,
     /// Whether a control had a file in the cache, before its exit or after.
     pub wrote_cache: bool,
+    /// Whether a control that looked for one had a lasting helper.
+    pub has_helpers: bool,
     /// The files that a control left in the cache, with their sizes.
     pub cache_entries: Vec<(String, u64)>,
     /// Why there are no stacks, if that is so.
@@ -109,7 +117,11 @@ impl Job for CaseJob {
 
 pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outcome), JobAbort> {
     context.tracer.reset(job.trace);
-    let (mut client, command) = AgentClient::new(context, &job.launch, job.start, job.limits)?;
+    let (mut client, mut command) = AgentClient::new(context, &job.launch, job.start, job.limits)?;
+    if job.script.has(Rule::ExpectsHit) {
+        // Fixed seeds give the same verdict in every run.
+        command.env("PYTHONHASHSEED", "1").env("FORKCHECK_HASH_SEED", "1");
+    }
     client.supervisor.judges_leaks = !job.is_control;
     if let Some(history) = client.supervisor.tracer.observer::<History>() {
         history.follows_files = job.script.needs_cache;
@@ -129,8 +141,9 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outc
         holders: Vec::new(),
         background_threads: Vec::new(),
         circumstance: None,
-        cache_clue: None,
+        observation: None,
         racers: Vec::new(),
+        stored: BTreeMap::new(),
         outcome: Outcome::default(),
     };
     let mut ended = interpreter.perform(command);
@@ -142,12 +155,12 @@ pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outc
         mut outcome,
         client: AgentClient { supervisor, scratch, .. },
         circumstance,
-        cache_clue,
+        observation,
         ..
     } = interpreter;
     if let Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) = &mut ended {
         process_limit::rule_out(finding)?;
-        finding.cache_clue = cache_clue;
+        finding.observation = observation;
         finding.detail.extend(circumstance.map(|circumstance| format!("\n{circumstance}")));
         if finding.timeline.processes.is_empty() {
             finding.timeline = supervisor.timeline();
@@ -212,9 +225,11 @@ struct Interpreter<'a> {
     background_threads: Vec<nix::unistd::Pid>,
     /// The processes whose `race` steps wait for the next step of another kind.
     racers: Vec<cache_steps::Racer<'a>>,
-    /// What was done to the cache, for a finding to say.
+    /// What the first `compile` of each kernel has left in the cache, where a step expects a hit.
+    stored: BTreeMap<KernelId, hit::Stored>,
+    /// What was done to the cache or to a helper, for a finding to say.
     circumstance: Option<String>,
-    cache_clue: Option<CacheClue>,
+    observation: Option<Observation>,
     outcome: Outcome,
 }
 
@@ -222,7 +237,8 @@ impl<'a> Interpreter<'a> {
     fn perform(&mut self, command: std::process::Command) -> Result<Vec<Sighting>, JobAbort> {
         let (steps, began) = (&self.job.script.steps, Instant::now());
         let starts = |step: &Step| {
-            matches!(step.action, Action::Start(_) | Action::StartPool(_) | Action::DamageCache(_))
+            use Action::*;
+            matches!(step.action, Start(_) | StartPool(_) | DamageCache(_) | KillHelpers(_))
         };
         let parent = self.client.open(command, steps.iter().any(starts))?;
         if self.job.launch.has_fake_gpu
@@ -284,6 +300,25 @@ impl<'a> Interpreter<'a> {
             self.finish_work(state, step)?;
         }
         match action {
+            Action::Compile(id)
+                if self.job.script.has(Rule::ExpectsHit) && !self.stored.contains_key(id) =>
+            {
+                let (handle, operations) = self.compile_in_view(agent, id, step)?;
+                let cache = self.client.scratch.path("cache")?;
+                self.stored
+                    .insert(id.clone(), hit::Stored::new(&step.process, &cache, &operations));
+                state.held.insert(id.clone(), handle);
+            }
+            Action::CompileFromCache(id) => return self.compile_from_cache(state, id, step),
+            Action::MeasureGrowth(id) => self.measure_growth(agent, id, step)?,
+            Action::KillHelpers(id) => return self.kill_helpers(agent, id, step),
+            Action::NoteHelpers => {
+                self.outcome.has_helpers = !self.lasting_helpers(agent)?.is_empty()
+            }
+            Action::StartProcess(name) => {
+                self.start_in_multiprocessing(state, name, false, step)?
+            }
+            Action::StartDaemon(name) => self.start_in_multiprocessing(state, name, true, step)?,
             Action::Compile(id) => {
                 _ = state.held.insert(id.clone(), self.compile(agent, id, step)?)
             }
@@ -378,30 +413,5 @@ impl<'a> Interpreter<'a> {
         if self.job.is_control {
             self.outcome.timings.push(Timing { id: id.clone(), time });
         }
-    }
-
-    fn start(
-        &mut self,
-        parent: &ProcessState,
-        name: &'a str,
-        start: Start,
-        step: &StepRef,
-    ) -> Result<(), JobAbort> {
-        let agent = self.client.start_child(parent.agent, name, start, step)?;
-        let mut child = ProcessState { agent, ..ProcessState::default() };
-        match self.client.origin_of_child(parent.agent, start) {
-            Some(origin) => self.note_hazards(origin, agent),
-            None => {
-                self.client.load(agent, step)?;
-                self.note_driver(agent, step);
-            }
-        }
-        if start == Start::Fork {
-            child.held = parent.held.clone();
-            child.swaps =
-                parent.swaps.iter().map(|(id, swap)| (id.clone(), swap.inherited())).collect();
-        }
-        self.processes.insert(name, child);
-        Ok(())
     }
 }
