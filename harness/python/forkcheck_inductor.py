@@ -27,7 +27,7 @@ def use_pool(variant: int) -> None:
 
     AsyncCompile.warm_pool()
     # Later releases do without a pool in a daemonic process.
-    while not AsyncCompile.use_process_pool():
+    while not AsyncCompile().use_process_pool():
         if multiprocessing.current_process().daemon:
             return
         time.sleep(0.05)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
 import inspect
 import json
 import linecache
@@ -14,8 +13,10 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from forkcheck_agent import OPTIONS, import_file
+from forkcheck_agent import OPTIONS
 from forkcheck_cuda import Function
+from forkcheck_triton_import import LAUNCH_OPTIONS, tuned_constants, wrappers_of
+from forkcheck_triton_import import load as load_module
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -26,7 +27,6 @@ os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
 
 BUILTIN = os.path.join(os.path.dirname(__file__), "forkcheck_kernels.py")
 VARIANT = "FORKCHECK_VARIANT"
-LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 TAKES_A_POINTER = ("load", "store", "atomic_", "make_block_ptr", "make_tensor_descriptor")
 
 
@@ -60,23 +60,15 @@ def gpu_target(text: str) -> Any:
 
 
 @functools.cache
-def functions_in(module: str | None, path: str, source: str | None) -> dict[str, Any]:
-    """Resolved once in each process. The source is here so that an edited file is read again."""
+def functions_in(module: str | None, path: str, source: str | None) -> dict[str, list[Any]]:
+    """Each function, after its wrappers. With `source` in the key, an edited file is read again."""
     linecache.checkcache(path)
-    found = {}
-    for name, value in vars(
-        importlib.import_module(module) if module else import_file(path)
-    ).items():
-        # `autotune` and `heuristics` wrap the function, each in its field `fn`.
-        while isinstance(value, triton.KernelInterface):
-            if isinstance(value, triton.JITFunction):
-                found[name] = value
-                break
-            value = getattr(value, "fn", None)
-    return found
+    loaded = load_module(module, path, gpu_target(target(OPTIONS)))
+    chains = {name: wrappers_of(value) for name, value in vars(loaded).items()}
+    return {name: chain for name, chain in chains.items() if chain}
 
 
-def function_of(kernel: Any) -> Any:
+def chain_of(kernel: Any) -> list[Any]:
     """The entry, else the function named like the kernel, else the only one that none calls."""
     name = kernel.entry or kernel.like or kernel.name
     try:
@@ -87,8 +79,8 @@ def function_of(kernel: Any) -> Any:
         ) from error
     if name in found:
         return found[name]
-    called = {word for function in found.values() for word in function.fn.__code__.co_names}
-    outermost = [function for name, function in found.items() if name not in called]
+    called = {word for chain in found.values() for word in chain[-1].fn.__code__.co_names}
+    outermost = [chain for name, chain in found.items() if name not in called]
     if kernel.entry is None and kernel.path and len(outermost) == 1:
         return outermost[0]
     raise LookupError(
@@ -183,11 +175,19 @@ def source_of(function: Any, types: dict[str, str], constants: dict[str, Any]) -
 
 
 def compile(kernel: Any) -> Binary:
-    function = function_of(kernel)
+    chain = chain_of(kernel)
+    function = chain[-1]
+    tuned = tuned_constants(chain, kernel.constants, kernel.variant)
+    given = {**tuned, **kernel.options, **kernel.constants}
+    kernel.constants = {**tuned, **kernel.constants}
     types, constants = arguments_of(function, kernel)
-    given = {**kernel.options, **kernel.constants}
+    source = source_of(function, types, constants)
+    # The cache must not answer for a new variant of a kernel that makes no use of it.
+    if kernel.variant and VARIANT not in constants:
+        key = f"{source.hash()}-{kernel.variant}"
+        source.hash = lambda: key
     compiled = triton.compile(
-        source_of(function, types, constants),
+        source,
         target=gpu_target(target(kernel.options)),
         options={name: int(given[name]) for name in LAUNCH_OPTIONS if name in given},
     )

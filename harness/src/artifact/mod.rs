@@ -170,6 +170,7 @@ impl Artifact {
             std::fs::write(path, text)?;
         }
         Ok(Kernel {
+            constants_in_turn: Vec::new(),
             path: recipe.file.as_ref().map(|file| folder.join(file)),
             source: recipe.file.and_then(|file| recipe.files.get(&file).cloned()),
             name: recipe.name,

@@ -9,6 +9,8 @@ use crate::text;
 /// Files that live beside cases and are not cases.
 const NOT_CASES: [&str; 4] = ["Cargo.toml", "forkcheck.toml", "pyproject.toml", "ruff.toml"];
 
+const SOURCE_ENDINGS: [&str; 4] = ["py", "cu", "cpp", "wat"];
+
 /// Every built-in case.
 fn builtin() -> Vec<Case> {
     forkcheck_cases::ALL.iter().map(embedded).collect()
@@ -72,7 +74,12 @@ fn named(path: &Path) -> Result<Vec<Case>, InputError> {
     } else if path.is_dir() {
         files_in(path)?.iter().map(|file| read(file)).collect()
     } else if path.exists() {
-        Ok(vec![read(path)?])
+        let is_source = path.extension().is_some_and(|ending| {
+            SOURCE_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+        });
+        let help = format!("for a kernel, write `--kernel {typed}`; for an adapter, `-s {typed}`");
+        let no_case = InputError::new(format!("{typed} is no case file")).help(help);
+        Ok(vec![read(path).map_err(|error| if is_source { no_case } else { error })?])
     } else if typed.contains(['/', '.']) {
         Err(input::missing_file("case file", &typed, &input::resolve(Path::new(""), &typed)))
     } else {

@@ -18,6 +18,8 @@ pub use find::{find, load_only, tagged};
 pub use upgrade::{OLD_RELEASE, is_upgrade_case, upgrade_cases};
 pub use verbs::{Action, Rule};
 
+use verbs::Syntax;
+
 /// The process that every case begins with.
 pub const PARENT: &str = "parent";
 
@@ -73,11 +75,34 @@ pub struct Step {
 }
 
 impl Script {
-    /// One process does these things to built-in kernels.
-    pub fn of(actions: impl IntoIterator<Item = Action>) -> Script {
-        let names = forkcheck_kernels::ALL.iter().map(|kernel| kernel.name);
-        let kernels = names.map(|name| (name.to_owned(), Kernel::named(name))).collect();
+    /// One process does these things to these kernels.
+    pub fn on(kernels: &[Kernel], actions: impl IntoIterator<Item = Action>) -> Script {
+        let kernels = kernels.iter().map(|kernel| (kernel.name.clone(), kernel.clone())).collect();
         Script { kernels, ..Script::default() }.with_steps(actions.into_iter().map(|a| (PARENT, a)))
+    }
+
+    /// Puts a user's kernel in the place of each built-in one. Those stay apart by their variants.
+    pub fn replace_builtin_kernels(&mut self, own: &Kernel) {
+        let first_variant = |name: &str| match name {
+            "sub" => 0,
+            "empty" => 1000,
+            _ => 2000,
+        };
+        let replaced = BTreeMap::from_iter(
+            self.kernels.extract_if(.., |_, kernel| kernel.builtin().is_some()),
+        );
+        for step in &mut self.steps {
+            if let Syntax::Kernel(id, make) = step.action.syntax()
+                && let Some(old) = replaced.get(&id.name)
+            {
+                self.kernels.insert(
+                    own.name.clone(),
+                    Kernel { options: old.options.clone(), ..own.clone() },
+                );
+                let variant = first_variant(&id.name) + id.variant;
+                step.action = make(KernelId { name: own.name.clone(), variant, tier: id.tier });
+            }
+        }
     }
 
     /// The control: one process compiles and runs, once each, what this script does.
@@ -139,7 +164,7 @@ impl Script {
     }
 
     pub fn kernel(&self, id: &KernelId) -> Kernel {
-        Kernel { variant: id.variant, tier: id.tier, ..self.kernels[&id.name].clone() }
+        Kernel { tier: id.tier, ..self.kernels[&id.name].clone().with_variant(id.variant) }
     }
 
     /// The kernels that a control runs.

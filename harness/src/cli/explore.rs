@@ -27,6 +27,8 @@ pub struct Arguments {
     /// NAME[@VERSION][,key=value]... or an adapter's path
     #[arg(short, long, value_name = "SUBJECT", group = "explored")]
     subject: Option<String>,
+    #[command(flatten)]
+    kernel: super::kernel::Options,
     /// What to try: race, kill or errors; may repeat [default: all three]
     #[arg(long, value_name = "FAULT", value_delimiter = ',', value_parser = parse_fault)]
     faults: Vec<FaultKind>,
@@ -66,7 +68,7 @@ pub struct Arguments {
     #[command(flatten)]
     outputs: outputs::Options,
     /// What each rank runs, in place of a subject. `{cache}` stands for the cache folder
-    #[arg(last = true, value_name = "COMMAND", group = "explored")]
+    #[arg(last = true, value_name = "COMMAND", group = "explored", conflicts_with = "kernel")]
     command: Vec<OsString>,
 }
 
@@ -160,11 +162,13 @@ pub fn explore(arguments: &Arguments) -> Result<u8, InputError> {
     let mut inputs =
         Vec::from_iter(arguments.command.iter().map(PathBuf::from).filter(|word| word.is_file()));
     inputs.extend(spec.iter().flat_map(Spec::files).chain([config.path.clone()]));
+    inputs.extend(arguments.kernel.kernel.clone());
     let outputs = Outputs::new(&arguments.outputs, &inputs)?;
     if arguments.accept {
         config.check_acceptable()?;
     }
-    let settings = Settings { timeout: arguments.timeout, ..Settings::default() };
+    let own_kernel = arguments.kernel.read(&Vec::from_iter(&spec))?;
+    let settings = Settings { timeout: arguments.timeout, own_kernel, ..Settings::default() };
     if !settings.trace {
         return Err(InputError::new("`explore` needs ptrace, and FORKCHECK_NO_TRACE is set"));
     }

@@ -10,6 +10,7 @@ mod deny;
 mod doctor;
 mod explore;
 mod init;
+mod kernel;
 mod list;
 mod outputs;
 mod plan;

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::input::InputError;
 use crate::model::{LoadedSubject, Record, Run, Start, rows};
 use crate::report::Style;
-use crate::runner::{self, Prepared, Required, Settings, Slot, Unit};
+use crate::runner::{self, OwnKernel, Prepared, Required, Settings, Slot, Unit};
 use crate::subject::Spec;
 use crate::sys::interrupt;
 use crate::text;
@@ -87,6 +87,15 @@ impl<'a> Plan<'a> {
         }
         listen_for_interrupt()?;
         Ok(Plan { options, config, cases, case_files, starts, settings })
+    }
+
+    /// Has every case compile a user's kernel, if there is one, in place of the built-in ones.
+    pub fn use_kernel(&mut self, own: Option<OwnKernel>) {
+        if let Some(OwnKernel { kernel, .. }) = &own {
+            self.cases.iter_mut().for_each(|case| case.script.replace_builtin_kernels(kernel));
+            self.case_files.extend(kernel.path.clone());
+        }
+        self.settings.own_kernel = own;
     }
 
     /// The files that a run of these subjects reads, which no report may replace.

@@ -4,23 +4,22 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::kernel::{self, Grid};
 use super::progress::ProgressMeter;
 use super::{
     FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, listen_for_interrupt, parse_timeout, say,
     say_on_stderr,
 };
 use crate::input::InputError;
-use crate::model::{Error, Kernel, Start};
+use crate::model::{Error, Start};
 use crate::pool::Pool;
 use crate::runner::ProgressListener;
 use crate::subject::{Registry, Spec};
 use crate::sys::interrupt;
 use crate::text::{self, printable};
 
-const COMBINATION_LIMIT: usize = 100_000;
 /// Jobs in the pool for each worker: enough to keep it busy, and few enough to keep memory flat.
 const BACKLOG: usize = 4;
 
@@ -58,73 +57,6 @@ pub struct Arguments {
     verbose: bool,
 }
 
-/// Each constant, with its values.
-struct Grid(Vec<(String, Vec<String>)>);
-
-fn pair<'a>(flag: &str, text: &'a str) -> Result<(&'a str, &'a str), InputError> {
-    let is_name =
-        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let halves = text.split_once('=').map(|(name, value)| (name.trim(), value.trim()));
-    halves.filter(|(name, value)| is_name(name) && !value.is_empty()).ok_or_else(|| {
-        InputError::new(format!("`{flag} {text}` is not `NAME=VALUE`"))
-            .help("as in `-D BLOCK=64,128` or `-T x=*fp16`")
-    })
-}
-
-impl Grid {
-    fn parse(defines: &[String]) -> Result<Grid, InputError> {
-        let mut grid = Grid(Vec::new());
-        for define in defines {
-            let (name, list) = pair("-D", define)?;
-            if grid.0.iter().any(|(known, _)| known == name) {
-                return Err(InputError::new(format!("`{name}` is defined twice"))
-                    .help("list its values with commas"));
-            }
-            let mut seen = std::collections::HashSet::new();
-            let values = list
-                .split(',')
-                .map(str::trim)
-                .filter(|value| !value.is_empty() && seen.insert(*value));
-            grid.0.push((name.to_owned(), values.map(str::to_owned).collect()));
-        }
-        match grid.size() {
-            0 => Err(InputError::new("a `-D` has no value")),
-            1..=COMBINATION_LIMIT => Ok(grid),
-            _ => Err(InputError::new(format!(
-                "the combinations are over the limit of {COMBINATION_LIMIT}"
-            ))),
-        }
-    }
-
-    fn size(&self) -> usize {
-        self.0.iter().fold(1, |size, (_, values)| size.saturating_mul(values.len()))
-    }
-
-    fn combination(&self, mut index: usize) -> Vec<(&str, &str)> {
-        let mut chosen = Vec::new();
-        for (name, values) in self.0.iter().rev() {
-            chosen.insert(0, (name.as_str(), values[index % values.len()].as_str()));
-            index /= values.len();
-        }
-        chosen
-    }
-
-    /// `kernel-BLOCK=64-STAGES=2`.
-    fn label(&self, kernel: &Kernel, index: usize) -> String {
-        let parts =
-            self.combination(index).into_iter().map(|(name, value)| format!("-{name}={value}"));
-        std::iter::once(kernel.name.clone()).chain(parts).collect()
-    }
-}
-
-/// A number or a truth value if the text is exactly one, so that a macro keeps its spelling.
-fn constant(text: &str) -> Value {
-    let parsed = serde_json::from_str::<Value>(text).ok();
-    parsed
-        .filter(|value| !value.is_string() && *value.to_string() == *text)
-        .unwrap_or_else(|| text.into())
-}
-
 /// A label that is no safe name for a file is made one, with a digest to keep it apart from others.
 fn file_name(label: &str) -> String {
     let safe = |c: &char| c.is_alphanumeric() || "-_=.+".contains(*c);
@@ -136,24 +68,10 @@ fn file_name(label: &str) -> String {
     }
 }
 
-fn kernel_of(arguments: &Arguments, spec: &Spec) -> Result<Kernel, InputError> {
-    let mut kernel = Kernel { entry: arguments.entry.clone(), ..Kernel::read(&arguments.file)? };
-    if !spec.reads(&kernel) {
-        return Err(InputError::new(format!(
-            "{} is not in {}'s language",
-            arguments.file.display(),
-            spec.name
-        )));
-    }
-    for text in &arguments.types {
-        kernel = pair("-T", text).map(|(name, notation)| kernel.with_type(name, notation))?;
-    }
-    Ok(kernel)
-}
-
 pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
     let (began, spec) = (Instant::now(), Spec::parse(&arguments.subject, &Registry::default())?);
-    let (kernel, grid) = (kernel_of(arguments, &spec)?, Grid::parse(&arguments.defines)?);
+    let kernel = kernel::read(&arguments.file, &arguments.entry, &arguments.types, &[&spec])?;
+    let grid = Grid::parse(&arguments.defines)?;
     let out = arguments.out.display();
     crate::output::check_writable(&arguments.out.join("artifact"))
         .map_err(|error| InputError::new(format!("cannot write to {out}: {}", error.kind())))?;
@@ -176,13 +94,7 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
             return Ok(TROUBLE);
         }
     };
-    let with_constants = |index| {
-        let constants = grid.combination(index).into_iter();
-        constants.fold(kernel.clone(), |kernel, (name, value)| {
-            kernel.with_constant(name, constant(value))
-        })
-    };
-    let mut waiting = (0..grid.size()).map(with_constants);
+    let mut waiting = (0..grid.size()).map(|index| grid.apply(index, kernel.clone()));
     waiting.by_ref().take(workers * BACKLOG).for_each(|kernel| _ = pool.submit(kernel));
     let (mut saved, mut failed) = (0, 0);
     while let Some((job, result)) = pool.next_result().filter(|_| !interrupt::is_raised()) {

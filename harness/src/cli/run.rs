@@ -27,6 +27,8 @@ pub struct Arguments {
     subjects: Vec<String>,
     #[command(flatten)]
     plan: plan::Options,
+    #[command(flatten)]
+    kernel: super::kernel::Options,
     /// Run only the Kth of N parts; `forkcheck report` merges their JSON reports
     #[arg(long, value_name = "K/N", value_parser = parse_shard)]
     shard: Option<(usize, usize)>,
@@ -56,9 +58,10 @@ pub fn parse_shard(text: &str) -> Result<(usize, usize), String> {
 
 pub fn run(arguments: &Arguments) -> Result<u8, InputError> {
     let began = Instant::now();
-    let plan = Plan::new(&arguments.plan, &arguments.cases)?;
+    let mut plan = Plan::new(&arguments.plan, &arguments.cases)?;
     let subjects =
         plan.prepared(plan.config.subjects(&arguments.subjects, &Registry::default())?)?;
+    plan.use_kernel(arguments.kernel.read(&Vec::from_iter(subjects.iter().map(|it| &it.spec)))?);
     let mut units = plan.units(&subjects)?;
     let shard = arguments.shard.map(|(index, count)| keep_shard(&mut units, index, count));
     let outputs = Outputs::new(

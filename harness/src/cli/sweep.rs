@@ -25,6 +25,8 @@ pub struct Arguments {
     /// NAME[@VERSION][,key=value]... or an adapter's path
     #[arg(short, long, value_name = "SUBJECT")]
     subject: String,
+    #[command(flatten)]
+    kernel: super::kernel::Options,
     /// Try only this site, by the id that a sweep gave it
     #[arg(long, value_name = "ID", value_parser = parse_id)]
     site: Option<String>,
@@ -66,7 +68,9 @@ fn parse_id(text: &str) -> Result<String, String> {
 pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     let spec = Spec::parse(&arguments.subject, &Registry::default())?;
     let mut config = Config::load(arguments.config.as_deref())?;
-    let inputs = [spec.files(), vec![config.path.clone()]].concat();
+    let inputs =
+        [spec.files(), vec![config.path.clone()], Vec::from_iter(arguments.kernel.kernel.clone())]
+            .concat();
     let (json, junit) =
         (destination(&arguments.json, &inputs)?, destination(&arguments.junit, &inputs)?);
     if json.as_ref().zip(junit.as_ref()).is_some_and(|(json, junit)| json.is_same(junit)) {
@@ -75,7 +79,8 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     if arguments.accept {
         config.check_acceptable()?;
     }
-    let settings = Settings { timeout: arguments.timeout, ..Settings::default() };
+    let own_kernel = arguments.kernel.read(&[&spec])?;
+    let settings = Settings { timeout: arguments.timeout, own_kernel, ..Settings::default() };
     if !settings.trace {
         return Err(InputError::new("a sweep needs ptrace, and FORKCHECK_NO_TRACE is set"));
     }
@@ -94,14 +99,7 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
         (Ok(()), Some(id)) if report.tried() == 0 && report.unaimed.is_none() => {
             Some(format!("the site {id} was skipped"))
         }
-        (Ok(()), None)
-            if report.tried() == 0 && !report.sites.is_empty() && report.unaimed.is_none() =>
-        {
-            Some(format!(
-                "{} found, and none could be judged",
-                text::count(report.sites.len(), "site")
-            ))
-        }
+        (Ok(()), None) => report.want_of_verdict(),
         (Ok(()), _) => None,
     };
     let is_whole = aim.site.is_none() && setup_error.is_none();

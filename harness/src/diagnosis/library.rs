@@ -1,7 +1,7 @@
 //! The unwind tables and symbols of the libraries that a process has mapped.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use object::read::elf::{ElfFile64, Sym};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use procfs::process::{MMapPath, MemoryMap};
 
-use crate::sys::arch::{UnwindCache, UnwindRegisters, Unwinder};
+use crate::sys::arch::{self, UnwindCache, UnwindRegisters, Unwinder};
 use crate::sys::proc;
 
 type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
@@ -42,6 +42,8 @@ pub struct Library {
     cache: UnwindCache,
     names: HashMap<u64, Option<String>>,
     exports: HashMap<&'static str, Option<u64>>,
+    /// The file's own addresses of its compare-and-swap instructions.
+    swaps: Option<Vec<u64>>,
     passes: usize,
     /// Every symbol's extent and the place of its name in the file, by address.
     index: Vec<(Range<u64>, Range<usize>)>,
@@ -113,6 +115,7 @@ impl Library {
             cache: UnwindCache::new(),
             names: HashMap::new(),
             exports: HashMap::new(),
+            swaps: None,
             passes: 0,
             index: Vec::new(),
         })
@@ -150,6 +153,51 @@ impl Library {
             found.extend(self.mapped(map, range.start).and_then(|at| Some((at, wanted(name())?))));
         });
         found
+    }
+
+    /// Where a mapping holds the file's compare-and-swap instructions.
+    pub fn swaps(&mut self, map: &MemoryMap) -> Vec<u64> {
+        let find = || {
+            let elf = Elf::parse(&**self.file).ok()?;
+            let text = elf.section_by_name(".text")?;
+            let offsets = arch::find_swaps(text.data().ok()?).into_iter();
+            Some(offsets.map(|offset| text.address() + offset as u64).collect())
+        };
+        let own = self.swaps.get_or_insert_with(|| find().unwrap_or_default()).clone();
+        own.into_iter().filter_map(|address| self.mapped(map, address)).collect()
+    }
+
+    /// For code that has no symbol: the short functions that only jump to its beginning, as
+    /// `__cxa_atexit` does to glibc's inner function.
+    pub fn entry_to(&self, own: u64) -> Option<String> {
+        const LONGEST_ENTRY: u64 = 32;
+        const LONGEST_BODY: u64 = 512;
+        let mut nearest = (own.saturating_sub(LONGEST_BODY), BTreeSet::new());
+        self.each_symbol(|range, name| {
+            let segment = self.segments.iter().find(|(offsets, address)| {
+                (*address..address + offsets.end - offsets.start).contains(&range.start)
+            });
+            let is_short = range.end - range.start <= LONGEST_ENTRY;
+            let code = segment.filter(|_| is_short).and_then(|(offsets, address)| {
+                let offset = |at: u64| (at - address + offsets.start) as usize;
+                self.file.get(offset(range.start)..offset(range.end))
+            });
+            let target = code.and_then(|code| arch::tail_jump(code, range.end));
+            // Another function that begins in between rules out all that lie before it.
+            let starts = [(Some(range.start), false), (target, true)];
+            for (start, is_entry) in starts {
+                let Some(start) = start.filter(|start| (nearest.0..=own).contains(start)) else {
+                    continue;
+                };
+                if start > nearest.0 {
+                    nearest = (start, BTreeSet::new());
+                }
+                nearest.1.extend(is_entry.then(|| crate::text::from_bytes(name())));
+            }
+        });
+        let mut names = Vec::from_iter(nearest.1);
+        names.sort_by_key(String::len);
+        Some(crate::text::list(&names, "or")).filter(|_| !names.is_empty())
     }
 
     /// The file's own address of a function or variable that it exports.

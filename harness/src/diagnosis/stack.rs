@@ -172,6 +172,11 @@ impl AddressSpace {
         Frame { function: None, library, address: at }
     }
 
+    /// The function through which the code at this address is entered, where the code has no symbol.
+    pub fn entry_to(&self, at: u64) -> Option<String> {
+        self.library_at(at).and_then(|(library, own)| library.entry_to(own))
+    }
+
     /// The static variable at an address, in the form of a frame. `None` for a heap or a stack.
     pub fn variable_at(&self, address: u64) -> Option<Frame> {
         let below = &self.maps[..self.maps.partition_point(|map| map.address.0 <= address)];

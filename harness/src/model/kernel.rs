@@ -15,6 +15,9 @@ pub struct Kernel {
     pub(crate) entry: Option<String>,
     pub(crate) signature: BTreeMap<String, String>,
     pub(crate) constants: BTreeMap<String, serde_json::Value>,
+    /// If there are any, each variant takes the next of these for its constants.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) constants_in_turn: Vec<BTreeMap<String, serde_json::Value>>,
     #[serde(rename = "module")]
     pub(crate) import: Option<String>,
     /// For each key, these stand in for the subject's options.
@@ -38,7 +41,9 @@ impl Kernel {
     /// Sets the [variant](Self::variant).
     #[must_use]
     pub fn with_variant(self, variant: u32) -> Kernel {
-        Kernel { variant, ..self }
+        let turn = (variant as usize).checked_rem(self.constants_in_turn.len());
+        let constants = turn.map_or(self.constants, |turn| self.constants_in_turn[turn].clone());
+        Kernel { variant, constants, ..self }
     }
 
     /// Names the function to compile, in a file that has several.

@@ -21,6 +21,11 @@ pub struct KnownFinding {
 }
 
 impl KnownFinding {
+    /// The finding that `Suite::expect` asserts with this verdict.
+    pub fn expected(verdict: Verdict) -> Option<KnownFinding> {
+        let reason = "by `Suite::expect`".to_owned();
+        (verdict != Verdict::Pass).then_some(KnownFinding { verdict, cause: None, reason })
+    }
     pub fn covers(&self, (verdict, cause): (Verdict, Option<&str>)) -> bool {
         let causes = self.cause.as_deref().zip(cause);
         self.verdict == verdict && causes.is_none_or(|(known, seen)| is_same_cause(known, seen))

@@ -22,6 +22,8 @@ pub enum LockKind {
     Semaphore,
     Once,
     StaticGuard,
+    /// Taken by a compare-and-swap, with no call.
+    Atomic,
     PythonLock,
     PythonRlock,
     ImportLock,
@@ -43,6 +45,7 @@ impl LockKind {
             LockKind::Semaphore => "Semaphore",
             LockKind::Once => "Once",
             LockKind::StaticGuard => "StaticGuard",
+            LockKind::Atomic => "Atomic",
             LockKind::PythonLock => "PythonLock",
             LockKind::PythonRlock => "PythonRlock",
             LockKind::ImportLock => "ImportLock",
@@ -179,6 +182,8 @@ pub struct SweepReport {
     pub cold: bool,
     /// What repeats the whole sweep.
     pub command: String,
+    /// What repeats any one site, where `--site` cannot.
+    pub replay: Option<String>,
     pub sites: Vec<Site>,
     /// A fault that no site is to blame for.
     pub unaimed: Option<Finding>,
@@ -197,6 +202,7 @@ impl SweepReport {
             identity,
             cold,
             command,
+            replay: None,
             sites,
             unaimed,
             known: Vec::new(),

@@ -29,9 +29,7 @@ pub mod junit;
 pub mod markdown;
 #[cfg(feature = "cli")]
 pub mod merge;
-#[cfg(feature = "cli")]
 pub mod summary;
-#[cfg(feature = "cli")]
 pub mod sweep;
 
 #[cfg(feature = "cli")]

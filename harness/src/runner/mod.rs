@@ -2,16 +2,13 @@
 
 pub mod busy;
 mod control;
-#[cfg(feature = "cli")]
 pub mod explore;
 mod install;
 mod outside_cache;
 mod pool_connection;
 mod prepare;
 mod require;
-#[cfg(feature = "cli")]
 mod schedule;
-#[cfg(feature = "cli")]
 pub mod sweep;
 mod turns;
 mod unit;
@@ -20,15 +17,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::config::Defaults;
-#[cfg(feature = "cli")]
-use crate::model::Record;
+use crate::model::{Kernel, Record};
 use crate::protocol::{Job, Keeper};
 
 pub use crate::protocol::SetupError;
 pub use pool_connection::PoolConnection;
 pub use prepare::{Prepared, Readiness};
 pub use require::Required;
-#[cfg(feature = "cli")]
 pub use schedule::run_all;
 pub use unit::Unit;
 
@@ -42,6 +37,15 @@ pub struct Settings {
     /// The bound on each step. By default it comes from the control.
     pub timeout: Option<Duration>,
     pub trace: bool,
+    pub own_kernel: Option<OwnKernel>,
+}
+
+/// A user's kernel that stands in for the built-in ones.
+#[derive(Clone, Debug)]
+pub struct OwnKernel {
+    pub kernel: Kernel,
+    /// The options that named it, for a replay.
+    pub flags: String,
 }
 
 fn seed_from_variable() -> Option<u64> {
@@ -54,7 +58,7 @@ impl Default for Settings {
         // Short, as people type it.
         let seed =
             seed_from_variable().unwrap_or_else(|| RandomState::new().hash_one(()) % 1_000_000);
-        Settings { repeat: None, effort: 1, seed, timeout: None, trace: !off }
+        Settings { repeat: None, effort: 1, seed, timeout: None, trace: !off, own_kernel: None }
     }
 }
 
@@ -80,7 +84,16 @@ impl Settings {
     pub fn flags(&self) -> String {
         let timeout = self.timeout.map(|time| humantime::format_duration(time).to_string());
         let timeout = timeout.map(|time| format!(" --timeout {}", time.replace(' ', "")));
-        timeout.unwrap_or_default() + if self.trace { "" } else { " --no-trace" }
+        let kernel = self.own_kernel.as_ref().map_or("", |own| &own.flags);
+        timeout.unwrap_or_default() + if self.trace { "" } else { " --no-trace" } + kernel
+    }
+
+    /// The user's kernel, or else these built-in ones.
+    pub fn kernels(&self, builtin: &[&str]) -> Vec<Kernel> {
+        match &self.own_kernel {
+            Some(own) => vec![own.kernel.clone()],
+            None => builtin.iter().copied().map(Kernel::named).collect(),
+        }
     }
 }
 
@@ -91,10 +104,8 @@ pub trait ProgressListener: Sync {
     /// A line from an installer.
     fn detail(&self, _line: &str) {}
     /// One more run is over, or was not needed; with its record, if it was the last for that.
-    #[cfg(feature = "cli")]
     fn ran(&self, _record: Option<&Record>) {}
     /// An exploration has made so many runs in this much of its budget.
-    #[cfg(feature = "cli")]
     fn explored(&self, _time: Duration, _runs: usize, _left: usize) {}
 }
 

@@ -1,6 +1,7 @@
 //! Cases as the tests of `cargo test` and `cargo nextest run`.
 
 mod arguments;
+mod sweep;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -66,6 +67,7 @@ pub struct Suite {
     timeout: Option<Duration>,
     deny_hazards: bool,
     fake_gpu: bool,
+    sweeps: bool,
 }
 
 fn is_nextest() -> bool {
@@ -140,6 +142,13 @@ impl Suite {
         self
     }
 
+    /// Adds the tests `SUBJECT::sweep::fork` and `SUBJECT::sweep-cold::fork`, which fork at each lock
+    /// that a compile takes.
+    pub fn sweep(mut self) -> Suite {
+        self.sweeps = true;
+        self
+    }
+
     /// Runs the tests that the command line selects. Return the result from `main`.
     ///
     /// forkcheck starts this same program for each process of a case, and takes it over here. So
@@ -208,6 +217,13 @@ impl Suite {
                         .with_ignored_flag(ignored),
                 );
             }
+            for (case, cold) in sweep::SWEEPS.into_iter().filter(|_| self.sweeps) {
+                let name = test_name(&spec.label, case, Start::Fork);
+                let (expected, replay) = (self.expected(&name), replay_of(&name));
+                let (subject, config, own) = (subject.clone(), config.clone(), settings.clone());
+                let run = move || sweep::run(&subject, cold, expected, replay, &config, &own);
+                trials.push(Trial::test(name, run).with_ignored_flag(!wanted || !settings.trace));
+            }
         }
         for (name, verdict) in &self.expected {
             if !trials.iter().any(|trial| trial.name() == name) {
@@ -221,6 +237,10 @@ impl Suite {
             }
         }
         Ok(trials)
+    }
+
+    fn expected(&self, test: &str) -> Option<Verdict> {
+        self.expected.iter().rfind(|(name, _)| name == test).map(|&(_, verdict)| verdict)
     }
 
     fn settings(&self, config: &Config) -> Settings {
@@ -248,11 +268,10 @@ impl Suite {
         start: Start,
     ) -> Trial {
         let name = test_name(&subject.spec.label, &case.name, start);
-        let expected =
-            self.expected.iter().rfind(|(known, _)| *known == name).map(|&(_, verdict)| verdict);
+        let expected = self.expected(&name);
         let (config, settings) = (config.clone(), self.settings(config));
         let deny_hazards = self.deny_hazards || config.defaults().denies_hazards;
-        let mut replay = format!("cargo test -- --exact {}", text::shell_word(&name));
+        let mut replay = replay_of(&name);
         if case.is_racy {
             replay = format!("FORKCHECK_SEED={} {replay}", settings.seed);
         }
@@ -264,14 +283,7 @@ impl Suite {
                 Some(verdict) if verdict == record.verdict && !verdict.is_finding() => {
                     return Ok(Completion::Completed);
                 }
-                Some(Verdict::Pass) => Vec::new(),
-                Some(verdict) => {
-                    vec![KnownFinding {
-                        verdict,
-                        cause: None,
-                        reason: "by `Suite::expect`".to_owned(),
-                    }]
-                }
+                Some(verdict) => Vec::from_iter(KnownFinding::expected(verdict)),
                 None => config.known(&record, subject.identity.get()),
             };
             // Only a run can show that there is no cache, no `dump`, no helper or no second thread.
@@ -288,6 +300,10 @@ impl Suite {
             judge(&Record { replay: Some(replay), known, ..record }.advised(&[]), deny_hazards)
         })
     }
+}
+
+fn replay_of(test: &str) -> String {
+    format!("cargo test -- --exact {}", text::shell_word(test))
 }
 
 fn skip_late(why: String) -> Result<Completion, Failed> {

@@ -85,6 +85,15 @@ impl Breakpoints {
         Some(trapped.with_ip(address))
     }
 
+    /// The bytes of the instruction under a breakpoint, and perhaps some more.
+    pub fn instruction_at(&self, tid: Pid, address: u64) -> Vec<u8> {
+        let mut code = super::proc::memory(tid, address, arch::LONGEST_INSTRUCTION);
+        if let Some((first, &original)) = code.first_mut().zip(self.originals.get(&address)) {
+            *first = original;
+        }
+        code
+    }
+
     /// Takes a breakpoint out of the memory that this thread sees.
     pub fn restore(&self, thread: &Stopped, address: u64) {
         self.originals.get(&address).and_then(|&original| swap_byte(thread, address, original));
@@ -118,9 +127,10 @@ impl Breakpoints {
 
     /// For a thread that has just stepped over the instruction at `address`, which shows its length.
     fn add_detour(&mut self, thread: &Stopped, address: u64) -> Option<()> {
-        const LONGEST_INSTRUCTION: u64 = 16;
         let next = thread.registers()?.ip();
-        let length = next.checked_sub(address).filter(|&length| length < LONGEST_INSTRUCTION)?;
+        let length = next
+            .checked_sub(address)
+            .filter(|&length| length <= arch::LONGEST_INSTRUCTION as u64)?;
         let code =
             arch::relocated(super::proc::memory(thread.tid(), address, length as usize), next)?;
         let end = Some(self.room.start + code.len() as u64).filter(|&end| end <= self.room.end)?;

@@ -8,6 +8,11 @@ use crate::model::LockKind;
 /// The largest of the locks, a `pthread_rwlock_t`.
 pub const LOCK_SIZE: u64 = 56;
 
+/// How far from a lock's address the futex that its waiters sleep on may lie. Rust's `RwLock` has two words.
+pub fn lock_size(kind: LockKind) -> u64 {
+    if kind == LockKind::Atomic { 8 } else { LOCK_SIZE }
+}
+
 fn field(pid: Pid, address: u64) -> Option<u32> {
     proc::word(pid, address).map(|word| word as u32)
 }
@@ -35,7 +40,7 @@ pub fn mutex_owner(pid: Pid, mutex: u64) -> Option<Pid> {
 pub fn is_locked(kind: LockKind, pid: Pid, lock: u64) -> Option<bool> {
     let word = field(pid, lock)?;
     Some(match kind {
-        LockKind::Mutex => word != 0,
+        LockKind::Mutex | LockKind::Atomic => word != 0,
         // The count of readers lies above three flags, of which the second says that a writer holds the lock.
         LockKind::ReadLock | LockKind::WriteLock => word >> 3 != 0 || word & 2 != 0,
         LockKind::SpinLock => word as i32 <= 0,

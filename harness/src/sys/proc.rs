@@ -106,6 +106,13 @@ pub fn is_fork(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| stat.flags & PF_FORKNOEXEC != 0)
 }
 
+/// How long the main thread of a process has run.
+pub fn main_thread_time(pid: Pid) -> std::time::Duration {
+    let stat = procfs::process::Stat::from_file(format!("/proc/{pid}/task/{pid}/stat"));
+    let ticks = stat.map_or(0, |stat| stat.utime + stat.stime);
+    std::time::Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())
+}
+
 /// A process's threads, the main one first.
 pub fn threads(pid: Pid) -> Vec<Pid> {
     numbered(format!("/proc/{pid}/task")).map(Pid::from_raw).collect()

@@ -21,6 +21,7 @@ mod input;
 mod install;
 mod manual;
 mod needs;
+mod own_kernel;
 mod plugin;
 mod project;
 mod pythons;
@@ -79,6 +80,7 @@ fn main() -> std::process::ExitCode {
         ("sweep", sweep::TESTS),
         ("races", races::TESTS),
         ("explore", explore::TESTS),
+        ("own_kernel", own_kernel::TESTS),
         ("habits", habits::TESTS),
         ("install", install::TESTS),
     ];

@@ -4,7 +4,7 @@ use nix::unistd::Pid;
 use procfs::process::MMPermissions;
 
 use crate::model::{LockKind, Site};
-use crate::sys::glibc::{self, LOCK_SIZE};
+use crate::sys::glibc;
 use crate::sys::proc;
 
 pub struct HeldLock {
@@ -28,7 +28,9 @@ impl HeldLock {
     /// The forking thread waits on this futex, or with none it spins.
     pub fn note_wait(&mut self, futex: Option<u64>) {
         self.is_awaited |= match futex {
-            Some(futex) => (self.address..self.address + LOCK_SIZE).contains(&futex),
+            Some(futex) => {
+                (self.address..self.address + glibc::lock_size(self.kind)).contains(&futex)
+            }
             None => self.kind == LockKind::SpinLock,
         };
     }

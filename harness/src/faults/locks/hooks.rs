@@ -16,6 +16,8 @@ use crate::sys::ptrace::Stopped;
 pub enum Hook {
     Takes(LockKind),
     Releases,
+    /// An instruction that may take a lock.
+    Swaps,
     /// The loader has mapped or unmapped a library.
     Loads,
     /// The call through which `forkcheck_locks.py` reports a Python lock.
@@ -91,9 +93,16 @@ impl Hooks {
         let is_old = |map: &MemoryMap| searched.contains(&key(map));
         self.hooks.retain(|&address, _| proc::mapping_at(&maps, address).is_some_and(is_old));
         for map in code.filter(|map| !is_old(map)) {
-            let found =
-                Library::of(thread.tid(), map).map(|library| library.functions(map, hook_of));
-            for (address, hook) in found.unwrap_or_default() {
+            let Some(mut library) = Library::of(thread.tid(), map) else { continue };
+            let mut found = library.functions(map, hook_of);
+            // The interpreter and the loader make their own locks anew after a fork.
+            if !holds_python(map) && !library.name.starts_with("ld-") {
+                let hooked = HashSet::<u64>::from_iter(found.iter().map(|(address, _)| *address));
+                let swaps =
+                    library.swaps(map).into_iter().filter(|address| !hooked.contains(address));
+                found.extend(swaps.map(|address| (address, Hook::Swaps)));
+            }
+            for (address, hook) in found {
                 let is_set = !matches!(hook, Hook::Python(_))
                     && (hook != Hook::Releases || self.hears_releases);
                 if self.hooks.insert(address, hook).is_none() && is_set {

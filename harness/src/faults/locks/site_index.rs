@@ -14,8 +14,9 @@ use crate::sys::arch::Registers;
 use crate::sys::proc;
 use crate::sys::ptrace::Stopped;
 
-/// Enough to get past the wrappers of an unoptimised `std::lock_guard`.
+/// Enough to get past the wrappers of an unoptimised `std::lock_guard`, and of Rust's `OnceLock`.
 const FRAMES: usize = 9;
+pub const ATOMIC_FRAMES: usize = 16;
 /// The most shared locks on the heap that are tried for one caller.
 const SHARED_LIMIT: usize = 32;
 
@@ -42,26 +43,32 @@ impl SiteIndex {
         })
     }
 
-    /// The site of a thread that has just entered a locking function, which returns to `from`.
+    /// The site of a thread that is about to take a lock, by the instruction or the call that ends at `from`.
     pub fn native(
         &mut self,
         thread: &Stopped,
         kind: LockKind,
         regs: &Registers,
-        from: u64,
+        (from, lock): (u64, u64),
         space: AddressSpace,
     ) -> usize {
-        let [lock, _] = regs.arguments();
         if let Some(&site) = self.by_call.get(&(from, lock)) {
             return site;
         }
         let (variable, direct) =
             (space.variable_at(lock), space.name(&[vec![Some(from - 1)]]).concat().pop());
         // The runtime's own locks, such as the loader's, are one site whoever asks for them.
+        let is_atomic = kind == LockKind::Atomic;
         let is_wrapper = direct.as_ref().is_some_and(Frame::is_runtime)
             && !variable.as_ref().is_some_and(Frame::is_in_runtime_library);
+        let direct = direct.map(|frame| match frame.function {
+            None if is_atomic && frame.is_in_runtime_library() => {
+                name_inner(frame, from - 1, thread, &space)
+            }
+            _ => frame,
+        });
         let outer = is_wrapper.then(|| {
-            let trace = space.unwind(thread, FRAMES);
+            let trace = space.unwind(thread, if is_atomic { ATOMIC_FRAMES } else { FRAMES });
             space.name(&[trace]).concat().into_iter().skip(1).find(|frame| !frame.is_runtime())
         });
         let mut site = Site::native(kind, outer.flatten().or(direct), variable, None);
@@ -77,7 +84,7 @@ impl SiteIndex {
             }
         }
         let site = self.index_of(site);
-        if !is_wrapper {
+        if !is_wrapper || is_atomic {
             self.by_call.insert((from, lock), site);
         }
         site
@@ -91,4 +98,13 @@ impl SiteIndex {
         };
         proc::mapping_at(&self.old, lock).is_some_and(holds)
     }
+}
+
+/// glibc's inner functions have no symbol, so one goes by the function that leads to it.
+fn name_inner(frame: Frame, address: u64, thread: &Stopped, space: &AddressSpace) -> Frame {
+    let caller = || {
+        let frames = space.name(&[space.unwind(thread, FRAMES)]).concat().into_iter();
+        frames.take_while(|outer| outer.library == frame.library).find_map(|outer| outer.function)
+    };
+    Frame { function: space.entry_to(address).or_else(caller), ..frame }
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::atomics::{self, Atomics};
 use super::gil::GilTracker;
 use super::held_lock::HeldLock;
 use super::hooks::{Hook, Hooks};
@@ -13,7 +14,7 @@ use super::site_index::SiteIndex;
 use crate::diagnosis::evidence;
 use crate::diagnosis::waits::{self, Wait};
 use crate::model::{Frame, LockKind, PythonLockNews, Site, SiteProgress, Stack};
-use crate::sys::arch::Registers;
+use crate::sys::arch::{Registers, Syscall};
 use crate::sys::ptrace::{Stop, Stopped};
 use crate::sys::{glibc, proc};
 use crate::trace::{Birth, Observer, ProcessTable};
@@ -75,6 +76,9 @@ pub struct LockTrap {
     hooks: Hooks,
     awaited: HashMap<Pid, Awaited>,
     gil: GilTracker,
+    atomics: Atomics,
+    /// The futex on which the fork waits for the thread that yields.
+    forks_futex: Option<u64>,
 }
 
 impl LockTrap {
@@ -94,6 +98,8 @@ impl LockTrap {
             hooks,
             awaited: HashMap::new(),
             gil: GilTracker::default(),
+            atomics: Atomics::default(),
+            forks_futex: None,
         })
     }
 
@@ -118,10 +124,12 @@ impl LockTrap {
     }
 
     /// Lets the parked thread go on only until it has released a lock, and not into the next one.
-    pub fn let_yield(&mut self) {
+    pub fn let_yield(&mut self, forks_futex: Option<u64>) {
         if let TrapState::Parked(site) = self.state
-            && let Some(thread) = self.parked.take()
+            && let Some(mut thread) = self.parked.take()
         {
+            self.forks_futex = forks_futex;
+            thread.follow_syscalls();
             self.state = TrapState::Yielding(thread.tid(), site);
             self.hooks.hear_releases(&thread, true);
         }
@@ -161,6 +169,9 @@ impl LockTrap {
                 claimed.then_some(lock).or(self.index.sites[site].address);
             return claimed.then_some(site);
         }
+        if hook == Some(Hook::Swaps) {
+            return self.on_swap(thread, regs);
+        }
         let (caller, stack) = regs.return_point(|address| proc::word(tid, address))?;
         let on_return =
             |taken| Awaited { address: caller, stack: Some(stack), taken, may_fail: true };
@@ -177,7 +188,8 @@ impl LockTrap {
             }
             Hook::Takes(LockKind::Once) if glibc::once_is_done(tid, lock)? => {}
             Hook::Takes(kind) => {
-                let site = self.index.native(thread, kind, regs, caller, self.hooks.space(thread));
+                let site =
+                    self.index.native(thread, kind, regs, (caller, lock), self.hooks.space(thread));
                 if !self.is_open(site) {
                     return None;
                 }
@@ -204,6 +216,31 @@ impl LockTrap {
             _ => {}
         }
         None
+    }
+
+    /// The thread takes the lock by the instruction at its breakpoint, and is parked just after that.
+    fn on_swap(&mut self, thread: &mut Stopped, regs: &Registers) -> Option<usize> {
+        let swap = self.atomics.taking(thread, regs, &mut self.hooks)?;
+        let (known, space) = (self.index.sites.len(), self.hooks.space(thread));
+        let kind = atomics::kind_of(&swap);
+        let site = self.index.native(thread, kind, regs, (regs.ip() + 1, swap.address), space);
+        if site == known {
+            self.atomics.note_new_site(regs.ip());
+        }
+        if !self.is_open(site) {
+            return None;
+        }
+        if self.holds_gil(thread) {
+            if swap.expected == 0 && swap.size == 4 {
+                self.gil.note_taking(thread, site, (kind, swap.address), &mut self.hooks);
+            }
+            return None;
+        }
+        let is_claimed = self.claims(thread.tid(), site);
+        is_claimed.then(|| {
+            self.index.sites[site].address = Some(swap.address);
+            site
+        })
     }
 
     fn on_python_lock(&mut self, tid: Pid, path: u64) -> Option<usize> {
@@ -324,7 +361,7 @@ impl Observer for LockTrap {
             return Some(thread);
         }
         let parks = if pid == self.pid { self.on_hit(&mut thread, &regs) } else { None };
-        let is_entry = self.hooks.at(regs.ip()).is_some();
+        let is_entry = self.hooks.at(regs.ip()).is_some_and(|hook| hook != Hook::Swaps);
         let tid = thread.tid();
         let wants_switch = self.gil.has_returned(tid, &regs)
             && self.state != TrapState::Off
@@ -342,6 +379,26 @@ impl Observer for LockTrap {
         self.index.sites[site].progress = SiteProgress::Tried;
         (self.state, self.parked) = (TrapState::Parked(site), Some(thread));
         None
+    }
+
+    /// An atomic lock is released with no call, but the release wakes the fork that waits for it.
+    fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {
+        let (tid, futex) = (thread.tid(), self.forks_futex);
+        let is_wake = |call: Registers| {
+            call.syscall() == Some(Syscall::Futex)
+                && !call.is_entering_syscall()
+                && Some(call.arguments()[0]) == futex
+        };
+        let site = self.yields(tid).filter(|_| !self.awaited.contains_key(&tid));
+        let Some(site) = site.filter(|_| thread.registers().is_some_and(is_wake)) else {
+            return Some(thread);
+        };
+        (self.state, self.parked) = (TrapState::Parked(site), Some(thread));
+        None
+    }
+
+    fn follows_syscalls(&self, tid: Pid) -> bool {
+        self.yields(tid).is_some()
     }
 
     fn on_birth(&mut self, _: &ProcessTable, birth: &Birth) {

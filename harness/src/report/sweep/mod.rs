@@ -5,15 +5,15 @@ mod records;
 mod text;
 
 use crate::model::{Finding, LockKind, Site, SiteProgress, SweepReport, Verdict, is_python};
-use crate::sys::glibc::LOCK_SIZE;
+use crate::sys::glibc::lock_size;
 use crate::text::grouped;
 
 const UNSEEN: [&str; 5] = [
-    "locks built on atomics and futexes, such as Rust's, Abseil's, TBB's and OpenMP's",
-    "glibc's inner locks, such as stdio's",
-    "static-initialiser guards in a stripped library with its own C++ runtime",
+    "locks that are taken by an exchange or an addition, such as TBB's spin locks and ticket locks",
+    "locks in code that is generated at run time",
+    "a lock that one busy instruction takes only after very many others",
     "locks that Python's C code takes for itself, as for a buffered file or a log",
-    "locks on paths that the kernels `sub` and `dot` do not take",
+    "locks on paths that the swept kernels do not take",
 ];
 
 /// The sites at which a child fails in the same way. The first is where the lock is taken.
@@ -27,6 +27,13 @@ struct Lock<'a> {
 impl SweepReport {
     pub fn tried(&self) -> usize {
         self.count(|site| why_skipped(site).is_none())
+    }
+
+    /// Why a sweep that got to its end has no verdict, if that is so.
+    pub fn want_of_verdict(&self) -> Option<String> {
+        let sites = crate::text::count(self.sites.len(), "site");
+        let has_none = self.tried() == 0 && !self.sites.is_empty() && self.unaimed.is_none();
+        has_none.then(|| format!("{sites} found, and none could be judged"))
     }
 
     /// Whether the children that passed had a result to check; `None` if none passed.
@@ -43,7 +50,7 @@ impl SweepReport {
     }
 
     fn replay(&self, site: &Site) -> String {
-        format!("{} --site {}", self.command, site.id)
+        self.replay.clone().unwrap_or_else(|| format!("{} --site {}", self.command, site.id))
     }
 
     /// The site, no later than `index`, that took the lock on which that one's child blocks.
@@ -53,8 +60,9 @@ impl SweepReport {
         let waiter = finding.stacks.first()?.native.iter().find(|frame| !frame.is_runtime());
         let in_python = waiter.and_then(|frame| frame.library.as_deref()).is_some_and(is_python);
         let futex = finding.waits_on.filter(|_| !in_python)?;
-        let near =
-            |site: &&Site| site.address.is_some_and(|at| (at..at + LOCK_SIZE).contains(&futex));
+        let near = |site: &&Site| {
+            site.address.is_some_and(|at| (at..at + lock_size(site.kind)).contains(&futex))
+        };
         // Of two locks side by side, the futex is in the one that begins last.
         self.sites[..=index].iter().filter(near).max_by_key(|site| site.address)
     }
@@ -149,6 +157,7 @@ fn describe_with(site: &Site, is_cause: bool) -> String {
         LockKind::Semaphore => "a semaphore",
         LockKind::Once => "a one-time initialiser",
         LockKind::StaticGuard => "the guard of a static",
+        LockKind::Atomic => "an atomic lock",
         LockKind::PythonLock => "a Python Lock",
         LockKind::PythonRlock => "a Python RLock",
         LockKind::ImportLock => "Python's global import lock",

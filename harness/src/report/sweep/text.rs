@@ -102,6 +102,11 @@ impl SweepReport {
             _ if site.guarded => {
                 "check the at-fork handlers: the fork waited for this thread, and still failed"
             }
+            LockKind::Atomic
+                if site.variable.as_ref().is_some_and(|it| it.is_in_runtime_library()) =>
+            {
+                "the C library does not free this lock in a child, so make that call before any thread forks"
+            }
             LockKind::ModuleLock => "import the module before any thread compiles",
             kind if kind.is_initialiser() => "compile once before any thread or fork",
             kind if kind.is_python() => {

@@ -20,7 +20,7 @@ use std::time::Duration;
 use super::{Prepared, ProgressListener, Readiness, SetupError, Slot};
 use crate::case::{Action, Script};
 use crate::keeper::jobs::explore::Target;
-use crate::model::{FaultKind, Identity, Kernel, KernelId, NfsBehaviour, Record, Start};
+use crate::model::{FaultKind, Identity, KernelId, NfsBehaviour, Record, Start};
 use control::Control;
 
 pub use trial::{MOST_RANKS, Trial};
@@ -71,9 +71,10 @@ pub fn explore(
     let target = match explored {
         Explored::Command(words) => Target::Command(words.to_vec()),
         Explored::Subject(subject) => match subject.prepare(slot, progress) {
-            Readiness::Ready(launch) => {
-                Target::Subject(launch.clone(), Box::new(Kernel::named(KERNEL)))
-            }
+            Readiness::Ready(launch) => Target::Subject(
+                launch.clone(),
+                Box::new(slot.settings.kernels(&[KERNEL]).remove(0)),
+            ),
             Readiness::Absent(why) => return Err(SetupError::Broken(why.clone(), None)),
             Readiness::Failed(error) => return Err(error.clone()),
         },
@@ -81,13 +82,16 @@ pub fn explore(
     // A replay is always made in fresh processes.
     let (timeout, may_fork) = (slot.settings.timeout, aim.replay.is_none());
     let control = Control::learn(&target, aim.ranks, aim.jobs, timeout, may_fork)?;
-    if let (Explored::Subject(subject), Target::Subject(launch, _)) = (explored, &target) {
+    if let (Explored::Subject(subject), Target::Subject(launch, kernel)) = (explored, &target) {
         let identity = control.identity.clone().unwrap_or_default();
         subject.spec.check_loaded(&identity).map_err(|why| SetupError::Broken(why, None))?;
         // A second cache outside the folder could answer for the ranks. Any case's control looks for one.
         if control.written_elsewhere.iter().any(|folder| !folder.contains("/forkcheck-")) {
-            let id = KernelId { name: KERNEL.to_owned(), variant: 0, tier: None };
-            let script = Script::of([Action::Compile(id.clone()), Action::Run(id)]);
+            let id = KernelId { name: kernel.name.clone(), variant: 0, tier: None };
+            let script = Script::on(
+                std::slice::from_ref(kernel),
+                [Action::Compile(id.clone()), Action::Run(id)],
+            );
             subject.baseline(&subject.control_for(&script), launch, slot)?;
         }
     }

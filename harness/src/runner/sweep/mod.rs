@@ -9,13 +9,15 @@ use super::control::{self, Control};
 use super::{Prepared, ProgressListener, Readiness, SetupError, Slot};
 use crate::case::{Action, Script};
 use crate::faults::locks::Choice;
-use crate::keeper::jobs::sweep::{KERNELS, SweepJob};
+use crate::keeper::jobs::sweep::SweepJob;
 use crate::model::{Finding, KernelId, Site, SiteProgress, SweepReport, Verdict, result};
 use crate::subject::Launch;
 use crate::text;
 
 /// How many one-time initialisers of each kind are tried. If none of them fails, all are.
 const INITIALISERS: usize = 12;
+/// The kernels that are swept, one after the other.
+const KERNELS: [&str; 2] = ["sub", "dot"];
 const PASS_LIMIT: usize = 100;
 
 pub struct Aim {
@@ -55,8 +57,9 @@ fn observe(
     progress: &dyn ProgressListener,
     report: &mut SweepReport,
 ) -> Result<(), SetupError> {
-    let ids = KERNELS.map(|name| KernelId { name: name.to_owned(), variant: 0, tier: None });
-    let control = Control::new(Script::of(ids.map(Action::CompileInBackground)), false);
+    let kernels = slot.settings.kernels(&KERNELS);
+    let ids = kernels.iter().map(|it| KernelId { name: it.name.clone(), variant: 0, tier: None });
+    let control = Control::new(Script::on(&kernels, ids.map(Action::CompileInBackground)), false);
     let baseline = subject.baseline(&control, launch, slot)?;
     let control = &baseline.outcome;
     report.identity = control.identity.clone().unwrap_or_default();
@@ -65,6 +68,7 @@ fn observe(
     }
     let mut job = SweepJob {
         launch: launch.clone(),
+        kernels,
         limits: control::limits(control, slot.settings),
         usual_compile: control.times.compile,
         cold: aim.cold,
@@ -143,7 +147,7 @@ fn check_results(launch: &Launch, slot: &mut Slot, sites: &mut [Site]) -> Result
     }
     let ids = unchecked.iter().map(|((id, _), _)| id);
     let actions = ids.flat_map(|id| [Action::Compile(id.clone()), Action::Run(id.clone())]);
-    let control = Control::new(Script::of(actions), false);
+    let control = Control::new(Script::on(&slot.settings.kernels(&KERNELS), actions), false);
     let right = &control.baseline(launch, slot)?.outcome;
     for (((_, got), site), known) in unchecked.iter_mut().zip(&right.results) {
         site.is_checked = true;

@@ -23,7 +23,14 @@ pub fn builtin() -> Builtin {
         companions: vec!["setuptools"],
         saves: true,
         target_option: Some(("target", "cuda:")),
-        python_files: vec![adapter, forkcheck_kernels::TRITON_MODULE],
+        python_files: vec![
+            adapter,
+            (
+                "forkcheck_triton_import.py",
+                include_str!("../../../python/forkcheck_triton_import.py"),
+            ),
+            forkcheck_kernels::TRITON_MODULE,
+        ],
         compiler: &Triton,
         ..Builtin::default()
     }

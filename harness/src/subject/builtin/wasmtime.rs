@@ -94,7 +94,17 @@ mod subject {
             let source = kernel.source().or(kernel.builtin().map(|builtin| builtin.wat));
             let source =
                 source.ok_or_else(|| format!("Wasmtime has no kernel `{}`", kernel.name))?;
-            let source = substitute(source, kernel);
+            let uses_variant = source.contains(forkcheck_kernels::VARIANT);
+            let mut source = substitute(source, kernel);
+            // The cache must not answer for a new variant of a kernel that makes no use of it.
+            if let Some(end) = source
+                .trim_end()
+                .strip_suffix(')')
+                .map(str::len)
+                .filter(|_| !uses_variant && kernel.variant > 0)
+            {
+                source.insert_str(end, &format!(r#"(@custom "variant" "{}")"#, kernel.variant));
+            }
             Ok((Module::new(self.engine(kernel)?, source)?, kernel.clone()))
         }
 

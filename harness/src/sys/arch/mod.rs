@@ -1,5 +1,7 @@
-//! All that depends on the CPU. A port adds one file here.
+//! All that depends on the CPU. A port adds its files here.
 
 mod x86_64;
+mod x86_64_atomics;
 
 pub use x86_64::*;
+pub use x86_64_atomics::*;

@@ -81,6 +81,12 @@ pub unsafe fn syscall<const N: usize>(call: Syscall, arguments: [usize; N]) -> i
     result
 }
 
+/// Where a function that ends at `end` jumps to, if its last instruction is a far `jmp`.
+pub fn tail_jump(code: &[u8], end: u64) -> Option<u64> {
+    let [0xe9, distance @ ..] = *code.last_chunk::<5>()? else { return None };
+    end.checked_add_signed(i32::from_le_bytes(distance).into())
+}
+
 /// The kernel's `struct sigaction` for `SIG_IGN` or `SIG_DFL`.
 pub fn signal_action(handler: libc::sighandler_t) -> [usize; 4] {
     [handler, 0, 0, 0]
@@ -105,6 +111,15 @@ impl Registers {
 
     pub fn sp(&self) -> u64 {
         self.0.rsp
+    }
+
+    /// In the order of their numbers in an instruction.
+    pub(super) fn general(&self) -> [u64; 16] {
+        let it = &self.0;
+        [
+            it.rax, it.rcx, it.rdx, it.rbx, it.rsp, it.rbp, it.rsi, it.rdi, it.r8, it.r9, it.r10,
+            it.r11, it.r12, it.r13, it.r14, it.r15,
+        ]
     }
 
     pub fn with_ip(self, rip: u64) -> Registers {

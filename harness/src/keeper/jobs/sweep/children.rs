@@ -2,15 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use super::{KERNELS, PARENTS_VARIANT, Sweeper, in_parent};
+use super::{PARENTS_VARIANT, Sweeper, in_parent};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::AgentId;
 use crate::keeper::process_limit;
-use crate::model::{Finding, Kernel, KernelId, Start, StepRef, result};
+use crate::model::{Finding, KernelId, Start, StepRef, result};
 use crate::protocol::{Handle, Reply, Request};
+use crate::sys::proc;
 
 const UNAIMED_VARIANT: u32 = PARENTS_VARIANT + 1;
 const CHILD_LIMIT: usize = 64;
+/// How many usual compiles of processor time a child may use.
+const SPIN_SLACK: u32 = 20;
 const CHILD: &str = "child";
 /// None that a child inherits.
 const HANDLE: Handle = Handle::MAX;
@@ -20,6 +23,7 @@ pub struct Child {
     site: usize,
     id: KernelId,
     born: Instant,
+    spins: bool,
 }
 
 impl Sweeper<'_> {
@@ -28,11 +32,11 @@ impl Sweeper<'_> {
         let began = Instant::now();
         let agent = self.client.start_child(self.parent, CHILD, Start::Fork, &in_parent("fork"))?;
         self.usual_fork = began.elapsed();
-        for name in KERNELS.into_iter().filter(|_| self.job.is_first) {
-            let step = |verb| StepRef::implicit(CHILD, &format!("{verb} {name}"));
+        for kernel in self.job.kernels.iter().filter(|_| self.job.is_first) {
+            let step = |verb| StepRef::implicit(CHILD, &format!("{verb} {}", kernel.name));
             let handle = self.client.compile(
                 agent,
-                Kernel::named(name).with_variant(UNAIMED_VARIANT),
+                kernel.clone().with_variant(UNAIMED_VARIANT),
                 &step("compile"),
             )?;
             if !self.job.launch.launches() {
@@ -54,7 +58,7 @@ impl Sweeper<'_> {
             variant: UNAIMED_VARIANT + 1 + site as u32,
             tier: None,
         };
-        self.children.push(Child { agent, site, id, born: Instant::now() });
+        self.children.push(Child { agent, site, id, born: Instant::now(), spins: false });
     }
 
     /// Whether a core is free. A child that is long overdue may be waiting for the parent.
@@ -75,7 +79,7 @@ impl Sweeper<'_> {
             && let Some(mut child) = self.resting.pop()
         {
             (child.id.variant, child.born) = (PARENTS_VARIANT, Instant::now());
-            self.post(&child, "compile", &compile(&child.id))?;
+            self.post(&child, "compile", &self.compile(&child.id))?;
             self.children.push(child);
         }
         Ok(())
@@ -86,18 +90,34 @@ impl Sweeper<'_> {
         self.client.supervisor.post(child.agent, request, step, self.job.limits.compile)
     }
 
-    /// Starts their deadlines anew.
+    /// Starts their deadlines anew, except for those that spin.
     pub(super) fn restart_deadlines(&mut self) {
         for child in &self.children {
-            if let Some(task) = &mut self.client.supervisor.agents[child.agent].task {
+            let task = self.client.supervisor.agents[child.agent].task.as_mut();
+            if let Some(task) = task.filter(|_| !child.spins) {
                 task.began = Instant::now();
             }
         }
     }
 
+    /// A child that has computed for far longer than any compile spins on a lock, and takes a core
+    /// from the others. Its deadline is cut short.
+    fn cut_short_if_spinning(&mut self, child: &mut Child) {
+        let most = (self.job.usual_compile * SPIN_SLACK).max(self.job.limits.compile / 10);
+        let process = &mut self.client.supervisor.agents[child.agent];
+        if !child.spins
+            && child.born.elapsed() > most
+            && let Some((pid, task)) = process.pid.zip(process.task.as_mut())
+            && proc::main_thread_time(pid) > most
+        {
+            (task.limit, child.spins) = (task.limit.min(most), true);
+        }
+    }
+
     /// Gives each child its next request, and reports the sites of those that are done.
     pub(super) fn tend(&mut self) -> Result<(), JobAbort> {
-        for child in std::mem::take(&mut self.children) {
+        for mut child in std::mem::take(&mut self.children) {
+            self.cut_short_if_spinning(&mut child);
             let finding = match self.advance(&child) {
                 Ok(false) => {
                     self.children.push(child);
@@ -129,7 +149,7 @@ impl Sweeper<'_> {
         }
         match supervisor.take_reply(*agent).transpose().map_err(JobAbort::Refused)? {
             None => return Ok(false),
-            Some(Reply::Ready) => self.post(child, "compile", &compile(id))?,
+            Some(Reply::Ready) => self.post(child, "compile", &self.compile(id))?,
             // A forked child cannot launch on the GPU, at any site.
             Some(Reply::Done) if id.variant != PARENTS_VARIANT && !self.job.launch.launches() => {
                 self.post(child, "run", &Request::Run { handle: HANDLE })?;
@@ -142,10 +162,12 @@ impl Sweeper<'_> {
         }
         Ok(false)
     }
-}
 
-fn compile(id: &KernelId) -> Request {
-    Request::Compile { kernel: Kernel::named(&id.name).with_variant(id.variant), handle: HANDLE }
+    fn compile(&self, id: &KernelId) -> Request {
+        let kernel = self.job.kernels.iter().find(|kernel| kernel.name == id.name);
+        let kernel = kernel.expect("a child compiles a kernel of the job").clone();
+        Request::Compile { kernel: kernel.with_variant(id.variant), handle: HANDLE }
+    }
 }
 
 fn as_child(finding: Finding) -> Finding {

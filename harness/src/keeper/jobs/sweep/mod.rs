@@ -23,14 +23,13 @@ use crate::sys::proc;
 use crate::sys::ptrace::Stop;
 use children::Child;
 
-/// The kernels that are swept, one after the other.
-pub const KERNELS: [&str; 2] = ["sub", "dot"];
 /// The warm-up compiles variant 0. Each child has a later one, so that no cache answers for it.
 const PARENTS_VARIANT: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SweepJob {
     pub launch: Launch,
+    pub kernels: Vec<Kernel>,
     pub limits: Limits,
     /// The control's slowest compile.
     pub usual_compile: Duration,
@@ -156,16 +155,13 @@ impl Sweeper<'_> {
     fn perform(&mut self) -> Result<(), JobAbort> {
         self.client.direct_background(self.parent, &Request::ExposeLocks, &in_parent("load"))?;
         self.client.load(self.parent, &in_parent("load"))?;
-        for name in KERNELS.into_iter().filter(|_| !self.job.cold) {
-            self.client.compile(
-                self.parent,
-                Kernel::named(name),
-                &in_parent(&format!("compile {name}")),
-            )?;
+        for kernel in self.job.kernels.iter().filter(|_| !self.job.cold) {
+            let step = &in_parent(&format!("compile {}", kernel.name));
+            self.client.compile(self.parent, kernel.clone().with_variant(0), step)?;
         }
         self.fork_unaimed()?;
         self.set_trap()?;
-        KERNELS.into_iter().try_for_each(|name| self.sweep_kernel(name))?;
+        self.job.kernels.iter().try_for_each(|kernel| self.sweep_kernel(kernel))?;
         while !(self.children.is_empty() && self.resting.is_empty()) {
             self.wake_resting()?;
             self.client.supervisor.turn()?;
@@ -198,14 +194,15 @@ impl Sweeper<'_> {
     }
 
     /// Has the second thread compile a kernel, and forks at each new site on its way.
-    fn sweep_kernel(&mut self, name: &str) -> Result<(), JobAbort> {
+    fn sweep_kernel(&mut self, kernel: &Kernel) -> Result<(), JobAbort> {
         // A compile is far slower under breakpoints, so it is silence that is bounded first.
         const SLOWDOWN: u32 = 100;
+        let name = &kernel.name;
         let (step, limit) =
             (&in_parent(&format!("compile {name} on a second thread")), self.job.limits.compile);
         let tid = self.client.start_background(
             self.parent,
-            Kernel::named(name).with_variant(PARENTS_VARIANT),
+            kernel.clone().with_variant(PARENTS_VARIANT),
             false,
             step,
         )?;
@@ -285,7 +282,7 @@ impl Sweeper<'_> {
                 first.get_or_insert(stall);
                 let futex = if let Stall::Blocked(futex) = stall { Some(futex) } else { None };
                 self.trap().held.iter_mut().for_each(|held| held.note_wait(futex));
-                self.trap().let_yield();
+                self.trap().let_yield(futex);
             }
             self.client.supervisor.turn()?;
         }

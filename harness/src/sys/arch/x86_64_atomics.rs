@@ -1,0 +1,90 @@
+//! Finds and reads the instruction with which a lock is taken when no function is called for it: `lock cmpxchg`.
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, MemorySize, Mnemonic, Register};
+
+use super::Registers;
+
+pub const LONGEST_INSTRUCTION: usize = 15;
+const LOCK_PREFIX: u8 = 0xf0;
+/// Decoding that begins inside an instruction falls into step within a few more. A place counts
+/// only if decoding from each of these distances before it comes to it.
+const RUN_UPS: [usize; 3] = [128, 101, 77];
+
+/// A compare-and-swap that a thread is about to make.
+pub struct Swap {
+    pub address: u64,
+    /// In bytes.
+    pub size: usize,
+    pub expected: u64,
+    pub new: u64,
+}
+
+fn decode(code: &[u8], address: u64) -> Option<Instruction> {
+    let instruction = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
+    Some(instruction).filter(|it| it.mnemonic() == Mnemonic::Cmpxchg && it.has_lock_prefix())
+}
+
+fn begins_instruction(code: &[u8], offset: usize) -> bool {
+    RUN_UPS.iter().all(|&distance| {
+        let start = offset.saturating_sub(distance);
+        let mut decoder = Decoder::new(64, &code[start..], DecoderOptions::NONE);
+        while start + decoder.position() < offset {
+            _ = decoder.decode();
+        }
+        start + decoder.position() == offset
+    })
+}
+
+/// The offset of each such instruction in a section of code.
+pub fn find_swaps(code: &[u8]) -> Vec<usize> {
+    let opcodes = [[0x0f, 0xb0], [0x0f, 0xb1]];
+    let found = opcodes.iter().flat_map(|opcode| memchr::memmem::find_iter(code, opcode));
+    // A REX prefix may stand between the lock prefix and the opcode.
+    let starts = found.flat_map(|at| [at.checked_sub(1), at.checked_sub(2)]).flatten();
+    let is_swap = |&at: &usize| {
+        code[at] == LOCK_PREFIX && decode(&code[at..], 0).is_some() && begins_instruction(code, at)
+    };
+    starts.filter(is_swap).collect()
+}
+
+impl Registers {
+    fn value_of(&self, register: Register) -> Option<u64> {
+        let all = self.general();
+        let within = |first: Register, count: usize| {
+            (register as usize).checked_sub(first as usize).filter(|&index| index < count)
+        };
+        let word = within(Register::RAX, 16).or(within(Register::EAX, 16));
+        // The four high bytes, `ah` to `bh`, come between `bl` and `spl`.
+        let byte = within(Register::AL, 4).or(within(Register::SPL, 12).map(|index| index + 4));
+        match register {
+            Register::FS => Some(self.thread_pointer()),
+            Register::DS | Register::SS | Register::ES | Register::CS => Some(0),
+            _ => word.or(byte).map(|index| all[index]),
+        }
+    }
+
+    /// `code` is the instruction at which the thread stands, with no breakpoint in it.
+    pub fn swap(&self, code: &[u8]) -> Option<Swap> {
+        let instruction = decode(code, self.ip())?;
+        let address =
+            instruction.virtual_address(0, 0, |register, _, _| self.value_of(register))?;
+        let size = match instruction.memory_size() {
+            MemorySize::UInt8 => 1,
+            MemorySize::UInt32 => 4,
+            MemorySize::UInt64 => 8,
+            _ => return None,
+        };
+        let mask = u64::MAX >> (64 - 8 * size);
+        let (expected, new) =
+            (self.value_of(Register::RAX)?, self.value_of(instruction.op1_register())?);
+        Some(Swap { address, size, expected: expected & mask, new: new & mask })
+    }
+}
+
+#[test]
+fn the_same_bytes_inside_another_instruction_are_no_swap() {
+    const SWAP: [u8; 4] = [0xf0, 0x0f, 0xb1, 0x0f];
+    // `mov eax, IMMEDIATE`, and then the real instruction, with and without a REX prefix.
+    let code = [&[0x90; 200][..], &[0xb8], &SWAP, &SWAP, &[0xf0, 0x41, 0x0f, 0xb1, 0x0e]].concat();
+    assert_eq!(find_swaps(&code), [205, 209]);
+}
