@@ -13,9 +13,10 @@ use crate::sys::proc;
 use crate::sys::ptrace::Stopped;
 
 /// An instruction loses its breakpoint once it has been hit this often in a row with no new site.
-/// One that serves many locks, as in an unoptimised build of Rust's library, gets far longer.
+/// One that serves many locks gets longer, and that of an unoptimised Rust library serves them all.
 const IDLE_HITS: u32 = 100;
-const IDLE_HITS_IF_SHARED: u32 = 20_000;
+const IDLE_HITS_IF_SHARED: u32 = 1000;
+const IDLE_HITS_IN_RUST: u32 = 20_000;
 
 /// How the names of the runtime's functions begin whose instructions are no sites: `fork` takes the
 /// allocator's locks itself, and the others have hooks.
@@ -114,10 +115,12 @@ impl Atomics {
             }
         });
         known.idle_hits = known.idle_hits.saturating_add(1);
-        let is_shared = known.sites > 1 || known.is_rusts && known.sites > 0;
-        if !known.is_watched
-            || known.idle_hits > if is_shared { IDLE_HITS_IF_SHARED } else { IDLE_HITS }
-        {
+        let limit = match known.sites {
+            _ if known.is_rusts => IDLE_HITS_IN_RUST,
+            0 | 1 => IDLE_HITS,
+            _ => IDLE_HITS_IF_SHARED,
+        };
+        if !known.is_watched || known.idle_hits > limit {
             return known.give_up(thread, place, hooks);
         }
         let swap =

@@ -74,11 +74,13 @@ pub struct Hooks {
     /// The code that was searched: where each mapping begins, and its file.
     searched: HashSet<(u64, u64)>,
     hears_releases: bool,
+    sees_swaps: bool,
 }
 
 impl Hooks {
-    pub fn new(thread: &mut Stopped) -> Hooks {
-        let mut hooks = Hooks { breakpoints: Breakpoints::new(thread), ..Hooks::default() };
+    pub fn new(thread: &mut Stopped, sees_swaps: bool) -> Hooks {
+        let mut hooks =
+            Hooks { breakpoints: Breakpoints::new(thread), sees_swaps, ..Hooks::default() };
         hooks.refresh(thread);
         hooks
     }
@@ -96,7 +98,7 @@ impl Hooks {
             let Some(mut library) = Library::of(thread.tid(), map) else { continue };
             let mut found = library.functions(map, hook_of);
             // The interpreter and the loader make their own locks anew after a fork.
-            if !holds_python(map) && !library.name.starts_with("ld-") {
+            if self.sees_swaps && !holds_python(map) && !library.name.starts_with("ld-") {
                 let hooked = HashSet::<u64>::from_iter(found.iter().map(|(address, _)| *address));
                 let swaps =
                     library.swaps(map).into_iter().filter(|address| !hooked.contains(address));
@@ -140,6 +142,15 @@ impl Hooks {
                     false => self.breakpoints.clear(thread, address),
                 }
             }
+        }
+    }
+
+    /// Takes the breakpoints off all that takes a lock, so that the rest of a compile runs freely.
+    pub fn stand_down(&mut self, thread: &Stopped) {
+        for (address, _) in
+            self.hooks.extract_if(|_, hook| matches!(hook, Hook::Takes(_) | Hook::Swaps))
+        {
+            self.breakpoints.clear(thread, address);
         }
     }
 

@@ -79,7 +79,7 @@ fn replay(
     progress: &dyn ProgressListener,
 ) -> Result<Site, SetupError> {
     let job = SweepJob {
-        choice: Choice::Only(site.id.clone()),
+        choice: Choice::Only(site.id.clone(), Some(site.kind)),
         is_first: false,
         initialisers: usize::MAX,
         ..job.clone()

@@ -72,7 +72,10 @@ fn observe(
         limits: control::limits(control, slot.settings),
         usual_compile: control.times.compile,
         cold: aim.cold,
-        choice: aim.site.clone().map_or(Choice::AllBut(HashSet::new()), Choice::Only),
+        choice: aim
+            .site
+            .clone()
+            .map_or(Choice::AllBut(HashSet::new()), |id| Choice::Only(id, None)),
         is_first: true,
         initialisers: if aim.all { usize::MAX } else { INITIALISERS },
         jobs: aim.jobs,

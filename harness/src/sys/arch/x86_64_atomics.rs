@@ -35,10 +35,30 @@ fn begins_instruction(code: &[u8], offset: usize) -> bool {
     })
 }
 
+/// By glibc's search, which is quick in a debug build too.
+fn occurrences(code: &[u8], wanted: &[u8]) -> impl Iterator<Item = usize> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let rest = &code[start..];
+        // SAFETY: each pointer comes with the length of its slice.
+        let found = unsafe {
+            nix::libc::memmem(
+                rest.as_ptr().cast(),
+                rest.len(),
+                wanted.as_ptr().cast(),
+                wanted.len(),
+            )
+        };
+        let offset = (!found.is_null()).then(|| found.addr() - code.as_ptr().addr())?;
+        start = offset + 1;
+        Some(offset)
+    })
+}
+
 /// The offset of each such instruction in a section of code.
 pub fn find_swaps(code: &[u8]) -> Vec<usize> {
     let opcodes = [[0x0f, 0xb0], [0x0f, 0xb1]];
-    let found = opcodes.iter().flat_map(|opcode| memchr::memmem::find_iter(code, opcode));
+    let found = opcodes.iter().flat_map(|opcode| occurrences(code, opcode));
     // A REX prefix may stand between the lock prefix and the opcode.
     let starts = found.flat_map(|at| [at.checked_sub(1), at.checked_sub(2)]).flatten();
     let is_swap = |&at: &usize| {

@@ -1,10 +1,9 @@
-//! The agents of one job: starting them, asking them, and the one loop that waits on them all.
+//! The agents of one job: asking them, ending them, and the one loop that waits on them all.
 
 mod judge;
+mod start;
 mod timeline;
 
-use std::os::fd::OwnedFd;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::libc::SIGKILL;
@@ -16,10 +15,9 @@ use crate::diagnosis::{CrashRecorder, Prover, evidence};
 use crate::faults::cache::Scheduler;
 use crate::keeper::abort::JobAbort;
 use crate::keeper::runner_connection::RunnerConnection;
-use crate::model::{Finding, Start, StepRef, Verdict};
+use crate::model::{Finding, StepRef, Verdict};
 use crate::protocol::{Reply, Request};
 use crate::sys::Status;
-use crate::sys::Surroundings;
 use crate::trace::Tracer;
 
 pub use judge::LEAK_GRACE;
@@ -59,127 +57,6 @@ impl<'a> Supervisor<'a> {
             prover,
             checked,
             searched,
-        }
-    }
-
-    /// Starts the first agent, and waits until it is ready.
-    pub fn open(
-        &mut self,
-        command: Command,
-        step: &StepRef,
-        limit: Duration,
-    ) -> Result<AgentId, JobAbort> {
-        let (agent, [socket, output]) = self.add(&step.process)?;
-        // A group of its own, so that a subject's `kill(0, ...)` does not reach the keeper.
-        let streams = [socket, output.try_clone()?, output].map(Some);
-        let gate = self.tracer.launch(
-            &command,
-            Surroundings { streams, has_own_group: true, ..Surroundings::default() },
-        )?;
-        let pid = gate.pid;
-        self.agents[agent].gate.insert(gate).open();
-        self.note_pid(agent, pid, step, limit);
-        self.await_ready(agent)
-    }
-
-    /// Has an agent start another, and waits until that one is ready.
-    pub fn start(
-        &mut self,
-        parent: AgentId,
-        name: &str,
-        fork: bool,
-        step: &StepRef,
-        limit: Duration,
-    ) -> Result<AgentId, JobAbort> {
-        let agent = self.post_start(parent, name, fork, step, limit)?;
-        self.admit(parent, agent, fork, step, limit)?;
-        self.await_ready(agent)
-    }
-
-    /// The same for a child that Python's `multiprocessing` starts.
-    pub fn start_in_multiprocessing(
-        &mut self,
-        parent: AgentId,
-        name: &str,
-        start: Start,
-        is_daemon: bool,
-        step: &StepRef,
-        limit: Duration,
-    ) -> Result<AgentId, JobAbort> {
-        let (agent, descriptors) = self.add(name)?;
-        self.agents[agent].parent = Some(parent);
-        self.assign(parent, step, limit);
-        let request = Request::StartInMultiprocessing { start, is_daemon };
-        self.agents[parent].channel.send(&request, descriptors.into())?;
-        self.admit(parent, agent, start == Start::Fork, step, limit)?;
-        self.await_ready(agent)
-    }
-
-    /// The first part of [`Self::start`], which waits for nothing.
-    pub fn post_start(
-        &mut self,
-        parent: AgentId,
-        name: &str,
-        fork: bool,
-        step: &StepRef,
-        limit: Duration,
-    ) -> Result<AgentId, JobAbort> {
-        let (agent, descriptors) = self.add(name)?;
-        let reap = std::mem::take(&mut self.agents[parent].to_reap);
-        self.agents[agent].parent = Some(parent);
-        self.assign(parent, step, limit);
-        self.agents[parent].channel.send(&Request::Start { fork, reap }, descriptors.into())?;
-        Ok(agent)
-    }
-
-    /// The second part: waits for the parent's word. The child has yet to say that it is ready.
-    pub fn admit(
-        &mut self,
-        parent: AgentId,
-        agent: AgentId,
-        fork: bool,
-        step: &StepRef,
-        limit: Duration,
-    ) -> Result<(), JobAbort> {
-        let (Reply::Started { pid }, Some(parent)) = (self.reply(parent)?, self.agents[parent].pid)
-        else {
-            return Err(self.out_of_turn(parent));
-        };
-        let pid = Pid::from_raw(pid);
-        if self.tracer.table.untraced.is_some() {
-            self.tracer.table.adopt(parent, pid, fork);
-            self.agents[agent].pidfd = crate::sys::pidfd(pid);
-        }
-        self.note_pid(agent, pid, step, limit);
-        Ok(())
-    }
-
-    fn add(&mut self, name: &str) -> Result<(AgentId, [OwnedFd; 2]), JobAbort> {
-        let (process, descriptors) = AgentProcess::new(name)?;
-        // A worker that is gone and forgotten gives up its place, so that a pool never grows.
-        let free = |old: &AgentProcess| old.retired && old.ended.is_some() && old.failure.is_none();
-        let Some(agent) = self.agents.iter().position(free) else {
-            self.agents.push(process);
-            return Ok((self.agents.len() - 1, descriptors));
-        };
-        let old = std::mem::replace(&mut self.agents[agent], process);
-        if let Some((pid, parent)) = old.pid.zip(old.parent) {
-            self.tracer.forget(pid);
-            self.agents[parent].to_reap.push(pid.as_raw());
-        }
-        Ok((agent, descriptors))
-    }
-
-    fn note_pid(&mut self, agent: AgentId, pid: Pid, step: &StepRef, limit: Duration) {
-        self.agents[agent].pid = Some(pid);
-        self.tracer.table.entry(pid).is_judged = true;
-        self.assign(agent, step, limit);
-    }
-
-    fn await_ready(&mut self, agent: AgentId) -> Result<AgentId, JobAbort> {
-        match self.reply(agent)? {
-            Reply::Ready => Ok(agent),
-            _ => Err(self.out_of_turn(agent)),
         }
     }
 

@@ -13,25 +13,23 @@ mod growth;
 mod hazards;
 mod helpers;
 mod hit;
+mod job;
 mod workers;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use crate::case::{Action, PARENT, Rule, Script, Step};
+use crate::case::{Action, PARENT, Rule, Step};
 use crate::diagnosis::clues::History;
-use crate::faults::cache::{Operation, Scheduler};
+use crate::faults::cache::Scheduler;
 use crate::faults::cuda::{CudaWatch, LoadNotice};
 use crate::keeper::abort::JobAbort;
-use crate::keeper::agents::{AgentClient, AgentId, Limits, Swap, WorkerPool};
+use crate::keeper::agents::{AgentClient, AgentId, Swap, WorkerPool};
 use crate::keeper::context::Context;
 use crate::keeper::process_limit;
-use crate::model::{FakeGpu, Hazard, Identity, KernelId, Observation, Start, StepRef};
-use crate::protocol::{Handle, Job, Request};
-use crate::subject::Launch;
+use crate::model::{Hazard, Identity, KernelId, Observation, Start, StepRef};
+use crate::protocol::{Handle, Request};
 use crate::sys::files;
 
 pub use background::Timing;
@@ -39,81 +37,9 @@ pub use cache_steps::StepPlan;
 pub use check::Expected;
 pub use evidence::Conclusion;
 use evidence::Sighting;
+pub use job::{CaseJob, Outcome, SideTask};
 
 pub const NO_HELPER: &str = "the subject starts no process that outlives a compile";
-
-/// One run of one script.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CaseJob {
-    pub launch: Launch,
-    /// The old release, for a case that starts it.
-    pub old_release: Option<Launch>,
-    pub script: Script,
-    pub start: Start,
-    pub limits: Limits,
-    /// What each kernel should give, as far as that is known.
-    pub expected: Vec<Expected>,
-    /// The control's compiles, to aim at a moment within one.
-    pub timings: Vec<Timing>,
-    /// That moment, as a fraction from 0 to 1.
-    pub moment: f64,
-    /// What the steps that aim at the cache do in this run.
-    pub plans: Vec<StepPlan>,
-    /// The files that a control left in the cache, which are no drafts, with their sizes.
-    pub cache_entries: Vec<(String, u64)>,
-    /// A control is not judged for leaks, which are a finding and no fault of the set-up.
-    pub is_control: bool,
-    /// False in a control whose `dump` has failed before.
-    pub dumps: bool,
-    /// Kernels are launched by a clean process, and not by those of the case.
-    pub launches_elsewhere: bool,
-    /// The busy kernel, and how many multiprocessors the device has.
-    pub busy: Option<(Vec<u8>, u32)>,
-    pub trace: bool,
-}
-
-/// What a control was doing when it failed, where its kernels may be right all the same.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum SideTask {
-    Dump,
-    Exit,
-}
-
-/// What was measured and noticed in a run, whatever its conclusion.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Outcome {
-    /// The side task that was under way when the run ended.
-    pub side_task: Option<SideTask>,
-    pub hazards: Vec<Hazard>,
-    pub identity: Option<Identity>,
-    /// What a control's kernels gave, and whether it could dump them.
-    pub results: Vec<Expected>,
-    pub saves: bool,
-    /// Whether every kernel that should have been run gave a result; `None` if there was none.
-    pub checked: Option<bool>,
-    /// Whether binaries were compared in place of results.
-    pub compared: bool,
-    /// The longest step of each kind.
-    pub times: Limits,
-    pub timings: Vec<Timing>,
-    /// What a control's first compile of each kernel did to the cache.
-    pub operations: Vec<(KernelId, Vec<Operation>)>,
-    /// Whether a control had a file in the cache, before its exit or after.
-    pub wrote_cache: bool,
-    /// Whether a control that looked for one had a lasting helper.
-    pub has_helpers: bool,
-    /// The files that a control left in the cache, with their sizes.
-    pub cache_entries: Vec<(String, u64)>,
-    /// Why there are no stacks, if that is so.
-    pub untraced: Option<String>,
-    pub fake_gpu: Option<FakeGpu>,
-}
-
-impl Job for CaseJob {
-    const NAME: &str = "case";
-    type Update = ();
-    type Output = (Conclusion, Outcome);
-}
 
 pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outcome), JobAbort> {
     context.tracer.reset(job.trace);

@@ -13,7 +13,7 @@ use crate::sys::proc;
 const UNAIMED_VARIANT: u32 = PARENTS_VARIANT + 1;
 const CHILD_LIMIT: usize = 64;
 /// How many usual compiles of processor time a child may use.
-const SPIN_SLACK: u32 = 20;
+const SPIN_SLACK: u32 = 10;
 const CHILD: &str = "child";
 /// None that a child inherits.
 const HANDLE: Handle = Handle::MAX;
@@ -24,6 +24,8 @@ pub struct Child {
     id: KernelId,
     born: Instant,
     spins: bool,
+    /// Its later steps are not timed so, as a first run may compile too.
+    has_compiled: bool,
 }
 
 impl Sweeper<'_> {
@@ -58,7 +60,14 @@ impl Sweeper<'_> {
             variant: UNAIMED_VARIANT + 1 + site as u32,
             tier: None,
         };
-        self.children.push(Child { agent, site, id, born: Instant::now(), spins: false });
+        self.children.push(Child {
+            agent,
+            site,
+            id,
+            born: Instant::now(),
+            spins: false,
+            has_compiled: false,
+        });
     }
 
     /// Whether a core is free. A child that is long overdue may be waiting for the parent.
@@ -108,6 +117,7 @@ impl Sweeper<'_> {
         if !child.spins
             && child.born.elapsed() > most
             && let Some((pid, task)) = process.pid.zip(process.task.as_mut())
+            && !child.has_compiled
             && proc::main_thread_time(pid) > most
         {
             (task.limit, child.spins) = (task.limit.min(most), true);
@@ -118,7 +128,7 @@ impl Sweeper<'_> {
     pub(super) fn tend(&mut self) -> Result<(), JobAbort> {
         for mut child in std::mem::take(&mut self.children) {
             self.cut_short_if_spinning(&mut child);
-            let finding = match self.advance(&child) {
+            let finding = match self.advance(&mut child) {
                 Ok(false) => {
                     self.children.push(child);
                     continue;
@@ -142,8 +152,10 @@ impl Sweeper<'_> {
     }
 
     /// Gives a child its next request. Returns whether the child has passed.
-    fn advance(&mut self, child: &Child) -> Result<bool, JobAbort> {
-        let (supervisor, Child { agent, id, .. }) = (&mut self.client.supervisor, child);
+    fn advance(&mut self, child: &mut Child) -> Result<bool, JobAbort> {
+        let supervisor = &mut self.client.supervisor;
+        child.has_compiled |= matches!(supervisor.agents[child.agent].reply, Some(Reply::Done));
+        let Child { agent, id, .. } = &*child;
         if let Some(finding) = supervisor.agents[*agent].failure.take() {
             return Err(JobAbort::Refused(finding));
         }

@@ -1,10 +1,11 @@
 //! Parks a thread just after it takes a lock, once for each site.
 
-use std::collections::{HashMap, HashSet};
+mod choice;
+
+use std::collections::HashMap;
 use std::time::Instant;
 
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
 
 use super::atomics::{self, Atomics};
 use super::gil::GilTracker;
@@ -12,31 +13,16 @@ use super::held_lock::HeldLock;
 use super::hooks::{Hook, Hooks};
 use super::site_index::SiteIndex;
 use crate::diagnosis::evidence;
-use crate::diagnosis::waits::{self, Wait};
 use crate::model::{Frame, LockKind, PythonLockNews, Site, SiteProgress, Stack};
 use crate::sys::arch::{Registers, Syscall};
 use crate::sys::ptrace::{Stop, Stopped};
 use crate::sys::{glibc, proc};
 use crate::trace::{Birth, Observer, ProcessTable};
 
+pub use choice::Choice;
+
 const MARK: &[u8] = b"/forkcheck-lock/";
 const MESSAGE_LIMIT: usize = 64 << 10;
-
-/// The sites to try.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Choice {
-    Only(String),
-    AllBut(HashSet<String>),
-}
-
-impl Choice {
-    pub fn covers(&self, id: &str) -> bool {
-        match self {
-            Choice::Only(only) => only == id,
-            Choice::AllBut(done) => !done.contains(id),
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum TrapState {
@@ -85,7 +71,11 @@ impl LockTrap {
     /// `main` is the main thread of the process. Only `initialisers` one-time initialisers of each
     /// kind are tried. `None` if no breakpoint can be set.
     pub fn new(main: &mut Stopped, choice: Choice, initialisers: usize) -> Option<LockTrap> {
-        let hooks = Hooks::new(main);
+        let sees_swaps = match choice {
+            Choice::Only(_, Some(kind)) => matches!(kind, LockKind::Atomic | LockKind::StaticGuard),
+            Choice::Only(_, None) | Choice::AllBut(_) => true,
+        };
+        let hooks = Hooks::new(main, sees_swaps);
         hooks.are_set().then(|| LockTrap {
             state: TrapState::Off,
             index: SiteIndex::new(hooks.maps.clone()),
@@ -109,9 +99,18 @@ impl LockTrap {
 
     /// Lets the parked thread go on to the next site.
     pub fn release(&mut self) {
+        let is_done = match (self.state, &self.choice) {
+            (TrapState::Parked(site), Choice::Only(..)) => {
+                self.index.sites[site].progress == SiteProgress::Tried
+            }
+            _ => false,
+        };
         (self.state, self.held) = (TrapState::Armed, None);
         if let Some(thread) = self.parked.take() {
             self.hooks.hear_releases(&thread, false);
+            if is_done {
+                self.hooks.stand_down(&thread);
+            }
         }
     }
 
@@ -278,45 +277,6 @@ impl LockTrap {
         match self.state {
             TrapState::Yielding(holder, site) if holder == tid => Some(site),
             _ => None,
-        }
-    }
-
-    fn is_open(&self, site: usize) -> bool {
-        let Site { progress, id, .. } = &self.index.sites[site];
-        !matches!(progress, SiteProgress::Tried | SiteProgress::Unsure | SiteProgress::Excess)
-            && self.choice.covers(id)
-    }
-
-    /// A lock was taken at this site. Returns whether to try it now.
-    fn claims(&mut self, tid: Pid, site: usize) -> bool {
-        if !self.is_open(site) {
-            return false;
-        }
-        let (sites, kind) = (&self.index.sites, self.index.sites[site].kind);
-        let tried = sites
-            .iter()
-            .filter(|other| other.kind == kind && other.progress == SiteProgress::Tried);
-        let progress = match self.state {
-            _ if kind.is_initialiser() && tried.count() >= self.initialisers => {
-                SiteProgress::Deferred
-            }
-            TrapState::Yielding(holder, _)
-                if holder == tid && matches!(waits::wait_of(self.pid), Wait::Futex { .. }) =>
-            {
-                self.note(site, SiteProgress::Shielded);
-                return false;
-            }
-            _ => SiteProgress::Missed,
-        };
-        (self.index.sites[site].progress, self.index.sites[site].is_reached) = (progress, true);
-        progress == SiteProgress::Missed && self.state == TrapState::Armed
-    }
-
-    /// Records why a site was let pass, unless it was also passed when it could have been tried.
-    fn note(&mut self, site: usize, why: SiteProgress) {
-        let site = &mut self.index.sites[site];
-        if !std::mem::replace(&mut site.is_reached, true) {
-            site.progress = why;
         }
     }
 
