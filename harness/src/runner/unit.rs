@@ -16,6 +16,11 @@ use crate::text::operand;
 const RACY_RUNS: usize = 20;
 /// A racy case is slow once its runs have taken this long.
 const RACY_TIME: Duration = Duration::from_secs(15);
+/// The same for one that takes the likeliest places first, and that `explore` does in full.
+const PLANNED_TIME: Duration = Duration::from_secs(5);
+/// How often a case runs that starts a child beside a compiling thread, if the child is no copy of
+/// that thread's process. It can then meet only the locks of files.
+const RUNS_WITHOUT_FORK: usize = 2;
 /// How often even a slow racy case runs.
 const FEWEST_RUNS: usize = 4;
 
@@ -95,8 +100,10 @@ impl<'a> Unit<'a> {
     }
 
     pub fn most_runs(&self, settings: &Settings) -> usize {
+        let copies_no_lock = self.case.argument == "fork-mid-compile" && self.start != Start::Fork;
+        let usual = if copies_no_lock { RUNS_WITHOUT_FORK } else { RACY_RUNS };
         match self.case.is_racy {
-            true => settings.repeat.unwrap_or(RACY_RUNS) * settings.effort as usize,
+            true => settings.repeat.unwrap_or(usual) * settings.effort as usize,
             false => settings.repeat.unwrap_or(1),
         }
     }
@@ -104,9 +111,10 @@ impl<'a> Unit<'a> {
     /// Whether the runs that `sum` holds make further ones needless.
     pub fn has_enough(&self, sum: &Record, settings: &Settings) -> bool {
         let attempts = sum.runs + sum.unfired;
-        let is_slow = attempts >= FEWEST_RUNS * settings.effort as usize
-            && sum.time > RACY_TIME * settings.effort;
         let places = sum.racing.as_ref().and_then(|racing| racing.places);
+        let time = if places.is_some() { PLANNED_TIME } else { RACY_TIME };
+        let is_slow =
+            attempts >= FEWEST_RUNS * settings.effort as usize && sum.time > time * settings.effort;
         let has_tried_all =
             places.is_some_and(|places| attempts >= places * settings.effort as usize);
         attempts == 0 || settings.repeat.is_none() && (is_slow || has_tried_all)

@@ -49,7 +49,7 @@ fn each_fault_of_a_cache_is_found_by_its_own_case() {
         ))
     };
     run("sound", "--tag cache --repeat 8")
-        .gives(0, "pass pass pass pass")
+        .gives(0, "pass pass pass pass pass")
         .says("no failure in 8 runs, which tried each place in the compile")
         .says("binaries were compared");
     run("in-place", "shared-cache-race writer-killed --repeat 8")
@@ -76,7 +76,7 @@ fn a_cache_is_found_without_ptrace_and_through_an_option() {
 fn no_cache_is_no_pass() {
     let ran = Project::new()
         .run(&format!("--tag cache --start spawn -s {},own=lock", fixture("locks.py")));
-    ran.gives(2, "skipped skipped skipped skipped").says("writes no cache");
+    ran.gives(2, "skipped skipped skipped skipped skipped").says("writes no cache");
 }
 
 fn tags_choose_cases() {

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
+    glibcs_lock_on_exit_handlers_is_found: "python3";
     a_microsecond_window_is_found_every_time: "python3", "cc";
     at_fork_handlers_are_told_right_from_wrong: "python3", "cc";
     each_kind_of_lock_is_grouped_by_what_blocks: "python3", "cc";
@@ -261,4 +262,9 @@ fn tritons_first_compile_holds_an_import_lock() {
         .says("taken in cache_key")
         .says("the guard of a static");
     assert!(native_locks(&ran) >= 5, "{ran:?}");
+}
+
+fn glibcs_lock_on_exit_handlers_is_found() {
+    let ran = Project::new().forkcheck(&format!("sweep -s {}", fixture("exit_handlers.py")));
+    ran.exits(1).says("an atomic lock").says("__cxa_atexit").says("1 failed on 1 lock");
 }

@@ -78,8 +78,9 @@ impl Polling {
         }
         let repeats = self.repeats.entry(key).or_default();
         *repeats += 1;
-        let is_poll =
-            has_slept || *repeats % BUSY_REPEATS == 0 || *repeats >= SLOW_REPEATS && gap > SLOW_GAP;
+        let is_poll = has_slept
+            || repeats.is_multiple_of(BUSY_REPEATS)
+            || *repeats >= SLOW_REPEATS && gap > SLOW_GAP;
         if is_poll {
             self.polled.get_or_insert_with(|| call.path.clone());
         }

@@ -11,6 +11,8 @@ use crate::model::KernelId;
 /// A plan, with how late it is tried, and how many operations of the compile come before it.
 type Candidate = (u32, usize, Option<Plan>);
 
+type Lister = fn(&[Operation]) -> Vec<Candidate>;
+
 /// What one run of a case does to the cache.
 pub struct Choice {
     pub plans: Vec<StepPlan>,
@@ -71,7 +73,7 @@ pub fn choose(
     for written in &script.steps {
         let follows_race =
             std::mem::replace(&mut is_in_race, matches!(written.action, Action::Race(_)));
-        let (id, list): (_, fn(&[Operation]) -> Vec<Candidate>) = match &written.action {
+        let (id, list): (_, Lister) = match &written.action {
             Action::Race(id) if !follows_race => (id, orders),
             Action::KillWhileWriting(id) | Action::DeleteWhileWriting(id) => (id, stops),
             _ => continue,

@@ -17,6 +17,7 @@ use crate::sys::arch::Registers;
 use crate::sys::file_calls::Verb;
 
 /// How the model changes a call before it is made.
+#[allow(clippy::large_enum_variant)] // A change lives for one call, and is never stored.
 pub enum Change {
     /// The call is not made, and has this result.
     Answer(i64),

@@ -30,8 +30,7 @@ impl Interpreter<'_> {
             helpers = supervisor.tracer.table.started_by(pid);
         }
         helpers.retain(|&helper| proc::is_alive(helper));
-        let kinds =
-            text::grouped(helpers.into_iter(), |&it| (proc::parent(it), proc::command_line(it)));
+        let kinds = text::grouped(helpers, |&it| (proc::parent(it), proc::command_line(it)));
         Ok(kinds.into_iter().flat_map(|kind| kind.into_iter().take(OF_A_KIND)).collect())
     }
 
