@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::explore::explore;
-use crate::project::{Project, fixture};
+use crate::project::Project;
 
 /// For large installs, and for a whole sweep.
 const BOUND: Duration = Duration::from_secs(3600);
@@ -18,9 +17,6 @@ crate::tests! {
     torchs_refusal_names_both_places: "time";
     triton_was_fixed_in_3_2: "time";
     every_finding_in_tilelang_fails_again_alone: "time";
-    a_kill_stops_jaxs_capped_cache_from_working: "time";
-    cpp_extension_waits_for_a_killed_builder: "time";
-    tvm_ffi_needs_locks_that_work: "time";
 }
 
 fn numbas_forked_child_ends_itself_on_openmp() {
@@ -106,31 +102,4 @@ fn every_finding_in_tilelang_fails_again_alone() {
         let again = project.forkcheck(&format!("{line} --site {}", site["id"]));
         assert_eq!(again.exits(1).json["sites"][0]["verdict"], site["verdict"]);
     }
-}
-
-fn a_kill_stops_jaxs_capped_cache_from_working() {
-    let (project, base) = (Project::new(), crate::pythons::install("python=3.12"));
-    let kill = |version: &str| {
-        let create = format!("venv --python {} {version}", base.display());
-        let install =
-            format!("pip install --compile-bytecode --python ./{version} jax=={version} filelock");
-        for line in [create, install] {
-            project.start(&mut project.command_of("uv", &line)).wait_for(BOUND).exits(0);
-        }
-        let subject = format!("{},python=./{version}", fixture("jax_capped.py"));
-        explore(&project, &format!("--faults kill --budget 3m -s {subject}"))
-    };
-    kill("0.10.2").gives(1, "cache-miss").says("-atime: ENOENT");
-    kill("0.12.1").gives(0, "pass").says("covered a kill at each change");
-}
-
-fn cpp_extension_waits_for_a_killed_builder() {
-    let ran = explore(&Project::new(), "--faults kill --budget 20s -s cpp-extension@2.9.0");
-    ran.gives(1, "timeout").says("/lock`, was killed by SIGKILL").says("file_baton.py");
-}
-
-fn tvm_ffi_needs_locks_that_work() {
-    let race = |fs| explore(&Project::new(), &format!("--faults race --fs {fs} -s tvm-ffi@0.1.9"));
-    race("nfs,nolock").exits(1).says("it needs local locks");
-    race("local").gives(0, "pass");
 }

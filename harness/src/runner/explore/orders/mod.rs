@@ -4,6 +4,7 @@
 //! of a run are a family. Once one of them has run, it covers its neighbours up to the nearest
 //! operations that conflict with what the other ranks did meanwhile.
 
+mod suspicion;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,9 @@ use std::collections::{BinaryHeap, HashSet};
 
 use crate::faults::cache::{Log, Operation, Point, Switch};
 use crate::sys::file_calls::Verb;
+use suspicion::LaterUses;
+
+pub use suspicion::suspicion;
 
 pub const PREEMPTIONS: usize = 2;
 /// No more places for a switch are remembered than this.
@@ -237,12 +241,7 @@ impl Orders {
                 end -= 1;
             }
         }
-        let is_replacement = |it: &&Operation| {
-            it.rank == to && it.is_change && matches!(it.verb, Verb::Rename | Verb::Unlink)
-        };
-        let replaced = HashSet::<&String>::from_iter(
-            operations[turn.end..].iter().filter(is_replacement).map(|it| &it.path),
-        );
+        let later = LaterUses::of(&operations[turn.end..], to);
         let (number, mut places) = (self.families.len(), Vec::new());
         for index in turn.start..end {
             let (operation, is_free) = (&operations[index], index == turn.start && has_free);
@@ -252,11 +251,8 @@ impl Orders {
             let is_first = index == 0 || operations[index - 1].rank != rank;
             let is_wanted = if is_free { !is_pointless } else { may_preempt && !is_first };
             if is_wanted && is_ours && operation.verb != Verb::Exit && !operation.is_poll {
-                // The rank has just opened a file that the other is known to replace.
-                let is_opened = |last: &Operation| {
-                    last.verb == Verb::Open && last.error.is_none() && replaced.contains(&last.path)
-                };
-                let suspicion = match operations[turn.start..index].last().is_some_and(is_opened) {
+                let last = operations[turn.start..index].last();
+                let suspicion = match last.is_some_and(|last| later.meets(last)) {
                     true => base.suspicion.saturating_sub(1),
                     false => base.suspicion + suspicion(&operations[..=index]),
                 };
@@ -272,23 +268,4 @@ impl Orders {
             self.families.push(Family { base: base.clone(), rank, to, places });
         }
     }
-}
-
-/// How unlikely a switch before the last of these operations is to show a fault, from 1.
-pub fn suspicion(operations: &[Operation]) -> u32 {
-    /// How far back the check or the open is looked for.
-    const NEAR: usize = 8;
-    let [earlier @ .., next] = operations else { return 1 };
-    let own = earlier.iter().rev().take(NEAR).filter(|it| it.rank == next.rank);
-    let last = own.clone().find(|it| it.path == next.path);
-    let is_suspicious = match last {
-        // Check, then act. Or open, and let another replace the file.
-        Some(last) if last.verb == Verb::Stat || last.error.is_some() => next.verb != Verb::Stat,
-        Some(last) => {
-            last.verb == Verb::Open || last.verb == Verb::Write && next.verb == Verb::Write
-        }
-        None => matches!(next.verb, Verb::Rename | Verb::Unlink),
-    };
-    let repeats = next.point.nth.checked_ilog2().map_or(0, |log| log + 1);
-    repeats + if is_suspicious { 1 } else { 4 }
 }

@@ -1,0 +1,1 @@
+../../../harness/tests/fixtures/exit_handlers.py
