@@ -37,9 +37,7 @@ class Score:
 
     def result(self) -> str:
         found = "found" if self.has_cause else "found, without its cause"
-        control = {0: "", 1: "; FALSE ALARM on its control"}.get(
-            self.control_status, "; no control"
-        )
+        control = {0: "", 1: "; FALSE ALARM"}.get(self.control_status, "; its control did not run")
         return (found if self.is_found else "MISSED") + control
 
 

@@ -21,7 +21,14 @@ def total(count: int) -> int:
     return result
 
 
-thread = threading.Thread(target=numba.njit(parallel=True)(total), args=(10_000,))
-thread.start()
-thread.join()
+def work() -> None:
+    numba.njit(parallel=True)(total)(10_000)
+    has_run.set()
+    threading.Event().wait()
+
+
+has_run = threading.Event()
+threading.Thread(target=work, daemon=True).start()
+has_run.wait()
 os.waitpid(os.fork() or os._exit(0), 0)
+os._exit(0)

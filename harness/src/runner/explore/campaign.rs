@@ -165,7 +165,8 @@ impl Campaign {
         limits.extend(control.alone.weakness());
         if control.hit.is_none() {
             limits.push(
-                "hits were not checked: a clean second run was not seen to be one".to_owned(),
+                "hits were not checked: a clean second run was not always seen to be one"
+                    .to_owned(),
             );
         }
         if control.identity.is_some() && control.origin == Origin::Fresh && left > 0 {

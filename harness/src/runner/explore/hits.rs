@@ -65,7 +65,11 @@ impl Hit {
         let entry = entries.max_by_key(|(_, bytes)| **bytes).map(|(shape, &bytes)| {
             let amounts = reads.iter().map(|read| read.get(shape).copied().unwrap_or(0));
             let is_steady = amounts.clone().all(|amount| amount == bytes);
-            (shape.clone(), if is_steady { bytes } else { amounts.min().unwrap_or(0) / 2 })
+            // An entry that holds a time or a path may be a little shorter than the controls' were.
+            (
+                shape.clone(),
+                if is_steady { bytes - bytes / 10 } else { amounts.min().unwrap_or(0) / 2 },
+            )
         });
         let failures = |runs: &[&Played]| {
             let kind = |it: &Operation| names.kind(it.verb, it.is_write, &it.path);
@@ -90,8 +94,9 @@ impl Hit {
         let read_less = || {
             let (shape, least) = self.entry.as_ref().filter(|_| played.log.unrecorded == 0)?;
             let read = bytes_read(played, names).remove(shape).unwrap_or(0);
-            (read < *least)
-                .then(|| format!("read {read} bytes of `{shape}`, where a hit reads {least}"))
+            (read < *least).then(|| {
+                format!("read {read} bytes of `{shape}`, where a hit reads at least {least}")
+            })
         };
         let printed = || {
             let line = lines(played).intersection(&self.miss_lines).next()?.clone();

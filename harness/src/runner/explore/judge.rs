@@ -60,6 +60,8 @@ pub enum Care {
 pub struct Memory {
     sound_states: HashSet<String>,
     pub known_hangs: BTreeSet<String>,
+    /// A run with no fault has looked like a miss, so hits cannot be told.
+    pub doubts_hits: bool,
 }
 
 pub struct Judge {
@@ -135,7 +137,8 @@ impl Judge {
             }
         }
         let last = outcome.rounds.last().expect("a round was just played");
-        if let Some(why) = control.hit.as_ref().and_then(|hit| hit.why_not(last, &control.names)) {
+        let hit = control.hit.as_ref().filter(|_| !self.memory().doubts_hits);
+        if let Some(why) = hit.and_then(|hit| hit.why_not(last, &control.names)) {
             let detail =
                 format!("the cache does not recover: with a whole run before it, it {why}");
             let finding = Finding {

@@ -12,8 +12,9 @@ use super::player::Player;
 use super::shrink::shrink;
 use super::trial::Trial;
 use super::{Aim, Exploration};
+use crate::faults::cache::Plan;
 use crate::keeper::jobs::explore::Target;
-use crate::model::{Finding, Schedule, ShownOperation};
+use crate::model::{Finding, Schedule, ShownOperation, Verdict};
 use crate::runner::schedule::on_threads;
 use crate::runner::{ProgressListener, SetupError};
 use crate::text;
@@ -55,7 +56,9 @@ pub fn search(
     on_threads(aim.jobs, || search.work(&mut Player::new(target)));
     let Shared { campaigns, error, .. } =
         search.shared.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let control = search.judge.control;
+    let doubts_hits = search.judge.memory().doubts_hits;
+    let mut control = search.judge.control;
+    control.hit.take_if(|_| doubts_hits);
     let record = |campaign: Campaign| {
         let blank = aim.blank_record(campaign.kind);
         campaign.record(blank, aim, &control, error.is_some())
@@ -143,6 +146,19 @@ impl Search<'_> {
         own.groups.entry(cause.clone()).or_default().runs += 1;
         drop(shared);
 
+        let is_miss = |outcome: &Outcome| {
+            outcome.failure.as_ref().is_some_and(|it| it.finding.verdict == Verdict::CacheMiss)
+        };
+        if is_miss(&outcome) && care == Care::Quick {
+            let plain = Trial { ranks: 1, plan: Plan::default(), ..trial };
+            let misses_anyway =
+                trial == plain || is_miss(&self.judge.run(player, &plain, Care::Full)?);
+            if misses_anyway || self.judge.memory().doubts_hits {
+                self.judge.memory().doubts_hits = true;
+                self.shared().campaigns[campaign].groups.shift_remove(&cause);
+                return Ok(());
+            }
+        }
         let finding = match care {
             Care::Full => self.explain(&trial, &outcome),
             Care::Quick => self.confirm(player, &trial, &outcome)?,
