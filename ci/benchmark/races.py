@@ -5,11 +5,14 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from typing import Any
 
+import measure
 from diagnosis import packages
 from measure import FORKCHECK, ROOT, check, show
 
@@ -82,3 +85,17 @@ def locks() -> None:
 def suite() -> None:
     slowest = max(report("run", "-s", "wasmtime")[1] for _ in range(5))
     check("every case on Wasmtime, slowest of 5", f"{slowest:.1f} s", slowest < 20, "under 20 s")
+    path = f"PYTHONPATH={packages('triton@3.9.0')}:{ROOT}/kernels/triton"
+    plain = [
+        "env",
+        path,
+        sys.executable,
+        "-B",
+        str(ROOT / "ci/benchmark/compile_many.py"),
+        "1",
+        "sub",
+    ]
+    usual = statistics.median(measure.seconds(plain) for _ in range(7))
+    whole = report("run", "-s", "triton@3.9.0")[1]
+    figure = f"{whole:.0f} s, {whole / usual:.0f} processes"
+    check("every case on Triton, in plain processes", figure, whole / usual <= 60, "at most 60")

@@ -11,7 +11,7 @@ ctypes.CDLL(min(glob.glob(f"{sys.prefix}/lib/libtbb.so.*")), ctypes.RTLD_GLOBAL)
 
 os.environ["NUMBA_THREADING_LAYER"] = "tbb"
 
-import numba
+import numba  # noqa: E402
 
 
 def total(count: int) -> int:
