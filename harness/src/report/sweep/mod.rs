@@ -1,5 +1,6 @@
 //! What a sweep found, with its sites grouped by the lock that the child blocks on.
 
+#[cfg(feature = "cli")]
 mod json;
 mod records;
 mod text;
