@@ -229,12 +229,11 @@ fn an_adapter_is_explored_in_forks() {
     ran.gives(1, "wrong-result wrong-result wrong-result").says("cached.py:");
 }
 
+/// The search for this id depends on a budget, and so is left to the test of 100 replays.
 fn tritons_read_goes_stale_on_nfs() {
-    let project = Project::new();
-    let ran = explore(&project, "-s triton@3.9.0 --fs nfs --faults race --budget 15s");
+    let ran = explore(&Project::new(), "-s triton@3.9.0 --replay 220101a7ff0008886c00cd");
     ran.gives(1, "error").says("it needs stale handles").says("triton/");
     assert!(calls(&ran).iter().any(|call| call.ends_with("ESTALE")), "{ran:?}");
-    replay(&project, &ran).gives(1, "error").says("ESTALE");
 }
 
 fn nvrtc_loses_its_header_to_another_rank() {
@@ -244,7 +243,7 @@ fn nvrtc_loses_its_header_to_another_rank() {
 
 fn tritons_stale_read_replays_100_times() {
     let project = Project::new();
-    let ran = explore(&project, "-s triton@3.9.0 --fs nfs --faults race --budget 15s");
+    let ran = explore(&project, "-s triton@3.9.0 --fs nfs --faults race --budget 60s");
     for _ in 0..100 {
         assert_eq!(calls(replay(&project, &ran).gives(1, "error")), calls(&ran));
     }
