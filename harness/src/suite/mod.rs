@@ -202,14 +202,19 @@ impl Suite {
                     true => !*known.get_or_insert_with(ask),
                     false => !known.unwrap_or_else(ask),
                 };
+                // A Rust subject is never run for a list.
+                let lacks_helpers = || {
+                    case.script.has(Rule::UsesHelpers)
+                        && is_listing
+                        && (!spec.is_in_python() || !ask())
+                };
                 let unfit = !wanted
                     || unit.mismatch().is_some()
                     || case.script.has(Rule::UsesBinaries) && lacks(&mut saves)
                     || case.script.needs_cache && lacks(&mut caches)
                     || case.script.has(Rule::ExpectsHit) && !settings.trace
-// A Rust subject is never run for a list.
-|| case.script.has(Rule::UsesHelpers) && is_listing && (!spec.is_in_python() || !ask())
-|| self.is_moot(&config, &unit);
+                    || lacks_helpers()
+                    || self.is_moot(&config, &unit);
                 let ignored = unfit && !unit.lacks_required_gpu()
                     || !config.starts(&[], case).contains(&start);
                 trials.push(

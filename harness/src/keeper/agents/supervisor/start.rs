@@ -58,9 +58,7 @@ impl Supervisor<'_> {
         step: &StepRef,
         limit: Duration,
     ) -> Result<AgentId, JobAbort> {
-        let (agent, descriptors) = self.add(name)?;
-        self.agents[agent].parent = Some(parent);
-        self.assign(parent, step, limit);
+        let (agent, descriptors) = self.add_child(parent, name, step, limit)?;
         let request = Request::StartInMultiprocessing { start, is_daemon };
         self.agents[parent].channel.send(&request, descriptors.into())?;
         self.admit(parent, agent, start == Start::Fork, step, limit)?;
@@ -76,10 +74,8 @@ impl Supervisor<'_> {
         step: &StepRef,
         limit: Duration,
     ) -> Result<AgentId, JobAbort> {
-        let (agent, descriptors) = self.add(name)?;
+        let (agent, descriptors) = self.add_child(parent, name, step, limit)?;
         let reap = std::mem::take(&mut self.agents[parent].to_reap);
-        self.agents[agent].parent = Some(parent);
-        self.assign(parent, step, limit);
         self.agents[parent].channel.send(&Request::Start { fork, reap }, descriptors.into())?;
         Ok(agent)
     }
@@ -104,6 +100,20 @@ impl Supervisor<'_> {
         }
         self.note_pid(agent, pid, step, limit);
         Ok(())
+    }
+
+    /// Adds an agent, and makes its start the task of its parent.
+    fn add_child(
+        &mut self,
+        parent: AgentId,
+        name: &str,
+        step: &StepRef,
+        limit: Duration,
+    ) -> Result<(AgentId, [OwnedFd; 2]), JobAbort> {
+        let (agent, descriptors) = self.add(name)?;
+        self.agents[agent].parent = Some(parent);
+        self.assign(parent, step, limit);
+        Ok((agent, descriptors))
     }
 
     fn add(&mut self, name: &str) -> Result<(AgentId, [OwnedFd; 2]), JobAbort> {
