@@ -161,8 +161,7 @@ class MonitoredTests:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self.summary.notes += self.pending + self.cuda_faults + self.monitor.notes("finish")
-        self.monitor.close()
+        self.summary.notes += self.pending + self.cuda_faults + self.monitor.finish()
         children.restore_handler()
         if self.earlier_handler is not None:
             signal.signal(signal.SIGURG, self.earlier_handler)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
 import mmap
@@ -10,7 +11,7 @@ import socket
 import struct
 import subprocess
 import tempfile
-from typing import Any, Literal, TypedDict
+from typing import Any, ClassVar, Literal, TypedDict
 
 import pytest
 
@@ -42,7 +43,11 @@ class Note(TypedDict):
 
 
 class Monitor:
+    # The connections that keep monitors watching after their sessions. They close at the exit.
+    kept_descriptors: ClassVar[list[int]] = []
+
     def __init__(self, flags: list[str]) -> None:
+        self.dismiss_earlier_monitors()
         self.runner = os.getpid()
         self.is_asking = False
         # Why the monitor no longer answers.
@@ -67,6 +72,18 @@ class Monitor:
             self.close()
             raise pytest.UsageError(f"forkcheck may not look into pytest: {state['refusal']}")
         self.untraced: str | None = state["untraced"]
+
+    @classmethod
+    def dismiss_earlier_monitors(cls) -> None:
+        """A process has one tracer, and a program may call `pytest.main` again."""
+        while cls.kept_descriptors:
+            with (
+                contextlib.suppress(OSError),
+                socket.socket(fileno=cls.kept_descriptors.pop()) as old,
+            ):
+                old.settimeout(ANSWER_SECONDS)
+                old.shutdown(socket.SHUT_WR)
+                old.recv(1)
 
     def begin_test(self, name: str, is_exempt: bool) -> None:
         self.board[IS_EXEMPT] = is_exempt
@@ -100,6 +117,18 @@ class Monitor:
         self.close()
         return notes
 
+    def finish(self) -> list[Note]:
+        """Ends the session. The monitor stays if a left-over process could still block the exit."""
+        notes = self.notes("finish")
+        if any(note["kind"] == "left-over" for note in notes):
+            self.kept_descriptors.append(os.dup(self.socket.fileno()))
+        self.close()
+        return notes
+
     def close(self) -> None:
         self.answers.close()
         self.socket.close()
+
+
+# A fork that runs pytest itself must not dismiss its parent's monitor.
+os.register_at_fork(after_in_child=Monitor.kept_descriptors.clear)

@@ -23,7 +23,7 @@ use crate::diagnosis::clues::History;
 use crate::diagnosis::hangs::{self, Hang, HangFinder, NOTE_LIMIT, Pace, Rules, name_of};
 use crate::diagnosis::waits::{self, Wait};
 use crate::diagnosis::{CrashRecorder, Premises, Prover, crash_finding, evidence, waits_on_itself};
-use crate::model::{Finding, StepRef, Verdict};
+use crate::model::{Finding, StepRef};
 use crate::report::Style;
 use crate::sys::{self, proc};
 use crate::text;
@@ -63,7 +63,7 @@ struct Monitor {
     notes: Vec<Note>,
 }
 
-/// Serves the plugin until its session ends. `board` is the memory that the two share.
+/// Serves the plugin until its session has ended. `board` is the memory that the two share.
 pub fn serve(
     socket: UnixStream,
     board: File,
@@ -117,7 +117,7 @@ impl Monitor {
                 match request.as_str() {
                     "begin" => has_begun = true,
                     "failed" => self.note_stuck(),
-                    "finish" => self.finish(),
+                    "finish" => self.note_leftovers(),
                     _ => {}
                 }
                 let about_cuda =
@@ -125,8 +125,10 @@ impl Monitor {
                 self.notes.extend(about_cuda.into_iter().filter(|_| !self.test.is_exempt));
                 self.board.set_has_notes(false);
                 writeln!(socket, "{}", serde_json::to_string(&std::mem::take(&mut self.notes))?)?;
-                if request == "finish" || request == "leave" {
-                    break;
+                match request.as_str() {
+                    "finish" => return self.await_exit(socket),
+                    "leave" => break,
+                    _ => {}
                 }
             } else if let Some(look) =
                 pace.begin_if_due().filter(|_| has_begun && !self.test.is_exempt)
@@ -198,8 +200,8 @@ impl Monitor {
         }
     }
 
-    fn look(&mut self) {
-        let (own, earlier) = self.processes();
+    /// `earlier` are the processes of earlier tests.
+    fn find_hang(&mut self, earlier: &[Pid]) -> Option<Hang> {
         let timer_thread = Vec::from_iter(self.test.timer_thread);
         let at_once = Premises {
             idle_threads: &timer_thread,
@@ -209,16 +211,19 @@ impl Monitor {
         };
         // A helper of an earlier test's fixture is not likely to end this test's wait by a signal.
         let after_patience =
-            Premises { bystanders: &earlier, signals_are_from_children: true, ..at_once };
+            Premises { bystanders: earlier, signals_are_from_children: true, ..at_once };
         let may_be_blocked =
             !matches!(waits::wait_of(self.runner), Wait::Running | Wait::Polling | Wait::Timed(_));
         let mut background =
             if may_be_blocked { timed_waits::background_threads(self.runner) } else { Vec::new() };
         background.retain(|tid| !timer_thread.contains(tid));
-        match self.finder.look(
-            &mut self.tracer,
-            Rules { at_once, after_patience, background_threads: &background },
-        ) {
+        let rules = Rules { at_once, after_patience, background_threads: &background };
+        self.finder.look(&mut self.tracer, rules)
+    }
+
+    fn look(&mut self) {
+        let (own, earlier) = self.processes();
+        match self.find_hang(&earlier) {
             Some(Hang::Blocked(circle)) => {
                 let finding = hangs::deadlock(&mut self.tracer, &circle);
                 self.unblock(circle.culprit, &finding, &own);
@@ -230,15 +235,15 @@ impl Monitor {
                     finding.stacks.extend(evidence::stacks(&mut self.tracer, self.runner));
                     self.unblock(culprit, &finding, &own);
                 } else if let Some(Hang::Warning(finding)) = hang {
-                    self.say_now(NoteKind::Warning, "seems to hang, and goes on", &finding);
+                    self.say_now(&self.test.name, "seems to hang, and goes on", &finding);
                 }
             }
         }
     }
 
     /// Writes to pytest's standard error, as the plugin can print nothing while its test waits.
-    fn say_now(&self, kind: NoteKind, what: &str, finding: &Finding) {
-        let Note { test, text, .. } = Note::new(kind, &self.test.name, finding, self.style);
+    fn say_now(&self, test: &str, what: &str, finding: &Finding) {
+        let Note { test, text, .. } = Note::new(NoteKind::Warning, test, finding, self.style);
         let test = if test.is_empty() { "pytest".to_owned() } else { text::printable(&test) };
         let _ = writeln!(io::stderr(), "\nforkcheck: {test} {what}\n{text}");
     }
@@ -249,7 +254,7 @@ impl Monitor {
         self.unanswered += 1;
         if self.unanswered > UNANSWERED_LIMIT || self.attempts > ATTEMPT_LIMIT {
             self.say_now(
-                NoteKind::Blocked,
+                &self.test.name,
                 "cannot be interrupted, so its process is killed",
                 finding,
             );
@@ -289,22 +294,6 @@ impl Monitor {
         let first = sleepers.killed.iter().chain(living).next().cloned();
         if let Some(finding) = first.filter(|_| self.attempts == 0) {
             self.note(NoteKind::Stuck, &self.test.name.clone(), &finding);
-        }
-    }
-
-    /// Notes the left-over processes, and kills those that cannot wake, as Python would wait for them at its exit.
-    fn finish(&mut self) {
-        for (pid, mut finding) in leftovers::find(&self.tracer.table, self.runner) {
-            if let Some(circle) =
-                self.finder.prover.prove(&mut self.tracer, pid, Premises::default())
-            {
-                finding.verdict = Verdict::Deadlock;
-                finding.detail += ", could not wake, and was ended";
-                evidence::examine_circle(&mut self.tracer, &circle, &mut finding);
-                self.tracer.kill_branch(pid, &[]);
-            }
-            let owner = self.test_of(pid).to_owned();
-            self.note(NoteKind::LeftOver, &owner, &finding);
         }
     }
 }

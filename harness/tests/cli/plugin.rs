@@ -21,6 +21,8 @@ crate::tests! {
     each_of_many_subtests_may_be_blocked: "pytest";
     a_runner_that_cannot_be_interrupted_is_killed: "pytest";
     crashes_and_leftovers_are_put_down_to_their_tests: "pytest";
+    a_leftover_cannot_block_the_exit: "pytest";
+    a_second_session_gets_a_monitor_too: "pytest";
     pytest_outlives_its_monitor: "pytest";
     without_the_flag_nothing_is_traced: "pytest";
     bad_settings_are_usage_errors: "pytest";
@@ -307,6 +309,41 @@ def test_tidy():
             project.leftovers().is_empty()
         });
     }
+}
+
+fn a_leftover_cannot_block_the_exit() {
+    let tests = "
+def test_stuck_later():
+    start(lambda: (time.sleep(2), wedge()))
+def test_never_told():
+    global ours
+    ours, theirs = fork.Pipe(); start(theirs.recv)
+def test_beside_many_forks():
+    start()
+    for _ in range(3): subprocess.Popen(['timeout', '2', 'sh', '-c', 'while :; do /bin/true; done'])
+";
+    let ran = suite("--forkcheck-patience 1s", tests);
+    ran.exits(0).says("3 passed").says("forkcheck: test_it.py::test_stuck_later left a process");
+    let ended = |text: &String| text.matches("could not wake, and was ended").count();
+    assert_eq!(ended(&ran.out) + ended(&ran.err), 3, "{ran:?}");
+}
+
+fn a_second_session_gets_a_monitor_too() {
+    let tests = "
+def test_leaves():
+    subprocess.Popen('until [ -e over ]; do sleep 0.1; done', shell=True)
+def test_crash():
+    start(os.abort).join(); open('over', 'w')
+";
+    let program = "import pytest, sys
+for name in 'leaves', 'crash': assert pytest.main([*sys.argv[1:], '-k', name]) == 0";
+    let project = Project::new();
+    project.write("test_it.py", format!("{PRELUDE}{tests}")).write("twice.py", program);
+    finish(&project, &mut command(&project, "python3", "twice.py --forkcheck"))
+        .exits(0)
+        .says("test_leaves left a process behind")
+        .says("test_crash started a process that crashed")
+        .omits("there were no stacks");
 }
 
 fn pytest_outlives_its_monitor() {
