@@ -97,6 +97,7 @@ pub fn parse(name: &str, source: &Source, folder: &Path) -> Result<Case, InputEr
         tags: file.tags.iter().map(|tag| tag.trim().to_lowercase()).collect(),
         is_racy: file.racy || script.has(Rule::IsRacy),
         is_left_to_chance: file.racy || script.has(Rule::ControlUsesSecondThread),
+        races_only_with_start: !file.racy && script.races_only_with_start(),
         argument: source.name.clone(),
         starts,
         needs_fork: validator.needs_fork,

@@ -32,6 +32,8 @@ pub struct Case {
     pub is_racy: bool,
     /// Its runs differ by more than the plans of its steps on the cache.
     pub is_left_to_chance: bool,
+    /// Its only race is between a compiling thread and the start of a child.
+    pub races_only_with_start: bool,
     /// What names this case on a command line.
     pub argument: String,
     pub starts: Vec<Start>,
@@ -173,6 +175,19 @@ impl Script {
             Action::Run(id) | Action::Probe(id, _) | Action::NoteOperations(id) => Some(id),
             _ => None,
         })
+    }
+
+    /// Whether nothing but the start of a child comes while a second thread compiles, and no step
+    /// is racy in another way.
+    fn races_only_with_start(&self) -> bool {
+        let mut is_compiling = false;
+        let is_calm = |step: &Step| match &step.action {
+            Action::KeepCompiling(_) => !std::mem::replace(&mut is_compiling, true),
+            Action::StopCompiling => std::mem::take(&mut is_compiling),
+            Action::Start(_) => true,
+            other => !is_compiling && !other.rules().contains(&Rule::IsRacy),
+        };
+        self.steps.iter().all(is_calm)
     }
 
     /// Whether the verb of any step has this rule.

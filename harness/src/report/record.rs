@@ -1,7 +1,7 @@
 //! The short phrases that every form of report uses for a record.
 
 use super::frames;
-use crate::model::{ClueKind, Finding, KnownFinding, Record, Standing, Verdict};
+use crate::model::{ClueKind, Finding, KnownFinding, Observation, Record, Standing, Verdict};
 
 impl Record {
     /// The finding on one line.
@@ -75,6 +75,7 @@ pub fn headline(finding: &Finding) -> String {
         Verdict::Crash => "crashed",
         Verdict::WrongResult => "got a wrong result",
         Verdict::CacheMiss => "missed the cache",
+        Verdict::Leak if matches!(finding.observation, Some(Observation::Grows)) => "kept growing",
         Verdict::Leak if finding.step.is_some() => "left behind what it started",
         Verdict::Leak => "was left behind",
         _ if finding.cuda_clue().is_some_and(|clue| clue.kind == ClueKind::CudaInit) => {

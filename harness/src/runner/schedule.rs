@@ -11,7 +11,17 @@ use crate::model::Record;
 #[derive(Default)]
 struct RunsSoFar {
     done: usize,
+    under_way: usize,
     sum: Option<Record>,
+}
+
+impl RunsSoFar {
+    fn begin_if_needed(&mut self, unit: &Unit, settings: &Settings) -> bool {
+        let has_enough = |sum| unit.has_enough(sum, self.under_way, settings);
+        let is_needed = !self.sum.as_ref().is_some_and(has_enough);
+        self.under_way += usize::from(is_needed);
+        is_needed
+    }
 }
 
 /// Runs each unit as often as it takes. After an interrupt, returns the records that there are.
@@ -44,13 +54,14 @@ pub fn run_all(
         while let Some((index, run)) = next(&runs) {
             let (unit, tally) =
                 (&units[index], || tallies[index].lock().unwrap_or_else(PoisonError::into_inner));
-            let is_needed = tally().sum.as_ref().is_none_or(|sum| !unit.has_enough(sum, settings));
+            let is_needed = tally().begin_if_needed(unit, settings);
             let record = match is_needed.then(|| unit.run(slot, run)) {
                 Some(None) => break,
                 ran => ran.flatten(),
             };
             let mut tally = tally();
             tally.done += 1;
+            tally.under_way -= usize::from(is_needed);
             tally.sum = tally.sum.take().into_iter().chain(record).reduce(Record::plus);
             progress.ran(tally.sum.as_ref().filter(|_| tally.done == unit.most_runs(settings)));
         }

@@ -7,7 +7,7 @@ use super::control::{self, Baseline, Control};
 use super::explore::steps;
 use super::{Prepared, Readiness, Settings, SetupError, Slot, turns};
 use crate::case::{Action, Case, Rule};
-use crate::keeper::jobs::case::{CaseJob, Conclusion, NO_HELPER};
+use crate::keeper::jobs::case::{CaseJob, Conclusion, NO_HELPER, too_many_operations};
 use crate::model::{FakeGpu, Finding, Hazard, Racing, Record, Start, Verdict};
 use crate::subject::Launch;
 use crate::text::operand;
@@ -100,7 +100,7 @@ impl<'a> Unit<'a> {
     }
 
     pub fn most_runs(&self, settings: &Settings) -> usize {
-        let copies_no_lock = self.case.argument == "fork-mid-compile" && self.start != Start::Fork;
+        let copies_no_lock = self.case.races_only_with_start && self.start != Start::Fork;
         let usual = if copies_no_lock { RUNS_WITHOUT_FORK } else { RACY_RUNS };
         match self.case.is_racy {
             true => settings.repeat.unwrap_or(usual) * settings.effort as usize,
@@ -108,23 +108,24 @@ impl<'a> Unit<'a> {
         }
     }
 
-    /// Whether the runs that `sum` holds make further ones needless.
-    pub fn has_enough(&self, sum: &Record, settings: &Settings) -> bool {
-        let attempts = sum.runs + sum.unfired;
+    /// Whether the runs that `sum` holds, and those that are `under_way`, make further ones needless.
+    pub fn has_enough(&self, sum: &Record, under_way: usize, settings: &Settings) -> bool {
+        let is_impossible = sum.runs + sum.unfired == 0;
+        let attempts = sum.runs + sum.unfired + under_way;
         let places = sum.racing.as_ref().and_then(|racing| racing.places);
         let time = if places.is_some() { PLANNED_TIME } else { RACY_TIME };
         let is_slow =
             attempts >= FEWEST_RUNS * settings.effort as usize && sum.time > time * settings.effort;
         let has_tried_all =
             places.is_some_and(|places| attempts >= places * settings.effort as usize);
-        attempts == 0 || settings.repeat.is_none() && (is_slow || has_tried_all)
+        is_impossible || settings.repeat.is_none() && (is_slow || has_tried_all)
     }
 
     /// All runs of the unit, one after another. `None` on an interrupt.
     pub fn run_series(&self, slot: &mut Slot) -> Option<Record> {
         let mut sum = self.run(slot, 0)?;
         for run in 1..self.most_runs(slot.settings) {
-            if self.has_enough(&sum, slot.settings) {
+            if self.has_enough(&sum, 0, slot.settings) {
                 break;
             }
             sum = sum.plus(self.run(slot, run)?);
@@ -243,6 +244,11 @@ impl<'a> Unit<'a> {
         let (conclusion, outcome) = slot.run(&job, drop)?;
         record.time = began.elapsed();
         let finding = match conclusion {
+            // Later runs still try the operations that were seen.
+            Conclusion::Pass(_) | Conclusion::Impossible(_) if control.lacks_operations => {
+                let skipped = record.ended(Verdict::Skipped, too_many_operations());
+                return Ok(Record { unfired: 1, ..skipped });
+            }
             Conclusion::Impossible(why) => return Ok(record.ended(Verdict::Skipped, why)),
             Conclusion::Unfired(why) => {
                 return Ok(Record { unfired: 1, ..record.ended(Verdict::Skipped, why) });

@@ -92,6 +92,9 @@ fn a_lock_file_names_its_killed_owner() {
 
 fn a_cache_that_stops_working_is_a_miss() {
     job("never-replaced", "--faults kill").gives(1, "cache-miss").says("does not recover");
+    let tired = job("tires", "--faults kill --deny hazards");
+    tired.exits(1).says("seems to miss even with no fault").says("hits could not be checked");
+    assert_eq!(tired.json["complete"], false);
 }
 
 fn an_honest_error_and_a_warning_are_hazards() {

@@ -5,6 +5,7 @@ use crate::project::{Project, Ran, fixture};
 crate::tests! {
     a_key_that_differs_between_processes_is_a_miss: "python3";
     a_hit_is_claimed_only_where_one_was_seen: "python3";
+    operations_that_were_not_seen_give_no_pass: "python3";
     a_leak_is_told_from_a_pool_and_names_its_line: "python3";
     the_child_is_one_of_multiprocessing: "python3";
     a_daemonic_worker_may_start_no_process: "python3";
@@ -31,9 +32,15 @@ fn a_hit_is_claimed_only_where_one_was_seen() {
     run("cache-hit --no-trace", "hash-in-key").gives(2, "skipped").says("cannot be told");
 }
 
+fn operations_that_were_not_seen_give_no_pass() {
+    let ran = run("cache-hit writer-killed --repeat 1 --timeout 2m", "looks-for-long");
+    ran.gives(2, "skipped skipped").says("over 20000 operations").omits("does not write");
+}
+
 fn a_leak_is_told_from_a_pool_and_names_its_line() {
     let threads = run("growth", "thread-each");
     threads.gives(1, "leak").says("its threads grew from 2").says("daemon=True).start()");
+    threads.says("parent kept growing in");
     let pipes = run("growth", "pipe-in-three");
     pipes.gives(1, "leak").says("`pipe` was opened at habits.py:").omits("threads grew");
     run("growth --no-trace", "thread-each").gives(1, "leak");

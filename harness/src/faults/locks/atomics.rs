@@ -41,6 +41,8 @@ struct Instruction {
     is_in_runtime: bool,
     /// It is in Rust's library, whose locks may all share it.
     is_rusts: bool,
+    /// It is in a function that has a hook of its own.
+    is_hooked: bool,
     is_watched: bool,
     idle_hits: u32,
     sites: usize,
@@ -103,13 +105,12 @@ impl Atomics {
         let (tid, place, space) = (thread.tid(), registers.ip(), hooks.space(thread));
         let known = self.0.entry(place).or_insert_with(|| {
             let frames = space.name(&[vec![Some(place)]]).concat();
-            let is_hooked = frames[0].is_named("__cxa_guard_");
-            let idle_hits = if is_hooked { u32::MAX - 1 } else { 0 };
             Instruction {
                 is_in_runtime: frames[0].is_runtime(),
                 is_rusts: frames[0].is_named("core::"),
+                is_hooked: frames[0].is_named("__cxa_guard_"),
                 is_watched: true,
-                idle_hits,
+                idle_hits: 0,
                 sites: 0,
                 locks: HashSet::new(),
             }
@@ -120,7 +121,7 @@ impl Atomics {
             0 | 1 => IDLE_HITS,
             _ => IDLE_HITS_IF_SHARED,
         };
-        if !known.is_watched || known.idle_hits > limit {
+        if known.is_hooked || !known.is_watched || known.idle_hits > limit {
             return known.give_up(thread, place, hooks);
         }
         let swap =

@@ -44,6 +44,8 @@ pub struct Campaign {
     hazards: IndexMap<String, (String, Vec<Schedule>)>,
     unseen: BTreeSet<String>,
     is_cut: bool,
+    /// Hits were no longer checked from some run on.
+    pub doubts_hits: bool,
 }
 
 impl Campaign {
@@ -59,8 +61,9 @@ impl Campaign {
                 aim.shard,
             )),
         };
-        let (runs, strayed, time, groups, hazards, unseen, is_cut) = Default::default();
-        Campaign { kind, source, runs, strayed, time, groups, hazards, unseen, is_cut }
+        let (runs, strayed, time, groups, hazards, unseen, is_cut, doubts_hits) =
+            Default::default();
+        Campaign { kind, source, runs, strayed, time, groups, hazards, unseen, is_cut, doubts_hits }
     }
 
     pub fn next(&mut self, aim: &Aim) -> Option<(Trial, Order)> {
@@ -148,6 +151,11 @@ impl Campaign {
         }
         if self.is_cut || has_overflowed {
             gaps.push(format!("there are too many operations, and at most the first {OPERATION_LIMIT} of a run were tried"));
+        }
+        if self.doubts_hits {
+            gaps.push(
+                "hits could not be checked, as a run with no fault looked like a miss".to_owned(),
+            );
         }
         let runs = text::count(self.runs, "run");
         let summary = match &gaps[..] {

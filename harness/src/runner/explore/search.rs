@@ -21,6 +21,8 @@ use crate::text;
 
 /// How often a failure is replayed in fresh processes before it counts as one that does not repeat.
 const REPLAYS: usize = 2;
+const MISSES_ANYWAY: &str =
+    "the cache seems to miss even with no fault, though it answered in the clean runs";
 
 struct Shared {
     campaigns: Vec<Campaign>,
@@ -57,9 +59,9 @@ pub fn search(
     let Shared { campaigns, error, .. } =
         search.shared.into_inner().unwrap_or_else(PoisonError::into_inner);
     let doubts_hits = search.judge.memory().doubts_hits;
-    let mut control = search.judge.control;
-    control.hit.take_if(|_| doubts_hits);
-    let record = |campaign: Campaign| {
+    let control = search.judge.control;
+    let record = |mut campaign: Campaign| {
+        campaign.doubts_hits = doubts_hits;
         let blank = aim.blank_record(campaign.kind);
         campaign.record(blank, aim, &control, error.is_some())
     };
@@ -155,7 +157,10 @@ impl Search<'_> {
                 trial == plain || is_miss(&self.judge.run(player, &plain, Care::Full)?);
             if misses_anyway || self.judge.memory().doubts_hits {
                 self.judge.memory().doubts_hits = true;
-                self.shared().campaigns[campaign].groups.shift_remove(&cause);
+                let own = &mut self.shared().campaigns[campaign];
+                own.groups.shift_remove(&cause);
+                let example = self.schedule(&trial, &trace, trace.briefly());
+                own.add_hazard(MISSES_ANYWAY.to_owned(), MISSES_ANYWAY.to_owned(), example);
                 return Ok(());
             }
         }

@@ -64,7 +64,9 @@ impl<'a> Interpreter<'a> {
         self.schedule(&[agent], Plan::default())?;
         let handle = self.compile(agent, id, step)?;
         self.scheduler().end_ranks();
-        Ok((handle, self.scheduler().take_log().operations))
+        let log = self.scheduler().take_log();
+        self.outcome.lacks_operations |= log.unrecorded > 0;
+        Ok((handle, log.operations))
     }
 
     /// A control's compile, whose operations the plans are made from.

@@ -25,6 +25,21 @@ impl<'a> Interpreter<'a> {
         Ok(())
     }
 
+    /// Starts a child that no step names, and has it load the subject unless it has inherited that.
+    pub(super) fn start_loaded(
+        &mut self,
+        parent: AgentId,
+        name: &str,
+        start: Start,
+        step: &StepRef,
+    ) -> Result<AgentId, JobAbort> {
+        let agent = self.client.start_child(parent, name, start, step)?;
+        if self.client.origin_of_child(parent, start).is_none() {
+            self.client.load(agent, step)?;
+        }
+        Ok(agent)
+    }
+
     pub(super) fn start_in_multiprocessing(
         &mut self,
         parent: &ProcessState,

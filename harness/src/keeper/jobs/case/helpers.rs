@@ -41,10 +41,7 @@ impl Interpreter<'_> {
         step: &StepRef,
     ) -> Result<Sighting, JobAbort> {
         for number in 0..HELPER_LIMIT {
-            let owner = self.client.start_child(parent, OWNER, self.job.start, step)?;
-            if self.client.origin_of_child(parent, self.job.start).is_none() {
-                self.client.load(owner, step)?;
-            }
+            let owner = self.start_loaded(parent, OWNER, self.job.start, step)?;
             // With a warm cache, the subject might start no helper.
             self.client.scratch.folder("cache")?;
             let handle = self.compile(owner, id, step)?;

@@ -112,6 +112,9 @@ impl Interpreter<'_> {
         if let Some(why) = self.client.supervisor.tracer.blindness() {
             return impossible(format!("a hit cannot be told from a miss: {why}"));
         }
+        if self.outcome.lacks_operations {
+            return impossible(super::too_many_operations());
+        }
         let Some(stored) = stored.filter(|stored| !stored.entries.is_empty()) else {
             return impossible(format!("no earlier `compile {id}` left a file in the cache"));
         };
@@ -121,9 +124,11 @@ impl Interpreter<'_> {
         self.judge_hit(state.agent, &stored, &operations)?;
         let began = Instant::now();
         for _ in 0..MORE_READERS {
-            let reader = self.client.start_child(state.agent, READER, Start::Spawn, step)?;
-            self.client.load(reader, step)?;
+            let reader = self.start_loaded(state.agent, READER, Start::Spawn, step)?;
             let (_, operations) = self.compile_in_view(reader, id, step)?;
+            if self.outcome.lacks_operations {
+                return impossible(super::too_many_operations());
+            }
             self.judge_hit(reader, &stored, &operations)?;
             self.client.supervisor.dismiss(reader)?;
             if began.elapsed() > READING_TIME {

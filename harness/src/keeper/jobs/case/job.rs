@@ -66,6 +66,8 @@ pub struct Outcome {
     pub timings: Vec<Timing>,
     /// What a control's first compile of each kernel did to the cache.
     pub operations: Vec<(KernelId, Vec<Operation>)>,
+    /// A compile made more operations on the cache than can be recorded.
+    pub lacks_operations: bool,
     /// Whether a control had a file in the cache, before its exit or after.
     pub wrote_cache: bool,
     /// Whether a control that looked for one had a lasting helper.

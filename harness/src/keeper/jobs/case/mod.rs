@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use crate::case::{Action, PARENT, Rule, Step};
 use crate::diagnosis::clues::History;
-use crate::faults::cache::Scheduler;
+use crate::faults::cache::{OPERATION_LIMIT, Scheduler};
 use crate::faults::cuda::{CudaWatch, LoadNotice};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::agents::{AgentClient, AgentId, Swap, WorkerPool};
@@ -40,6 +40,13 @@ use evidence::Sighting;
 pub use job::{CaseJob, Outcome, SideTask};
 
 pub const NO_HELPER: &str = "the subject starts no process that outlives a compile";
+
+/// Why a case on the cache has no pass if an outcome [lacks operations](Outcome::lacks_operations).
+pub fn too_many_operations() -> String {
+    format!(
+        "a compile makes over {OPERATION_LIMIT} operations on the cache, and the rest were not seen"
+    )
+}
 
 pub fn perform(job: &CaseJob, context: &mut Context) -> Result<(Conclusion, Outcome), JobAbort> {
     context.tracer.reset(job.trace);
