@@ -312,7 +312,8 @@ class Agent:
     def on_expose_locks(self, _: Message) -> Message:
         import forkcheck_locks
 
-        forkcheck_locks.expose([BackgroundCompile.run.__code__, BackgroundCompile.compile.__code__])
+        roots = [BackgroundCompile.run.__code__, BackgroundCompile.compile.__code__]
+        forkcheck_locks.expose(forkcheck_locks.LockReporter(roots))
         return {"reply": "done"}
 
     def on_hold(self, request: Message) -> Message:

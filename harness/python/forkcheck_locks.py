@@ -47,7 +47,9 @@ class LockReporter:
     """Reports the locks of every thread of this process but the main one, which forks."""
 
     def __init__(self, roots: list[CodeType]) -> None:
-        self.pid, self.main, self.roots = os.getpid(), _thread.get_ident(), roots
+        """Stacks end at `roots`, the functions of the agent's second thread."""
+        self.roots = roots
+        self.adopt_process()
         self.statvfs = os.statvfs
         self.imports: dict[int, int] = {}
         # A lock that the main thread has taken is no compile's own, and is a site by itself.
@@ -58,6 +60,18 @@ class LockReporter:
         # Such a lock, if an at-fork handler has waited for it, and whether that has freed it again.
         self.awaited: Any = None
         self.is_freed = False
+
+    def adopt_process(self) -> None:
+        self.pid, self.main = os.getpid(), _thread.get_ident()
+
+    def number_of(self, key: list[str], lock: object) -> int | None:
+        """Tells the locks apart that are taken at one place. None for those that count as one."""
+        if id(lock) not in self.known:
+            return None
+        shared = self.shared.setdefault(str(key), [])
+        if id(lock) not in shared:
+            shared.append(id(lock))
+        return min(shared.index(id(lock)), SHARED_LIMIT)
 
     def listens(self) -> bool:
         return _thread.get_ident() != self.main and os.getpid() == self.pid
@@ -81,11 +95,8 @@ class LockReporter:
         # A lock in a helper may be another lock for each caller.
         keys = frames[:1] if kind == "import-lock" else [] if module else frames[:1] + own[:2]
         key = [location(at) for at in keys]
-        if id(lock) in self.known:
-            shared = self.shared.setdefault(str(key), [])
-            if id(lock) not in shared:
-                shared.append(id(lock))
-            key.append(str(min(shared.index(id(lock)), SHARED_LIMIT)))
+        if (number := self.number_of(key, lock)) is not None:
+            key.append(str(number))
         stack = [
             {"function": at.f_code.co_name, "file": at.f_code.co_filename, "line": at.f_lineno}
             for at in frames
@@ -162,12 +173,8 @@ class LockReporter:
         lock_type.acquire, lock_type.release = take, give_up
 
 
-def expose(roots: list[CodeType]) -> None:
-    """Wraps the methods of the lock types themselves, so that every lock is seen and none changes.
-
-    `roots` are the functions of the agent's second thread, where stacks end.
-    """
-    reporter = LockReporter(roots)
+def expose(reporter: LockReporter) -> None:
+    """Wraps the methods of the lock types themselves, so that every lock is seen and none changes."""
     for kind, lock_type in (("python-lock", _thread.LockType), ("python-rlock", _thread.RLock)):
         # The lock types refuse `setattr`, but the garbage collector knows their method tables.
         (methods,) = gc.get_referents(lock_type.__dict__)

@@ -117,6 +117,11 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+/// The words of a command, as a shell would take them.
+pub fn command_line(words: &[std::ffi::OsString]) -> String {
+    Vec::from_iter(words.iter().map(|word| shell_word(&word.to_string_lossy()))).join(" ")
+}
+
 /// One word of a shell command, quoted only where the shell needs it.
 pub fn shell_word(word: &str) -> String {
     let safe = |c: char| c.is_alphanumeric() || "_-./@,=:+%".contains(c);

@@ -106,8 +106,8 @@ fn parse_file_system(words: &str) -> Result<FileSystem, String> {
 }
 
 fn aim(arguments: &Arguments, spec: Option<&Spec>, settings: &Settings) -> Aim {
-    let words = arguments.command.iter().map(|word| text::shell_word(&word.to_string_lossy()));
-    let label = spec.map_or_else(|| Vec::from_iter(words).join(" "), |spec| spec.label.clone());
+    let label =
+        spec.map_or_else(|| text::command_line(&arguments.command), |spec| spec.label.clone());
     let explored = match spec {
         Some(_) => format!("-s {}", text::operand(&label)),
         None => format!("-- {label}"),
@@ -159,10 +159,7 @@ pub fn explore(arguments: &Arguments) -> Result<u8, InputError> {
         .map(|text| Spec::parse(text, &Registry::default()))
         .transpose()?;
     let mut config = Config::load(arguments.config.as_deref())?;
-    let mut inputs =
-        Vec::from_iter(arguments.command.iter().map(PathBuf::from).filter(|word| word.is_file()));
-    inputs.extend(spec.iter().flat_map(Spec::files).chain([config.path.clone()]));
-    inputs.extend(arguments.kernel.kernel.clone());
+    let inputs = arguments.kernel.inputs(spec.as_ref(), &arguments.command, &config);
     let outputs = Outputs::new(&arguments.outputs, &inputs)?;
     if arguments.accept {
         config.check_acceptable()?;

@@ -1,10 +1,12 @@
 //! A user's kernel on the command line: its file, and the options `-D`, `-T` and `--entry`.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::Value;
 
+use crate::config::Config;
 use crate::input::InputError;
 use crate::model::Kernel;
 use crate::runner::OwnKernel;
@@ -33,6 +35,20 @@ pub struct Options {
 }
 
 impl Options {
+    /// The files that `sweep` or `explore` reads, and that no report may overwrite.
+    pub fn inputs(
+        &self,
+        spec: Option<&Spec>,
+        command: &[OsString],
+        config: &Config,
+    ) -> Vec<PathBuf> {
+        let mut inputs =
+            Vec::from_iter(command.iter().map(PathBuf::from).filter(|it| it.is_file()));
+        inputs.extend(spec.into_iter().flat_map(Spec::files).chain([config.path.clone()]));
+        inputs.extend(self.kernel.clone());
+        inputs
+    }
+
     pub fn read(&self, specs: &[&Spec]) -> Result<Option<OwnKernel>, InputError> {
         let Some(file) = &self.kernel else { return Ok(None) };
         let (kernel, grid) =

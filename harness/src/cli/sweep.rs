@@ -1,9 +1,10 @@
 //! `forkcheck sweep`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, value_parser};
+use clap::{ArgGroup, Args, value_parser};
 
 use super::destination;
 use super::progress::ProgressMeter;
@@ -21,10 +22,11 @@ use crate::sys::interrupt;
 use crate::text;
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("swept").required(true))]
 pub struct Arguments {
     /// NAME[@VERSION][,key=value]... or an adapter's path
-    #[arg(short, long, value_name = "SUBJECT")]
-    subject: String,
+    #[arg(short, long, value_name = "SUBJECT", group = "swept")]
+    subject: Option<String>,
     #[command(flatten)]
     kernel: super::kernel::Options,
     /// Try only this site, by the id that a sweep gave it
@@ -51,12 +53,15 @@ pub struct Arguments {
     /// The bound on each step [default: 20 times the control's time, and at least 10s]
     #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
     timeout: Option<Duration>,
-    /// How many children compile at once [default: the number of cores]
+    /// How many children compile at once [default: the number of cores], or how many runs of a command [default: 1]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
     jobs: Option<u32>,
     /// Show every site, and every frame
     #[arg(short, long)]
     verbose: bool,
+    /// A program that has a second thread and forks, in place of a subject. It runs once for each site
+    #[arg(last = true, value_name = "COMMAND", group = "swept", conflicts_with_all = ["kernel", "cold"])]
+    command: Vec<OsString>,
 }
 
 fn parse_id(text: &str) -> Result<String, String> {
@@ -66,11 +71,10 @@ fn parse_id(text: &str) -> Result<String, String> {
 }
 
 pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
-    let spec = Spec::parse(&arguments.subject, &Registry::default())?;
+    let parse = |text: &String| Spec::parse(text, &Registry::default());
+    let spec = arguments.subject.as_ref().map(parse).transpose()?;
     let mut config = Config::load(arguments.config.as_deref())?;
-    let inputs =
-        [spec.files(), vec![config.path.clone()], Vec::from_iter(arguments.kernel.kernel.clone())]
-            .concat();
+    let inputs = arguments.kernel.inputs(spec.as_ref(), &arguments.command, &config);
     let (json, junit) =
         (destination(&arguments.json, &inputs)?, destination(&arguments.junit, &inputs)?);
     if json.as_ref().zip(junit.as_ref()).is_some_and(|(json, junit)| json.is_same(junit)) {
@@ -79,22 +83,31 @@ pub fn sweep(arguments: &Arguments) -> Result<u8, InputError> {
     if arguments.accept {
         config.check_acceptable()?;
     }
-    let own_kernel = arguments.kernel.read(&[&spec])?;
+    let own_kernel = arguments.kernel.read(&Vec::from_iter(&spec))?;
     let settings = Settings { timeout: arguments.timeout, own_kernel, ..Settings::default() };
     if !settings.trace {
         return Err(InputError::new("a sweep needs ptrace, and FORKCHECK_NO_TRACE is set"));
     }
-    let jobs = arguments.jobs.map_or_else(crate::sys::cores, |jobs| jobs as usize);
+    // Runs of a command may share a port or a file.
+    let usual_jobs = if spec.is_some() { crate::sys::cores() } else { 1 };
+    let jobs = arguments.jobs.map_or(usual_jobs, |jobs| jobs as usize);
     let aim = Aim { all: arguments.all, cold: arguments.cold, site: arguments.site.clone(), jobs };
     listen_for_interrupt()?;
-    let (subject, slot) = (Prepared::new(spec, &Required::default()), &mut Slot::new(&settings));
-    let (mut report, done) = sweep::sweep(&subject, &aim, slot, &ProgressMeter::counting("sites"));
+    let (mut report, done) = {
+        let (slot, meter) = (&mut Slot::new(&settings), &ProgressMeter::counting("sites"));
+        match spec {
+            Some(spec) => {
+                sweep::sweep(&Prepared::new(spec, &Required::default()), &aim, slot, meter)
+            }
+            None => sweep::sweep_command(&arguments.command, &aim, slot, meter),
+        }
+    };
 
     let setup_error = match (&done, &aim.site) {
         (Err(SetupError::Interrupted), _) => Some("interrupted".to_owned()),
         (Err(SetupError::Broken(why, _)), _) => Some(why.clone()),
         (Ok(()), Some(id)) if report.sites.is_empty() && report.unaimed.is_none() => Some(format!(
-            "no compile reached the site {id}; an id holds for one build of one compiler, and a first compile's needs `--cold`"
+            "no thread reached the site {id}; an id holds for one build of one compiler, and a first compile's needs `--cold`"
         )),
         (Ok(()), Some(id)) if report.tried() == 0 && report.unaimed.is_none() => {
             Some(format!("the site {id} was skipped"))

@@ -27,7 +27,9 @@ use crate::sys::{interrupt, proc};
 use crate::text;
 use abort::JobAbort;
 use context::Context;
-use jobs::{case, cotenant, explore, install, outside_cache, pool, probe, sweep, watch};
+use jobs::{
+    case, cotenant, explore, install, outside_cache, pool, probe, sweep, sweep_command, watch,
+};
 
 pub use agents::{Built, JobFailure, Limits, SwapProgress};
 pub use command::{CommandCall, CommandUpdate, UserCommand};
@@ -49,6 +51,7 @@ pub fn serve(folder: PathBuf) -> io::Result<()> {
         match name.as_str() {
             case::CaseJob::NAME => answer(context, case::perform),
             sweep::SweepJob::NAME => answer(context, sweep::perform),
+            sweep_command::CommandSweepJob::NAME => answer(context, sweep_command::perform),
             explore::ExploreJob::NAME => answer(context, explore::perform),
             pool::PoolJob::NAME => answer(context, pool::perform),
             watch::WatchJob::NAME => answer(context, watch::perform),

@@ -27,6 +27,6 @@ pub use inspection::{Inspection, TreeMember};
 pub use kernel::{Kernel, KernelId};
 pub use record::{KnownFinding, OtherFailure, Racing, Record, Standing, rows};
 pub use run::{LoadedSubject, Machine, Run, Shard};
-pub use site::{LockKind, PythonLockNews, Site, SiteProgress, SweepReport};
+pub use site::{LockKind, PythonLockNews, Site, SiteProgress, SweepReport, SweepScope};
 pub use stack::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};
 pub use verdict::{Start, Verdict};

@@ -81,6 +81,8 @@ pub enum SiteProgress {
     Shielded,
     /// The child failed in the whole sweep, and a replay could not try the site.
     Unconfirmed,
+    /// The command made no fork while the lock was held, and was not seen to wait for it.
+    Unforked,
     Tried,
 }
 
@@ -175,18 +177,34 @@ impl Site {
     }
 }
 
+/// What is swept.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SweepScope {
+    WarmCompiles,
+    FirstCompiles,
+    Command,
+}
+
+impl SweepScope {
+    pub fn of_subject(cold: bool) -> SweepScope {
+        if cold { SweepScope::FirstCompiles } else { SweepScope::WarmCompiles }
+    }
+}
+
 /// What a whole sweep found.
 pub struct SweepReport {
     pub subject: String,
     pub identity: Identity,
-    pub cold: bool,
-    /// What repeats the whole sweep.
+    pub scope: SweepScope,
+    /// What repeats the whole sweep, but for the words of a swept command.
     pub command: String,
     /// What repeats any one site, where `--site` cannot.
     pub replay: Option<String>,
     pub sites: Vec<Site>,
     /// A fault that no site is to blame for.
     pub unaimed: Option<Finding>,
+    /// How many of a command's forks were made by another thread or process than the swept one.
+    pub unaimed_forks: usize,
     pub known: Vec<KnownFinding>,
     pub began: Instant,
     pub time: Duration,
@@ -195,16 +213,17 @@ pub struct SweepReport {
 }
 
 impl SweepReport {
-    pub fn new(subject: &str, cold: bool, command: String) -> SweepReport {
+    pub fn new(subject: &str, scope: SweepScope, command: String) -> SweepReport {
         let (identity, sites, unaimed, time, judged) = Default::default();
         SweepReport {
             subject: subject.to_owned(),
             identity,
-            cold,
+            scope,
             command,
             replay: None,
             sites,
             unaimed,
+            unaimed_forks: 0,
             known: Vec::new(),
             began: Instant::now(),
             time,

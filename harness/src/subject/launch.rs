@@ -1,5 +1,6 @@
 //! How to start the first process of a subject, with its caches turned into a scratch folder.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -165,8 +166,31 @@ impl Launch {
     }
 }
 
+/// A user's command, with its caches turned into `cache`.
+pub fn command_with_cache(words: &[OsString], cache: &Path, tmp: &Path) -> Command {
+    let fill = |word: &OsString| match word.to_str() {
+        Some(text) => text.replace(CACHE_PLACEHOLDER, &cache.to_string_lossy()).into(),
+        None => word.clone(),
+    };
+    let mut command = Command::new(fill(&words[0]));
+    command.args(words[1..].iter().map(fill));
+    redirect_caches(&mut command, cache, tmp);
+    command
+}
+
+/// Has each Python that a command starts report its locks and its forks. `folder` is an empty one.
+pub fn expose_python_locks(command: &mut Command, folder: &Path) -> io::Result<()> {
+    fs::write(folder.join(LOCKS.0), LOCKS.1)?;
+    fs::write(folder.join("sitecustomize.py"), include_str!("../../python/forkcheck_command.py"))?;
+    let users = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+    let folders =
+        std::iter::once(folder.to_owned()).chain(users.iter().flat_map(std::env::split_paths));
+    command.env("PYTHONPATH", std::env::join_paths(folders).map_err(io::Error::other)?);
+    Ok(())
+}
+
 /// Sets the variables that send each known compiler's cache into `cache`.
-pub fn redirect_caches(command: &mut Command, cache: &Path, tmp: &Path) {
+fn redirect_caches(command: &mut Command, cache: &Path, tmp: &Path) {
     command.env(CACHE_VARIABLE, cache).env("TMPDIR", tmp);
     command.envs(CACHES.map(|(variable, folder)| (variable, cache.join(folder))));
     command.envs(REMOTE_SWITCHES.map(|variable| (variable, "0")));

@@ -19,7 +19,9 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Kernel, Traits};
 
 pub use builtin::{BUILTINS, Builtin};
-pub use launch::{CACHE_PLACEHOLDER, CACHE_VARIABLE, Launch, redirect_caches};
+pub use launch::{
+    CACHE_PLACEHOLDER, CACHE_VARIABLE, Launch, command_with_cache, expose_python_locks,
+};
 pub use locate::{Presence, locate};
 pub use python::Interpreter;
 pub use release::{Release, home, installed, lock_file, version_key};

@@ -22,13 +22,14 @@ pub struct Breakpoints {
     detours: HashMap<u64, u64>,
     /// The free part of the page that holds the detours.
     room: Range<u64>,
+    /// That page is yet to be mapped.
+    wants_room: bool,
 }
 
 impl Breakpoints {
-    pub fn new(thread: &mut Stopped) -> Breakpoints {
-        let protection = libc::PROT_READ | libc::PROT_EXEC;
-        let page = RemoteCall::new(thread).and_then(|remote| remote.map(PAGE, protection));
-        Breakpoints { room: page.map_or(0..0, |page| page..page + PAGE), ..Breakpoints::default() }
+    /// For breakpoints that are hit often. The process gets one more page of memory.
+    pub fn with_detours() -> Breakpoints {
+        Breakpoints { wants_room: true, ..Breakpoints::default() }
     }
 
     pub fn set(&mut self, thread: &Stopped, address: u64) {
@@ -126,7 +127,11 @@ impl Breakpoints {
     }
 
     /// For a thread that has just stepped over the instruction at `address`, which shows its length.
-    fn add_detour(&mut self, thread: &Stopped, address: u64) -> Option<()> {
+    fn add_detour(&mut self, thread: &mut Stopped, address: u64) -> Option<()> {
+        if std::mem::take(&mut self.wants_room) {
+            let page = RemoteCall::new(thread)?.map(PAGE, libc::PROT_READ | libc::PROT_EXEC)?;
+            self.room = page..page + PAGE;
+        }
         let next = thread.registers()?.ip();
         let length = next
             .checked_sub(address)

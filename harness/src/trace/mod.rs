@@ -46,6 +46,9 @@ pub trait Observer: Any {
     /// A thread has made a process, which has not run yet. The at-fork handlers have prepared for it.
     fn on_birth(&mut self, _table: &ProcessTable, _birth: &Birth) {}
 
+    /// A thread of the process `pid` has made the thread `new`, which has not run yet.
+    fn on_new_thread(&mut self, _table: &ProcessTable, _pid: Pid, _creator: &Stopped, _new: Pid) {}
+
     /// A thread of the process `pid` is new, or was interrupted.
     fn on_pause(&mut self, _pid: Pid, _thread: &Stopped) {}
 

@@ -340,6 +340,10 @@ impl Tracer {
         if !may_be_thread || self.table.threads.get(&new).is_some_and(|it| it.process == new) {
             let birth = Birth { parent: pid, creator, child: new, is_copy, is_spared };
             self.observers.iter_mut().for_each(|observer| observer.on_birth(&self.table, &birth));
+        } else {
+            for observer in &mut self.observers {
+                observer.on_new_thread(&self.table, pid, creator, new);
+            }
         }
         if is_copy && !is_spared {
             self.table.entry(new).is_copy = true;

@@ -35,14 +35,14 @@ pub fn explore(project: &Project, line: &str) -> Ran {
 }
 
 /// The interpreter itself, as `python3` may be a script that takes longer than the job.
-fn python() -> String {
+pub fn python() -> String {
     let ran = Project::new();
     let ran = ran.finish(&mut ran.command_of("python3", "-c 'import sys; print(sys.executable)'"));
-    format!("{} -S", ran.out.trim())
+    ran.out.trim().to_owned()
 }
 
 fn job(flaw: &str, flags: &str) -> Ran {
-    let line = format!("{flags} -- {} {} {{cache}} {flaw}", python(), fixture("job.py"));
+    let line = format!("{flags} -- {} -S {} {{cache}} {flaw}", python(), fixture("job.py"));
     explore(&Project::new(), &format!("--budget 5m {line}"))
 }
 
@@ -136,7 +136,7 @@ rename into the cache: EXDEV";
     // Each id is the plain run of two ranks: under `nfs,nolock`, and under `nfs`.
     for (id, seen) in [("223f45", SEEN), ("221f63", &SEEN.replace("flock: ok", "flock: EAGAIN"))] {
         let project = Project::new();
-        let line = format!("--replay {id} -- {} {} {{cache}}", python(), fixture("nodes.py"));
+        let line = format!("--replay {id} -- {} -S {} {{cache}}", python(), fixture("nodes.py"));
         explore(&project, &line).gives(0, "pass");
         assert_eq!(project.read("seen.txt"), seen);
     }
@@ -170,7 +170,7 @@ file = os.open(sys.argv[1] + '/entry', os.O_CREAT | os.O_RDWR)
 os.ftruncate(file, 9)
 mmap.mmap(file, 9)[0] = 1";
     project.write("map.py", script);
-    let ran = explore(&project, &format!("--faults kill -- {} map.py {{cache}}", python()));
+    let ran = explore(&project, &format!("--faults kill -- {} -S map.py {{cache}}", python()));
     ran.gives(0, "pass").says("stores through a shared mapping, which forkcheck cannot see");
 }
 
@@ -181,7 +181,7 @@ file = os.open(f'{sys.argv[1]}/log.{os.getpid()}', os.O_CREAT | os.O_WRONLY)
 for _ in range(2000):
     os.write(file, b'x')";
     project.write("many.py", script);
-    let line = format!("--faults kill --budget 1s -- {} many.py {{cache}}", python());
+    let line = format!("--faults kill --budget 1s -- {} -S many.py {{cache}}", python());
     let ran = explore(&project, &line);
     ran.gives(0, "pass").says("did not cover a kill at each change: the budget left out");
     assert_eq!(ran.json["complete"], false);

@@ -32,6 +32,7 @@ mod reports;
 mod snapshots;
 mod stacks;
 mod sweep;
+mod sweep_command;
 mod unchanged;
 mod verdicts;
 mod watch;
@@ -78,6 +79,7 @@ fn main() -> std::process::ExitCode {
         ("snapshots", snapshots::TESTS),
         ("heavy", heavy::TESTS),
         ("sweep", sweep::TESTS),
+        ("sweep_command", sweep_command::TESTS),
         ("races", races::TESTS),
         ("explore", explore::TESTS),
         ("own_kernel", own_kernel::TESTS),

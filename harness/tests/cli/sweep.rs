@@ -38,7 +38,7 @@ fn list<'a>(ran: &'a Ran, key: &str) -> &'a [Value] {
 
 /// The status, and the verdict of each site that was tried. A guarded one is marked.
 #[track_caller]
-fn gives(ran: &Ran, code: i32, verdicts: &str, locks: usize) {
+pub fn gives(ran: &Ran, code: i32, verdicts: &str, locks: usize) {
     let tried = list(ran, "sites").iter().filter(|site| site["verdict"] != "skipped");
     let word = |site: &Value| match site["guarded"] == true {
         true => format!("guarded-{}", site["verdict"].as_str().unwrap()),
@@ -200,7 +200,7 @@ fn what_cannot_be_swept_is_refused() {
     let (project, adapter) = (Project::new(), fixture("locks.py"));
     for (line, cause) in [
         (format!("{adapter},own=main_thread_only"), "only on the main thread"),
-        (format!("{adapter},own=lock --site 0123456789"), "no compile reached"),
+        (format!("{adapter},own=lock --site 0123456789"), "no thread reached"),
         (format!("{adapter},own=lock --site 12"), "10 hexadecimal digits"),
         (format!("{adapter},own=absent"), "the control failed"),
         ("triton,python=/bin/false".to_owned(), "cannot sweep"),

@@ -78,9 +78,9 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub fn new(thread: &mut Stopped, sees_swaps: bool) -> Hooks {
+    pub fn new(thread: &Stopped, sees_swaps: bool) -> Hooks {
         let mut hooks =
-            Hooks { breakpoints: Breakpoints::new(thread), sees_swaps, ..Hooks::default() };
+            Hooks { breakpoints: Breakpoints::with_detours(), sees_swaps, ..Hooks::default() };
         hooks.refresh(thread);
         hooks
     }
@@ -147,8 +147,9 @@ impl Hooks {
 
     /// Takes the breakpoints off all that takes a lock, so that the rest of a compile runs freely.
     pub fn stand_down(&mut self, thread: &Stopped) {
-        for (address, _) in
-            self.hooks.extract_if(|_, hook| matches!(hook, Hook::Takes(_) | Hook::Swaps))
+        for (address, _) in self
+            .hooks
+            .extract_if(|_, hook| matches!(hook, Hook::Takes(_) | Hook::Swaps | Hook::Reports))
         {
             self.breakpoints.clear(thread, address);
         }

@@ -1,6 +1,8 @@
 //! Holds a thread inside each lock that it takes, so that another thread can fork just then.
 
 mod atomics;
+mod command_trap;
+mod fork_gate;
 pub mod fork_stall;
 mod gil;
 mod held_lock;
@@ -8,4 +10,6 @@ mod hooks;
 mod site_index;
 mod trap;
 
+pub use command_trap::{CommandTrap, Forker, TrapSetting};
+pub use fork_gate::ForkGate;
 pub use trap::{Choice, LockTrap, TrapState};

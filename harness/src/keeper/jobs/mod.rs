@@ -8,4 +8,5 @@ pub mod outside_cache;
 pub mod pool;
 pub(super) mod probe;
 pub mod sweep;
+pub mod sweep_command;
 pub mod watch;

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::text::holder;
-use super::{Lock, UNSEEN, describe, is_guarded, verdict, why_skipped};
-use crate::model::{Finding, Site, SweepReport};
+use super::{Lock, describe, is_guarded, verdict, why_skipped};
+use crate::model::{Finding, Site, SweepReport, SweepScope};
 use crate::report::format1::{self, InReport};
 use crate::sys::this_machine;
 
@@ -20,7 +20,7 @@ impl SweepReport {
                 "kind": site.kind,
                 "about": describe(site),
                 "guarded": is_guarded(site),
-            "failed_beside_others": site.failed_beside_others,
+                "failed_beside_others": site.failed_beside_others,
                 "detail": site.finding.as_ref().map(|f| f.detail.as_str()).or(why_skipped(site)),
                 "lock": lock.map(|lock| &lock.sites[0].id),
                 "replay": self.replay(site),
@@ -35,8 +35,8 @@ impl SweepReport {
                 "holder": holder(sites[0]).store(),
                 "seconds": self.judged.get(&sites[0].id).map(|time| time.as_secs_f64()),
                 "finding": fault(finding),
-            "cause": cause,
-            "known": self.known_as(finding, cause).is_some(),
+                "cause": cause,
+                "known": self.known_as(finding, cause).is_some(),
                 "replay": self.replay(sites[0]),
             })
         };
@@ -47,13 +47,14 @@ impl SweepReport {
             "machine": this_machine().store(),
             "subject": self.subject,
             "loaded": self.identity.clone().store(),
-            "cold": self.cold,
+            "cold": self.scope == SweepScope::FirstCompiles,
             "unfinished": setup_error,
             "seconds": self.time.as_secs_f64(),
             "tried": self.tried(),
             "skipped": self.sites.len() - self.tried(),
             "results_checked": self.results_checked(),
-            "unseen": UNSEEN,
+            "unseen": self.unseen(),
+            "unaimed_forks": self.unaimed_forks,
             "unaimed": self.unaimed.as_ref().map(fault),
             "sites": Vec::from_iter(self.sites.iter().map(site)),
             "locks": Vec::from_iter(locks.iter().map(lock)),

@@ -5,16 +5,17 @@ mod json;
 mod records;
 mod text;
 
-use crate::model::{Finding, LockKind, Site, SiteProgress, SweepReport, Verdict, is_python};
+use crate::model::{
+    Finding, LockKind, Site, SiteProgress, SweepReport, SweepScope, Verdict, is_python,
+};
 use crate::sys::glibc::lock_size;
 use crate::text::grouped;
 
-const UNSEEN: [&str; 5] = [
+const UNSEEN: [&str; 4] = [
     "locks that are taken by an exchange or an addition, such as TBB's spin locks and ticket locks",
     "locks in code that is generated at run time",
     "a lock that one busy instruction takes only after very many others",
     "locks that Python's C code takes for itself, as for a buffered file or a log",
-    "locks on paths that the swept kernels do not take",
 ];
 
 /// The sites at which a child fails in the same way. The first is where the lock is taken.
@@ -37,13 +38,25 @@ impl SweepReport {
         has_none.then(|| format!("{sites} found, and none could be judged"))
     }
 
-    /// Whether the children that passed had a result to check; `None` if none passed.
+    fn unseen(&self) -> Vec<&'static str> {
+        let paths = match self.scope {
+            SweepScope::Command => {
+                "locks that only the main thread takes, or that no thread comes to while the fork is held"
+            }
+            SweepScope::WarmCompiles | SweepScope::FirstCompiles => {
+                "locks on paths that the swept kernels do not take"
+            }
+        };
+        [&UNSEEN[..], &[paths]].concat()
+    }
+
+    /// Whether the children that passed had a result to check; `None` if none passed, or for a command.
     fn results_checked(&self) -> Option<bool> {
         let passed = self
             .sites
             .iter()
             .filter(|site| site.progress == SiteProgress::Tried && site.finding.is_none());
-        passed.map(|site| site.is_checked).min()
+        passed.map(|site| site.is_checked).min().filter(|_| self.scope != SweepScope::Command)
     }
 
     fn count(&self, test: impl Fn(&Site) -> bool) -> usize {
@@ -51,7 +64,15 @@ impl SweepReport {
     }
 
     fn replay(&self, site: &Site) -> String {
-        self.replay.clone().unwrap_or_else(|| format!("{} --site {}", self.command, site.id))
+        self.replay.clone().unwrap_or_else(|| self.command_with(&format!(" --site {}", site.id)))
+    }
+
+    /// What repeats the sweep, with further options.
+    fn command_with(&self, options: &str) -> String {
+        match self.scope {
+            SweepScope::Command => format!("{}{options} -- {}", self.command, self.subject),
+            SweepScope::WarmCompiles | SweepScope::FirstCompiles => self.command.clone() + options,
+        }
     }
 
     /// The site, no later than `index`, that took the lock on which that one's child blocks.
@@ -70,25 +91,23 @@ impl SweepReport {
 
     fn locks(&self) -> Vec<Lock<'_>> {
         let failed = self.sites.iter().enumerate();
-        let failed = failed
-            .filter_map(|(index, site)| Some((site, site.finding.as_ref()?, self.taker(index))));
-        let groups = grouped(failed, |(_, finding, taker)| match (taker, finding.stacks.first()) {
-            (Some(Site { variable: Some(variable), .. }), _) => format!("{variable:?}"),
-            (Some(taker), _) => format!("{:?}", taker.address),
-            (None, Some(stack)) if finding.verdict == Verdict::Deadlock => {
-                let own = stack.native.iter().filter(|frame| !frame.is_glue());
-                format!(
-                    "{:?} {:?}",
-                    Vec::from_iter(own),
-                    Vec::from_iter(
-                        stack
-                            .python
-                            .iter()
-                            .filter(|frame| !frame.file.starts_with("<frozen importlib"))
-                    )
-                )
-            }
-            (None, _) => format!("{:?}", super::summary::fault(finding)),
+        let failed =
+            Vec::from_iter(failed.filter_map(|(index, site)| {
+                Some((site, site.finding.as_ref()?, self.taker(index)))
+            }));
+        // Each site of a command has a run of its own, so a taker is known only for some of them,
+        // and its address means nothing in another run.
+        let variable_behind = |finding: &Finding| {
+            let mut alike =
+                failed.iter().filter(|(_, other, _)| symptom(other) == symptom(finding));
+            alike.find_map(|(_, _, taker)| (*taker)?.variable.as_ref())
+        };
+        let groups = grouped(failed.iter().copied(), |(_, finding, taker)| match taker {
+            Some(Site { variable: Some(variable), .. }) => format!("{variable:?}"),
+            _ if self.scope == SweepScope::Command => variable_behind(finding)
+                .map_or_else(|| symptom(finding), |variable| format!("{variable:?}")),
+            Some(taker) => format!("{:?}", taker.address),
+            None => symptom(finding),
         });
         let mut namesakes = std::collections::HashMap::<String, usize>::new();
         let locks = groups.into_iter().map(|mut group| {
@@ -107,6 +126,17 @@ impl SweepReport {
         });
         locks.collect()
     }
+}
+
+/// Equal for the children that fail in the same way.
+fn symptom(finding: &Finding) -> String {
+    let Some(stack) = finding.stacks.first().filter(|_| finding.verdict == Verdict::Deadlock)
+    else {
+        return format!("{:?}", super::summary::fault(finding));
+    };
+    let native = Vec::from_iter(stack.native.iter().filter(|frame| !frame.is_glue()));
+    let python = Vec::from_iter(stack.python.iter().filter(|frame| !frame.is_importlib()));
+    format!("{native:?} {python:?}")
 }
 
 fn verdict(site: &Site) -> Verdict {
@@ -130,7 +160,8 @@ fn why_skipped(site: &Site) -> Option<&'static str> {
         SiteProgress::Shielded => Some(
             "it was reached only inside a lock that an at-fork handler waits for, so no fork was made there",
         ),
-        SiteProgress::Unconfirmed => Some("its child failed, but a replay could not try it again"),
+        SiteProgress::Unconfirmed => Some("its child failed, but no replay could show that again"),
+        SiteProgress::Unforked => Some("the command made no fork while the lock was held"),
         SiteProgress::UnderGil => Some("the thread held the GIL, so no other could fork"),
         SiteProgress::Excess => {
             Some("one place takes more than 32 shared locks, and the rest were not tried")

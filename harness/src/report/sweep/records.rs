@@ -2,13 +2,14 @@
 
 use super::{describe, verdict, why_skipped};
 use crate::model::{
-    Finding, KnownFinding, LoadedSubject, Racing, Record, Run, Site, Start, SweepReport, Verdict,
+    Finding, KnownFinding, LoadedSubject, Racing, Record, Run, Site, Start, SweepReport,
+    SweepScope, Verdict,
 };
 
 impl SweepReport {
     /// The name by which `forkcheck.toml` knows the sweep.
     fn case(&self) -> &'static str {
-        if self.cold { "sweep-cold" } else { "sweep" }
+        if self.scope == SweepScope::FirstCompiles { "sweep-cold" } else { "sweep" }
     }
 
     fn blank(&self, case: &str) -> Record {
@@ -59,7 +60,7 @@ impl SweepReport {
             };
             Record { replay: Some(self.replay(site)), ..record }
         };
-        let blank = Record { replay: Some(self.command.clone()), ..self.blank(self.case()) };
+        let blank = Record { replay: Some(self.command_with("")), ..self.blank(self.case()) };
         let own = match (unfinished, &self.unaimed) {
             (Some(why), _) => Some(blank.ended(Verdict::Broken, why.to_owned())),
             (None, Some(finding)) => Some(failed(blank, finding, finding.cause())),

@@ -2,21 +2,36 @@
 
 use anstyle::Effects;
 
-use super::{Lock, UNSEEN, describe, is_guarded, verdict, why_skipped};
-use crate::model::{CONTROL, Finding, LockKind, Record, Site, Stack, SweepReport, Verdict};
+use super::{Lock, describe, is_guarded, verdict, why_skipped};
+use crate::model::{
+    CONTROL, Finding, LockKind, Record, Site, Stack, SweepReport, SweepScope, Verdict,
+};
 use crate::report::Style;
 use crate::report::finding::{abridged, indented};
 use crate::text::{self, grouped, printable};
 
 /// A first compile may have hundreds of locks. Past this many of a kind, each gets two lines.
 const IN_FULL: usize = 8;
+const HELD: &str = "the parent forked while its second thread held the lock";
+const DRAINED: &str = "\
+an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again
+the child was given the lock as that would leave it";
 
 impl SweepReport {
     pub fn text(&self, style: Style) -> String {
         let version = self.identity.version.as_deref().unwrap_or_default();
-        let which = if self.cold { "first compiles" } else { "warm compiles" };
+        let which = match self.scope {
+            SweepScope::WarmCompiles => "warm compiles",
+            SweepScope::FirstCompiles => "first compiles",
+            SweepScope::Command => "its own forks",
+        };
         let subject = style.paint(Effects::BOLD.into(), printable(&self.subject));
-        let mut parts = vec![format!("{subject}  {}  {which}\n", printable(version))];
+        let version = if self.scope == SweepScope::Command {
+            String::new()
+        } else {
+            printable(version) + "  "
+        };
+        let mut parts = vec![format!("{subject}  {version}{which}\n")];
         let (locks, mut brief) = (self.locks(), String::new());
         let mut is_told = |finding: &Finding, cause: String| {
             let known = self.known_as(finding, &cause);
@@ -42,7 +57,12 @@ impl SweepReport {
             .extend((!brief.is_empty()).then(|| brief + "(-v, or a replay, shows their stacks)\n"));
         let guarded = Vec::from_iter(self.sites.iter().filter(|site| is_guarded(site)).map(line));
         if !guarded.is_empty() {
-            let heading = "an at-fork handler makes the fork wait for these";
+            let heading = match self.scope {
+                SweepScope::Command => "the fork waits for these",
+                SweepScope::WarmCompiles | SweepScope::FirstCompiles => {
+                    "an at-fork handler makes the fork wait for these"
+                }
+            };
             parts.push(format!(
                 "{}  {heading}\n{}",
                 style.verdict(Verdict::Pass, "safe"),
@@ -61,10 +81,11 @@ impl SweepReport {
         let heading = match self.sites.is_empty() {
             _ if finding.process == CONTROL => "in the control, with no fork",
             true => "with no lock aimed at, so no site was tried",
+            false if self.scope == SweepScope::Command => "in one run, and by none of the sites",
             false => "after the sites below, which ended the sweep",
         };
         let mut lines = style.evidence(&Record::of(finding));
-        lines.push(format!("replay: {}", self.command));
+        lines.push(format!("replay: {}", self.command_with("")));
         format!(
             "{}  {heading}\n{}",
             style.verdict(finding.verdict, finding.verdict),
@@ -81,10 +102,8 @@ impl SweepReport {
 
     fn evidence(&self, lock: &Lock, style: Style) -> Vec<String> {
         let site = lock.sites[0];
-        let mut lines = Vec::from_iter(match site.is_drained {
- true => &["an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again", "the child was given the lock as that would leave it"][..],
- false => &["the parent forked while its second thread held the lock"],
-}.iter().map(|line| line.to_string()));
+        let opening = if site.is_drained { DRAINED } else { HELD };
+        let mut lines = Vec::from_iter(opening.lines().map(str::to_owned));
         lines.extend(holder(site).iter().flat_map(|stack| style.frames(stack, false)));
         let finding =
             Finding { lost_threads: Vec::new(), lock_owner: None, ..lock.finding.clone() };
@@ -120,16 +139,23 @@ impl SweepReport {
 
     fn totals(&self, locks: usize) -> String {
         let skipped = Vec::from_iter(self.sites.iter().filter_map(why_skipped));
-        let mut lines =
-            vec!["a sweep cannot see these; the case `fork-mid-compile` may".to_owned()];
-        lines.extend(UNSEEN.map(|kind| format!("  {kind}")));
+        let is_command = self.scope == SweepScope::Command;
+        let other_way = if is_command { "" } else { "; the case `fork-mid-compile` may" };
+        let mut lines = vec![format!("a sweep cannot see these{other_way}")];
+        lines.extend(self.unseen().iter().map(|kind| format!("  {kind}")));
         lines.extend(
-            (!self.cold)
+            (self.scope == SweepScope::WarmCompiles)
                 .then(|| "  what only a first compile locks, unless `--cold` is given".to_owned()),
         );
         lines.push(String::new());
         for twins in grouped(skipped.iter(), |why| **why) {
             lines.push(format!("skipped {}: {}", text::count(twins.len(), "site"), twins[0]));
+        }
+        if self.unaimed_forks > 0 {
+            let forks = text::count(self.unaimed_forks, "fork");
+            lines.push(format!(
+                "not aimed: {forks} of another thread or process than the first that forks"
+            ));
         }
         let cleared = self.count(|site| site.failed_beside_others);
         if cleared > 0 {
@@ -141,10 +167,8 @@ impl SweepReport {
             );
         }
         if self.tried() == 0 && self.unaimed.is_none() {
-            lines.push(
-                "no site could be tried, so this shows only that a fork between compiles passes"
-                    .to_owned(),
-            );
+            let passing = if is_command { "an unaimed fork" } else { "a fork between compiles" };
+            lines.push(format!("no site could be tried, so this shows only that {passing} passes"));
         }
         let (failed, guarded) = (self.count(|site| site.finding.is_some()), self.count(is_guarded));
         lines.push(format!(

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use super::{check_results, pass};
 use crate::faults::locks::Choice;
 use crate::keeper::jobs::sweep::SweepJob;
-use crate::model::{Site, SiteProgress, SweepReport, Verdict};
+use crate::model::{Site, SiteProgress, SweepReport, SweepScope, Verdict};
 use crate::runner::schedule::{next, on_threads};
 use crate::runner::{ProgressListener, Settings, SetupError, Slot};
 
@@ -84,7 +84,7 @@ fn replay(
         initialisers: usize::MAX,
         ..job.clone()
     };
-    let mut report = SweepReport::new("", job.cold, String::new());
+    let mut report = SweepReport::new("", SweepScope::of_subject(job.cold), String::new());
     pass(&job, slot, progress, &mut report)?;
     check_results(&job.launch, slot, &mut report.sites)?;
     let tried = report

@@ -1,5 +1,6 @@
 //! A whole sweep: its control, as many passes as its sites need, and the check of their results and findings.
 
+mod command;
 mod confirm;
 
 use std::collections::{HashMap, HashSet};
@@ -10,9 +11,13 @@ use super::{Prepared, ProgressListener, Readiness, SetupError, Slot};
 use crate::case::{Action, Script};
 use crate::faults::locks::Choice;
 use crate::keeper::jobs::sweep::SweepJob;
-use crate::model::{Finding, KernelId, Site, SiteProgress, SweepReport, Verdict, result};
+use crate::model::{
+    Finding, KernelId, Site, SiteProgress, SweepReport, SweepScope, Verdict, result,
+};
 use crate::subject::Launch;
 use crate::text;
+
+pub use command::sweep_command;
 
 /// How many one-time initialisers of each kind are tried. If none of them fails, all are.
 const INITIALISERS: usize = 12;
@@ -36,7 +41,8 @@ pub fn sweep(
 ) -> (SweepReport, Result<(), SetupError>) {
     let (label, cold) = (text::operand(&subject.spec.label), if aim.cold { " --cold" } else { "" });
     let command = format!("forkcheck sweep -s {label}{cold}{}", slot.settings.flags());
-    let mut report = SweepReport::new(&subject.spec.label, aim.cold, command);
+    let mut report =
+        SweepReport::new(&subject.spec.label, SweepScope::of_subject(aim.cold), command);
     let done = match subject.prepare(slot, progress) {
         Readiness::Ready(launch) => {
             report.began = Instant::now();

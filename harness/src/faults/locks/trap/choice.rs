@@ -30,8 +30,14 @@ impl Choice {
 
 impl LockTrap {
     pub(super) fn is_open(&self, site: usize) -> bool {
-        let Site { progress, id, .. } = &self.index.sites[site];
-        !matches!(progress, SiteProgress::Tried | SiteProgress::Unsure | SiteProgress::Excess)
+        let Site { progress, id, is_reached, .. } = &self.index.sites[site];
+        let is_listed =
+            self.state == TrapState::Listing && *is_reached && *progress == SiteProgress::Missed;
+        !is_listed
+            && !matches!(
+                progress,
+                SiteProgress::Tried | SiteProgress::Unsure | SiteProgress::Excess
+            )
             && self.choice.covers(id)
     }
 

@@ -8,6 +8,7 @@ use std::time::Instant;
 use nix::unistd::Pid;
 
 use super::atomics::{self, Atomics};
+use super::fork_stall::Stall;
 use super::gil::GilTracker;
 use super::held_lock::HeldLock;
 use super::hooks::{Hook, Hooks};
@@ -28,6 +29,8 @@ const MESSAGE_LIMIT: usize = 64 << 10;
 pub enum TrapState {
     /// Every thread passes.
     Off,
+    /// Every thread passes, and its sites are noted.
+    Listing,
     /// The next thread to reach an untried site is parked.
     Armed,
     /// A thread is held at the site of this index.
@@ -53,7 +56,7 @@ pub struct LockTrap {
     /// When a thread last hit a breakpoint.
     pub last_hit: Instant,
     /// The parked thread's lock, if that is a native one.
-    pub held: Option<HeldLock>,
+    held: Option<HeldLock>,
     parked: Option<Stopped>,
     /// The process. Its main thread forks, and is never parked.
     pid: Pid,
@@ -65,24 +68,31 @@ pub struct LockTrap {
     atomics: Atomics,
     /// The futex on which the fork waits for the thread that yields.
     forks_futex: Option<u64>,
+    /// No more sites are wanted, and the next thread that stops takes the breakpoints off.
+    is_finished: bool,
 }
 
 impl LockTrap {
-    /// `main` is the main thread of the process. Only `initialisers` one-time initialisers of each
+    /// `thread` is any thread of the process `pid`. Only `initialisers` one-time initialisers of each
     /// kind are tried. `None` if no breakpoint can be set.
-    pub fn new(main: &mut Stopped, choice: Choice, initialisers: usize) -> Option<LockTrap> {
+    pub fn new(
+        pid: Pid,
+        thread: &Stopped,
+        choice: Choice,
+        initialisers: usize,
+    ) -> Option<LockTrap> {
         let sees_swaps = match choice {
             Choice::Only(_, Some(kind)) => matches!(kind, LockKind::Atomic | LockKind::StaticGuard),
             Choice::Only(_, None) | Choice::AllBut(_) => true,
         };
-        let hooks = Hooks::new(main, sees_swaps);
+        let hooks = Hooks::new(thread, sees_swaps);
         hooks.are_set().then(|| LockTrap {
             state: TrapState::Off,
             index: SiteIndex::new(hooks.maps.clone()),
             last_hit: Instant::now(),
             held: None,
             parked: None,
-            pid: main.tid(),
+            pid,
             choice,
             initialisers,
             hooks,
@@ -90,7 +100,23 @@ impl LockTrap {
             gil: GilTracker::default(),
             atomics: Atomics::default(),
             forks_futex: None,
+            is_finished: false,
         })
+    }
+
+    pub fn parked_thread(&self) -> Option<Pid> {
+        self.parked.as_ref().map(Stopped::tid)
+    }
+
+    /// Whether the forking thread held the parked thread's lock at the fork, as a correct handler has it.
+    pub fn is_held_by_forker(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.is_held_by_forker)
+    }
+
+    /// Lets every thread pass from now on.
+    pub fn finish(&mut self) {
+        self.release();
+        (self.state, self.is_finished) = (TrapState::Off, true);
     }
 
     pub fn parked_stack(&mut self) -> Option<Stack> {
@@ -123,7 +149,9 @@ impl LockTrap {
     }
 
     /// Lets the parked thread go on only until it has released a lock, and not into the next one.
-    pub fn let_yield(&mut self, forks_futex: Option<u64>) {
+    pub fn let_yield(&mut self, stall: Stall) {
+        let forks_futex = if let Stall::Blocked(futex) = stall { Some(futex) } else { None };
+        self.held.iter_mut().for_each(|held| held.note_wait(forks_futex));
         if let TrapState::Parked(site) = self.state
             && let Some(mut thread) = self.parked.take()
         {
@@ -316,9 +344,12 @@ impl Observer for LockTrap {
         let Some(regs) = is_trap.then(|| self.hooks.breakpoints.hit(&mut thread)).flatten() else {
             return Some(thread);
         };
-        if table.processes.get(&pid).is_some_and(|process| process.is_copy) {
+        if pid != self.pid && table.processes.get(&pid).is_some_and(|process| process.is_copy) {
             self.hooks.breakpoints.restore(&thread, regs.ip());
             return Some(thread);
+        }
+        if self.is_finished {
+            self.hooks.stand_down(&thread);
         }
         let parks = if pid == self.pid { self.on_hit(&mut thread, &regs) } else { None };
         let is_entry = self.hooks.at(regs.ip()).is_some_and(|hook| hook != Hook::Swaps);

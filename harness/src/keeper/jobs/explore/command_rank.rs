@@ -1,8 +1,7 @@
 //! A rank that is a user's command.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::{Cluster, RankEnd};
@@ -10,7 +9,7 @@ use crate::diagnosis::{Premises, Prover, crash_finding, evidence};
 use crate::keeper::abort::JobAbort;
 use crate::keeper::helper::Output;
 use crate::model::{Finding, Verdict};
-use crate::subject::{CACHE_PLACEHOLDER, redirect_caches};
+use crate::subject::command_with_cache;
 use crate::sys::{Gate, Status, Surroundings};
 use crate::text;
 use crate::trace::Tracer;
@@ -39,14 +38,7 @@ impl Cluster<'_> {
         rank: usize,
         world_size: usize,
     ) -> Result<CommandRank, JobAbort> {
-        let cache = self.cache.to_string_lossy();
-        let fill = |word: &OsStr| match word.to_str() {
-            Some(text) => text.replace(CACHE_PLACEHOLDER, &cache).into(),
-            None => word.to_owned(),
-        };
-        let mut command = Command::new(fill(&words[0]));
-        command.args(words[1..].iter().map(|word| fill(word)));
-        redirect_caches(&mut command, &self.cache, &self.tmp);
+        let mut command = command_with_cache(words, &self.cache, &self.tmp);
         for (variable, value) in [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", world_size)]
         {
             command.env(variable, value.to_string());

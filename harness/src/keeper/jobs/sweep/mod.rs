@@ -20,7 +20,6 @@ use crate::model::{Finding, Kernel, Site, SiteProgress, Start, StepRef};
 use crate::protocol::{Job, Request};
 use crate::subject::Launch;
 use crate::sys::proc;
-use crate::sys::ptrace::Stop;
 use children::Child;
 
 /// The warm-up compiles variant 0. Each child has a later one, so that no cache answers for it.
@@ -171,26 +170,15 @@ impl Sweeper<'_> {
     }
 
     fn set_trap(&mut self) -> Result<(), JobAbort> {
-        const TRIES: usize = 100;
         let (pid, tracer) = (self.pid(), &mut *self.client.supervisor.tracer);
-        // The thread may first stop for a signal, which it then has to be given.
-        for _ in 0..TRIES {
-            let Some(mut main) = tracer.halt(pid) else { break };
-            let is_paused = main.stop() == Stop::Paused;
-            let trap = is_paused
-                .then(|| LockTrap::new(&mut main, self.job.choice.clone(), self.job.initialisers));
+        let trap = tracer.halt(pid).and_then(|main| {
+            let trap = LockTrap::new(pid, &main, self.job.choice.clone(), self.job.initialisers);
             tracer.resume(main);
-            match trap {
-                Some(Some(trap)) => {
-                    tracer.observe(trap);
-                    return Ok(());
-                }
-                Some(None) => break,
-                None => {}
-            }
-        }
+            trap
+        });
         let why = "cannot set a breakpoint on `pthread_mutex_lock` in the subject's process";
-        Err(JobAbort::Failed(why.to_owned()))
+        tracer.observe(trap.ok_or(JobAbort::Failed(why.to_owned()))?);
+        Ok(())
     }
 
     /// Has the second thread compile a kernel, and forks at each new site on its way.
@@ -261,7 +249,7 @@ impl Sweeper<'_> {
             limit,
         )?;
         if let Some(stall) = self.await_parent(Some(site))? {
-            let is_held = self.trap().held.as_ref().is_some_and(|held| held.is_held_by_forker);
+            let is_held = self.trap().is_held_by_forker();
             fork_stall::judge(self.site(site), stall, is_held);
         }
         self.client.supervisor.admit(self.parent, agent, true, step, limit)?;
@@ -280,9 +268,7 @@ impl Sweeper<'_> {
                 && let Some(stall) = watch.stall()
             {
                 first.get_or_insert(stall);
-                let futex = if let Stall::Blocked(futex) = stall { Some(futex) } else { None };
-                self.trap().held.iter_mut().for_each(|held| held.note_wait(futex));
-                self.trap().let_yield(futex);
+                self.trap().let_yield(stall);
             }
             self.client.supervisor.turn()?;
         }

@@ -1,0 +1,210 @@
+//! One run of a command that is swept. `docs/sweep.md` gives the method.
+
+mod aim;
+mod judge;
+mod list;
+mod rest;
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagnosis::CrashRecorder;
+use crate::faults::locks::{Choice, CommandTrap, Forker, TrapSetting, TrapState};
+use crate::keeper::abort::JobAbort;
+use crate::keeper::agents::LEAK_GRACE;
+use crate::keeper::context::Context;
+use crate::keeper::helper::Helper;
+use crate::keeper::process_limit;
+use crate::model::{Finding, Site};
+use crate::protocol::Job;
+use crate::subject::{command_with_cache, expose_python_locks};
+use aim::Aimer;
+use judge::Judge;
+use list::Lister;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommandSweepJob {
+    pub words: Vec<OsString>,
+    /// `None` for a clean run, in which forks are only counted.
+    pub aim: Option<CommandAim>,
+    /// How long the command may go on after a fork, or after its start.
+    pub limit: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommandAim {
+    pub forker: Forker,
+    /// `None` for the run that lists the sites.
+    pub site: Option<Site>,
+    /// How long a fork is held for a site, and a thread at the site for a fork.
+    pub patience: Duration,
+    /// The time that breakpoints and holds may add before the last fork.
+    pub grace: Duration,
+    /// The statuses other than 0 with which a clean run's children exit.
+    pub usual_statuses: Vec<i32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CommandRun {
+    pub finding: Option<Finding>,
+    pub child_statuses: Vec<i32>,
+    pub forkers: Vec<Forker>,
+    /// The site that was aimed at, or every site that was reached before the last fork.
+    pub sites: Vec<Site>,
+    /// Whether any fork could be held.
+    pub has_held_fork: bool,
+    pub time: Duration,
+}
+
+impl Job for CommandSweepJob {
+    const NAME: &str = "sweep-command";
+    type Update = ();
+    type Output = CommandRun;
+}
+
+/// What decides when the forks of a run are made.
+enum Timing {
+    Clean,
+    Lists(Lister),
+    Aims(Box<Aimer>),
+}
+
+pub fn perform(job: &CommandSweepJob, context: &mut Context) -> Result<CommandRun, JobAbort> {
+    let began = Instant::now();
+    context.tracer.reset(true);
+    context.tracer.observe(CrashRecorder::default());
+    context.tracer.observe(CommandTrap::new(job.aim.as_ref().map(CommandAim::setting)));
+    let command = command(job, context)?;
+    let mut helper = Helper::start(&mut context.tracer, &command, true)?;
+    if let Some(why) = &context.tracer.table.untraced {
+        return Err(JobAbort::Failed(format!("a sweep needs ptrace, and {why}")));
+    }
+    context.tracer.table.entry(helper.gate.pid).is_judged = true;
+    let usual_statuses = job.aim.as_ref().map(|aim| aim.usual_statuses.clone());
+    let mut judge = Judge::new(helper.gate.pid, usual_statuses);
+    let mut timing = job.aim.as_ref().map_or(Timing::Clean, CommandAim::timing);
+
+    let finding = follow(job, context, &mut helper, &mut timing, &mut judge)?;
+    if let Some(why) = helper.gate.failure() {
+        return Err(JobAbort::Failed(format!("cannot start {why}")));
+    }
+    finding.iter().try_for_each(process_limit::rule_out)?;
+    let trap = trap(context);
+    let listed = job.aim.as_ref().and_then(|aim| aim.site.as_ref());
+    let sites = match (timing, listed) {
+        (Timing::Aims(aimer), Some(listed)) => vec![aimer.conclude(listed, trap.locks.as_ref())],
+        _ => {
+            let all = trap.locks.iter().flat_map(|locks| &locks.index.sites);
+            all.filter(|site| site.is_reached).cloned().collect()
+        }
+    };
+    Ok(CommandRun {
+        finding: finding.map(|finding| Finding { output: helper.output.tail(), ..finding }),
+        child_statuses: judge.child_statuses,
+        forkers: trap.forkers(),
+        sites,
+        has_held_fork: trap.locks.is_some() && trap.gate.as_ref().is_some_and(|it| it.was_reached),
+        time: began.elapsed(),
+    })
+}
+
+fn command(
+    job: &CommandSweepJob,
+    Context { scratch, .. }: &mut Context,
+) -> std::io::Result<Command> {
+    let mut command =
+        command_with_cache(&job.words, &scratch.folder("cache")?, &scratch.folder("tmp")?);
+    if job.aim.is_some() {
+        expose_python_locks(&mut command, &scratch.folder("python")?)?;
+    }
+    Ok(command)
+}
+
+fn trap(context: &mut Context) -> &mut CommandTrap {
+    context.tracer.observer().expect("the job has set the trap")
+}
+
+/// Runs the command to its end or its first failure.
+fn follow(
+    job: &CommandSweepJob,
+    context: &mut Context,
+    helper: &mut Helper,
+    timing: &mut Timing,
+    judge: &mut Judge,
+) -> Result<Option<Finding>, JobAbort> {
+    const TICK: Duration = Duration::from_millis(2);
+    let (mut forks, mut last_fork, mut ended) = (0, Instant::now(), None);
+    loop {
+        context.turn(helper.output.poll_fd(), TICK)?;
+        helper.output.read();
+        let trap = trap(context);
+        if std::mem::replace(&mut forks, trap.forks_of_target()) != forks {
+            last_fork = Instant::now();
+            judge.restart_countdown();
+            timing.note_fork(trap);
+        }
+        let unfinished = job.aim.as_ref().filter(|aim| forks < aim.forker.forks);
+        match unfinished {
+            Some(_) => timing.advance(trap),
+            None => stand_down(trap),
+        }
+
+        let tracer = &mut context.tracer;
+        let limit = job.limit + unfinished.map_or(Duration::ZERO, |aim| aim.grace);
+        if let Some(finding) = judge.ended_badly(tracer).or_else(|| judge.find_deadlock(tracer)) {
+            return Ok(Some(finding));
+        } else if tracer.table.status(helper.gate.pid).is_none() {
+            if let Some(finding) = judge.overdue(tracer, last_fork.elapsed(), limit) {
+                return Ok(Some(finding));
+            }
+        // The command may not have waited for a child that is yet to come to the lock.
+        } else if judge::children(tracer).is_empty()
+            || ended.get_or_insert_with(Instant::now).elapsed() > LEAK_GRACE
+        {
+            return Ok(None);
+        }
+    }
+}
+
+/// Lets every thread run freely from now on.
+fn stand_down(trap: &mut CommandTrap) {
+    trap.gate.iter_mut().for_each(|gate| gate.waiting = None);
+    trap.locks.iter_mut().for_each(|locks| locks.finish());
+}
+
+impl CommandAim {
+    fn setting(&self) -> TrapSetting {
+        let (choice, state) = match &self.site {
+            Some(site) => (Choice::Only(site.id.clone(), Some(site.kind)), TrapState::Armed),
+            None => (Choice::AllBut(Default::default()), TrapState::Listing),
+        };
+        TrapSetting { forker: self.forker.clone(), choice, state }
+    }
+
+    fn timing(&self) -> Timing {
+        match self.site {
+            Some(_) => Timing::Aims(Box::new(Aimer::new(self.patience))),
+            None => Timing::Lists(Lister::new(self.patience)),
+        }
+    }
+}
+
+impl Timing {
+    fn advance(&mut self, trap: &mut CommandTrap) {
+        let (Some(pid), Some(gate)) = (trap.target, &mut trap.gate) else { return };
+        match (self, &mut trap.locks) {
+            (Timing::Lists(lister), Some(locks)) => lister.advance(pid, gate, locks),
+            (Timing::Aims(aimer), Some(locks)) => aimer.advance(pid, gate, locks),
+            (Timing::Clean, _) | (_, None) => gate.waiting = None,
+        }
+    }
+
+    fn note_fork(&mut self, trap: &mut CommandTrap) {
+        if let (Timing::Aims(aimer), Some(locks)) = (self, &mut trap.locks) {
+            aimer.note_fork(locks);
+        }
+    }
+}

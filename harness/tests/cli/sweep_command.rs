@@ -1,0 +1,91 @@
+//! `forkcheck sweep -- COMMAND`, on programs that have a second thread and fork by themselves.
+
+use std::process::Command;
+
+use crate::explore::python;
+use crate::project::{Project, Ran, fixture};
+use crate::sweep::gives;
+
+crate::tests! {
+    a_lock_is_found_whenever_its_thread_takes_it: "python3";
+    each_way_for_a_child_to_fail_is_seen: "python3";
+    a_program_that_keeps_its_forks_out_of_its_locks_passes: "python3";
+    a_native_program_is_swept: "cc";
+    a_site_replays_and_can_be_known: "python3";
+    the_users_sitecustomize_still_runs: "python3";
+    what_cannot_be_aimed_gets_no_pass: "python3";
+}
+
+fn sweep(project: &Project, line: &str) -> Ran {
+    project.forkcheck(&format!("sweep --json report.json {line}"))
+}
+
+fn script(way: &str) -> Ran {
+    sweep(&Project::new(), &format!("-- {} {} {way}", python(), fixture("forking.py")))
+}
+
+fn a_lock_is_found_whenever_its_thread_takes_it() {
+    for way in ["always", "early", "late", "second-fork", "pool"] {
+        gives(script(way).says("a Python Lock, taken in look_up (forking.py:"), 1, "deadlock", 1);
+    }
+    gives(script("glibc").says("__cxa_atexit"), 1, "deadlock", 1);
+    gives(script("draining-handler").says("frees it before the fork"), 1, "deadlock", 1);
+}
+
+fn each_way_for_a_child_to_fail_is_seen() {
+    gives(&script("no-wait"), 1, "deadlock", 1);
+    gives(script("half-changed").says("exited with status 1"), 1, "pass error", 1);
+}
+
+fn a_program_that_keeps_its_forks_out_of_its_locks_passes() {
+    for way in ["handler", "joined", "under-the-lock"] {
+        gives(script(way).says("the fork waits for these"), 0, "guarded-pass", 0);
+    }
+    for way in ["unneeded", "idle-child"] {
+        gives(&script(way), 0, "pass", 0);
+    }
+}
+
+fn a_native_program_is_swept() {
+    let project = Project::new();
+    let mut cc = Command::new("cc");
+    cc.args(["-pthread", &fixture("forking.c"), "-o"]).arg(project.path("forking"));
+    assert!(cc.status().unwrap().success());
+    gives(sweep(&project, "-- ./forking").says("a mutex (table)"), 1, "deadlock", 1);
+    gives(&sweep(&project, "-- sh -c './forking; true'"), 1, "deadlock", 1);
+    gives(&sweep(&project, "-- ./forking guarded"), 0, "guarded-pass", 0);
+}
+
+fn a_site_replays_and_can_be_known() {
+    let project = Project::new();
+    project.write("my job.py", std::fs::read(fixture("forking.py")).unwrap());
+    let command = format!("-- {} 'my job.py' early", python());
+    let first = sweep(&project, &command);
+    let replay = first.json["locks"][0]["replay"].as_str().unwrap();
+    gives(&sweep(&project, replay.strip_prefix("forkcheck sweep ").unwrap()), 1, "deadlock", 1);
+    sweep(&project, &format!("--accept {command}")).exits(0).says("1 known finding added");
+    sweep(&project, &command).exits(0).says("known deadlock");
+    project.forkcheck(&format!("sweep --json 'my job.py' {command}")).exits(2);
+}
+
+fn the_users_sitecustomize_still_runs() {
+    let project = Project::new();
+    project.write("site/sitecustomize.py", "import sys; sys.argv.append('early')");
+    let line = format!("sweep --json report.json -- {} {}", python(), fixture("forking.py"));
+    gives(&project.finish(project.command(&line).env("PYTHONPATH", "site")), 1, "deadlock", 1);
+}
+
+fn what_cannot_be_aimed_gets_no_pass() {
+    script("no-fork").exits(2).says("none of its processes forks");
+    script("on-a-thread").exits(2).says("only on other threads");
+    let isolated = format!("-- {} -I {} unneeded", python(), fixture("forking.py"));
+    for (line, why) in [
+        (&*isolated, "without -E, -I and -S"),
+        ("-- sh -c 'echo no such model; exit 3'", "no such model"),
+        ("-- ./absent", "cannot start"),
+        ("--cold -- true", "cannot be used with"),
+        ("-s wasmtime -- true", "cannot be used with"),
+    ] {
+        sweep(&Project::new(), line).exits(2).says(why);
+    }
+}
