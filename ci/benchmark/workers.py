@@ -27,7 +27,7 @@ def speedups() -> None:
         commands = {str(n): precompile("nvrtc@12.9.86", cuda, 64, n, "--out", out) for n in (1, 2)}
         gain = ratio(side_by_side(commands, rounds=7), "1", "2")
         check("64 NVRTC variants, 2 workers against 1", f"{gain:.2f}x", gain >= 1.7, "1.7x")
-        one = f"{path} python3 -B {ROOT}/ci/benchmark/compile_many.py 1"
+        one = f"{path} python3 -B {ROOT}/ci/benchmark/compile_many.py 1 dot"
         flags = ["--entry", "dot", "--out", out]
         commands = {
             "pool": precompile("triton@3.9.0", triton, TRITON_JOBS, 1, *flags),
