@@ -118,6 +118,11 @@ impl Prover {
         circles
     }
 
+    /// Whether a recent proof has failed for a timer of this process.
+    pub fn has_seen_timer(&self, pid: Pid) -> bool {
+        self.timer_seen.contains_key(&pid)
+    }
+
     /// What keeps `start` from ever waking, if something does.
     pub fn prove(&mut self, tracer: &mut Tracer, start: Pid, premises: Premises) -> Option<Circle> {
         let suspicion = self.suspect(&tracer.table, start, premises)?;

@@ -34,6 +34,8 @@ fn a_lock_is_found_whenever_its_thread_takes_it() {
 
 fn each_way_for_a_child_to_fail_is_seen() {
     gives(&script("no-wait"), 1, "deadlock", 1);
+    gives(script("alarm").says("with table:"), 1, "deadlock", 1);
+    gives(script("watchdog").says("SIGKILL"), 1, "error", 1);
     gives(script("half-changed").says("exited with status 1"), 1, "pass error", 1);
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Aim, INITIALISERS};
 use crate::faults::locks::Forker;
-use crate::keeper::jobs::sweep_command::{CommandAim, CommandRun, CommandSweepJob};
+use crate::keeper::jobs::sweep_command::{CommandAim, CommandRun, CommandSweepJob, Usual};
 use crate::model::{Finding, Site, SiteProgress, SweepReport, SweepScope, Verdict};
 use crate::runner::control::{OWN_LIMIT, deadline};
 use crate::runner::schedule::{next, on_threads};
@@ -45,7 +45,8 @@ fn broken(why: &str, finding: Option<&Finding>) -> SetupError {
     SetupError::Broken(format!("{why}{}", failure.unwrap_or_default().trim_end()), None)
 }
 
-/// Whether a finding is a fault however the run was timed. An error or a timeout may be the delay's.
+/// Whether a finding is a fault however the run was timed. An error or a timeout may be the
+/// command's own, or come of the delay.
 fn stands_alone(finding: &Finding) -> bool {
     matches!(finding.verdict, Verdict::Deadlock | Verdict::Crash)
 }
@@ -99,7 +100,7 @@ fn observe(
     let mut job = CommandSweepJob { words: words.to_vec(), aim: None, limit };
     let control = run_unaimed(&job, slot, &mut report.unaimed)?;
     match &control.finding {
-        Some(finding) if control.forkers.is_empty() || finding.verdict == Verdict::Error => {
+        Some(finding) if control.forkers.is_empty() || !stands_alone(finding) => {
             report.unaimed = None;
             return Err(broken("it fails by itself", Some(finding)));
         }
@@ -116,7 +117,7 @@ fn observe(
         site: None,
         patience,
         grace: patience * SLOWDOWN,
-        usual_statuses: control.child_statuses,
+        usual: Usual { child_statuses: control.child_statuses, time: control.time },
     };
     (job.aim, job.limit) = (Some(command_aim.clone()), timeout.unwrap_or(deadline(control.time)));
     let listing = run_unaimed(&job, slot, &mut report.unaimed)?;

@@ -1,9 +1,11 @@
 //! Judges one run of a swept command by how it and its forked children end.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use nix::libc::{SIGKILL, SIGTERM};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
 use crate::diagnosis::hangs::{deadlock, name_of};
 use crate::diagnosis::{
@@ -17,20 +19,31 @@ use crate::trace::Tracer;
 
 /// How often the processes are searched for a deadlock.
 const SEARCH: Duration = Duration::from_millis(20);
+/// A kill is late this long after twice a clean run's time.
+const LATE: Duration = Duration::from_millis(300);
 const COMMAND: &str = "the command";
 const CHILD: &str = "child";
 
+/// How a clean run went.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Usual {
+    pub child_statuses: Vec<Status>,
+    pub time: Duration,
+}
+
 pub struct Judge {
     root: Pid,
-    /// The statuses other than 0 with which children have exited.
-    pub child_statuses: Vec<i32>,
-    /// Those that a clean run's children had. `None` in a clean run.
-    usual_statuses: Option<Vec<i32>>,
+    /// The distinct ways in which children have ended.
+    pub child_statuses: Vec<Status>,
+    /// `None` in a clean run.
+    usual: Option<Usual>,
+    last_fork: Instant,
     prover: Prover,
     searched: Instant,
     countdown: Countdown,
-    /// The stuck children that may only be waiting to be killed. They count if the command hangs.
-    idle: HashSet<Pid>,
+    /// The stuck children that have a timer, or may only be waiting to be killed. Their findings
+    /// count if the command hangs, or they end as in no clean run.
+    suspects: HashMap<Pid, Finding>,
 }
 
 /// The living forks that have lost a thread.
@@ -41,10 +54,15 @@ pub fn children(tracer: &Tracer) -> Vec<Pid> {
 }
 
 impl Judge {
-    pub fn new(root: Pid, usual_statuses: Option<Vec<i32>>) -> Judge {
-        let (child_statuses, prover, countdown, idle) = Default::default();
-        let searched = Instant::now();
-        Judge { root, child_statuses, usual_statuses, prover, searched, countdown, idle }
+    pub fn new(root: Pid, usual: Option<Usual>) -> Judge {
+        let (child_statuses, prover, countdown, suspects) = Default::default();
+        let (last_fork, searched) = (Instant::now(), Instant::now());
+        Judge { root, child_statuses, usual, last_fork, prover, searched, countdown, suspects }
+    }
+
+    /// The run's time begins anew.
+    pub fn note_fork(&mut self) {
+        (self.last_fork, self.countdown) = (Instant::now(), Countdown::default());
     }
 
     /// The first failure among the processes that have ended since the last call.
@@ -55,20 +73,24 @@ impl Judge {
     fn judge_end(&mut self, tracer: &mut Tracer, pid: Pid) -> Option<Finding> {
         let is_child = tracer.observer::<CommandTrap>()?.children.contains_key(&pid);
         let name = (pid == self.root).then_some(COMMAND).or(is_child.then_some(CHILD))?;
-        match tracer.table.status(pid)? {
-            Status::Exited(0) => None,
-            // A pool ends its workers by a signal, and that is no crash.
-            Status::Killed(_) if is_child && CrashRecorder::command_of(tracer, pid).is_none() => {
-                None
-            }
-            status @ Status::Killed(_) => Some(crash_finding(tracer, pid, name, status)),
-            status @ Status::Exited(code) => {
-                self.child_statuses.extend(is_child.then_some(code));
-                let is_usual = self.usual_statuses.as_ref().is_none_or(|all| all.contains(&code));
-                let finding = Finding::new(Verdict::Error, name, format!("it {status}"));
-                (!(is_child && is_usual)).then_some(finding)
-            }
+        let status = tracer.table.status(pid).filter(|status| *status != Status::Exited(0))?;
+        if CrashRecorder::command_of(tracer, pid).is_some() {
+            return Some(crash_finding(tracer, pid, name, status));
         }
+        if is_child && !self.child_statuses.contains(&status) {
+            self.child_statuses.push(status);
+        }
+        let failed = || Finding::new(Verdict::Error, name, format!("it {status}"));
+        let is_failure = !is_child || self.is_unusual(status);
+        is_failure.then(|| self.suspects.remove(&pid).unwrap_or_else(failed))
+    }
+
+    fn is_unusual(&self, status: Status) -> bool {
+        let Some(usual) = &self.usual else { return false };
+        // A pool may kill a worker that was about to exit, but a watchdog kills late.
+        let is_late = self.last_fork.elapsed() > 2 * usual.time + LATE;
+        let is_kill = matches!(status, Status::Killed(SIGKILL | SIGTERM));
+        !usual.child_statuses.contains(&status) && (is_late || !is_kill)
     }
 
     /// A child that is stuck on a lock, or else a deadlock that blocks the whole command.
@@ -78,38 +100,37 @@ impl Judge {
         }
         self.searched = Instant::now();
         for pid in children(tracer) {
-            if !self.idle.contains(&pid)
-                && waits_on_itself(pid)
-                && let Some(finding) = self.prove(tracer, pid)
-            {
-                let mut frames = finding.stacks.iter().take(1).flat_map(|stack| &stack.python);
-                let top = frames.find(|frame| !frame.is_agents());
-                if !top.is_some_and(|frame| frame.is("/threading.py", "wait")) {
-                    return Some(finding);
-                }
-                self.idle.insert(pid);
+            if self.suspects.contains_key(&pid) || !waits_on_itself(pid) {
+                continue;
             }
+            let suspect = match self.prove(tracer, pid, Premises::default()) {
+                Some(finding) if !waits_on_condition(&finding) => return Some(finding),
+                Some(finding) => Some(finding),
+                None if self.prover.has_seen_timer(pid) => self.prove(
+                    tracer,
+                    pid,
+                    Premises { ignores_timers: true, ..Premises::default() },
+                ),
+                None => None,
+            };
+            self.suspects.extend(suspect.map(|finding| (pid, finding)));
         }
-        self.prove(tracer, self.root)
+        self.prove(tracer, self.root, Premises::default())
     }
 
-    fn prove(&mut self, tracer: &mut Tracer, pid: Pid) -> Option<Finding> {
-        let circle = self.prover.prove(tracer, pid, Premises::default())?;
+    fn prove(&mut self, tracer: &mut Tracer, pid: Pid, premises: Premises) -> Option<Finding> {
+        let circle = self.prover.prove(tracer, pid, premises)?;
         let finding = deadlock(tracer, &circle);
         let is_child = !tracer.table.lost(circle.culprit).is_empty();
         Some(if is_child { Finding { process: CHILD.to_owned(), ..finding } } else { finding })
     }
 
-    /// The finding for a run that has taken longer than `limit`.
-    pub fn overdue(
-        &mut self,
-        tracer: &mut Tracer,
-        spent: Duration,
-        limit: Duration,
-    ) -> Option<Finding> {
+    /// The finding for a run that has gone on for longer than `limit` since its last fork.
+    pub fn overdue(&mut self, tracer: &mut Tracer, limit: Duration) -> Option<Finding> {
         let suspect = children(tracer).first().copied().unwrap_or(self.root);
-        let how = self.countdown.advance(tracer, suspect, spent, limit)?;
-        if let Some(finding) = self.idle.clone().into_iter().find_map(|it| self.prove(tracer, it)) {
+        let how = self.countdown.advance(tracer, suspect, self.last_fork.elapsed(), limit)?;
+        let mut stuck = children(tracer).into_iter().filter(|&pid| waits_on_itself(pid));
+        if let Some(finding) = stuck.find_map(|pid| self.suspects.remove(&pid)) {
             return Some(finding);
         }
         let name = match suspect == self.root {
@@ -122,9 +143,10 @@ impl Judge {
         self.countdown.explain(tracer, &mut finding);
         Some(finding)
     }
+}
 
-    /// The run's time begins anew.
-    pub fn restart_countdown(&mut self) {
-        self.countdown = Countdown::default();
-    }
+/// Whether a process waits for a `Condition` of Python's, or for what is built on one.
+fn waits_on_condition(finding: &Finding) -> bool {
+    let mut frames = finding.stacks.iter().take(1).flat_map(|stack| &stack.python);
+    frames.find(|frame| !frame.is_agents()).is_some_and(|top| top.is("/threading.py", "wait"))
 }

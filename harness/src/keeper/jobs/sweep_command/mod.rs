@@ -21,9 +21,12 @@ use crate::keeper::process_limit;
 use crate::model::{Finding, Site};
 use crate::protocol::Job;
 use crate::subject::{command_with_cache, expose_python_locks};
+use crate::sys::Status;
 use aim::Aimer;
 use judge::Judge;
 use list::Lister;
+
+pub use judge::Usual;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommandSweepJob {
@@ -43,14 +46,13 @@ pub struct CommandAim {
     pub patience: Duration,
     /// The time that breakpoints and holds may add before the last fork.
     pub grace: Duration,
-    /// The statuses other than 0 with which a clean run's children exit.
-    pub usual_statuses: Vec<i32>,
+    pub usual: Usual,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CommandRun {
     pub finding: Option<Finding>,
-    pub child_statuses: Vec<i32>,
+    pub child_statuses: Vec<Status>,
     pub forkers: Vec<Forker>,
     /// The site that was aimed at, or every site that was reached before the last fork.
     pub sites: Vec<Site>,
@@ -83,8 +85,7 @@ pub fn perform(job: &CommandSweepJob, context: &mut Context) -> Result<CommandRu
         return Err(JobAbort::Failed(format!("a sweep needs ptrace, and {why}")));
     }
     context.tracer.table.entry(helper.gate.pid).is_judged = true;
-    let usual_statuses = job.aim.as_ref().map(|aim| aim.usual_statuses.clone());
-    let mut judge = Judge::new(helper.gate.pid, usual_statuses);
+    let mut judge = Judge::new(helper.gate.pid, job.aim.as_ref().map(|aim| aim.usual.clone()));
     let mut timing = job.aim.as_ref().map_or(Timing::Clean, CommandAim::timing);
 
     let finding = follow(job, context, &mut helper, &mut timing, &mut judge)?;
@@ -136,14 +137,13 @@ fn follow(
     judge: &mut Judge,
 ) -> Result<Option<Finding>, JobAbort> {
     const TICK: Duration = Duration::from_millis(2);
-    let (mut forks, mut last_fork, mut ended) = (0, Instant::now(), None);
+    let (mut forks, mut ended) = (0, None);
     loop {
         context.turn(helper.output.poll_fd(), TICK)?;
         helper.output.read();
         let trap = trap(context);
         if std::mem::replace(&mut forks, trap.forks_of_target()) != forks {
-            last_fork = Instant::now();
-            judge.restart_countdown();
+            judge.note_fork();
             timing.note_fork(trap);
         }
         let unfinished = job.aim.as_ref().filter(|aim| forks < aim.forker.forks);
@@ -157,7 +157,7 @@ fn follow(
         if let Some(finding) = judge.ended_badly(tracer).or_else(|| judge.find_deadlock(tracer)) {
             return Ok(Some(finding));
         } else if tracer.table.status(helper.gate.pid).is_none() {
-            if let Some(finding) = judge.overdue(tracer, last_fork.elapsed(), limit) {
+            if let Some(finding) = judge.overdue(tracer, limit) {
                 return Ok(Some(finding));
             }
         // The command may not have waited for a child that is yet to come to the lock.
