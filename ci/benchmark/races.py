@@ -99,3 +99,9 @@ def suite() -> None:
     whole = report("run", "-s", "triton@3.9.0")[1]
     figure = f"{whole:.0f} s, {whole / usual:.0f} processes"
     check("every case on Triton, in plain processes", figure, whole / usual <= 60, "at most 60")
+    unrepeated = ["--tag", "lifecycle", "--tag", "workers"]
+    for name, flags in (("every start", []), ("fork", ["--start", "fork"])):
+        part = report("run", "-s", "triton@3.9.0", *unrepeated, *flags)[1]
+        show(
+            f"its lifecycle and worker cases, {name}", f"{part:.0f} s, {part / usual:.0f} processes"
+        )

@@ -8,26 +8,66 @@ from __future__ import annotations
 import contextlib
 import importlib.machinery
 import importlib.util
+import io
 import os
 import sys
+import threading
+from collections.abc import Container
+from types import FrameType
+from typing import Any
 
 import forkcheck_locks
+from forkcheck_locks import Method
 
 # The tracer has a breakpoint on `fstatvfs`, and takes a call with this descriptor for a coming fork.
 FORK_MARK = -4242
-# How many locks are told apart at one place. The rest count as one.
-LOCKS_OF_A_PLACE = 3
+# How many of the locks that the main thread makes at one place are told apart.
+LOCKS_OF_A_PLACE = 16
 
 
 class CommandReporter(forkcheck_locks.LockReporter):
-    def number_of(self, key: list[str], lock: object) -> int | None:
-        """Goes by the order at the place, as what the main thread has taken depends on timing."""
-        numbers = self.shared.setdefault(str(key), [])
-        if id(lock) not in numbers and len(numbers) < LOCKS_OF_A_PLACE:
-            numbers.append(id(lock))
-            # While the lock is kept, no other gets its id.
-            self.known[id(lock)] = lock
-        return numbers.index(id(lock)) if id(lock) in numbers else LOCKS_OF_A_PLACE
+    """Names a lock by where the main thread made it, as that alone is the same in every run."""
+
+    def __init__(self) -> None:
+        super().__init__(roots=[])
+        self.made_at: dict[str, int] = {}
+        # By its id, each lock and its name. While a lock is kept, no other gets its id.
+        self.names: dict[int, tuple[object, str]] = {}
+
+    def name_of(self, key: list[str], lock: object) -> str | None:
+        return self.names[id(lock)][1] if id(lock) in self.names else None
+
+    def note_made(self, lock: object, caller: FrameType) -> object:
+        if not self.listens():
+            own = forkcheck_locks.telling(self.stack_from(caller))
+            place = str([forkcheck_locks.location(frame) for frame in [caller, *own[:2]]])
+            self.made_at[place] = self.made_at.get(place, 0) + 1
+            if self.made_at[place] <= LOCKS_OF_A_PLACE:
+                self.names[id(lock)] = lock, f"{place} {self.made_at[place]}"
+        return lock
+
+    def naming(self, make: Method) -> type:
+        """Stands in for `threading.Lock` or `RLock`. The first is a class from Python 3.13 on."""
+        note_made = self.note_made
+
+        class Maker(type):
+            def __call__(cls, *arguments: Any, **keywords: Any) -> object:
+                return note_made(make(*arguments, **keywords), sys._getframe(1))
+
+            def __instancecheck__(cls, instance: object) -> bool:
+                return isinstance(make, type) and isinstance(instance, make)
+
+        return Maker(make.__name__, (), {})
+
+    def inside_buffer(self, transfer: Method, descriptors: Container[int]) -> Method:
+        """A buffered file holds its lock while it calls this method of its raw file."""
+
+        def report_and_transfer(file: io.FileIO, *arguments: Any) -> Any:
+            if self.listens() and not file.closed and file.fileno() in descriptors:
+                self.took("python-buffer", sys._getframe(1), None)
+            return transfer(file, *arguments)
+
+        return report_and_transfer
 
     def on_audit(self, event: str, _: tuple[object, ...]) -> None:
         if event in ("os.fork", "os.forkpty"):
@@ -45,7 +85,13 @@ def run_users_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-reporter = CommandReporter(roots=[])
+reporter = CommandReporter()
+for name in ("Lock", "RLock"):
+    setattr(threading, name, reporter.naming(getattr(threading, name)))
+raw_file = forkcheck_locks.methods_of(io.FileIO)
+raw_file["write"] = reporter.inside_buffer(raw_file["write"], range(sys.maxsize))
+# Every import reads a file that no child shares, so only the reads of standard input count.
+raw_file["readinto"] = reporter.inside_buffer(raw_file["readinto"], [0])
 forkcheck_locks.expose(reporter)
 sys.addaudithook(reporter.on_audit)
 os.register_at_fork(after_in_child=reporter.adopt_process)

@@ -37,6 +37,12 @@ def is_standard(frame: FrameType) -> bool:
     return file.startswith(("<frozen ", STANDARD)) and "-packages" + os.sep not in file
 
 
+def telling(frames: list[FrameType]) -> list[FrameType]:
+    """Those of the program; or, in a thread that runs only standard code, those not of `threading`."""
+    own = [frame for frame in frames if not is_standard(frame)]
+    return own or [frame for frame in frames if frame.f_globals.get("__name__") != "threading"]
+
+
 def location(frame: FrameType) -> str:
     """A part of a site's id. The agent's line is fixed, so that editing the agent changes no id."""
     file = os.path.basename(frame.f_code.co_filename)
@@ -64,14 +70,14 @@ class LockReporter:
     def adopt_process(self) -> None:
         self.pid, self.main = os.getpid(), _thread.get_ident()
 
-    def number_of(self, key: list[str], lock: object) -> int | None:
+    def name_of(self, key: list[str], lock: object) -> str | None:
         """Tells the locks apart that are taken at one place. None for those that count as one."""
         if id(lock) not in self.known:
             return None
         shared = self.shared.setdefault(str(key), [])
         if id(lock) not in shared:
             shared.append(id(lock))
-        return min(shared.index(id(lock)), SHARED_LIMIT)
+        return str(min(shared.index(id(lock)), SHARED_LIMIT))
 
     def listens(self) -> bool:
         return _thread.get_ident() != self.main and os.getpid() == self.pid
@@ -82,21 +88,25 @@ class LockReporter:
         except OSError:
             pass  # There is no such path.
 
-    def took(self, kind: str, caller: FrameType, lock: object, module: str | None = None) -> None:
+    def stack_from(self, caller: FrameType) -> list[FrameType]:
         frames: list[FrameType] = []
         frame: FrameType | None = caller
         while frame is not None and frame.f_code not in self.roots:
             if frame.f_code.co_filename != __file__:
                 frames.append(frame)
             frame = frame.f_back
-        own = [frame for frame in frames if not is_standard(frame)]
+        return frames
+
+    def took(self, kind: str, caller: FrameType, lock: object, module: str | None = None) -> None:
+        frames = self.stack_from(caller)
+        own = telling(frames)
         if not own:
             return  # A thread's own start and end, or the agent's.
         # A lock in a helper may be another lock for each caller.
         keys = frames[:1] if kind == "import-lock" else [] if module else frames[:1] + own[:2]
         key = [location(at) for at in keys]
-        if (number := self.number_of(key, lock)) is not None:
-            key.append(str(number))
+        if (name := self.name_of(key, lock)) is not None:
+            key.append(name)
         stack = [
             {"function": at.f_code.co_name, "file": at.f_code.co_filename, "line": at.f_lineno}
             for at in frames
@@ -173,11 +183,16 @@ class LockReporter:
         lock_type.acquire, lock_type.release = take, give_up
 
 
+def methods_of(builtin_type: type) -> dict[str, Method]:
+    """Such a type refuses `setattr`, but the garbage collector knows its table of methods."""
+    methods: dict[str, Method] = gc.get_referents(builtin_type.__dict__)[0]
+    return methods
+
+
 def expose(reporter: LockReporter) -> None:
     """Wraps the methods of the lock types themselves, so that every lock is seen and none changes."""
     for kind, lock_type in (("python-lock", _thread.LockType), ("python-rlock", _thread.RLock)):
-        # The lock types refuse `setattr`, but the garbage collector knows their method tables.
-        (methods,) = gc.get_referents(lock_type.__dict__)
+        methods = methods_of(lock_type)
         for name in ("acquire", "__enter__"):
             methods[name] = reporter.taking(kind, methods[name])
         for name in ("release", "__exit__"):

@@ -74,9 +74,8 @@ def chain_of(kernel: Any) -> list[Any]:
     try:
         found = functions_in(kernel.module, kernel.path or BUILTIN, kernel.source)
     except ImportError as error:
-        raise ImportError(
-            f"cannot import {kernel.module or kernel.path}.{name}: {error}"
-        ) from error
+        wanted = f"{kernel.module}.{name}" if kernel.module else kernel.path
+        raise ImportError(f"cannot import {wanted}: {error}") from error
     if name in found:
         return found[name]
     called = {word for chain in found.values() for word in chain[-1].fn.__code__.co_names}
@@ -139,7 +138,7 @@ def constant(value: Any) -> Any:
 
 def arguments_of(function: Any, kernel: Any) -> tuple[dict[str, str], dict[str, Any]]:
     """The type of each run-time parameter, and the value of each constant one."""
-    types, constants = {}, {}
+    types, constants, missing = {}, {}, []
     unknown = {*kernel.signature, *kernel.constants} - {*function.arg_names, *LAUNCH_OPTIONS}
     if unknown:
         raise TypeError(f"{function.__name__} has no parameter {', '.join(sorted(unknown))}")
@@ -150,12 +149,15 @@ def arguments_of(function: Any, kernel: Any) -> tuple[dict[str, str], dict[str, 
             constants[name] = constant(kernel.constants[name])
         elif "constexpr" in str(parameter.annotation):
             if parameter.default is parameter.empty:
-                raise TypeError(f"give `{name}` a value, with -D or the kernel's `constants`")
+                missing.append(name)
             constants[name] = parameter.default
         else:
             types[name] = kernel.signature.get(name) or type_of(
                 name, parameter.annotation, function
             )
+    if missing:
+        flags = " ".join(f"-D {name}=VALUE" for name in missing)
+        raise TypeError(f"give each constexpr a value: `{flags}`, or a case's `constants`")
     return types, constants
 
 

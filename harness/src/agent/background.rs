@@ -23,11 +23,33 @@ pub struct BackgroundCompile {
     thread: JoinHandle<Result<(), Failure>>,
 }
 
+/// All that the thread does. A sweep knows the agent's own locks by this frame, so it is never inlined.
+#[inline(never)]
+fn compile_in_turn(
+    subject: Arc<dyn DynSubject>,
+    mut kernel: Kernel,
+    tell_id: mpsc::Sender<Pid>,
+    gate: Arc<OnceLock<()>>,
+    goes_on: Arc<AtomicBool>,
+    compiled: mpsc::Sender<()>,
+) -> Result<(), Failure> {
+    tell_id.send(gettid())?;
+    gate.wait();
+    loop {
+        subject.compile(&kernel)?;
+        if !goes_on.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        compiled.send(())?;
+        kernel.variant = kernel.variant.wrapping_add(1);
+    }
+}
+
 impl BackgroundCompile {
     /// The thread waits for [`Self::go`], so that its own start is not taken for the compile.
     pub fn start(
         subject: Arc<dyn DynSubject>,
-        mut kernel: Kernel,
+        kernel: Kernel,
         endless: bool,
     ) -> Result<BackgroundCompile, Failure> {
         let gate = Arc::new(OnceLock::new());
@@ -35,19 +57,9 @@ impl BackgroundCompile {
         let goes_on = Arc::new(AtomicBool::new(endless));
         let (again, (compiled, compiles)) = (goes_on.clone(), mpsc::channel());
 
-        let thread = Builder::new().stack_size(STACK_SIZE).spawn(move || {
-            tell.send(gettid())?;
-            opened.wait();
-            loop {
-                subject.compile(&kernel)?;
-
-                if !again.load(Ordering::Relaxed) {
-                    return Ok(());
-                }
-                compiled.send(())?;
-                kernel.variant = kernel.variant.wrapping_add(1);
-            }
-        })?;
+        let thread = Builder::new()
+            .stack_size(STACK_SIZE)
+            .spawn(move || compile_in_turn(subject, kernel, tell, opened, again, compiled))?;
         Ok(BackgroundCompile { tid: told.recv()?, gate, goes_on, compiles, thread })
     }
 

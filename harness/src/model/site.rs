@@ -28,6 +28,8 @@ pub enum LockKind {
     PythonRlock,
     ImportLock,
     ModuleLock,
+    /// That of one of Python's buffered files.
+    PythonBuffer,
 }
 
 impl LockKind {
@@ -50,6 +52,7 @@ impl LockKind {
             LockKind::PythonRlock => "PythonRlock",
             LockKind::ImportLock => "ImportLock",
             LockKind::ModuleLock => "ModuleLock",
+            LockKind::PythonBuffer => "PythonBuffer",
         }
     }
 
@@ -60,6 +63,7 @@ impl LockKind {
                 | LockKind::PythonRlock
                 | LockKind::ImportLock
                 | LockKind::ModuleLock
+                | LockKind::PythonBuffer
         )
     }
 }
@@ -205,6 +209,8 @@ pub struct SweepReport {
     pub unaimed: Option<Finding>,
     /// How many of a command's forks were made by another thread or process than the swept one.
     pub unaimed_forks: usize,
+    /// How many of a command's threads slept for as long as its fork was held.
+    pub sleepers: usize,
     pub known: Vec<KnownFinding>,
     pub began: Instant,
     pub time: Duration,
@@ -224,6 +230,7 @@ impl SweepReport {
             sites,
             unaimed,
             unaimed_forks: 0,
+            sleepers: 0,
             known: Vec::new(),
             began: Instant::now(),
             time,

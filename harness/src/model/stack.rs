@@ -184,7 +184,9 @@ impl PythonFrame {
     }
 
     pub fn is_agents(&self) -> bool {
-        ["/forkcheck_agent.py", "/forkcheck_locks.py"].iter().any(|own| self.file.ends_with(own))
+        let files =
+            ["/forkcheck_agent.py", "/forkcheck_locks.py", "/forkcheck_site/sitecustomize.py"];
+        files.iter().any(|own| self.file.ends_with(own))
     }
 
     pub fn is_importlib(&self) -> bool {

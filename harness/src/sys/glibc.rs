@@ -51,7 +51,8 @@ pub fn is_locked(kind: LockKind, pid: Pid, lock: u64) -> Option<bool> {
         LockKind::PythonLock
         | LockKind::PythonRlock
         | LockKind::ImportLock
-        | LockKind::ModuleLock => return None,
+        | LockKind::ModuleLock
+        | LockKind::PythonBuffer => return None,
     })
 }
 

@@ -65,7 +65,7 @@ fn triton_compiles_a_users_kernel() {
     let case = "steps = ['parent: start child', 'child: compile mine']\n[kernels.mine]\nfile = 'k.py'\nsignature = { out = '*i32', n = 'i32' }\n";
     project.write("k.py", kernel).write("own.toml", case);
     let line = "own.toml --start fork -s triton@3.9.0";
-    project.run(line).gives(2, "broken").says("give `BLOCK` a value");
+    project.run(line).gives(2, "broken").says("-D BLOCK=VALUE");
     project
         .write("own.toml", format!("{case}constants = {{ BLOCK = 64 }}"))
         .run(line)

@@ -11,6 +11,7 @@ crate::tests! {
     each_way_for_a_child_to_fail_is_seen: "python3";
     a_program_that_keeps_its_forks_out_of_its_locks_passes: "python3";
     a_native_program_is_swept: "cc";
+    a_lock_that_rust_inlines_into_its_thread_is_found;
     a_site_replays_and_can_be_known: "python3";
     the_users_sitecustomize_still_runs: "python3";
     what_cannot_be_aimed_gets_no_pass: "python3";
@@ -28,6 +29,11 @@ fn a_lock_is_found_whenever_its_thread_takes_it() {
     for way in ["always", "early", "late", "second-fork", "pool"] {
         gives(script(way).says("a Python Lock, taken in look_up (forking.py:"), 1, "deadlock", 1);
     }
+    script("standard-code").exits(1).says("taken in get (queue.py:").says("on 1 lock");
+    gives(script("buffer").says("the lock of a buffered file"), 1, "deadlock", 1);
+    let five = script("five-locks");
+    let sites = five.exits(1).says("on 1 lock").json["sites"].as_array().unwrap();
+    assert_eq!(sites.iter().filter(|site| site["kind"] == "python-lock").count(), 5, "{five:?}");
     gives(script("glibc").says("__cxa_atexit"), 1, "deadlock", 1);
     gives(script("draining-handler").says("frees it before the fork"), 1, "deadlock", 1);
 }
@@ -46,6 +52,7 @@ fn a_program_that_keeps_its_forks_out_of_its_locks_passes() {
     for way in ["unneeded", "idle-child"] {
         gives(&script(way), 0, "pass", 0);
     }
+    script("own-time-limit").exits(0).says("not swept: 1 thread slept");
 }
 
 fn a_native_program_is_swept() {
@@ -56,6 +63,14 @@ fn a_native_program_is_swept() {
     gives(sweep(&project, "-- ./forking").says("a mutex (table)"), 1, "deadlock", 1);
     gives(&sweep(&project, "-- sh -c './forking; true'"), 1, "deadlock", 1);
     gives(&sweep(&project, "-- ./forking guarded"), 0, "guarded-pass", 0);
+}
+
+fn a_lock_that_rust_inlines_into_its_thread_is_found() {
+    let project = Project::new();
+    let mut rustc = Command::new("rustc");
+    rustc.args(["-O", "--edition=2024", &fixture("forking.rs"), "-o"]).arg(project.path("forking"));
+    assert!(rustc.status().unwrap().success());
+    sweep(&project, "-- ./forking").exits(1).says("an atomic lock").says("1 failed on 1 lock");
 }
 
 fn a_site_replays_and_can_be_known() {
@@ -79,6 +94,9 @@ fn the_users_sitecustomize_still_runs() {
 
 fn what_cannot_be_aimed_gets_no_pass() {
     script("no-fork").exits(2).says("none of its processes forks");
+    let asleep = format!("--timeout 1s -- {} {} asleep", python(), fixture("forking.py"));
+    let asleep = sweep(&Project::new(), &asleep);
+    assert_eq!(asleep.exits(2).says("no other thread was seen").json["sleeping_threads"], 1);
     script("on-a-thread").exits(2).says("only on other threads");
     let isolated = format!("-- {} -I {} unneeded", python(), fixture("forking.py"));
     for (line, why) in [

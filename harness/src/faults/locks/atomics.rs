@@ -33,6 +33,8 @@ const COVERED: [&str; 11] = [
     "__pthread_",
     "__cxa_guard_",
 ];
+/// The function of Rust's library into which an optimised build inlines a thread's closure.
+const RUST_THREAD: &str = "__rust_begin_short_backtrace";
 /// What the guard of a C++ static is set to while its thread makes the static.
 const GUARD_IS_PENDING: u64 = 0x100;
 
@@ -69,7 +71,10 @@ pub fn kind_of(swap: &Swap) -> LockKind {
 
 /// Whether the code that wants the lock is the interpreter's, our agent's, or that which ends a thread.
 fn is_ours(frames: &[Frame]) -> bool {
-    frames.iter().find(|frame| !frame.is_runtime()).map_or(frames.len() < ATOMIC_FRAMES, |frame| {
+    let is_closure =
+        |frame: &Frame| frame.function.as_ref().is_some_and(|it| it.ends_with(RUST_THREAD));
+    let ends_thread = frames.len() < ATOMIC_FRAMES && !frames.iter().any(is_closure);
+    frames.iter().find(|frame| !frame.is_runtime()).map_or(ends_thread, |frame| {
         let function = frame.function.as_deref().unwrap_or_default();
         frame.library.as_deref().is_some_and(is_python)
             || function.starts_with("forkcheck::agent::background")

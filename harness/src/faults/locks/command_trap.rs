@@ -69,13 +69,16 @@ impl CommandTrap {
         }
         self.forkers.push((pid, Forker { program, ordinal, forks: 0, forks_on_other_threads: 0 }));
     }
-}
 
-/// Sets the breakpoints on the locks of the process `pid`, unless they are set.
-fn set_locks(locks: &mut Option<LockTrap>, setting: Option<&TrapSetting>, pid: Pid, by: &Stopped) {
-    if let Some(setting) = setting.filter(|_| locks.is_none()) {
-        *locks = LockTrap::new(pid, by, setting.choice.clone(), usize::MAX);
-        locks.iter_mut().for_each(|locks| locks.state = setting.state);
+    /// Sets the breakpoints on the locks of the target, unless they are set. `thread` is one of its own.
+    fn set_locks(&mut self, thread: &Stopped) -> Option<()> {
+        let setting = self.setting.as_ref().filter(|_| self.locks.is_none())?;
+        let mut locks = LockTrap::new(self.target?, thread, setting.choice.clone(), usize::MAX)?;
+        locks.state = setting.state;
+        // Python's heap differs from run to run.
+        locks.index.names_by_offset = !self.gate.as_ref()?.is_in_python;
+        self.locks = Some(locks);
+        Some(())
     }
 }
 
@@ -91,7 +94,7 @@ impl Observer for CommandTrap {
             starter.and_then(|frame| frame.library).as_deref().is_some_and(is_python)
         };
         if self.locks.is_none() && (!gate.is_in_python || is_pythons_thread()) {
-            set_locks(&mut self.locks, self.setting.as_ref(), pid, creator);
+            self.set_locks(creator);
         }
     }
 
@@ -103,8 +106,9 @@ impl Observer for CommandTrap {
         let is_trap = thread.stop() == Stop::Signal(nix::libc::SIGTRAP);
         let Some(gate) = self.gate.as_mut().filter(|_| is_trap) else { return Some(thread) };
         let passing = gate.on_trap(thread);
-        if let Some(main) = &gate.waiting {
-            set_locks(&mut self.locks, self.setting.as_ref(), main.tid(), main);
+        if let Some(main) = gate.waiting.take() {
+            self.set_locks(&main);
+            self.gate.as_mut()?.waiting = Some(main);
         }
         passing
     }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use procfs::process::{MMPermissions, MemoryMap};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
 use crate::diagnosis::stack::AddressSpace;
 use crate::model::{Frame, LockKind, Site, SiteProgress};
@@ -22,6 +22,8 @@ const SHARED_LIMIT: usize = 32;
 
 pub struct SiteIndex {
     pub sites: Vec<Site>,
+    /// A lock on the main heap goes by its offset there, and not by the order in which threads came to it.
+    pub names_by_offset: bool,
     /// The mappings from before the second thread began.
     old: Rc<[MemoryMap]>,
     by_id: HashMap<String, usize>,
@@ -32,8 +34,8 @@ pub struct SiteIndex {
 
 impl SiteIndex {
     pub fn new(old: Rc<[MemoryMap]>) -> SiteIndex {
-        let (sites, by_id, by_call, shared) = Default::default();
-        SiteIndex { sites, old, by_id, by_call, shared }
+        let (sites, names_by_offset, by_id, by_call, shared) = Default::default();
+        SiteIndex { sites, names_by_offset, old, by_id, by_call, shared }
     }
 
     pub fn index_of(&mut self, site: Site) -> usize {
@@ -78,7 +80,11 @@ impl SiteIndex {
                 known.push(lock);
             }
             let ordinal = known.iter().position(|&other| other == lock);
-            site = Site::native(kind, site.caller, None, Some(ordinal.unwrap_or(SHARED_LIMIT)));
+            let heap =
+                proc::mapping_at(&self.old, lock).filter(|map| map.pathname == MMapPath::Heap);
+            let offset = heap.filter(|_| self.names_by_offset).map(|heap| lock - heap.address.0);
+            let name = ordinal.map(|ordinal| offset.map_or(ordinal, |offset| offset as usize));
+            site = Site::native(kind, site.caller, None, Some(name.unwrap_or(SHARED_LIMIT)));
             if ordinal.is_none() {
                 (site.progress, site.is_reached) = (SiteProgress::Excess, true);
             }

@@ -55,6 +55,7 @@ impl SweepReport {
             "results_checked": self.results_checked(),
             "unseen": self.unseen(),
             "unaimed_forks": self.unaimed_forks,
+            "sleeping_threads": self.sleepers,
             "unaimed": self.unaimed.as_ref().map(fault),
             "sites": Vec::from_iter(self.sites.iter().map(site)),
             "locks": Vec::from_iter(locks.iter().map(lock)),

@@ -11,11 +11,19 @@ use crate::model::{
 use crate::sys::glibc::lock_size;
 use crate::text::grouped;
 
-const UNSEEN: [&str; 4] = [
+/// What no sweep sees, and what only one of a subject or of a command does not.
+const UNSEEN: [&str; 3] = [
     "locks that are taken by an exchange or an addition, such as TBB's spin locks and ticket locks",
     "locks in code that is generated at run time",
     "a lock that one busy instruction takes only after very many others",
-    "locks that Python's C code takes for itself, as for a buffered file or a log",
+];
+const UNSEEN_IN_SUBJECT: [&str; 2] = [
+    "locks that Python's C code takes for itself, as for a buffered file",
+    "locks on paths that the swept kernels do not take",
+];
+const UNSEEN_IN_COMMAND: [&str; 2] = [
+    "all but one of the Python locks that another thread makes, or the main one past 16 at one line",
+    "locks that no other thread comes to while the fork is held",
 ];
 
 /// The sites at which a child fails in the same way. The first is where the lock is taken.
@@ -34,20 +42,24 @@ impl SweepReport {
     /// Why a sweep that got to its end has no verdict, if that is so.
     pub fn want_of_verdict(&self) -> Option<String> {
         let sites = crate::text::count(self.sites.len(), "site");
-        let has_none = self.tried() == 0 && !self.sites.is_empty() && self.unaimed.is_none();
-        has_none.then(|| format!("{sites} found, and none could be judged"))
+        let why = match (self.sites.is_empty(), self.scope) {
+            (false, _) => Some(format!("{sites} found, and none could be judged")),
+            (true, SweepScope::Command) => {
+                Some("no other thread was seen to take a lock before its last fork".to_owned())
+            }
+            // A subject's child has compiled beside an idle thread, and that is a verdict.
+            (true, SweepScope::WarmCompiles | SweepScope::FirstCompiles) => None,
+        };
+        why.filter(|_| self.tried() == 0 && self.unaimed.is_none())
     }
 
     fn unseen(&self) -> Vec<&'static str> {
-        let paths = match self.scope {
-            SweepScope::Command => {
-                "locks that only the main thread takes, or that no thread comes to while the fork is held"
-            }
+        match self.scope {
+            SweepScope::Command => [&UNSEEN[..], &UNSEEN_IN_COMMAND].concat(),
             SweepScope::WarmCompiles | SweepScope::FirstCompiles => {
-                "locks on paths that the swept kernels do not take"
+                [&UNSEEN[..], &UNSEEN_IN_SUBJECT].concat()
             }
-        };
-        [&UNSEEN[..], &[paths]].concat()
+        }
     }
 
     /// Whether the children that passed had a result to check; `None` if none passed, or for a command.
@@ -194,6 +206,7 @@ fn describe_with(site: &Site, is_cause: bool) -> String {
         LockKind::PythonRlock => "a Python RLock",
         LockKind::ImportLock => "Python's global import lock",
         LockKind::ModuleLock => "the import lock of",
+        LockKind::PythonBuffer => "the lock of a buffered file",
     };
     let name = |frame: &crate::model::Frame| match (&frame.function, &frame.library) {
         (None, Some(library)) => format!("{library}+{:#x}", frame.address),
@@ -202,7 +215,8 @@ fn describe_with(site: &Site, is_cause: bool) -> String {
     let which = site.variable.as_ref().map(|variable| format!(" ({})", name(variable)));
     let which = which.or(site.module.as_ref().map(|module| format!(" `{module}`")));
     let own = site.python.iter().find(|frame| is_cause && !frame.is_standard());
-    let in_python = own.or(site.python.first()).map(|frame| {
+    let outside_threading = site.python.iter().find(|frame| !frame.file.ends_with("/threading.py"));
+    let in_python = own.or(outside_threading).or(site.python.first()).map(|frame| {
         let file = frame.file.rsplit('/').next().unwrap_or_default();
         let line = if !is_cause { format!(":{}", frame.line.unwrap_or(0)) } else { String::new() };
         format!("{} ({file}{line})", frame.function)

@@ -124,7 +124,10 @@ impl SweepReport {
             LockKind::Atomic
                 if site.variable.as_ref().is_some_and(|it| it.is_in_runtime_library()) =>
             {
-                "the C library does not free this lock in a child, so make that call before any thread forks"
+                "the C library does not free this lock in a child, so let no other thread make that call during a fork"
+            }
+            LockKind::PythonBuffer => {
+                "use the file only under a lock that `os.register_at_fork` takes, or without a buffer"
             }
             LockKind::ModuleLock => "import the module before any thread compiles",
             kind if kind.is_initialiser() => "compile once before any thread or fork",
@@ -156,6 +159,15 @@ impl SweepReport {
             lines.push(format!(
                 "not aimed: {forks} of another thread or process than the first that forks"
             ));
+        }
+        if self.sleepers > 0 {
+            let threads = text::count(self.sleepers, "thread");
+            lines.push(format!("not swept: {threads} slept for as long as the fork was held"));
+        }
+        if is_command && self.unaimed.is_some() {
+            lines.push(
+                "the failure above is not counted below, as no site is to blame for it".to_owned(),
+            );
         }
         let cleared = self.count(|site| site.failed_beside_others);
         if cleared > 0 {

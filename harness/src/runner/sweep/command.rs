@@ -41,7 +41,7 @@ pub fn sweep_command(
 }
 
 fn broken(why: &str, finding: Option<&Finding>) -> SetupError {
-    let failure = finding.map(|it| format!(": {} {}\n{}", it.verdict, it.detail, it.output));
+    let failure = finding.map(|it| format!("\n{}: {}\n{}", it.process, it.detail, it.output));
     SetupError::Broken(format!("{why}{}", failure.unwrap_or_default().trim_end()), None)
 }
 
@@ -112,26 +112,36 @@ fn observe(
     }
 
     let patience = control.time.max(LEAST_PATIENCE);
+    job.limit = timeout.unwrap_or(deadline(control.time));
     let mut command_aim = CommandAim {
         forker: choose_forker(&control, report)?,
         site: None,
         patience,
+        sleep_limit: job.limit,
         grace: patience * SLOWDOWN,
         usual: Usual { child_statuses: control.child_statuses, time: control.time },
     };
-    (job.aim, job.limit) = (Some(command_aim.clone()), timeout.unwrap_or(deadline(control.time)));
-    let listing = run_unaimed(&job, slot, &mut report.unaimed)?;
+    job.aim = Some(command_aim.clone());
+    let mut listing = slot.run(&job, drop)?;
+    if listing.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock) {
+        report.unaimed = report.unaimed.take().or(listing.finding.clone());
+    } else if listing.finding.is_some() {
+        // The thread that was waited for may be a watchdog.
+        job.aim =
+            Some(CommandAim { sleep_limit: patience + LEAST_PATIENCE, ..command_aim.clone() });
+        listing = run_unaimed(&job, slot, &mut report.unaimed)?;
+    }
     if let Some(finding) = listing.finding.as_ref().filter(|finding| !stands_alone(finding)) {
-        return Err(broken(
-            "it fails under breakpoints, or when its fork is delayed",
-            Some(finding),
-        ));
+        let why = "it passes alone, and fails under breakpoints or when its fork is delayed; \
+                   if it has a time limit of its own, raise that";
+        return Err(broken(why, Some(finding)));
     } else if !listing.has_held_fork {
         let why = "its fork could not be held: Python must fork by `os.fork` and run without -E, -I \
                    and -S, and any other program by the `fork` of a shared glibc";
         return Err(broken(why, None));
     }
 
+    report.sleepers = listing.sleepers;
     command_aim.patience = 2 * listing.time + LEAST_PATIENCE;
     command_aim.grace = 3 * command_aim.patience;
     job.aim = Some(command_aim);

@@ -6,6 +6,7 @@ use nix::unistd::Pid;
 
 use super::aim::SHORTEST_HOLD;
 use super::rest::Rest;
+use crate::diagnosis::waits::{self, Thread, Wait};
 use crate::faults::locks::{ForkGate, LockTrap};
 use crate::sys::proc;
 
@@ -27,11 +28,17 @@ pub struct Lister {
     /// Present while a fork is held.
     last_look: Option<Instant>,
     rest: Rest,
+    /// How long a fork is held for a thread that sleeps.
+    sleep_limit: Duration,
+    /// Once it is quiet, the threads that were asleep then and have not woken since.
+    pub sleepers: Option<Vec<Thread>>,
+    /// How long forks were held for threads that never woke.
+    pub time_in_vain: Duration,
 }
 
 impl Lister {
-    pub fn new(quiet: Duration) -> Lister {
-        Lister { quiet, ..Lister::default() }
+    pub fn new(quiet: Duration, sleep_limit: Duration) -> Lister {
+        Lister { quiet, sleep_limit, ..Lister::default() }
     }
 
     pub fn advance(&mut self, pid: Pid, gate: &mut ForkGate, locks: &LockTrap) {
@@ -47,12 +54,34 @@ impl Lister {
         self.quiet_for += passed;
         let counts = (locks.index.sites.len(), proc::threads(pid).len());
         if std::mem::replace(&mut self.counts, counts) != counts {
-            self.quiet_for = Duration::ZERO;
+            (self.quiet_for, self.sleepers) = (Duration::ZERO, None);
         }
-        let is_quiet = self.quiet_for > self.quiet && self.held_for > SHORTEST_HOLD;
-        let is_overdue = self.held_for > self.quiet * MOST_QUIETS;
+        let is_quiet = self.quiet_for > self.quiet
+            && !self.awaits_sleepers(pid)
+            && self.held_for > SHORTEST_HOLD;
+        let is_overdue = self.held_for > self.quiet * MOST_QUIETS + self.sleep_limit;
         if is_quiet || is_overdue || self.rest.has_come(pid, Some(pid)) {
             (gate.waiting, self.last_look, self.held_for) = (None, None, Duration::ZERO);
         }
+    }
+
+    /// A heartbeat takes its locks only after a long sleep, so each sleeping thread gets to wake once.
+    fn awaits_sleepers(&mut self, pid: Pid) -> bool {
+        let now = waits::sample(pid);
+        let is_asleep = |thread: &&Thread| matches!(thread.wait, Wait::Timed(_) | Wait::Polling);
+        let asleep = || now.iter().filter(is_asleep).cloned().collect();
+        let sleepers = self.sleepers.get_or_insert_with(asleep);
+        if sleepers.extract_if(.., |thread| !now.contains(thread)).count() > 0 {
+            // The thread that has woken gets a moment to come to its locks.
+            self.held_for = Duration::ZERO;
+        }
+        if sleepers.is_empty() {
+            return false;
+        }
+        let is_in_vain = self.quiet_for > self.sleep_limit;
+        if is_in_vain {
+            self.time_in_vain = self.sleep_limit.saturating_sub(self.quiet);
+        }
+        !is_in_vain
     }
 }

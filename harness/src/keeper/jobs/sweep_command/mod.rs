@@ -44,6 +44,8 @@ pub struct CommandAim {
     pub site: Option<Site>,
     /// How long a fork is held for a site, and a thread at the site for a fork.
     pub patience: Duration,
+    /// How long the run that lists the sites holds a fork for a thread that sleeps.
+    pub sleep_limit: Duration,
     /// The time that breakpoints and holds may add before the last fork.
     pub grace: Duration,
     pub usual: Usual,
@@ -58,6 +60,9 @@ pub struct CommandRun {
     pub sites: Vec<Site>,
     /// Whether any fork could be held.
     pub has_held_fork: bool,
+    /// How many threads slept for as long as a fork was held.
+    pub sleepers: usize,
+    /// The run's time, without the wait for those.
     pub time: Duration,
 }
 
@@ -93,6 +98,10 @@ pub fn perform(job: &CommandSweepJob, context: &mut Context) -> Result<CommandRu
         return Err(JobAbort::Failed(format!("cannot start {why}")));
     }
     finding.iter().try_for_each(process_limit::rule_out)?;
+    let (sleepers, time_in_vain) = match &timing {
+        Timing::Lists(lister) => (lister.sleepers.iter().flatten().count(), lister.time_in_vain),
+        Timing::Clean | Timing::Aims(_) => (0, Duration::ZERO),
+    };
     let trap = trap(context);
     let listed = job.aim.as_ref().and_then(|aim| aim.site.as_ref());
     let sites = match (timing, listed) {
@@ -108,7 +117,8 @@ pub fn perform(job: &CommandSweepJob, context: &mut Context) -> Result<CommandRu
         forkers: trap.forkers(),
         sites,
         has_held_fork: trap.locks.is_some() && trap.gate.as_ref().is_some_and(|it| it.was_reached),
-        time: began.elapsed(),
+        sleepers,
+        time: began.elapsed().saturating_sub(time_in_vain),
     })
 }
 
@@ -119,7 +129,7 @@ fn command(
     let mut command =
         command_with_cache(&job.words, &scratch.folder("cache")?, &scratch.folder("tmp")?);
     if job.aim.is_some() {
-        expose_python_locks(&mut command, &scratch.folder("python")?)?;
+        expose_python_locks(&mut command, &scratch.folder("forkcheck_site")?)?;
     }
     Ok(command)
 }
@@ -187,7 +197,7 @@ impl CommandAim {
     fn timing(&self) -> Timing {
         match self.site {
             Some(_) => Timing::Aims(Box::new(Aimer::new(self.patience))),
-            None => Timing::Lists(Lister::new(self.patience)),
+            None => Timing::Lists(Lister::new(self.patience, self.sleep_limit)),
         }
     }
 }
