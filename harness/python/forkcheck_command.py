@@ -19,7 +19,7 @@ from typing import Any
 import forkcheck_locks
 from forkcheck_locks import Method
 
-# The tracer has a breakpoint on `fstatvfs`, and takes a call with this descriptor for a coming fork.
+# The tracer has a breakpoint on `fstatvfs`, where this descriptor tells of a coming fork.
 FORK_MARK = -4242
 # How many of the locks that the main thread makes at one place are told apart.
 LOCKS_OF_A_PLACE = 16
@@ -71,10 +71,10 @@ class CommandReporter(forkcheck_locks.LockReporter):
 
     def on_audit(self, event: str, _: tuple[object, ...]) -> None:
         if event in ("os.fork", "os.forkpty"):
-            # Python gives the GIL up for this call, so the other threads go on while this one is held.
+            # Python gives the GIL up for this call, so other threads go on while this one is held.
             with contextlib.suppress(OSError):
                 os.fstatvfs(FORK_MARK)
-            # Until now, the main thread has used locks for the program and not in an at-fork handler.
+            # The locks that the main thread has used so far were not in an at-fork handler.
             self.after_fork()
 
 

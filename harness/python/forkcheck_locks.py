@@ -38,7 +38,7 @@ def is_standard(frame: FrameType) -> bool:
 
 
 def telling(frames: list[FrameType]) -> list[FrameType]:
-    """Those of the program; or, in a thread that runs only standard code, those not of `threading`."""
+    """The frames of the program; or, where it has none, those outside `threading`."""
     own = [frame for frame in frames if not is_standard(frame)]
     return own or [frame for frame in frames if frame.f_globals.get("__name__") != "threading"]
 
@@ -190,7 +190,7 @@ def methods_of(builtin_type: type) -> dict[str, Method]:
 
 
 def expose(reporter: LockReporter) -> None:
-    """Wraps the methods of the lock types themselves, so that every lock is seen and none changes."""
+    """Wraps the methods of the lock types themselves, so every lock is seen and none changes."""
     for kind, lock_type in (("python-lock", _thread.LockType), ("python-rlock", _thread.RLock)):
         methods = methods_of(lock_type)
         for name in ("acquire", "__enter__"):
