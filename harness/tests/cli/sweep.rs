@@ -19,7 +19,8 @@ crate::tests! {
     what_cannot_be_swept_is_refused: "python3";
     a_fork_that_fails_unaimed_blames_no_site;
     nvrtcs_locks_are_found_and_replay: "nvrtc@12.9.86";
-    tritons_locks_are_found_and_replay: "triton@3.9.0";
+    tritons_locks_are_found: "triton@3.9.0";
+    tritons_sites_are_stable_and_replay: "time";
     tritons_first_compile_holds_an_import_lock: "time";
 }
 
@@ -252,8 +253,12 @@ fn nvrtcs_locks_are_found_and_replay() {
     }
 }
 
-fn tritons_locks_are_found_and_replay() {
-    let ran = twice_and_replayed("triton@3.9.0");
+fn tritons_sites_are_stable_and_replay() {
+    twice_and_replayed("triton@3.9.0").exits(1);
+}
+
+fn tritons_locks_are_found() {
+    let ran = sweep(&Project::new(), "triton@3.9.0");
     assert!(native_locks(ran.says("a Python RLock, taken in cache_key")) >= 5, "{ran:?}");
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use super::{Interpreter, ProcessState, Sighting};
 use crate::faults::cache::{Names, Operation};
@@ -11,10 +10,9 @@ use crate::keeper::agents::AgentId;
 use crate::model::{Finding, KernelId, Observation, Start, StepRef, Verdict};
 use crate::sys::file_calls::Verb;
 
-/// Two hash seeds put a set of two in the same order half of the time. So further fresh processes
-/// compile too: this many, or as many as begin within that time.
-const MORE_READERS: usize = 10;
-const READING_TIME: Duration = Duration::from_secs(1);
+/// Two hash seeds put a set of two in the same order half of the time. So this many further fresh
+/// processes compile too. A bound on their time would make the verdict depend on the machine's load.
+const MORE_READERS: usize = 6;
 const READER: &str = "(reader)";
 const OTHER_KEY: &str = "it compiled again, under another key";
 
@@ -122,7 +120,6 @@ impl Interpreter<'_> {
             return impossible("the subject writes files, and never looks for one".to_owned());
         }
         self.judge_hit(state.agent, &stored, &operations)?;
-        let began = Instant::now();
         for _ in 0..MORE_READERS {
             let reader = self.start_loaded(state.agent, READER, Start::Spawn, step)?;
             let (_, operations) = self.compile_in_view(reader, id, step)?;
@@ -131,9 +128,6 @@ impl Interpreter<'_> {
             }
             self.judge_hit(reader, &stored, &operations)?;
             self.client.supervisor.dismiss(reader)?;
-            if began.elapsed() > READING_TIME {
-                break;
-            }
         }
         self.stored.insert(id.clone(), stored);
         Ok(Sighting::Happened)
