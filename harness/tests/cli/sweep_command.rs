@@ -8,7 +8,9 @@ use crate::sweep::gives;
 
 crate::tests! {
     a_lock_is_found_whenever_its_thread_takes_it: "python3";
+    a_lock_that_the_main_thread_also_takes_is_not_called_guarded: "python3";
     each_way_for_a_child_to_fail_is_seen: "python3";
+    a_commands_own_failure_is_not_blamed_on_a_site: "python3";
     a_program_that_keeps_its_forks_out_of_its_locks_passes: "python3";
     a_native_program_is_swept: "cc";
     a_lock_that_rust_inlines_into_its_thread_is_found;
@@ -38,10 +40,23 @@ fn a_lock_is_found_whenever_its_thread_takes_it() {
     gives(script("draining-handler").says("frees it before the fork"), 1, "deadlock", 1);
 }
 
+fn a_lock_that_the_main_thread_also_takes_is_not_called_guarded() {
+    for way in ["main-too", "buffer-once", "between-forks"] {
+        gives(&script(way), 1, "deadlock", 1);
+    }
+}
+
+fn a_commands_own_failure_is_not_blamed_on_a_site() {
+    let unlucky = script("unlucky");
+    unlucky.exits(2).says("it fails by itself in some runs").says("exited with status 1");
+    assert_eq!(unlucky.json["locks"], serde_json::json!([]), "{unlucky:?}");
+}
+
 fn each_way_for_a_child_to_fail_is_seen() {
     gives(&script("no-wait"), 1, "deadlock", 1);
     gives(script("alarm").says("with table:"), 1, "deadlock", 1);
     gives(script("watchdog").says("SIGKILL"), 1, "error", 1);
+    gives(script("quick-watchdog").says("SIGKILL"), 1, "error", 1);
     gives(script("half-changed").says("exited with status 1"), 1, "pass error", 1);
 }
 
@@ -62,6 +77,7 @@ fn a_native_program_is_swept() {
     assert!(cc.status().unwrap().success());
     gives(sweep(&project, "-- ./forking").says("a mutex (table)"), 1, "deadlock", 1);
     gives(&sweep(&project, "-- sh -c './forking; true'"), 1, "deadlock", 1);
+    gives(&sweep(&project, "-- ./forking once"), 1, "deadlock", 1);
     gives(&sweep(&project, "-- ./forking guarded"), 0, "guarded-pass", 0);
 }
 

@@ -6,7 +6,6 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::{LockTrap, TrapState};
-use crate::diagnosis::waits::{self, Wait};
 use crate::model::{LockKind, Site, SiteProgress};
 
 const STATICS_OF_A_CALLER: usize = 3;
@@ -61,9 +60,7 @@ impl LockTrap {
             _ if kind.is_initialiser() && tried.count() >= self.initialisers => {
                 SiteProgress::Deferred
             }
-            TrapState::Yielding(holder, _)
-                if holder == tid && matches!(waits::wait_of(self.pid), Wait::Futex { .. }) =>
-            {
+            TrapState::Yielding(holder, _) if holder == tid && self.is_main_blocked() => {
                 self.note(site, SiteProgress::Shielded);
                 return false;
             }

@@ -41,8 +41,10 @@ impl Waited {
     }
 }
 
-/// Aims every fork of a run at one site.
+/// Aims the forks of a run at one site.
 pub struct Aimer {
+    /// The site as an earlier run found it.
+    listed: Site,
     /// How long the forks may wait for the thread in all, and how long the thread may wait for them.
     patience: Duration,
     forks_waited: Waited,
@@ -53,12 +55,31 @@ pub struct Aimer {
     tried: Option<Site>,
     /// The main thread could not get to its fork until the lock was released.
     has_blocked_main: bool,
+    forks: usize,
+    /// How many forks go by unaimed while the other threads are held back.
+    skipped_forks: usize,
+    /// A parked thread has been let go, as no fork came.
+    has_given_up: bool,
+    /// The first fork that came after that, and met no thread at the site.
+    pub missed_fork: Option<usize>,
 }
 
 impl Aimer {
-    pub fn new(patience: Duration) -> Aimer {
-        let (forks_waited, thread_waited, rest, fork, tried, has_blocked_main) = Default::default();
-        Aimer { patience, forks_waited, thread_waited, rest, fork, tried, has_blocked_main }
+    pub fn new(listed: Site, patience: Duration, skipped_forks: usize) -> Aimer {
+        Aimer {
+            listed,
+            patience,
+            forks_waited: Waited::default(),
+            thread_waited: Waited::default(),
+            rest: Rest::default(),
+            fork: None,
+            tried: None,
+            has_blocked_main: false,
+            forks: 0,
+            skipped_forks,
+            has_given_up: false,
+            missed_fork: None,
+        }
     }
 
     /// Whether a thread is still parked when it comes to the site before the main one comes to a fork.
@@ -67,6 +88,9 @@ impl Aimer {
     }
 
     pub fn advance(&mut self, pid: Pid, gate: &mut ForkGate, locks: &mut LockTrap) {
+        if locks.state == TrapState::HoldingBack {
+            return self.hold_back(gate, locks);
+        }
         let parked = if let TrapState::Parked(site) = locks.state { Some(site) } else { None };
         match (gate.waiting.is_some(), parked, &mut self.fork) {
             (true, Some(site), _) => {
@@ -89,6 +113,21 @@ impl Aimer {
         }
     }
 
+    /// Lets the other threads go on only while the main one needs them, until it comes to the aimed fork.
+    fn hold_back(&mut self, gate: &mut ForkGate, locks: &mut LockTrap) {
+        if self.forks < self.skipped_forks {
+            gate.waiting = None;
+        }
+        let is_overdue = !locks.held_back.is_empty() && self.thread_waited.in_all() > self.patience;
+        if gate.waiting.is_some() || is_overdue {
+            (locks.state, self.thread_waited) = (TrapState::Armed, Waited::default());
+            locks.held_back.clear();
+        } else if locks.is_main_blocked() {
+            self.thread_waited.end_in_vain();
+            locks.held_back.clear();
+        }
+    }
+
     /// Holds the main thread before its fork, until another comes to the site or none will.
     fn await_thread(&mut self, pid: Pid, gate: &mut ForkGate, locks: &mut LockTrap) {
         let is_overdue = self.forks_waited.in_all() > self.patience
@@ -106,6 +145,7 @@ impl Aimer {
         let blocks_main = self.rest.has_come(pid, locks.parked_thread());
         if is_overdue || blocks_main {
             self.has_blocked_main |= blocks_main;
+            self.has_given_up = true;
             self.thread_waited.end_in_vain();
             locks.abandon();
             self.rearm(locks);
@@ -118,7 +158,11 @@ impl Aimer {
 
     /// The main thread has forked. A thread that still holds its lock stays parked for the next fork.
     pub fn note_fork(&mut self, locks: &mut LockTrap) {
+        self.forks += 1;
         let Some(AimedFork { site, stall, .. }) = self.fork.take() else {
+            if self.has_given_up {
+                self.missed_fork.get_or_insert(self.forks - 1);
+            }
             if locks.state == TrapState::Off {
                 self.rearm(locks);
             }
@@ -136,8 +180,8 @@ impl Aimer {
         }
     }
 
-    /// The site as this run has left it. `listed` is the site as an earlier run found it.
-    pub fn conclude(self, listed: &Site, locks: Option<&LockTrap>) -> Site {
+    /// The site as this run has left it.
+    pub fn conclude(self, locks: Option<&LockTrap>) -> Site {
         // The parent may have failed inside the fork.
         let unfinished = self.fork.as_ref().zip(locks).map(|(fork, locks)| Site {
             progress: SiteProgress::Tried,
@@ -145,7 +189,7 @@ impl Aimer {
         });
         let guarded = self.has_blocked_main && self.parks_early();
         let progress = if guarded { SiteProgress::Tried } else { SiteProgress::Unforked };
-        let unforked = Site { progress, guarded, address: None, ..listed.clone() };
+        let unforked = Site { progress, guarded, address: None, ..self.listed };
         self.tried.or(unfinished).unwrap_or(unforked)
     }
 }

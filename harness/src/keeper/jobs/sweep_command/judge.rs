@@ -19,24 +19,25 @@ use crate::trace::Tracer;
 
 /// How often the processes are searched for a deadlock.
 const SEARCH: Duration = Duration::from_millis(20);
-/// A kill is late this long after twice a clean run's time.
+/// A kill is late this long after twice the time that the children usually take.
 const LATE: Duration = Duration::from_millis(300);
 const COMMAND: &str = "the command";
 const CHILD: &str = "child";
 
-/// How a clean run went.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Usual {
-    pub child_statuses: Vec<Status>,
+/// How the children of a run have ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ChildEnds {
+    /// The distinct statuses other than success.
+    pub statuses: Vec<Status>,
+    /// The longest time from the latest fork to the end of a child.
     pub time: Duration,
 }
 
 pub struct Judge {
     root: Pid,
-    /// The distinct ways in which children have ended.
-    pub child_statuses: Vec<Status>,
-    /// `None` in a clean run.
-    usual: Option<Usual>,
+    pub ends: ChildEnds,
+    /// `None` in the first clean run.
+    usual: Option<ChildEnds>,
     last_fork: Instant,
     prover: Prover,
     searched: Instant,
@@ -54,10 +55,10 @@ pub fn children(tracer: &Tracer) -> Vec<Pid> {
 }
 
 impl Judge {
-    pub fn new(root: Pid, usual: Option<Usual>) -> Judge {
-        let (child_statuses, prover, countdown, suspects) = Default::default();
+    pub fn new(root: Pid, usual: Option<ChildEnds>) -> Judge {
+        let (ends, prover, countdown, suspects) = Default::default();
         let (last_fork, searched) = (Instant::now(), Instant::now());
-        Judge { root, child_statuses, usual, last_fork, prover, searched, countdown, suspects }
+        Judge { root, ends, usual, last_fork, prover, searched, countdown, suspects }
     }
 
     /// The run's time begins anew.
@@ -71,26 +72,30 @@ impl Judge {
     }
 
     fn judge_end(&mut self, tracer: &mut Tracer, pid: Pid) -> Option<Finding> {
-        let is_child = tracer.observer::<CommandTrap>()?.children.contains_key(&pid);
+        let trap = tracer.observer::<CommandTrap>()?;
+        let (is_child, time) = (trap.children.contains_key(&pid), trap.since_last_child());
+        if is_child {
+            self.ends.time = self.ends.time.max(time);
+        }
         let name = (pid == self.root).then_some(COMMAND).or(is_child.then_some(CHILD))?;
         let status = tracer.table.status(pid).filter(|status| *status != Status::Exited(0))?;
         if CrashRecorder::command_of(tracer, pid).is_some() {
             return Some(crash_finding(tracer, pid, name, status));
         }
-        if is_child && !self.child_statuses.contains(&status) {
-            self.child_statuses.push(status);
+        if is_child && !self.ends.statuses.contains(&status) {
+            self.ends.statuses.push(status);
         }
         let failed = || Finding::new(Verdict::Error, name, format!("it {status}"));
-        let is_failure = !is_child || self.is_unusual(status);
+        let is_failure = !is_child || self.is_unusual(status, time);
         is_failure.then(|| self.suspects.remove(&pid).unwrap_or_else(failed))
     }
 
-    fn is_unusual(&self, status: Status) -> bool {
+    fn is_unusual(&self, status: Status, time: Duration) -> bool {
         let Some(usual) = &self.usual else { return false };
         // A pool may kill a worker that was about to exit, but a watchdog kills late.
-        let is_late = self.last_fork.elapsed() > 2 * usual.time + LATE;
+        let is_late = time > 2 * usual.time + LATE;
         let is_kill = matches!(status, Status::Killed(SIGKILL | SIGTERM));
-        !usual.child_statuses.contains(&status) && (is_late || !is_kill)
+        !usual.statuses.contains(&status) && (is_late || !is_kill)
     }
 
     /// A child that is stuck on a lock, or else a deadlock that blocks the whole command.

@@ -21,12 +21,11 @@ use crate::keeper::process_limit;
 use crate::model::{Finding, Site};
 use crate::protocol::Job;
 use crate::subject::{command_with_cache, expose_python_locks};
-use crate::sys::Status;
 use aim::Aimer;
 use judge::Judge;
 use list::Lister;
 
-pub use judge::Usual;
+pub use judge::ChildEnds;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommandSweepJob {
@@ -35,29 +34,44 @@ pub struct CommandSweepJob {
     pub aim: Option<CommandAim>,
     /// How long the command may go on after a fork, or after its start.
     pub limit: Duration,
+    /// `None` for the first clean run, which shows what is usual.
+    pub usual: Option<ChildEnds>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommandAim {
     pub forker: Forker,
-    /// `None` for the run that lists the sites.
-    pub site: Option<Site>,
-    /// How long a fork is held for a site, and a thread at the site for a fork.
-    pub patience: Duration,
-    /// How long the run that lists the sites holds a fork for a thread that sleeps.
-    pub sleep_limit: Duration,
+    pub purpose: Purpose,
     /// The time that breakpoints and holds may add before the last fork.
     pub grace: Duration,
-    pub usual: Usual,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Purpose {
+    List {
+        /// A fork is held until no new site has come for this long.
+        quiet: Duration,
+        /// How long a fork is held for a thread that sleeps.
+        sleep_limit: Duration,
+    },
+    Try {
+        site: Box<Site>,
+        /// How long a fork is held for the site, and a thread at the site for a fork.
+        patience: Duration,
+        /// The other threads are held back until the main one comes to the fork of this index.
+        held_back_until: Option<usize>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CommandRun {
     pub finding: Option<Finding>,
-    pub child_statuses: Vec<Status>,
+    pub child_ends: ChildEnds,
     pub forkers: Vec<Forker>,
     /// The site that was aimed at, or every site that was reached before the last fork.
     pub sites: Vec<Site>,
+    /// The index of the first fork that missed the site because its thread came too early.
+    pub missed_fork: Option<usize>,
     /// Whether any fork could be held.
     pub has_held_fork: bool,
     /// How many threads slept for as long as a fork was held.
@@ -90,7 +104,7 @@ pub fn perform(job: &CommandSweepJob, context: &mut Context) -> Result<CommandRu
         return Err(JobAbort::Failed(format!("a sweep needs ptrace, and {why}")));
     }
     context.tracer.table.entry(helper.gate.pid).is_judged = true;
-    let mut judge = Judge::new(helper.gate.pid, job.aim.as_ref().map(|aim| aim.usual.clone()));
+    let mut judge = Judge::new(helper.gate.pid, job.usual.clone());
     let mut timing = job.aim.as_ref().map_or(Timing::Clean, CommandAim::timing);
 
     let finding = follow(job, context, &mut helper, &mut timing, &mut judge)?;
@@ -103,19 +117,19 @@ pub fn perform(job: &CommandSweepJob, context: &mut Context) -> Result<CommandRu
         Timing::Clean | Timing::Aims(_) => (0, Duration::ZERO),
     };
     let trap = trap(context);
-    let listed = job.aim.as_ref().and_then(|aim| aim.site.as_ref());
-    let sites = match (timing, listed) {
-        (Timing::Aims(aimer), Some(listed)) => vec![aimer.conclude(listed, trap.locks.as_ref())],
-        _ => {
+    let (missed_fork, sites) = match timing {
+        Timing::Aims(aimer) => (aimer.missed_fork, vec![aimer.conclude(trap.locks.as_ref())]),
+        Timing::Clean | Timing::Lists(_) => {
             let all = trap.locks.iter().flat_map(|locks| &locks.index.sites);
-            all.filter(|site| site.is_reached).cloned().collect()
+            (None, all.filter(|site| site.is_reached).cloned().collect())
         }
     };
     Ok(CommandRun {
         finding: finding.map(|finding| Finding { output: helper.output.tail(), ..finding }),
-        child_statuses: judge.child_statuses,
+        child_ends: judge.ends,
         forkers: trap.forkers(),
         sites,
+        missed_fork,
         has_held_fork: trap.locks.is_some() && trap.gate.as_ref().is_some_and(|it| it.was_reached),
         sleepers,
         time: began.elapsed().saturating_sub(time_in_vain),
@@ -187,17 +201,22 @@ fn stand_down(trap: &mut CommandTrap) {
 
 impl CommandAim {
     fn setting(&self) -> TrapSetting {
-        let (choice, state) = match &self.site {
-            Some(site) => (Choice::Only(site.id.clone(), Some(site.kind)), TrapState::Armed),
-            None => (Choice::AllBut(Default::default()), TrapState::Listing),
+        let (choice, state) = match &self.purpose {
+            Purpose::Try { site, held_back_until, .. } => (
+                Choice::Only(site.id.clone(), Some(site.kind)),
+                if held_back_until.is_some() { TrapState::HoldingBack } else { TrapState::Armed },
+            ),
+            Purpose::List { .. } => (Choice::AllBut(Default::default()), TrapState::Listing),
         };
         TrapSetting { forker: self.forker.clone(), choice, state }
     }
 
     fn timing(&self) -> Timing {
-        match self.site {
-            Some(_) => Timing::Aims(Box::new(Aimer::new(self.patience))),
-            None => Timing::Lists(Lister::new(self.patience, self.sleep_limit)),
+        match self.purpose.clone() {
+            Purpose::Try { site, patience, held_back_until } => {
+                Timing::Aims(Box::new(Aimer::new(*site, patience, held_back_until.unwrap_or(0))))
+            }
+            Purpose::List { quiet, sleep_limit } => Timing::Lists(Lister::new(quiet, sleep_limit)),
         }
     }
 }
