@@ -7,7 +7,6 @@ fn main() -> std::process::ExitCode {
         .subject("nvrtc@12.9.86,flag=--pch")
         .subject("nvrtc@13.5.79,flag=--pch")
         .subject("triton@3.1.0")
-        .subject("triton@3.2.0")
         .subject("examples/adapter.py")
         .main()
 }

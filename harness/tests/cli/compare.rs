@@ -10,7 +10,8 @@ crate::tests! {
     a_racy_difference_is_run_again: "python3";
     luck_in_two_reports_is_no_change;
     what_the_old_release_left_is_tried: "python3";
-    tritons_regression_and_fix_are_named: "triton@3.1.0", "triton@3.2.0";
+    tritons_regression_is_named: "triton@3.1.0", "triton@3.2.0";
+    tritons_fix_is_named: "time";
     nvrtcs_regression_is_named: "nvrtc@12.9.86", "nvrtc@13.5.79";
     bisect_steps_over_a_release_that_does_not_install: "network";
     bisect_refuses_what_has_no_range;
@@ -134,7 +135,7 @@ fn what_the_old_release_left_is_tried() {
     finds(ran.says("old-artifact (spawn): pass -> wrong-result"), 1, "regression same");
 }
 
-fn tritons_regression_and_fix_are_named() {
+fn tritons_regression_is_named() {
     let worse =
         compare(&Project::new(), "triton@3.2.0 triton@3.1.0 release-inherited --start fork");
     finds(
@@ -142,6 +143,9 @@ fn tritons_regression_and_fix_are_named() {
         1,
         "regression same same",
     );
+}
+
+fn tritons_fix_is_named() {
     let better =
         compare(&Project::new(), "triton@3.1.0 triton@3.2.0 release-inherited --start fork");
     finds(better.says("release-inherited (fork): deadlock -> pass"), 0, "fix same same");

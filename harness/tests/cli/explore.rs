@@ -7,6 +7,7 @@ use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
     a_sound_cache_passes_everything: "python3";
+    a_sound_cache_passes_on_three_ranks: "python3", "time";
     a_flaw_of_each_kind_is_found_and_replays: "python3";
     a_lock_file_names_its_killed_owner: "python3";
     a_cache_that_stops_working_is_a_miss: "python3";
@@ -61,13 +62,21 @@ fn replay(project: &Project, ran: &Ran) -> Ran {
     explore(project, command.strip_prefix("forkcheck explore ").unwrap())
 }
 
+#[track_caller]
+fn sound_cache_passes(flags: &str) {
+    let ran = job("sound", &format!("{flags} --deny hazards"));
+    ran.gives(0, "pass pass pass").says("up to 2 preemptions").omits("not checked");
+    assert_eq!((&ran.json["complete"], &ran.json["format"]), (&true.into(), &1.into()));
+}
+
 fn a_sound_cache_passes_everything() {
-    for flags in ["", "--fs nfs,nolock --ranks 3"] {
-        let ran = job("sound", &format!("{flags} --deny hazards"));
-        ran.gives(0, "pass pass pass").says("up to 2 preemptions").omits("not checked");
-        assert_eq!((&ran.json["complete"], &ran.json["format"]), (&true.into(), &1.into()));
-    }
+    sound_cache_passes("");
+    sound_cache_passes("--fs nfs,nolock");
     job("one-draft", "--faults race").gives(0, "pass");
+}
+
+fn a_sound_cache_passes_on_three_ranks() {
+    sound_cache_passes("--fs nfs,nolock --ranks 3");
 }
 
 fn a_flaw_of_each_kind_is_found_and_replays() {

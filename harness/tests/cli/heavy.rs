@@ -16,6 +16,7 @@ crate::tests! {
     a_faked_gpu_agrees_with_the_real_one: "time";
     torchs_refusal_names_both_places: "time";
     triton_was_fixed_in_3_2: "time";
+    triton_3_2_passes_the_life_cycle_cases: "time";
     every_finding_in_tilelang_fails_again_alone: "time";
 }
 
@@ -79,6 +80,10 @@ os.waitpid(os.fork() or (eval(sys.argv[1]), os._exit(0)), 0)";
     refused.gives(1, "pass error").says("Cannot re-initialize").says("asked PyTorch for CUDA");
     refused.says("app.py:2  torch.cuda.is_available()").says("PYTORCH_NVML_BASED_CUDA_CHECK=1");
     watch("torch.manual_seed(0)").gives(0, "pass").says("then forked at");
+}
+
+fn triton_3_2_passes_the_life_cycle_cases() {
+    Project::new().run("--tag lifecycle -s triton@3.2.0").exits(0).omits("skipped");
 }
 
 fn triton_was_fixed_in_3_2() {

@@ -11,7 +11,7 @@ crate::tests! {
     tags_choose_cases;
     nvrtc_deadlocks_when_forked_mid_compile: "nvrtc@12.9.86";
     nvrtc_cannot_share_its_precompiled_headers: "nvrtc@12.9.86";
-    triton_hands_back_half_a_cubin: "triton@3.9.0";
+    triton_hands_back_half_a_cubin: "time";
 }
 
 fn a_racy_case_gives_its_rate_and_replays() {

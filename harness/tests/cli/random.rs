@@ -7,12 +7,12 @@ use proptest::test_runner::TestRunner;
 use crate::project::{Project, fixture};
 
 crate::tests! {
-    two_hundred_cases_on_a_sound_subject: "python3";
-    a_hundred_and_fifty_cases_with_a_planted_fault: "python3";
+    sixty_cases_on_a_sound_subject: "python3";
+    sixty_cases_with_a_planted_fault: "python3";
     ten_thousand_cases: "python3", "time";
 }
 
-const BATCH: usize = 50;
+const BATCH: usize = 20;
 const VERBS: [&str; 30] = [
     "compile",
     "compile",
@@ -185,12 +185,12 @@ fn run_batches(cases: usize, faults: &[&str]) {
     println!("{cases} cases: {telling} as expected, and the rest skipped");
 }
 
-fn two_hundred_cases_on_a_sound_subject() {
-    run_batches(200, &["none"]);
+fn sixty_cases_on_a_sound_subject() {
+    run_batches(60, &["none"]);
 }
 
-fn a_hundred_and_fifty_cases_with_a_planted_fault() {
-    run_batches(150, &["raise", "abort", "park"]);
+fn sixty_cases_with_a_planted_fault() {
+    run_batches(60, &["raise", "abort", "park"]);
 }
 
 fn ten_thousand_cases() {

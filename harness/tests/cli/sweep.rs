@@ -13,7 +13,7 @@ crate::tests! {
     each_kind_of_lock_is_grouped_by_what_blocks: "python3", "cc";
     pythons_locks_are_seen: "python3";
     a_lock_that_outlasts_the_gil_is_tried: "python3", "cc";
-    a_free_threaded_python_is_swept: "network", "micromamba", "cc";
+    a_free_threaded_python_is_swept: "time", "micromamba", "cc";
     a_site_is_blamed_only_if_it_fails_alone: "python3";
     known_findings_and_junit_apply: "python3";
     what_cannot_be_swept_is_refused: "python3";
