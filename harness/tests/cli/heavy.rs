@@ -83,7 +83,8 @@ os.waitpid(os.fork() or (eval(sys.argv[1]), os._exit(0)), 0)";
 }
 
 fn triton_3_2_passes_the_life_cycle_cases() {
-    Project::new().run("--tag lifecycle -s triton@3.2.0").exits(0).omits("skipped");
+    // Triton has no helper process, so `helper-killed` is skipped.
+    Project::new().run("--tag lifecycle -s triton@3.2.0").exits(0).says(" pass, 1 skipped in");
 }
 
 fn triton_was_fixed_in_3_2() {
