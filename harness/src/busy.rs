@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::{Error, ErrorKind};
-use crate::runner::busy::for_device;
+use crate::pool::busy_kernel::for_device;
 
 /// A guard that keeps multiprocessors of the first GPU busy, in this process's primary context.
 ///
@@ -17,7 +17,7 @@ impl BusyKernel {
     /// Returns once one block is resident on each of `count` multiprocessors. The kernel ends by
     /// itself after `limit`. The first use compiles it, which needs [`Setup`](crate::Setup) and NVRTC.
     pub fn hold(count: u32, limit: Duration) -> Result<BusyKernel, Error> {
-        crate::setup::registry()?;
+        crate::subject::Registry::installed()?;
         let artifact = for_device()?;
         crate::gpu::hold::Hold::start(artifact.binary().unwrap_or_default(), count, limit)
             .map(BusyKernel)

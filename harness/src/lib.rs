@@ -20,47 +20,47 @@ mod agent;
 mod artifact;
 #[cfg(feature = "cuda")]
 mod busy;
+mod cache;
 mod case;
-#[cfg(feature = "cli")]
-mod cli;
+mod checks;
 mod config;
-mod diagnosis;
-mod faults;
+mod cotenant;
+mod front;
 mod gpu;
 mod input;
+mod inspect;
 mod keeper;
-
 mod model;
-#[cfg(feature = "cli")]
-mod monitor;
 mod output;
 mod pool;
+mod proof;
 mod protocol;
 mod report;
 mod runner;
 mod setup;
 mod subject;
-mod suite;
+mod supervise;
 mod sys;
+mod targets;
 mod text;
 mod trace;
 
 pub use artifact::Artifact;
 #[cfg(feature = "cuda")]
 pub use busy::BusyKernel;
+pub use front::suite::Suite;
 pub use model::{Error, ErrorKind, Kernel, Start, Verdict};
 pub use pool::{Counters, HotSwap, Loaded, Pool, PoolBuilder};
 /// A result of [`Subject::run`]. Numbers, strings and vectors of them convert with `into`.
 pub use serde_json::Value;
 pub use setup::Setup;
 pub use subject::{Failure, Options, Subject};
-pub use suite::Suite;
 
 /// The `forkcheck` program.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
-    cli::main()
+    front::cli::main()
 }
 
 /// Makes a property test draw the same inputs on every run.

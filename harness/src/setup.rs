@@ -1,12 +1,20 @@
 //! Lets the running program serve as a keeper or an agent, which is how forkcheck starts both.
 
-use std::sync::OnceLock;
-
-use crate::model::{Error, ErrorKind};
+use crate::cotenant::CotenantJob;
+use crate::keeper::JobKind;
+use crate::pool::job::PoolJob;
+use crate::protocol::probe::ProbeJob;
 use crate::protocol::{AGENT_FLAG, KEEPER_FLAG};
 use crate::subject::{Registry, Subject};
+use crate::targets::install_job::InstallJob;
 
-static REGISTRY: OnceLock<Registry> = OnceLock::new();
+/// What a keeper does that belongs to no check.
+const OTHER_JOBS: [JobKind; 4] = [
+    JobKind::of::<CotenantJob>(),
+    JobKind::of::<InstallJob>(),
+    JobKind::of::<PoolJob>(),
+    JobKind::of::<ProbeJob>(),
+];
 
 /// Prepares a program for [`Pool`](crate::Pool). [`Suite::main`](crate::Suite::main) does the same.
 #[derive(Debug, Default)]
@@ -34,12 +42,6 @@ impl Setup {
     }
 }
 
-/// The program's own subjects, if it can serve as a helper at all.
-pub fn registry() -> Result<&'static Registry, Error> {
-    let why = "call `forkcheck::Setup::new().init()` first in `main`";
-    REGISTRY.get().ok_or_else(|| Error::new(ErrorKind::Setup, why))
-}
-
 /// Returns only if this process was not started as one of them.
 pub fn serve_if_asked(registry: &Registry) {
     let mut arguments = std::env::args_os().skip(1);
@@ -52,7 +54,10 @@ pub fn serve_if_asked(registry: &Registry) {
         }
         (Some(flag), Some(folder)) if flag == KEEPER_FLAG => {
             name(c"forkcheck-keep");
-            crate::keeper::serve(folder.into())
+            crate::keeper::serve(
+                folder.into(),
+                &[&OTHER_JOBS[..], &crate::checks::JOBS.concat()].concat(),
+            )
         }
         #[cfg(feature = "cuda")]
         (Some(flag), None) if flag == crate::protocol::PROBE_FLAG => {
@@ -66,7 +71,7 @@ pub fn serve_if_asked(registry: &Registry) {
             crate::agent::cotenant::serve(&Vec::from_iter(std::env::args_os().skip(2)))
                 .map_err(std::io::Error::other)
         }
-        _ => return drop(REGISTRY.set(registry.clone())),
+        _ => return registry.install(),
     };
     if let Err(error) = &served {
         eprintln!("forkcheck: {error}");

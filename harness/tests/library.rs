@@ -1,6 +1,6 @@
 //! A `Suite` fails when it should. Each test starts this program again as a suite of its own.
 
-#[path = "../src/suite/arguments.rs"]
+#[path = "../src/front/suite/arguments.rs"]
 mod arguments;
 use std::process::{Command, ExitCode};
 

@@ -21,8 +21,7 @@ use nix::unistd::{self, Pid};
 use crate::model::Identity;
 use crate::protocol::{self, BINARY_LIMIT, Channel, Handle, Reply, Request};
 use crate::subject::{DynSubject, Failure, Options, Registry};
-use crate::sys;
-use crate::text;
+use crate::{sys, text};
 use background::BackgroundCompile;
 
 const ERROR_LIMIT: usize = 4000;

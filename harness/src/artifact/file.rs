@@ -6,6 +6,7 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use super::{Artifact, Recipe};
+use crate::model::{Error, ErrorKind};
 use crate::protocol::BINARY_LIMIT;
 
 const MAGIC: &str = "forkcheck-artifact";
@@ -14,7 +15,25 @@ const RECIPE_LIMIT: usize = 4 << 20;
 const HEADER_LIMIT: usize = 200;
 const FILE_LIMIT: usize = HEADER_LIMIT + RECIPE_LIMIT + BINARY_LIMIT;
 
-pub fn write(artifact: &Artifact, path: &Path) -> Result<(), String> {
+impl Artifact {
+    /// Reads a saved artifact. One that is cut short, altered, too large or too new is refused.
+    pub fn open(path: impl AsRef<Path>) -> Result<Artifact, Error> {
+        let path = path.as_ref();
+        read(path).map_err(|why| {
+            Error::new(ErrorKind::Artifact, format!("cannot load {}: {why}", path.display()))
+        })
+    }
+
+    /// Writes it. The file is replaced whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        write(self, path).map_err(|why| {
+            Error::new(ErrorKind::Artifact, format!("cannot save {}: {why}", path.display()))
+        })
+    }
+}
+
+fn write(artifact: &Artifact, path: &Path) -> Result<(), String> {
     let bytes = encode(
         &serde_json::to_vec_pretty(&artifact.recipe).map_err(|e| e.to_string())?,
         artifact.binary(),
@@ -33,7 +52,7 @@ fn encode(recipe: &[u8], binary: Option<&[u8]>) -> Result<Vec<u8>, String> {
     Ok([format!("{MAGIC} {FORMAT} {:x} ", Sha256::digest(&rest)).as_bytes(), &rest].concat())
 }
 
-pub fn read(path: &Path) -> Result<Artifact, String> {
+fn read(path: &Path) -> Result<Artifact, String> {
     if !path.metadata().map_err(|error| error.to_string())?.is_file() {
         return Err("it is not a regular file".to_owned());
     }

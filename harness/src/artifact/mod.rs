@@ -94,22 +94,6 @@ impl Artifact {
         Ok(Artifact { recipe, binary })
     }
 
-    /// Reads a saved artifact. One that is cut short, altered, too large or too new is refused.
-    pub fn open(path: impl AsRef<Path>) -> Result<Artifact, Error> {
-        let path = path.as_ref();
-        file::read(path).map_err(|why| {
-            Error::new(ErrorKind::Artifact, format!("cannot load {}: {why}", path.display()))
-        })
-    }
-
-    /// Writes it. The file is replaced whole or not at all.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let path = path.as_ref();
-        file::write(self, path).map_err(|why| {
-            Error::new(ErrorKind::Artifact, format!("cannot save {}: {why}", path.display()))
-        })
-    }
-
     /// The kernel's name.
     pub fn name(&self) -> &str {
         &self.recipe.name

@@ -8,7 +8,8 @@ use toml::Spanned;
 
 use super::line::{self, LocatedError, Verb};
 use super::validator::CaseValidator;
-use super::{Case, Rule, Script};
+use super::verbs::Rule;
+use super::{Case, Script};
 use crate::input::{self, InputError, Source};
 use crate::model::{Kernel, KernelId, Start};
 use crate::text;

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{Action, Case, file};
+use super::verbs::Action;
+use super::{Case, file};
 use crate::input::Source;
 
 /// The process of this name runs the old release.

@@ -1,7 +1,7 @@
 //! Follows the processes through a case, to refuse a step that could not be carried out.
 
-use super::verbs::{Rule, Syntax};
-use super::{Action, PARENT, Step};
+use super::verbs::{Action, Rule, Syntax};
+use super::{PARENT, Step};
 use crate::input::InputError;
 use crate::model::KernelId;
 use crate::text;

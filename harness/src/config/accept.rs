@@ -5,7 +5,7 @@ use std::path::Path;
 use toml_edit::{ArrayOfTables, DocumentMut, Item, RawString, Table, value};
 
 use super::Config;
-use super::known::adapter;
+use super::entry::adapter;
 use crate::input::{self, InputError};
 use crate::model::{Record, Run, Verdict};
 use crate::output::{self, EditLock};

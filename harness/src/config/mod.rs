@@ -3,6 +3,7 @@
 #[cfg(feature = "cli")]
 mod accept;
 mod defaults;
+mod entry;
 mod known;
 
 use std::path::{Path, PathBuf};
@@ -14,9 +15,9 @@ use crate::case::{self, Case};
 use crate::input::{self, InputError, Source};
 use crate::model::Start;
 use crate::subject::{Registry, Spec, SubjectKind};
+use entry::Entry;
 
 pub use defaults::Defaults;
-use known::Entry;
 
 pub const FILE: &str = "forkcheck.toml";
 

@@ -6,12 +6,11 @@ mod error;
 mod exploration;
 mod finding;
 mod identity;
-mod inspection;
 mod kernel;
+mod lock;
 mod record;
 pub mod result;
 mod run;
-mod site;
 mod stack;
 mod verdict;
 
@@ -23,10 +22,9 @@ pub use finding::{
     Timeline, WaitLink,
 };
 pub use identity::{Identity, Traits};
-pub use inspection::{Inspection, TreeMember};
 pub use kernel::{Kernel, KernelId};
+pub use lock::LockKind;
 pub use record::{KnownFinding, OtherFailure, Racing, Record, Standing, rows};
 pub use run::{LoadedSubject, Machine, Run, Shard};
-pub use site::{LockKind, PythonLockNews, Site, SiteProgress, SweepReport, SweepScope};
 pub use stack::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};
 pub use verdict::{Start, Verdict};

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::connection::PoolConnection;
+use super::job::{KernelCall, KernelNews};
 use crate::artifact::{Artifact, Producer};
-use crate::keeper::SwapProgress;
-use crate::keeper::jobs::pool::{KernelCall, KernelNews};
 use crate::model::{Error, ErrorKind, Kernel};
 use crate::protocol::Handle;
-use crate::runner::PoolConnection;
+use crate::targets::agents::SwapProgress;
 
 /// A kernel in the parent, which is dropped there with this.
 struct Remote {

@@ -1,18 +1,21 @@
 //! The library's pool of compile workers.
 
+pub mod busy_kernel;
 mod callable;
+mod connection;
+pub mod job;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::artifact::{Artifact, Producer};
-use crate::keeper::jobs::pool::PoolJob;
 use crate::model::{Error, ErrorKind, Kernel, Start};
-use crate::runner::{
-    Notes, PoolConnection, Prepared, ProgressListener, Readiness, Required, Settings, Slot,
-};
+use crate::runner::{Notes, ProgressListener, Settings, Slot};
 use crate::subject::Spec;
+use crate::targets::{Prepared, Readiness, Required};
+use connection::PoolConnection;
+use job::PoolJob;
 
 pub use callable::{Counters, HotSwap, Loaded};
 
@@ -78,7 +81,7 @@ impl PoolBuilder {
 
     /// Loads the subject and starts the workers. A release that is not here yet is installed.
     pub fn open(self) -> Result<Pool, Error> {
-        let registry = crate::setup::registry()?;
+        let registry = crate::subject::Registry::installed()?;
         self.open_with(Spec::parse(&self.subject, registry)?, &Notes)
     }
 

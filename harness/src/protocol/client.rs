@@ -11,7 +11,8 @@ use nix::unistd::Pid;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::{Channel, KEEPER_FLAG, this_program};
+use super::channel::Channel;
+use super::{KEEPER_FLAG, this_program};
 use crate::model::Finding;
 use crate::sys::{self, files, interrupt, proc, signals};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Keeper, SetupError};
+use super::client::{Job, Keeper, SetupError};
 
 pub const DEFAULT_LIMIT: Duration = Duration::from_secs(20);
 

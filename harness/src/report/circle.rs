@@ -1,7 +1,6 @@
 //! The waits of a deadlock as text: who waits, on what, held by whom, at which line.
 
-use super::Style;
-use super::finding::abridged;
+use super::style::{Style, abridged};
 use crate::model::{Finding, PythonFrame, Stack, WaitLink};
 
 const HOLDERS_SHOWN: usize = 4;

@@ -3,9 +3,9 @@
 use anstyle::Effects;
 use serde::Serialize;
 
-use super::finding::indented;
+use super::confidence;
 use super::format1::{self, InReport};
-use super::{Style, confidence};
+use super::style::{Style, indented};
 use crate::input::InputError;
 use crate::model::{Record, Run, Verdict};
 use crate::text::{self, grouped, printable};

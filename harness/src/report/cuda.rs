@@ -2,8 +2,7 @@
 
 use anstyle::Effects;
 
-use super::Style;
-use super::finding::indented;
+use super::style::{Style, indented};
 use crate::model::{
     Clue, ClueKind, CudaInit, FakeGpu, Frame, PythonFrame, Record, Stack, StepRef, Verdict,
 };

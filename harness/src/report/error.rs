@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::finding::Style;
 use super::record::headline;
+use super::style::Style;
 use crate::model::{Cause, Error, ErrorKind, Record};
 
 impl Error {

@@ -1,10 +1,11 @@
 //! One finding as text: what happened, the evidence, and what to do.
 
-use anstyle::{AnsiColor, Effects};
+use anstyle::Effects;
 
-use super::frames::Merged;
+use super::frames::{self, Merged};
 use super::record::headline;
-use super::{advice, cuda, frames};
+use super::style::{Style, WIDTH, abridged, indented};
+use super::{advice, cuda};
 use crate::model::{
     Damage, Finding, LostThread, OtherFailure, PythonFrame, Record, Stack, Verdict,
 };
@@ -12,35 +13,8 @@ use crate::text::{self, printable};
 
 const OUTPUT_LINES: usize = 8;
 const DETAIL_LINES: usize = 12;
-pub(super) const WIDTH: usize = 200;
-
-#[derive(Clone, Copy, Default)]
-pub struct Style {
-    pub colour: bool,
-    /// Every frame of every thread.
-    pub verbose: bool,
-}
 
 impl Style {
-    pub fn paint(self, style: anstyle::Style, text: impl std::fmt::Display) -> String {
-        let style = if self.colour { style } else { anstyle::Style::new() };
-        format!("{style}{text}{style:#}")
-    }
-
-    pub fn verdict(self, verdict: Verdict, text: impl std::fmt::Display) -> String {
-        let style = match verdict {
-            Verdict::Pass => AnsiColor::Green.on_default(),
-            Verdict::Skipped => AnsiColor::Yellow.on_default(),
-            Verdict::Broken => AnsiColor::Magenta.on_default().bold(),
-            _ => AnsiColor::Red.on_default().bold(),
-        };
-        self.paint(style, text)
-    }
-
-    pub fn warning(self, text: &str) -> String {
-        self.paint(AnsiColor::Yellow.on_default().bold(), text)
-    }
-
     /// A record that did not pass, or that should not have. `row` has the same case's other starts; `also` its twins.
     pub fn finding(self, record: &Record, row: &[Record], also: &[&Record]) -> String {
         let mut heading = format!("{}  {}", record.subject, record.title());
@@ -129,7 +103,7 @@ impl Style {
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
     }
 
-    pub(super) fn evidence(self, record: &Record) -> Vec<String> {
+    pub fn evidence(self, record: &Record) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
         let finding = record.finding.as_ref();
         lines.extend(finding.filter(|_| record.verdict.is_finding()).map(headline));
@@ -186,7 +160,7 @@ impl Style {
         lines
     }
 
-    pub(super) fn shown_stacks(self, all: &[Stack]) -> Vec<&Stack> {
+    pub fn shown_stacks(self, all: &[Stack]) -> Vec<&Stack> {
         if self.verbose { all.iter().collect() } else { frames::threads(all) }
     }
 
@@ -210,7 +184,7 @@ impl Style {
         lines
     }
 
-    pub(super) fn frames(self, stack: &Stack, crashed: bool) -> Vec<String> {
+    pub fn frames(self, stack: &Stack, crashed: bool) -> Vec<String> {
         let shown =
             if self.verbose { frames::every(stack) } else { frames::telling(stack, crashed) };
         let rows = Vec::from_iter(shown.into_iter().map(|frame| self.name_and_place(frame)));
@@ -256,19 +230,6 @@ impl Style {
         let caches =
             format!("{note}: without ptrace, a cache outside forkcheck's directory is not seen\n");
         Some(format!("{note}: {missing}: {why}\n{}", if has_passed_case { &caches } else { "" }))
-    }
-}
-
-/// Every line passes through here, so nothing that a subject wrote can steer the terminal.
-pub fn indented(lines: &[String]) -> String {
-    lines.iter().map(|line| format!("  {}\n", printable(line))).collect()
-}
-
-pub fn abridged(items: impl Iterator<Item = String>, limit: usize) -> String {
-    let items: Vec<String> = items.collect();
-    match items.len().saturating_sub(limit) {
-        0 => items.join(", "),
-        more => format!("{} and {more} more", items[..limit].join(", ")),
     }
 }
 

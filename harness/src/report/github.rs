@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{Style, summary};
+use super::style::Style;
+use super::summary;
 use crate::model::Run;
 use crate::text::printable;
 

@@ -2,8 +2,9 @@
 
 use anstyle::Effects;
 
-use super::finding::{WIDTH, abridged, groups, indented};
-use super::{Style, cuda};
+use super::cuda;
+use super::finding::groups;
+use super::style::{Style, WIDTH, abridged, indented};
 use crate::model::{Hazard, Record, Schedule};
 use crate::text::{self, printable};
 

@@ -2,7 +2,7 @@
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::Style;
+use super::style::Style;
 use crate::model::{Record, Run, Standing, rows};
 use crate::text::printable;
 

@@ -1,6 +1,6 @@
 //! A run as Markdown, for a job summary. Whatever a user or a subject wrote goes in as code.
 
-use super::Style;
+use super::style::Style;
 use super::summary;
 use crate::model::{Record, Run, Standing, rows};
 use crate::text::{self, grouped, printable};

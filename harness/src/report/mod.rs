@@ -2,36 +2,33 @@
 
 mod advice;
 mod circle;
-mod confidence;
-pub mod cuda;
-mod error;
-mod finding;
-mod frames;
-mod hazard;
-mod record;
-mod schedule;
-
 #[cfg(feature = "cli")]
 pub mod compare;
+mod confidence;
+pub mod cuda;
 #[cfg(feature = "cli")]
 mod destination;
+mod error;
+mod finding;
 #[cfg(feature = "cli")]
 pub mod format1;
+mod frames;
 #[cfg(feature = "cli")]
 pub mod github;
+mod hazard;
 #[cfg(feature = "cli")]
 pub mod html;
-#[cfg(feature = "cli")]
-mod inspection;
 #[cfg(feature = "cli")]
 pub mod junit;
 #[cfg(feature = "cli")]
 pub mod markdown;
 #[cfg(feature = "cli")]
 pub mod merge;
+mod record;
+mod schedule;
+pub mod style;
 pub mod summary;
-pub mod sweep;
 
 #[cfg(feature = "cli")]
 pub use destination::Destination;
-pub use finding::Style;
+pub use style::Style;

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use super::finding::WIDTH;
+use super::style::WIDTH;
 use crate::model::{ClueKind, Finding, NfsBehaviour, Schedule, ShownOperation, Verdict};
 use crate::text;
 

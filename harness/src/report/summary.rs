@@ -3,8 +3,8 @@
 use anstyle::Effects;
 use indexmap::IndexSet;
 
-use super::finding::abridged;
-use super::{Style, cuda, frames};
+use super::style::{Style, abridged};
+use super::{cuda, frames};
 use crate::model::{Finding, Hazard, Record, Run, Standing, Start, Verdict, rows};
 use crate::text::{self, grouped, printable};
 

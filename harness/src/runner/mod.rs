@@ -1,31 +1,15 @@
 //! The runner: hands cases to keepers and sums their outcomes up. It never loads or forks a subject.
 
-pub mod busy;
-mod control;
-pub mod explore;
-mod install;
-mod outside_cache;
-mod pool_connection;
-mod prepare;
-mod require;
-mod schedule;
-pub mod sweep;
-mod turns;
-mod unit;
+mod threads;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::config::Defaults;
 use crate::model::{Kernel, Record};
-use crate::protocol::{Job, Keeper};
+use crate::protocol::{Job, Keeper, SetupError};
 
-pub use crate::protocol::SetupError;
-pub use pool_connection::PoolConnection;
-pub use prepare::{Prepared, Readiness};
-pub use require::Required;
-pub use schedule::run_all;
-pub use unit::Unit;
+pub use threads::{next, on_threads};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -121,7 +105,7 @@ impl ProgressListener for Notes {
 /// One place for a job to run. Its keeper is started on first use, and serves job after job.
 pub struct Slot<'a> {
     keeper: Option<Keeper>,
-    settings: &'a Settings,
+    pub settings: &'a Settings,
 }
 
 impl<'a> Slot<'a> {
@@ -129,7 +113,7 @@ impl<'a> Slot<'a> {
         Slot { keeper: None, settings }
     }
 
-    fn run<J: Job>(
+    pub fn run<J: Job>(
         &mut self,
         job: &J,
         on_update: impl FnMut(J::Update),

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use super::release::{distribution, version_key};
-use super::{Interpreter, Spec};
+use super::interpreter::Interpreter;
+use super::release::distribution;
+use super::spec::Spec;
+use super::version::version_key;
 
 /// The final releases from `oldest` on that have a wheel for this machine, oldest first.
 pub fn published(spec: &Spec, oldest: &str) -> Result<Vec<String>, String> {

@@ -7,21 +7,13 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::Options;
-use super::builtin::{AgentSetup, Builtin, Installation};
+use super::builtin::compiler::{AgentSetup, Builtin, Installation};
+use super::interface::{CACHE_PLACEHOLDER, CACHE_VARIABLE, DEVICE_OPTION, Options};
 use crate::gpu;
 use crate::protocol::{self, Request};
 
-pub const CACHE_VARIABLE: &str = "FORKCHECK_CACHE_DIR";
-
-/// In an option's value, stands for that folder.
-pub const CACHE_PLACEHOLDER: &str = "{cache}";
-
-/// Tells `nvrtc` and `triton` that they compile for the GPU that is here, and are to launch on it.
-pub const DEVICE_OPTION: &str = "device";
-
 /// Each variable that names a compiler's cache, and its folder within ours.
-const CACHES: [(&str, &str); 19] = [
+pub const CACHES: [(&str, &str); 19] = [
     ("XDG_CACHE_HOME", "xdg"),
     ("TRITON_CACHE_DIR", "triton"),
     ("TRITON_HOME", "triton-home"),

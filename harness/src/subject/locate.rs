@@ -1,11 +1,10 @@
 //! Finds a subject on this machine without loading it.
 
-use std::path::{Path, PathBuf};
-
-use super::builtin::Installation;
+use super::builtin::compiler::Wanted;
+use super::interpreter::Interpreter;
 use super::launch::{Host, Launch};
-use super::python::Interpreter;
-use super::{Release, Spec, SubjectKind};
+use super::release::Release;
+use super::spec::{Spec, SubjectKind};
 
 #[derive(Debug)]
 pub enum Presence {
@@ -29,7 +28,15 @@ pub fn locate(spec: &Spec) -> Presence {
     let host = match &spec.kind {
         SubjectKind::Registered => Ok(Host::Registered),
         SubjectKind::Builtin(builtin) => {
-            builtin.compiler.locate(spec, release.as_ref()).map(Host::Builtin)
+            let wanted = Wanted {
+                name: &spec.name,
+                package: spec.package(),
+                options: &spec.options,
+                release: release.as_ref().map(|release| &*release.folder),
+                names_python: spec.python.is_some(),
+                find_python: &|| Interpreter::find(spec.python.as_deref()),
+            };
+            builtin.compiler.locate(&wanted).map(Host::Builtin)
         }
         SubjectKind::Adapter(adapter) => Interpreter::find(spec.python.as_deref())
             .map(|found| Host::Adapter { python: found.executable, adapter: adapter.clone() }),
@@ -43,37 +50,4 @@ pub fn locate(spec: &Spec) -> Presence {
         }),
         Err(why) => Presence::Absent(why),
     }
-}
-
-pub fn matching(folder: &Path, pattern: &str) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {
-    let pattern = format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy()));
-    glob::glob(&pattern).into_iter().flatten().flatten().collect::<Vec<_>>().into_iter()
-}
-
-/// The installation of a built-in compiler's Python package, and the package's folder.
-pub fn python_package(
-    spec: &Spec,
-    release: Option<&Release>,
-) -> Result<(Installation, PathBuf), String> {
-    let (name, package) = (&spec.name, spec.package());
-    let (python, folder) = match release {
-        Some(release) => {
-            // A package that a `.pth` file adds lies deeper.
-            let places =
-                ["", "*/*/"].map(|within| format!("lib/*/site-packages/{within}{package}"));
-            (
-                release.python(),
-                places.iter().find_map(|place| matching(&release.folder, place).next()),
-            )
-        }
-        None => {
-            let python = Interpreter::find(spec.python.as_deref())?;
-            (python.executable.clone(), python.package(package).first().cloned())
-        }
-    };
-    let folder = folder.ok_or_else(|| {
-        let shown = python.display();
-        format!("no {package} in {shown}; use `{name}@VERSION` to install a release, or `{name},python=PATH`")
-    })?;
-    Ok((Installation { python: Some(python), file: None, is_pinned: release.is_some() }, folder))
 }

@@ -4,17 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-
-use crate::protocol::{SetupError, probe};
-use serde::Deserialize;
 use std::time::Duration;
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct Interpreter {
-    pub executable: PathBuf,
-    pub version: (u32, u32, u32),
-    packages: BTreeMap<String, Vec<PathBuf>>,
-}
+use super::interpreter::Interpreter;
+use crate::protocol::{SetupError, probe};
 
 /// An interpreter, or why it cannot serve, in words that say what to do.
 type Found = Result<Interpreter, String>;
@@ -56,7 +49,7 @@ impl Interpreter {
 fn ask(path: &Path, limit: Duration) -> Result<Found, SetupError> {
     let mut command = Command::new(path);
     command.args(["-c", include_str!("../../python/probe.py"), "ensurepip", "pip"]);
-    command.args(super::BUILTINS.iter().filter_map(|builtin| builtin.package));
+    command.args(super::builtin::BUILTINS.iter().filter_map(|builtin| builtin.package));
     Ok(probe::output_within(&command, limit)?.and_then(|output| read_answer(path, &output)))
 }
 

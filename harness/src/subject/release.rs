@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Spec;
-use super::locate::matching;
-use super::python::Interpreter;
+use super::interpreter::Interpreter;
+use super::spec::Spec;
+use super::version::version_key;
+use crate::sys::files::matching;
 
 /// forkcheck's per-user cache.
 pub fn home() -> Result<PathBuf, String> {
@@ -43,16 +44,6 @@ pub fn distribution(spec: &Spec, version: &str) -> String {
     let own = spec.builtin().and_then(|builtin| builtin.compiler.distribution(version));
     let usual = spec.builtin().and_then(|builtin| builtin.distribution);
     own.unwrap_or_else(|| usual.unwrap_or(spec.package()).to_owned())
-}
-
-/// Orders versions as numbers, so that 3.10 follows 3.9, and 3.2 is 3.2.0. The label of a build,
-/// as in `2.9.0+cu128`, is no part of its release.
-pub fn version_key(version: &str) -> Vec<u64> {
-    let release = version.split('+').next().unwrap_or(version);
-    let numbers = release.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok());
-    let mut key = Vec::from_iter(numbers);
-    key.truncate(key.iter().rposition(|&number| number != 0).map_or(0, |last| last + 1));
-    key
 }
 
 /// One release of a compiler, in a virtual environment of its own.

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::builtin::Builtin;
-use super::launch::DEVICE_OPTION;
+use super::builtin::compiler::Builtin;
+use super::interface::{DEVICE_OPTION, Options};
+use super::registry::Registry;
 use super::values::{check_value, check_version, interpreter};
-use super::{Options, Registry, version_key};
-use crate::gpu;
+use super::version::version_key;
 use crate::input::{self, InputError, Source};
 use crate::model::{Identity, Kernel};
-use crate::text;
+use crate::{gpu, text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SubjectKind {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::builtin::Builtin;
+use super::builtin::compiler::{Builtin, wrong_value};
 use crate::input::{self, InputError};
 use crate::text;
 
@@ -47,16 +47,4 @@ pub fn check_value(
         Some(choices) => Err(wrong_value(key, &value).help(text::suggest(&value, choices))),
         None => builtin.compiler.check_value(key, value, base),
     }
-}
-
-pub fn wrong_value(key: &str, value: &str) -> InputError {
-    InputError::new(format!("`{value}` is not a value for `{key}`"))
-}
-
-/// Whether a value is a prefix in any letter case, and then one or more allowed characters.
-pub fn follows(value: &str, prefix: &str, allowed: fn(&u8) -> bool) -> bool {
-    let lowered = value.to_lowercase();
-    lowered
-        .strip_prefix(prefix)
-        .is_some_and(|rest| !rest.is_empty() && rest.as_bytes().iter().all(allowed))
 }

@@ -1,6 +1,6 @@
 //! The real program, run in throw-away projects. A test whose needs are absent is ignored.
 
-#[path = "../../src/suite/arguments.rs"]
+#[path = "../../src/front/suite/arguments.rs"]
 mod arguments;
 mod attach;
 mod bounds;

@@ -1,6 +1,6 @@
 //! The library's pool, hot swap and saved artifacts, through their public API.
 
-#[path = "../../src/suite/arguments.rs"]
+#[path = "../../src/front/suite/arguments.rs"]
 mod arguments;
 mod artifacts;
 mod gated;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{InReport, StoredHazard, StoredSchedule};
+use super::stored::{InReport, StoredHazard, StoredSchedule};
 use crate::model::{Finding, Record, Run, Verdict};
 
 #[derive(Serialize, Deserialize)]

@@ -15,7 +15,12 @@ use crate::input::{InputError, Source};
 use crate::model::{
     Finding, OtherFailure, Racing, Record, Run, Shard, Standing, Start, StepRef, Timeline, Verdict,
 };
-pub use stored::*;
+pub use stored::InReport;
+use stored::{
+    StoredClue, StoredCoverage, StoredCudaInit, StoredDamage, StoredFakeGpu, StoredHazard,
+    StoredKnown, StoredLink, StoredMachine, StoredSchedule, StoredShard, StoredStack,
+    StoredSubject, StoredThread, StoredTimeline,
+};
 
 const FORMAT: u64 = 1;
 const FILE_LIMIT: u64 = 256 << 20;
@@ -44,9 +49,9 @@ struct Report {
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
-    subject: String,
-    case: String,
-    start: Option<Start>,
+    pub subject: String,
+    pub case: String,
+    pub start: Option<Start>,
     verdict: Verdict,
     #[serde(flatten)]
     rest: Details,

@@ -2,10 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::{class, schedule, timeline};
-use crate::model::{Record, Stack};
-use crate::report::Style;
-use crate::report::finding::indented;
+use super::{schedule, timeline};
+use crate::model::{Record, Stack, Standing};
+use crate::report::style::{Style, indented};
 use crate::text::printable;
 
 pub fn section(id: &str, record: &Record, row: &[Record]) -> Markup {
@@ -38,5 +37,14 @@ fn thread(stack: &Stack) -> Markup {
             }
             pre.frames { (indented(&every_frame.frames(stack, false))) }
         }
+    }
+}
+
+pub fn class(record: &Record) -> &'static str {
+    match record.standing() {
+        Standing::Passed => "pass",
+        Standing::Known => "known",
+        Standing::Skipped => "skipped",
+        Standing::Failed | Standing::UnexpectedPass | Standing::Broken => "fault",
     }
 }

@@ -6,19 +6,11 @@ mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::Style;
+use super::style::Style;
 use super::summary;
 use crate::model::{Record, Run, Standing, Verdict};
 use crate::text::{self, grouped, printable};
-
-fn class(record: &Record) -> &'static str {
-    match record.standing() {
-        Standing::Passed => "pass",
-        Standing::Known => "known",
-        Standing::Skipped => "skipped",
-        Standing::Failed | Standing::UnexpectedPass | Standing::Broken => "fault",
-    }
-}
+use finding::class;
 
 fn has_section(record: &Record) -> bool {
     !matches!(record.standing(), Standing::Passed | Standing::Skipped)

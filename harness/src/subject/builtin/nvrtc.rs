@@ -4,12 +4,11 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use super::{AgentSetup, Builtin, Compiler, Installation};
+use super::compiler::Wanted;
+use super::compiler::{AgentSetup, Builtin, Compiler, Installation, follows, wrong_value};
 use crate::input::{self, InputError};
-use crate::subject::launch::CACHE_PLACEHOLDER;
-use crate::subject::locate::matching;
-use crate::subject::values::{follows, wrong_value};
-use crate::subject::{Interpreter, Options, Release, Spec};
+use crate::subject::interface::{CACHE_PLACEHOLDER, Options};
+use crate::sys::files::matching;
 
 pub fn builtin() -> Builtin {
     Builtin {
@@ -21,7 +20,7 @@ pub fn builtin() -> Builtin {
         saves: true,
         target_option: Some(("arch", "sm_")),
         #[cfg(feature = "cuda")]
-        loader: Some(Ok(crate::subject::load::<subject::Nvrtc>)),
+        loader: Some(Ok(crate::subject::interface::load::<subject::Nvrtc>)),
         #[cfg(not(feature = "cuda"))]
         loader: Some(Err("cuda")),
         compiler: &Library,
@@ -77,9 +76,9 @@ impl Compiler for Library {
         options.iter().any(|(_, value)| value.contains(CACHE_PLACEHOLDER))
     }
 
-    fn locate(&self, spec: &Spec, release: Option<&Release>) -> Result<Installation, String> {
+    fn locate(&self, wanted: &Wanted) -> Result<Installation, String> {
         let in_python = || {
-            let python = Interpreter::find(spec.python.as_deref()).ok()?;
+            let python = (wanted.find_python)().ok()?;
             nvrtc_in_wheels(python.package("nvidia"))
         };
         let in_variables = |names: &[&str]| {
@@ -88,13 +87,12 @@ impl Compiler for Library {
             folders.find_map(|folder| nvrtc_at(&folder).filter(|_| !folder.ends_with("stubs")))
         };
         let usual = ["/usr/local/cuda", "/opt/cuda", "/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
-        let library = match (spec.options.get("library"), release) {
+        let library = match (wanted.options.get("library"), wanted.release) {
             (Some(library), _) => Some(library.into()),
-            (None, Some(release)) => nvrtc_in_wheels(&Vec::from_iter(matching(
-                &release.folder,
-                "lib/*/site-packages/nvidia",
-            ))),
-            (None, None) if spec.python.is_some() => in_python(),
+            (None, Some(release)) => {
+                nvrtc_in_wheels(&Vec::from_iter(matching(release, "lib/*/site-packages/nvidia")))
+            }
+            (None, None) if wanted.names_python => in_python(),
             (None, None) => {
                 in_variables(&["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "LD_LIBRARY_PATH"])
                     .or_else(in_python)
@@ -105,8 +103,8 @@ impl Compiler for Library {
         library
             .map(|library| Installation { file: Some(library), ..Installation::default() })
             .ok_or_else(|| {
-                match release {
-        Some(release) => format!("{} holds no libnvrtc; delete it", release.folder.display()),
+                match wanted.release {
+        Some(release) => format!("{} holds no libnvrtc; delete it", release.display()),
         None => "no NVRTC in a CUDA toolkit or a pip wheel; use `nvrtc@12.9.86` to install that \
                  release, or `nvrtc,library=PATH`"
             .to_owned(),
@@ -204,7 +202,7 @@ mod subject {
     use super::{is_local_flag, names_arch};
     use crate::gpu::driver::Function;
     use crate::model::Kernel;
-    use crate::subject::launch::DEVICE_OPTION;
+    use crate::subject::interface::DEVICE_OPTION;
     use crate::subject::{Failure, Options, Subject};
 
     const TIERS: [&str; 3] = ["reference", "fast", "full"];

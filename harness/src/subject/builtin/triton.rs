@@ -4,12 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{AgentSetup, Builtin, Compiler, Installation};
+use super::compiler::Wanted;
+use super::compiler::{
+    AgentSetup, Builtin, Compiler, Installation, follows, python_package, wrong_value,
+};
 use crate::input::InputError;
 use crate::protocol::probe;
-use crate::subject::locate::{matching, python_package};
-use crate::subject::values::{follows, wrong_value};
-use crate::subject::{Release, Spec};
+use crate::sys::files::matching;
 
 pub fn builtin() -> Builtin {
     let adapter = ("forkcheck_triton.py", include_str!("../../../python/forkcheck_triton.py"));
@@ -56,9 +57,9 @@ impl Compiler for Triton {
         }
     }
 
-    fn locate(&self, spec: &Spec, release: Option<&Release>) -> Result<Installation, String> {
-        let (installation, package) = python_package(spec, release)?;
-        let is_hip = spec.options.get("target").is_some_and(|target| target.starts_with("hip"));
+    fn locate(&self, wanted: &Wanted) -> Result<Installation, String> {
+        let (installation, package) = python_package(wanted)?;
+        let is_hip = wanted.options.get("target").is_some_and(|target| target.starts_with("hip"));
         let file = if is_hip { outside_linker(&package.join("backends/amd"))? } else { None };
         Ok(Installation { file, ..installation })
     }

@@ -1,7 +1,7 @@
 //! Wasmtime, which is embedded.
 
-use super::{Builtin, Compiler, Installation};
-use crate::subject::{Release, Spec};
+use super::compiler::Wanted;
+use super::compiler::{Builtin, Compiler, Installation};
 
 pub fn builtin() -> Builtin {
     Builtin {
@@ -13,7 +13,7 @@ pub fn builtin() -> Builtin {
         saves: true,
         has_references: true,
         #[cfg(feature = "wasmtime")]
-        loader: Some(Ok(crate::subject::load::<subject::Wasmtime>)),
+        loader: Some(Ok(crate::subject::interface::load::<subject::Wasmtime>)),
         #[cfg(not(feature = "wasmtime"))]
         loader: Some(Err("wasmtime")),
         compiler: &Embedded,
@@ -25,7 +25,7 @@ pub fn builtin() -> Builtin {
 struct Embedded;
 
 impl Compiler for Embedded {
-    fn locate(&self, _: &Spec, _: Option<&Release>) -> Result<Installation, String> {
+    fn locate(&self, _: &Wanted) -> Result<Installation, String> {
         Ok(Installation::default())
     }
 }

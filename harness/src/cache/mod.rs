@@ -1,0 +1,18 @@
+//! Sees every operation of some ranks on a cache folder, orders them, and makes some of them fail.
+
+mod footprint;
+mod log;
+mod names;
+mod nfs;
+mod operation;
+mod plan;
+mod polling;
+mod scheduler;
+mod suspicion;
+
+pub use log::{Log, OPERATION_LIMIT};
+pub use names::Names;
+pub use operation::{Alteration, ERRORS, Operation, Point};
+pub use plan::{Action, Fault, Plan, Switch};
+pub use scheduler::Scheduler;
+pub use suspicion::{LaterUses, kill_points, suspicion};

@@ -1,0 +1,130 @@
+//! Tells when a rank only waits for another: it repeats an operation, or all of its threads sleep.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+
+use crate::inspect::waits::{self, Thread, Wait};
+use crate::sys::file_calls::{FileCall, Verb};
+
+/// A rank that repeats an operation this often, with nothing gained, polls even if it never sleeps.
+const BUSY_REPEATS: u32 = 25;
+/// So does one that repeats it a few times, this far apart.
+const SLOW_REPEATS: u32 = 3;
+const SLOW_GAP: Duration = Duration::from_millis(10);
+/// How long a rank sleeps before it loses its turn: if it waits without limit or in many short
+/// sleeps, and if it is in one timed wait, which may stand for a compile.
+const SHORT_PATIENCE: Duration = Duration::from_millis(30);
+const LONG_PATIENCE: Duration = Duration::from_millis(1300);
+const SAMPLING: Duration = Duration::from_millis(10);
+const PATH_LIMIT: usize = 50_000;
+
+pub struct Polling {
+    seen: HashSet<(Verb, PathBuf)>,
+    /// How often each operation was repeated since the rank last did something new.
+    repeats: HashMap<(Verb, PathBuf), u32>,
+    last_thread: Option<Pid>,
+    last_at: Instant,
+    /// Since the last operation.
+    sleeps: u32,
+    sampled_at: Instant,
+    threads: Vec<Thread>,
+    asleep_since: Option<Instant>,
+    /// The path that the rank polls, until it does something new.
+    pub polled: Option<PathBuf>,
+}
+
+impl Polling {
+    pub fn new() -> Polling {
+        let (seen, repeats, now) = (HashSet::new(), HashMap::new(), Instant::now());
+        let (last_thread, threads, asleep_since, polled) = Default::default();
+        let (last_at, sampled_at) = (now, now);
+        Polling {
+            seen,
+            repeats,
+            last_thread,
+            last_at,
+            sleeps: 0,
+            sampled_at,
+            threads,
+            asleep_since,
+            polled,
+        }
+    }
+
+    /// A main thread counts too, as a shell script has another process sleep for it.
+    pub fn note_sleep(&mut self, pid: Pid, tid: Pid) {
+        self.sleeps += u32::from(tid == pid || Some(tid) == self.last_thread);
+    }
+
+    /// Takes in a call that the rank is about to make. Returns whether that is a poll.
+    pub fn note_call(&mut self, tid: Pid, call: &FileCall) -> bool {
+        use Verb::*;
+        let (has_slept, gap) = (std::mem::take(&mut self.sleeps) > 0, self.last_at.elapsed());
+        self.last_thread = Some(tid);
+        self.note_activity();
+        if !matches!(call.verb, Stat | Open | Lock | Mkdir | Link | Symlink | Rename | Fstat) {
+            return false;
+        }
+        if self.seen.len() >= PATH_LIMIT {
+            self.seen.clear();
+        }
+        let key = (call.verb, call.path.clone());
+        if self.seen.insert(key.clone()) {
+            self.note_progress();
+            return false;
+        }
+        let repeats = self.repeats.entry(key).or_default();
+        *repeats += 1;
+        let is_poll = has_slept
+            || repeats.is_multiple_of(BUSY_REPEATS)
+            || *repeats >= SLOW_REPEATS && gap > SLOW_GAP;
+        if is_poll {
+            self.polled.get_or_insert_with(|| call.path.clone());
+        }
+        is_poll
+    }
+
+    /// The rank has changed the cache, or has turned to something new.
+    pub fn note_progress(&mut self) {
+        self.repeats.clear();
+        self.polled = None;
+    }
+
+    /// Whether the rank has made an operation just now.
+    pub fn is_active(&self) -> bool {
+        self.last_at.elapsed() < 2 * SAMPLING
+    }
+
+    pub fn note_activity(&mut self) {
+        (self.last_at, self.asleep_since) = (Instant::now(), None);
+    }
+
+    /// Call this often while the rank has the turn. Returns whether the rank seems to wait for
+    /// another by some other means than the cache, such as a barrier on a socket.
+    pub fn has_fallen_asleep(&mut self, processes: impl FnOnce() -> Vec<Pid>) -> bool {
+        if self.last_at.elapsed() < SAMPLING || self.sampled_at.elapsed() < SAMPLING {
+            return false;
+        }
+        self.sampled_at = Instant::now();
+        let threads = Vec::from_iter(processes().into_iter().flat_map(waits::sample));
+        // A thread that is stopped only waits for the tracer.
+        let is_awake = |thread: &Thread| matches!(thread.wait, Wait::Running | Wait::Stopped);
+        let has_stirred = std::mem::replace(&mut self.threads, threads) != self.threads;
+        let is_timed = self
+            .threads
+            .iter()
+            .any(|thread| matches!(thread.wait, Wait::Timed(_) | Wait::Polling | Wait::Other(_)));
+        if self.threads.iter().any(is_awake) || has_stirred && !is_timed {
+            self.asleep_since = None;
+            return false;
+        }
+        let patience = match is_timed && self.sleeps < SLOW_REPEATS {
+            true => LONG_PATIENCE,
+            false => SHORT_PATIENCE,
+        };
+        self.asleep_since.get_or_insert_with(Instant::now).elapsed() >= patience
+    }
+}

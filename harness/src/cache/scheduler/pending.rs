@@ -1,0 +1,35 @@
+//! A call on the cache: while it is held, and while the kernel makes it.
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use crate::cache::footprint::Access;
+use crate::cache::operation::{Operation, Point};
+use crate::sys::file_calls::FileCall;
+use crate::sys::ptrace::Stopped;
+
+/// A call that the kernel is making.
+pub(super) struct UnderWay {
+    pub access: Access,
+    pub operation: Operation,
+    /// The error to give once the call has been made.
+    pub error: Option<Errno>,
+    /// The call would have waited for a lock, and was changed so that it fails instead.
+    pub is_try: bool,
+    pub is_retry: bool,
+}
+
+/// A thread that is held before an operation.
+pub struct Pending {
+    pub pid: Pid,
+    pub thread: Stopped,
+    pub call: FileCall,
+    pub point: Point,
+    pub is_poll: bool,
+    /// The rank is to give up its turn before this operation.
+    pub yields: bool,
+    /// The plan has the rank let each of its fellows make an operation first.
+    pub alternates: bool,
+    /// The call has found a lock taken before.
+    pub is_retry: bool,
+}

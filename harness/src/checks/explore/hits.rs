@@ -1,0 +1,121 @@
+//! Tells a run that the cache answered from one that compiled again, by what the controls did.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::job::Played;
+use crate::cache::{Names, Operation};
+use crate::sys::file_calls::Verb;
+
+/// What a hit looks like.
+pub struct Hit {
+    /// The changes that only a miss asks for, each as a verb and the shape of a path.
+    miss_writes: BTreeSet<(String, String)>,
+    /// The shape of the entry of which a hit reads most, and how much a hit must read of it.
+    entry: Option<(String, u64)>,
+    /// The lines that a command prints on every miss, and on no hit.
+    miss_lines: BTreeSet<String>,
+    /// The failures that a clean hit has, and those that a clean miss has.
+    hit_failures: BTreeSet<(u16, i32)>,
+    miss_failures: BTreeSet<(u16, i32)>,
+}
+
+fn writes(played: &Played, names: &Names) -> BTreeSet<(String, String)> {
+    let writes = played.log.operations.iter().filter(|operation| operation.is_write);
+    writes.map(|operation| (operation.verb.to_string(), names.shape(&operation.path))).collect()
+}
+
+fn bytes_read(played: &Played, names: &Names) -> BTreeMap<String, u64> {
+    let mut bytes = BTreeMap::new();
+    for operation in
+        played.log.operations.iter().filter(|it| it.verb != Verb::Write && it.bytes > 0)
+    {
+        *bytes.entry(names.shape(&operation.path)).or_default() += operation.bytes;
+    }
+    bytes
+}
+
+fn lines(played: &Played) -> BTreeSet<String> {
+    played.ends.iter().flat_map(|end| end.stdout.lines()).map(str::to_owned).collect()
+}
+
+/// What every miss has, and no hit.
+fn only_in_misses<T: Ord + Clone>(
+    misses: &[&Played],
+    hits: &[&Played],
+    of: impl Fn(&Played) -> BTreeSet<T>,
+) -> BTreeSet<T> {
+    let common = misses.iter().map(|miss| of(miss)).reduce(|all, one| &all & &one);
+    hits.iter().fold(common.unwrap_or_default(), |all, hit| &all - &of(hit))
+}
+
+impl Hit {
+    /// `None` if the later runs of the controls wrote all that their first did.
+    pub fn learn(misses: &[&Played], hits: &[&Played], names: &Names) -> Option<Hit> {
+        let miss_writes = only_in_misses(misses, hits, |played| writes(played, names));
+        // A hit that does not make the folders again has not shown that it takes anything from them.
+        let stores = |(verb, _): &(String, String)| *verb != Verb::Mkdir.to_string();
+        if !miss_writes.iter().any(stores) || hits.iter().any(|hit| hit.log.unrecorded > 0) {
+            return None;
+        }
+        let rewritten = BTreeSet::from_iter(
+            hits.iter().flat_map(|hit| writes(hit, names)).map(|(_, shape)| shape),
+        );
+        let reads = Vec::from_iter(hits.iter().map(|hit| bytes_read(hit, names)));
+        let entries = reads.first()?.iter().filter(|(shape, _)| !rewritten.contains(*shape));
+        let entry = entries.max_by_key(|(_, bytes)| **bytes).map(|(shape, &bytes)| {
+            let amounts = reads.iter().map(|read| read.get(shape).copied().unwrap_or(0));
+            let is_steady = amounts.clone().all(|amount| amount == bytes);
+            // An entry that holds a time or a path may be a little shorter than the controls' were.
+            (
+                shape.clone(),
+                if is_steady { bytes - bytes / 10 } else { amounts.min().unwrap_or(0) / 2 },
+            )
+        });
+        let failures = |runs: &[&Played]| {
+            let kind = |it: &Operation| names.kind(it.verb, it.is_write, &it.path);
+            let operations = runs.iter().flat_map(|run| &run.log.operations);
+            operations.filter_map(|it| Some((kind(it), it.error?))).collect()
+        };
+        Some(Hit {
+            miss_writes: miss_writes.into_iter().filter(stores).collect(),
+            entry,
+            miss_lines: only_in_misses(misses, hits, lines),
+            hit_failures: failures(hits),
+            miss_failures: failures(misses),
+        })
+    }
+
+    /// What shows that a run was a miss, as the rest of a sentence about it.
+    pub fn why_not(&self, played: &Played, names: &Names) -> Option<String> {
+        let written = writes(played, names);
+        let wrote = written.intersection(&self.miss_writes).next();
+        let wrote =
+            wrote.map(|(verb, shape)| format!("called {verb} on `{shape}`, as only a miss does"));
+        let read_less = || {
+            let (shape, least) = self.entry.as_ref().filter(|_| played.log.unrecorded == 0)?;
+            let read = bytes_read(played, names).remove(shape).unwrap_or(0);
+            (read < *least).then(|| {
+                format!("read {read} bytes of `{shape}`, where a hit reads at least {least}")
+            })
+        };
+        let printed = || {
+            let line = lines(played).intersection(&self.miss_lines).next()?.clone();
+            Some(format!("printed `{}`, as only a miss does", crate::text::shorten(&line, 100)))
+        };
+        wrote.or_else(read_less).or_else(printed)
+    }
+
+    pub fn fails_unlike_a_hit(&self, operation: &Operation) -> bool {
+        is_other_failure(operation, &self.hit_failures)
+    }
+
+    pub fn fails_unlike_any_clean_run(&self, operation: &Operation) -> bool {
+        self.fails_unlike_a_hit(operation) && is_other_failure(operation, &self.miss_failures)
+    }
+}
+
+fn is_other_failure(operation: &Operation, usual: &BTreeSet<(u16, i32)>) -> bool {
+    // EINVAL is how `readlink` says that a file is no link.
+    let error = operation.error.filter(|&error| error != nix::libc::EINVAL);
+    error.is_some_and(|error| !usual.contains(&(operation.point.kind, error)))
+}

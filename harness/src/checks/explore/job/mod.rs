@@ -1,0 +1,152 @@
+//! Plays rounds for an exploration: some ranks use one cache folder, as a plan says.
+//!
+//! The job only reports what happened. The runner chooses the plans, and judges.
+
+mod agent_rank;
+mod command_rank;
+mod round;
+mod state;
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{Log, Names, Plan};
+use crate::keeper::Perform;
+use crate::keeper::{Context, JobAbort, Scratch};
+use crate::model::{Finding, Identity, Kernel};
+use crate::protocol::Job;
+use crate::subject::Launch;
+use crate::sys::{Status, files};
+use crate::targets::agents::{AgentId, Supervisor};
+
+/// What each rank runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Target {
+    Subject(Launch, Box<Kernel>),
+    Command(Vec<OsString>),
+}
+
+/// Where the ranks of a subject come from. Each is faster than the last, and less like a user's job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    Fresh,
+    /// Forks of a process that has loaded the subject.
+    Loaded,
+    /// Forks of a process that has also compiled another variant.
+    Warmed,
+}
+
+/// The runner sends a [`Round`] at a time, and gets a [`Played`] for each.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ExploreJob {
+    pub target: Target,
+}
+
+impl Job for ExploreJob {
+    const NAME: &str = "explore";
+    type Update = Played;
+    type Output = ();
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Round {
+    /// The cache is emptied first.
+    pub is_cold: bool,
+    /// What findings call each rank.
+    pub ranks: Vec<String>,
+    /// A command's `WORLD_SIZE`.
+    pub world_size: usize,
+    /// The variants that a subject compiles, in this order.
+    pub variants: Vec<u32>,
+    pub dumps: bool,
+    pub origin: Origin,
+    pub plan: Plan,
+    pub names: Names,
+    pub notes_sources: bool,
+    /// How long a rank may have the turn, and for how much of that it may poll.
+    pub limit: Duration,
+    pub poll_limit: Duration,
+    /// The shapes of the paths that are known to be polled for ever.
+    pub known_hangs: BTreeSet<String>,
+}
+
+/// What a subject gave for one variant.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub result: Option<String>,
+    /// The digest of its binary.
+    pub binary: Option<String>,
+}
+
+/// How one rank ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RankEnd {
+    pub rank: usize,
+    /// A subject's error, or any rank's crash or hang.
+    pub failure: Option<Finding>,
+    /// The path that the rank polled until its time was up.
+    pub polled: Option<String>,
+    pub was_killed: bool,
+    pub answers: Vec<Answer>,
+    /// Of a command.
+    pub status: Option<Status>,
+    pub stdout: String,
+    /// The end of a command's standard error, or of all that a subject wrote.
+    pub messages: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Played {
+    /// In the order in which the ranks ended. A hang ends the round, and the others are then missing.
+    pub ends: Vec<RankEnd>,
+    pub log: Log,
+    /// A digest of the cache as the round left it, unless it is too large.
+    pub state: Option<String>,
+    pub identity: Option<Identity>,
+    pub time: Duration,
+}
+
+/// What lasts from round to round.
+struct Cluster<'a> {
+    target: &'a Target,
+    supervisor: Supervisor<'a>,
+    scratch: &'a mut Scratch,
+    cache: PathBuf,
+    tmp: PathBuf,
+    /// The process that ranks are forked from, and the temporary files that it has made.
+    parent: Option<(Origin, AgentId, Vec<PathBuf>)>,
+}
+
+impl Perform for ExploreJob {
+    fn perform(&self, context: &mut Context) -> Result<(), JobAbort> {
+        let Context { tracer, runner, scratch } = context;
+        tracer.reset(true);
+        let (cache, tmp) = (scratch.folder("cache")?, scratch.folder("tmp")?);
+        let supervisor = Supervisor::new(tracer, runner);
+        let mut cluster =
+            Cluster { target: &self.target, supervisor, scratch, cache, tmp, parent: None };
+        loop {
+            let round: Round = cluster.supervisor.runner.next(cluster.supervisor.tracer)?;
+            let played = cluster.play(&round)?;
+            cluster.supervisor.runner.update(played)?;
+        }
+    }
+}
+
+impl Cluster<'_> {
+    fn temporary_files(&self) -> std::io::Result<Vec<PathBuf>> {
+        Ok(self.tmp.read_dir()?.flatten().map(|entry| entry.path()).collect())
+    }
+
+    fn empty_folders(&mut self) -> std::io::Result<()> {
+        self.scratch.folder("cache")?;
+        std::fs::create_dir_all(&self.tmp)?;
+        let kept = self.parent.as_ref().map_or(&[][..], |(.., files)| files);
+        let mut others = self.temporary_files()?.into_iter().filter(|file| !kept.contains(file));
+        others.try_for_each(|file| files::remove(&file))
+    }
+}

@@ -1,0 +1,195 @@
+//! Brings a command's forks and a thread's hold on one lock together, by delaying whichever comes first.
+
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+
+use super::rest::Rest;
+use crate::checks::sweep::locks::fork_stall::{self, ForkStall, Stall};
+use crate::checks::sweep::locks::{ForkGate, LockTrap, TrapState};
+use crate::checks::sweep::site::{Site, SiteProgress};
+
+/// How long each fork is held at least, even with no patience left.
+pub const SHORTEST_HOLD: Duration = Duration::from_millis(20);
+
+/// A fork that is under way while a thread is parked.
+struct AimedFork {
+    site: usize,
+    watch: ForkStall,
+    stall: Option<Stall>,
+}
+
+/// The time that one side has waited for the other in vain.
+#[derive(Default)]
+struct Waited {
+    earlier: Duration,
+    since: Option<Instant>,
+}
+
+impl Waited {
+    /// The length of the present wait, which begins now if there is none.
+    fn present(&mut self) -> Duration {
+        self.since.get_or_insert_with(Instant::now).elapsed()
+    }
+
+    fn in_all(&mut self) -> Duration {
+        self.earlier + self.present()
+    }
+
+    fn end_in_vain(&mut self) {
+        (self.earlier, self.since) = (self.in_all(), None);
+    }
+}
+
+/// Aims the forks of a run at one site.
+pub struct Aimer {
+    /// The site as an earlier run found it.
+    listed: Site,
+    /// How long the forks may wait for the thread in all, and how long the thread may wait for them.
+    patience: Duration,
+    forks_waited: Waited,
+    thread_waited: Waited,
+    rest: Rest,
+    fork: Option<AimedFork>,
+    /// The site as the most telling fork so far has left it.
+    tried: Option<Site>,
+    /// The main thread could not get to its fork until the lock was released.
+    has_blocked_main: bool,
+    forks: usize,
+    /// How many forks go by unaimed while the other threads are held back.
+    skipped_forks: usize,
+    /// A parked thread has been let go, as no fork came.
+    has_given_up: bool,
+    /// The first fork that came after that, and met no thread at the site.
+    pub missed_fork: Option<usize>,
+}
+
+impl Aimer {
+    pub fn new(listed: Site, patience: Duration, skipped_forks: usize) -> Aimer {
+        Aimer {
+            listed,
+            patience,
+            forks_waited: Waited::default(),
+            thread_waited: Waited::default(),
+            rest: Rest::default(),
+            fork: None,
+            tried: None,
+            has_blocked_main: false,
+            forks: 0,
+            skipped_forks,
+            has_given_up: false,
+            missed_fork: None,
+        }
+    }
+
+    /// Whether a thread is still parked when it comes to the site before the main one comes to a fork.
+    fn parks_early(&self) -> bool {
+        self.thread_waited.earlier < self.patience
+    }
+
+    pub fn advance(&mut self, pid: Pid, gate: &mut ForkGate, locks: &mut LockTrap) {
+        if locks.state == TrapState::HoldingBack {
+            return self.hold_back(gate, locks);
+        }
+        let parked = if let TrapState::Parked(site) = locks.state { Some(site) } else { None };
+        match (gate.waiting.is_some(), parked, &mut self.fork) {
+            (true, Some(site), _) => {
+                let lock = locks.index.sites[site].address;
+                let watch = ForkStall::new(pid, lock, Duration::ZERO);
+                locks.index.sites[site].holder = locks.parked_stack();
+                self.fork = Some(AimedFork { site, watch, stall: None });
+                (self.forks_waited.since, self.thread_waited.since) = (None, None);
+                gate.waiting = None;
+            }
+            (true, None, _) => self.await_thread(pid, gate, locks),
+            (false, Some(_), Some(fork)) => {
+                if let Some(stall) = fork.watch.stall() {
+                    fork.stall.get_or_insert(stall);
+                    locks.let_yield(stall);
+                }
+            }
+            (false, Some(_), None) => self.await_fork(pid, locks),
+            (false, None, _) => {}
+        }
+    }
+
+    /// Lets the other threads go on only while the main one needs them, until it comes to the aimed fork.
+    fn hold_back(&mut self, gate: &mut ForkGate, locks: &mut LockTrap) {
+        if self.forks < self.skipped_forks {
+            gate.waiting = None;
+        }
+        let is_overdue = !locks.held_back.is_empty() && self.thread_waited.in_all() > self.patience;
+        if gate.waiting.is_some() || is_overdue {
+            (locks.state, self.thread_waited) = (TrapState::Armed, Waited::default());
+            locks.held_back.clear();
+        } else if locks.is_main_blocked() {
+            self.thread_waited.end_in_vain();
+            locks.held_back.clear();
+        }
+    }
+
+    /// Holds the main thread before its fork, until another comes to the site or none will.
+    fn await_thread(&mut self, pid: Pid, gate: &mut ForkGate, locks: &mut LockTrap) {
+        let is_overdue = self.forks_waited.in_all() > self.patience
+            && self.forks_waited.present() > SHORTEST_HOLD;
+        locks.state = TrapState::Armed;
+        if is_overdue || self.rest.has_come(pid, Some(pid)) {
+            self.forks_waited.end_in_vain();
+            (locks.state, gate.waiting) = (TrapState::Off, None);
+        }
+    }
+
+    /// Keeps a thread parked until the main one comes to a fork, or cannot.
+    fn await_fork(&mut self, pid: Pid, locks: &mut LockTrap) {
+        let is_overdue = self.thread_waited.in_all() > self.patience;
+        let blocks_main = self.rest.has_come(pid, locks.parked_thread());
+        if is_overdue || blocks_main {
+            self.has_blocked_main |= blocks_main;
+            self.has_given_up = true;
+            self.thread_waited.end_in_vain();
+            locks.abandon();
+            self.rearm(locks);
+        }
+    }
+
+    fn rearm(&self, locks: &mut LockTrap) {
+        locks.state = if self.parks_early() { TrapState::Armed } else { TrapState::Off };
+    }
+
+    /// The main thread has forked. A thread that still holds its lock stays parked for the next fork.
+    pub fn note_fork(&mut self, locks: &mut LockTrap) {
+        self.forks += 1;
+        let Some(AimedFork { site, stall, .. }) = self.fork.take() else {
+            if self.has_given_up {
+                self.missed_fork.get_or_insert(self.forks - 1);
+            }
+            if locks.state == TrapState::Off {
+                self.rearm(locks);
+            }
+            return;
+        };
+        let mut site = Site { progress: SiteProgress::Tried, ..locks.index.sites[site].clone() };
+        if let Some(stall) = stall {
+            fork_stall::judge(&mut site, stall, locks.is_held_by_forker());
+            locks.abandon();
+            self.rearm(locks);
+        }
+        let is_unguarded = |site: &Site| site.progress == SiteProgress::Tried && !site.guarded;
+        if !self.tried.as_ref().is_some_and(is_unguarded) {
+            self.tried = Some(site);
+        }
+    }
+
+    /// The site as this run has left it.
+    pub fn conclude(self, locks: Option<&LockTrap>) -> Site {
+        // The parent may have failed inside the fork.
+        let unfinished = self.fork.as_ref().zip(locks).map(|(fork, locks)| Site {
+            progress: SiteProgress::Tried,
+            ..locks.index.sites[fork.site].clone()
+        });
+        let guarded = self.has_blocked_main && self.parks_early();
+        let progress = if guarded { SiteProgress::Tried } else { SiteProgress::Unforked };
+        let unforked = Site { progress, guarded, address: None, ..self.listed };
+        self.tried.or(unfinished).unwrap_or(unforked)
+    }
+}

@@ -1,0 +1,87 @@
+//! Holds each fork of a command until its other threads have shown their sites.
+
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+
+use super::aim::SHORTEST_HOLD;
+use super::rest::Rest;
+use crate::checks::sweep::locks::{ForkGate, LockTrap};
+use crate::inspect::waits::{self, Thread, Wait};
+use crate::sys::proc;
+
+/// A thread whose last breakpoint is less than this ago is taken to be slowed by them, and by how much.
+const LATELY: Duration = Duration::from_millis(2);
+const SLOWDOWN: u32 = 10;
+/// Bounds the hold of a fork whose threads never run out of new sites, in quiet times.
+const MOST_QUIETS: u32 = 10;
+
+/// Its times are those that the threads would have taken with no breakpoints.
+#[derive(Default)]
+pub struct Lister {
+    /// A fork goes on once there has been no new site and no new thread for this long.
+    quiet: Duration,
+    /// How many sites and threads there are, and for how long forks have been held since that changed.
+    counts: (usize, usize),
+    quiet_for: Duration,
+    held_for: Duration,
+    /// Present while a fork is held.
+    last_look: Option<Instant>,
+    rest: Rest,
+    /// How long a fork is held for a thread that sleeps.
+    sleep_limit: Duration,
+    /// Once it is quiet, the threads that were asleep then and have not woken since.
+    pub sleepers: Option<Vec<Thread>>,
+    /// How long forks were held for threads that never woke.
+    pub time_in_vain: Duration,
+}
+
+impl Lister {
+    pub fn new(quiet: Duration, sleep_limit: Duration) -> Lister {
+        Lister { quiet, sleep_limit, ..Lister::default() }
+    }
+
+    pub fn advance(&mut self, pid: Pid, gate: &mut ForkGate, locks: &LockTrap) {
+        if gate.waiting.is_none() {
+            return;
+        }
+        let mut passed =
+            self.last_look.replace(Instant::now()).map_or(Duration::ZERO, |at| at.elapsed());
+        if locks.last_hit.elapsed() < LATELY {
+            passed /= SLOWDOWN;
+        }
+        self.held_for += passed;
+        self.quiet_for += passed;
+        let counts = (locks.index.sites.len(), proc::threads(pid).len());
+        if std::mem::replace(&mut self.counts, counts) != counts {
+            (self.quiet_for, self.sleepers) = (Duration::ZERO, None);
+        }
+        let is_quiet = self.quiet_for > self.quiet
+            && !self.awaits_sleepers(pid)
+            && self.held_for > SHORTEST_HOLD;
+        let is_overdue = self.held_for > self.quiet * MOST_QUIETS + self.sleep_limit;
+        if is_quiet || is_overdue || self.rest.has_come(pid, Some(pid)) {
+            (gate.waiting, self.last_look, self.held_for) = (None, None, Duration::ZERO);
+        }
+    }
+
+    /// A heartbeat takes its locks only after a long sleep, so each sleeping thread gets to wake once.
+    fn awaits_sleepers(&mut self, pid: Pid) -> bool {
+        let now = waits::sample(pid);
+        let is_asleep = |thread: &&Thread| matches!(thread.wait, Wait::Timed(_) | Wait::Polling);
+        let asleep = || now.iter().filter(is_asleep).cloned().collect();
+        let sleepers = self.sleepers.get_or_insert_with(asleep);
+        if sleepers.extract_if(.., |thread| !now.contains(thread)).count() > 0 {
+            // The thread that has woken gets a moment to come to its locks.
+            self.held_for = Duration::ZERO;
+        }
+        if sleepers.is_empty() {
+            return false;
+        }
+        let is_in_vain = self.quiet_for > self.sleep_limit;
+        if is_in_vain {
+            self.time_in_vain = self.sleep_limit.saturating_sub(self.quiet);
+        }
+        !is_in_vain
+    }
+}

@@ -1,0 +1,149 @@
+//! The sweep of a command: clean runs, one run that lists the sites, and then a run for each site.
+
+pub mod job;
+mod sites;
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use super::locks::Forker;
+use super::options::Aim;
+use super::site::{SweepReport, SweepScope};
+use crate::checks::cases::control::{OWN_LIMIT, deadline};
+use crate::model::{Finding, Verdict};
+use crate::protocol::SetupError;
+use crate::runner::{ProgressListener, Slot};
+use crate::text;
+use job::{ChildEnds, CommandAim, CommandRun, CommandSweepJob, Purpose};
+use sites::{SiteTrials, UNAIMED_TRIES, broken, stands_alone};
+
+/// The least time that a fork is held for a thread that still runs.
+const LEAST_PATIENCE: Duration = Duration::from_millis(500);
+/// How many times slower than its control a command may get under breakpoints.
+const SLOWDOWN: u32 = 200;
+
+/// After an error, the report holds the sites that were judged before it.
+pub fn sweep_command(
+    words: &[OsString],
+    aim: &Aim,
+    slot: &mut Slot,
+    progress: &dyn ProgressListener,
+) -> (SweepReport, Result<(), SetupError>) {
+    let command = format!("forkcheck sweep{}", slot.settings.flags());
+    let mut report = SweepReport::new(&text::command_line(words), SweepScope::Command, command);
+    let done = observe(words, aim, slot, progress, &mut report);
+    // A failure by chance is told only if no site explains it.
+    if report.sites.iter().any(|site| site.finding.is_some()) {
+        report.unaimed = None;
+    }
+    report.time = report.began.elapsed();
+    (report, done)
+}
+
+/// Runs a job until it passes. Returns the last run, with the first failure that stands alone in `by_chance`.
+fn run_unaimed(
+    job: &CommandSweepJob,
+    slot: &mut Slot,
+    by_chance: &mut Option<Finding>,
+) -> Result<CommandRun, SetupError> {
+    let mut tries = 0;
+    loop {
+        let run = slot.run(job, drop)?;
+        tries += 1;
+        *by_chance = by_chance.take().or(run.finding.clone().filter(stands_alone));
+        let is_final = |finding: &Finding| {
+            let has_listed = job.aim.is_some() && stands_alone(finding);
+            has_listed || run.forkers.is_empty() || finding.verdict == Verdict::Timeout
+        };
+        if tries == UNAIMED_TRIES || run.finding.as_ref().is_none_or(is_final) {
+            return Ok(run);
+        }
+    }
+}
+
+/// The process to sweep. The forks that it leaves out are noted in the report.
+fn choose_forker(control: &CommandRun, report: &mut SweepReport) -> Result<Forker, SetupError> {
+    let Some(chosen) = control.forkers.iter().find(|forker| forker.forks > 0) else {
+        let why = match control.forkers.is_empty() {
+            true => "none of its processes forks after it has started a thread",
+            false => {
+                "it forks only on other threads than the main one, and those forks cannot be aimed"
+            }
+        };
+        return Err(broken(why, None));
+    };
+    let all: usize = control.forkers.iter().map(|it| it.forks + it.forks_on_other_threads).sum();
+    report.unaimed_forks = all - chosen.forks;
+    Ok(chosen.clone())
+}
+
+fn observe(
+    words: &[OsString],
+    aim: &Aim,
+    slot: &mut Slot,
+    progress: &dyn ProgressListener,
+    report: &mut SweepReport,
+) -> Result<(), SetupError> {
+    let timeout = slot.settings.timeout;
+    let limit = timeout.unwrap_or(OWN_LIMIT);
+    let job = CommandSweepJob { words: words.to_vec(), aim: None, limit, usual: None };
+    let control = run_unaimed(&job, slot, &mut report.unaimed)?;
+    match &control.finding {
+        Some(finding) if control.forkers.is_empty() || !stands_alone(finding) => {
+            report.unaimed = None;
+            return Err(broken("it fails by itself", Some(finding)));
+        }
+        Some(finding) => {
+            report.unaimed = Some(finding.clone());
+            return Ok(());
+        }
+        None => {}
+    }
+
+    let (quiet, limit) =
+        (control.time.max(LEAST_PATIENCE), timeout.unwrap_or(deadline(control.time)));
+    let forker = choose_forker(&control, report)?;
+    let list = |sleep_limit| CommandSweepJob {
+        words: words.to_vec(),
+        aim: Some(CommandAim {
+            forker: forker.clone(),
+            purpose: Purpose::List { quiet, sleep_limit },
+            grace: quiet * SLOWDOWN,
+        }),
+        limit,
+        // How long the children take under breakpoints is not known yet.
+        usual: Some(ChildEnds { time: control.time, ..control.child_ends.clone() }),
+    };
+    let mut listing = slot.run(&list(limit), drop)?;
+    if listing.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock) {
+        report.unaimed = report.unaimed.take().or(listing.finding.clone());
+    } else if listing.finding.is_some() {
+        // The thread that was waited for may be a watchdog.
+        listing = run_unaimed(&list(quiet + LEAST_PATIENCE), slot, &mut report.unaimed)?;
+    }
+    if let Some(finding) = listing.finding.as_ref().filter(|finding| !stands_alone(finding)) {
+        let why = "it passes alone, and fails under breakpoints or when its fork is delayed; \
+                   if it has a time limit of its own, raise that";
+        return Err(broken(why, Some(finding)));
+    } else if !listing.has_held_fork {
+        let why = "its fork could not be held: Python must fork by `os.fork` and run without -E, -I \
+                   and -S, and any other program by the `fork` of a shared glibc";
+        return Err(broken(why, None));
+    }
+
+    report.sleepers = listing.sleepers;
+    let time = control.child_ends.time.max(listing.child_ends.time);
+    let usual = Some(ChildEnds { time, ..control.child_ends });
+    let trials = SiteTrials {
+        clean: CommandSweepJob { limit, usual, ..job },
+        forker,
+        patience: 2 * listing.time + LEAST_PATIENCE,
+    };
+    let mut sites = listing.sites;
+    sites.retain(|site| aim.site.as_ref().is_none_or(|id| *id == site.id));
+    trials.try_all(&sites, aim, slot, progress, report)?;
+    match aim.site {
+        Some(_) => Ok(()),
+        None => trials.rule_out_chance(&sites, slot, report),
+    }
+}

@@ -1,0 +1,257 @@
+//! Parks a thread just after it takes a lock, once for each site.
+
+mod choice;
+mod hits;
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use nix::unistd::Pid;
+
+use super::atomics::Atomics;
+use super::choice::Choice;
+use super::fork_stall::Stall;
+use super::gil::GilTracker;
+use super::held_lock::HeldLock;
+use super::hooks::{Hook, Hooks};
+use super::site_index::SiteIndex;
+use crate::checks::sweep::site::SiteProgress;
+use crate::inspect::evidence;
+use crate::inspect::waits::{self, Wait};
+use crate::model::{LockKind, Stack};
+use crate::sys::arch::{Registers, Syscall};
+use crate::sys::ptrace::{Stop, Stopped};
+use crate::trace::{Birth, Observer, ProcessTable};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TrapState {
+    /// Every thread passes.
+    Off,
+    /// Every thread passes, and its sites are noted.
+    Listing,
+    /// Every other thread stays at its next lock, unless the main thread is blocked.
+    HoldingBack,
+    /// The next thread to reach an untried site is parked.
+    Armed,
+    /// A thread is held at the site of this index.
+    Parked(usize),
+    /// The thread that was held at this site runs until it has released a lock.
+    Yielding(Pid, usize),
+}
+
+/// Where a thread will be once it has taken or released a lock.
+struct Awaited {
+    address: u64,
+    /// Reports this return from that of a deeper call.
+    stack: Option<u64>,
+    /// The site and the lock's address, unless it is a release.
+    taken: Option<(usize, u64)>,
+    /// The call that returns there is the one that takes the lock, and may fail.
+    may_fail: bool,
+}
+
+pub struct LockTrap {
+    pub state: TrapState,
+    pub index: SiteIndex,
+    /// When a thread last hit a breakpoint.
+    pub last_hit: Instant,
+    /// The parked thread's lock, if that is a native one.
+    held: Option<HeldLock>,
+    parked: Option<Stopped>,
+    /// The threads that stay at a breakpoint. Each hits it again when it is let go.
+    pub held_back: Vec<Stopped>,
+    /// The process. Its main thread forks, and is never parked.
+    pid: Pid,
+    choice: Choice,
+    initialisers: usize,
+    hooks: Hooks,
+    awaited: HashMap<Pid, Awaited>,
+    gil: GilTracker,
+    atomics: Atomics,
+    /// The futex on which the fork waits for the thread that yields.
+    forks_futex: Option<u64>,
+    /// No more sites are wanted, and the next thread that stops takes the breakpoints off.
+    is_finished: bool,
+}
+
+impl LockTrap {
+    /// `thread` is any thread of the process `pid`. Only `initialisers` one-time initialisers of each
+    /// kind are tried. `None` if no breakpoint can be set.
+    pub fn new(
+        pid: Pid,
+        thread: &Stopped,
+        choice: Choice,
+        initialisers: usize,
+    ) -> Option<LockTrap> {
+        let sees_swaps = match choice {
+            Choice::Only(_, Some(kind)) => matches!(kind, LockKind::Atomic | LockKind::StaticGuard),
+            Choice::Only(_, None) | Choice::AllBut(_) => true,
+        };
+        let hooks = Hooks::new(thread, sees_swaps);
+        hooks.are_set().then(|| LockTrap {
+            state: TrapState::Off,
+            index: SiteIndex::new(hooks.maps.clone()),
+            last_hit: Instant::now(),
+            held: None,
+            parked: None,
+            held_back: Vec::new(),
+            pid,
+            choice,
+            initialisers,
+            hooks,
+            awaited: HashMap::new(),
+            gil: GilTracker::default(),
+            atomics: Atomics::default(),
+            forks_futex: None,
+            is_finished: false,
+        })
+    }
+
+    pub fn parked_thread(&self) -> Option<Pid> {
+        self.parked.as_ref().map(Stopped::tid)
+    }
+
+    /// Whether the forking thread held the parked thread's lock at the fork, as a correct handler has it.
+    pub fn is_held_by_forker(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.is_held_by_forker)
+    }
+
+    /// Whether the main thread waits for another with no time limit.
+    pub fn is_main_blocked(&self) -> bool {
+        matches!(waits::wait_of(self.pid), Wait::Futex { .. })
+    }
+
+    /// Lets every thread pass from now on.
+    pub fn finish(&mut self) {
+        self.release();
+        self.held_back.clear();
+        (self.state, self.is_finished) = (TrapState::Off, true);
+    }
+
+    pub fn parked_stack(&mut self) -> Option<Stack> {
+        evidence::stack_of(self.pid, self.parked.as_ref()?, "holds the lock")
+    }
+
+    /// Lets the parked thread go on to the next site.
+    pub fn release(&mut self) {
+        let is_done = match (self.state, &self.choice) {
+            (TrapState::Parked(site), Choice::Only(..)) => {
+                self.index.sites[site].progress == SiteProgress::Tried
+            }
+            _ => false,
+        };
+        (self.state, self.held) = (TrapState::Armed, None);
+        if let Some(thread) = self.parked.take() {
+            self.hooks.hear_releases(&thread, false);
+            if is_done {
+                self.hooks.stand_down(&thread);
+            }
+        }
+    }
+
+    /// Lets the parked thread go on with no fork made. Its site is left for another pass.
+    pub fn abandon(&mut self) {
+        if let TrapState::Parked(site) | TrapState::Yielding(_, site) = self.state {
+            self.index.sites[site].progress = SiteProgress::Missed;
+        }
+        self.release();
+    }
+
+    /// Lets the parked thread go on only until it has released a lock, and not into the next one.
+    pub fn let_yield(&mut self, stall: Stall) {
+        let forks_futex = if let Stall::Blocked(futex) = stall { Some(futex) } else { None };
+        self.held.iter_mut().for_each(|held| held.note_wait(forks_futex));
+        if let TrapState::Parked(site) = self.state
+            && let Some(mut thread) = self.parked.take()
+        {
+            self.forks_futex = forks_futex;
+            thread.follow_syscalls();
+            self.state = TrapState::Yielding(thread.tid(), site);
+            self.hooks.hear_releases(&thread, true);
+        }
+    }
+
+    fn note_drained(&mut self) {
+        if let TrapState::Parked(site) | TrapState::Yielding(_, site) = self.state {
+            self.index.sites[site].is_drained = true;
+        }
+    }
+
+    fn yields(&self, tid: Pid) -> Option<usize> {
+        match self.state {
+            TrapState::Yielding(holder, site) if holder == tid => Some(site),
+            _ => None,
+        }
+    }
+}
+
+impl Observer for LockTrap {
+    fn on_signal(
+        &mut self,
+        table: &ProcessTable,
+        pid: Pid,
+        mut thread: Stopped,
+    ) -> Option<Stopped> {
+        let is_trap = thread.stop() == Stop::Signal(nix::libc::SIGTRAP);
+        let Some(regs) = is_trap.then(|| self.hooks.breakpoints.hit(&mut thread)).flatten() else {
+            return Some(thread);
+        };
+        if pid != self.pid && table.processes.get(&pid).is_some_and(|process| process.is_copy) {
+            self.hooks.breakpoints.restore(&thread, regs.ip());
+            return Some(thread);
+        }
+        if self.is_finished {
+            self.hooks.stand_down(&thread);
+        }
+        if pid == self.pid && self.is_held_back(&mut thread, &regs) {
+            self.held_back.push(thread);
+            return None;
+        }
+        let parks = if pid == self.pid { self.on_hit(&mut thread, &regs) } else { None };
+        let is_entry = self.hooks.at(regs.ip()).is_some_and(|hook| hook != Hook::Swaps);
+        let tid = thread.tid();
+        let wants_switch = self.gil.has_returned(tid, &regs)
+            && self.state != TrapState::Off
+            && self.kept_past_gil(tid).is_some();
+        if !self.gil.advance_switch(&thread, regs, wants_switch, &mut self.hooks) {
+            self.hooks.breakpoints.step_over(&mut thread, regs, is_entry);
+        }
+        // A thread with a signal to take cannot stay, and its site is left for another pass.
+        let Some(site) = parks.filter(|_| thread.stop() == Stop::Paused) else {
+            return Some(thread);
+        };
+        if self.state == TrapState::Armed {
+            self.held = HeldLock::of(&self.index.sites[site], self.pid);
+        }
+        self.index.sites[site].progress = SiteProgress::Tried;
+        (self.state, self.parked) = (TrapState::Parked(site), Some(thread));
+        None
+    }
+
+    /// An atomic lock is released with no call, but the release wakes the fork that waits for it.
+    fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {
+        let (tid, futex) = (thread.tid(), self.forks_futex);
+        let is_wake = |call: Registers| {
+            call.syscall() == Some(Syscall::Futex)
+                && !call.is_entering_syscall()
+                && Some(call.arguments()[0]) == futex
+        };
+        let site = self.yields(tid).filter(|_| !self.awaited.contains_key(&tid));
+        let Some(site) = site.filter(|_| thread.registers().is_some_and(is_wake)) else {
+            return Some(thread);
+        };
+        (self.state, self.parked) = (TrapState::Parked(site), Some(thread));
+        None
+    }
+
+    fn follows_syscalls(&self, tid: Pid) -> bool {
+        self.yields(tid).is_some()
+    }
+
+    fn on_birth(&mut self, _: &ProcessTable, birth: &Birth) {
+        let held = self.held.as_mut().filter(|_| birth.is_copy && birth.creator.tid() == self.pid);
+        if held.is_some_and(|held| held.on_fork(self.pid, birth.child)) {
+            self.note_drained();
+        }
+    }
+}

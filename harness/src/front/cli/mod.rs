@@ -1,0 +1,129 @@
+//! The command line.
+
+mod attach;
+mod bisect;
+mod cache;
+mod command;
+mod compare;
+mod console;
+mod cotenant;
+mod deny;
+mod doctor;
+mod explore;
+mod init;
+mod kernel;
+mod list;
+mod outputs;
+mod plan;
+mod precompile;
+mod progress;
+mod pytest;
+mod report;
+mod run;
+mod sweep;
+mod watch;
+mod witness;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::input::InputError;
+use crate::subject::Registry;
+use console::{STDOUT_ERROR, SUCCESS, TROUBLE, say, say_on_stderr};
+
+/// Tells whether a kernel compiler survives fork and spawn, and when it does not, why.
+#[derive(Parser)]
+#[command(
+    name = "forkcheck",
+    version,
+    after_help = "Exit status: 0 all as expected; 1 findings; \
+    2 bad usage, bad input, a broken subject, or nothing ran; 130 interrupted."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run cases on compilers, and judge how every process ends
+    Run(run::Arguments),
+    /// Fork at each place where a compiling thread holds a lock, and let the child compile
+    Sweep(sweep::Arguments),
+    /// Try every race, kill and error on a compile cache that ranks share
+    Explore(explore::Arguments),
+    /// Tell what an upgrade breaks and fixes; exit 1 only for a regression
+    Compare(compare::Arguments),
+    /// Find the published release at which a case's verdict changes
+    Bisect(bisect::Arguments),
+    /// Merge JSON reports, and write them in any format
+    Report(report::Arguments),
+    /// Run any command, and end it with a diagnosis if a deadlock blocks it
+    Watch(watch::Arguments),
+    /// Explain a job that is hung now, and leave it as it is
+    Attach(attach::Arguments),
+    /// Compile every combination of a kernel's constants in a pool, and save the artifacts
+    Precompile(precompile::Arguments),
+    /// Run a command while a busy kernel shares its GPU
+    Cotenant(cotenant::Arguments),
+    /// List the cases, subjects and kernels
+    List(list::Arguments),
+    /// Say what is found on this machine, what is not, and how to get it
+    Doctor,
+    /// Write a starter forkcheck.toml and adapter
+    Init,
+    /// List and remove the releases that forkcheck has installed
+    Cache(cache::Arguments),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(subcommand, hide = true)]
+    Pytest(pytest::Request),
+}
+
+pub fn main() -> ExitCode {
+    crate::setup::serve_if_asked(&Registry::default());
+    witness::serve_if_asked();
+    let status = match Cli::try_parse() {
+        Ok(cli) => perform(cli.command),
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => {
+            say(&help.render().ansi().to_string());
+            Ok(SUCCESS)
+        }
+    };
+    let status = status.and_then(|status| match STDOUT_ERROR.get() {
+        Some(error) => Err(InputError::new(format!("cannot write to standard output: {error}"))),
+        None => Ok(status),
+    });
+    ExitCode::from(status.unwrap_or_else(|error| {
+        say_on_stderr(&format!("{}\n", error.render(&annotate_snippets::Renderer::styled())));
+        TROUBLE
+    }))
+}
+
+fn perform(command: Command) -> Result<u8, InputError> {
+    match command {
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Sweep(arguments) => sweep::sweep(&arguments),
+        Command::Explore(arguments) => explore::explore(&arguments),
+        Command::Watch(arguments) => watch::watch(arguments),
+        Command::Attach(arguments) => attach::attach(&arguments),
+        Command::List(arguments) => list::list(&arguments),
+        Command::Precompile(arguments) => precompile::precompile(&arguments),
+        Command::Cotenant(arguments) => cotenant::cotenant(&arguments),
+        Command::Doctor => doctor::doctor(),
+        Command::Compare(arguments) => compare::compare(&arguments),
+        Command::Bisect(arguments) => bisect::bisect(&arguments),
+        Command::Report(arguments) => report::report(&arguments),
+        Command::Pytest(request) => pytest::answer(request),
+        Command::Init => init::init(),
+        Command::Cache(arguments) => cache::cache(&arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "forkcheck", &mut script);
+            say(&crate::text::from_bytes(&script));
+            Ok(SUCCESS)
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! `forkcheck run`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::{Args, ValueEnum};
+use sha2::{Digest, Sha256};
+
+use super::console::{INTERRUPTED, TROUBLE, say_on_stderr};
+use super::outputs::{self, Outputs};
+use super::plan::{self, Plan};
+use crate::checks::cases::Unit;
+use crate::config::Config;
+use crate::input::InputError;
+use crate::model::{Record, Run, Shard, Start};
+use crate::subject::Registry;
+use crate::text;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A case's name, a .toml file or a folder of them [default: the built-in and the project's cases]
+    #[arg(value_name = "CASE")]
+    cases: Vec<PathBuf>,
+    /// NAME[@VERSION][,key=value]... or an adapter's path; may repeat
+    /// [default: those of ./forkcheck.toml, else wasmtime]
+    #[arg(short, long = "subject", value_name = "SUBJECT")]
+    subjects: Vec<String>,
+    #[command(flatten)]
+    plan: plan::Options,
+    #[command(flatten)]
+    kernel: super::kernel::Options,
+    /// Run only the Kth of N parts; `forkcheck report` merges their JSON reports
+    #[arg(long, value_name = "K/N", value_parser = parse_shard)]
+    shard: Option<(usize, usize)>,
+    /// Let warnings of this kind fail the run
+    #[arg(long, value_name = "KIND")]
+    deny: Vec<Denied>,
+    /// Record this run's findings in forkcheck.toml as known, and remove those that now pass
+    #[arg(long)]
+    accept: bool,
+    #[command(flatten)]
+    outputs: outputs::Options,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Denied {
+    /// Threads or an initialised GPU driver at a fork, and faults that failed no step
+    Hazards,
+}
+
+pub fn parse_shard(text: &str) -> Result<(usize, usize), String> {
+    let numbers =
+        text.split_once('/').and_then(|(k, n)| k.trim().parse().ok().zip(n.trim().parse().ok()));
+    numbers.filter(|&(index, count)| (1..=count).contains(&index) && count <= Shard::LIMIT).ok_or(
+        format!("write one such as 2/3: K counts from 1 to N, and N is at most {}", Shard::LIMIT),
+    )
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8, InputError> {
+    let began = Instant::now();
+    let mut plan = Plan::new(&arguments.plan, &arguments.cases)?;
+    let subjects =
+        plan.prepared(plan.config.subjects(&arguments.subjects, &Registry::default())?)?;
+    plan.use_kernel(arguments.kernel.read(&Vec::from_iter(subjects.iter().map(|it| &it.spec)))?);
+    let mut units = plan.units(&subjects)?;
+    let shard = arguments.shard.map(|(index, count)| keep_shard(&mut units, index, count));
+    let outputs = Outputs::new(
+        &arguments.outputs,
+        &plan.inputs(subjects.iter().map(|subject| &subject.spec)),
+    )?;
+    if arguments.accept {
+        plan.config.check_acceptable()?;
+    }
+
+    let records = plan.observe(&subjects, &units, &plan.settings);
+    let denies_hazards =
+        arguments.deny.contains(&Denied::Hazards) || plan.config.defaults().denies_hazards;
+    let mut run = Run { shard, denies_hazards, ..plan.run_of(&subjects, &records) };
+    let accepted =
+        (arguments.accept && !run.interrupted).then(|| accept(&plan.config, &run)).transpose();
+    let config = accepted.as_ref().ok().and_then(Option::as_ref).unwrap_or(&plan.config);
+    let known = Vec::from_iter(
+        run.records.iter().map(|record| config.known(record, run.identity(&record.subject))),
+    );
+    run.records.iter_mut().zip(known).for_each(|(record, known)| record.known = known);
+
+    outputs.tell(&run, plan.style(), &format!(" in {}", text::duration(began.elapsed())))?;
+    for record in
+        run.records.iter().filter(|record| record.verdict.is_finding() && record.known.is_empty())
+    {
+        if let Some(entry) = config.near_miss(record) {
+            let note = format!(
+                "{} knows `{entry}`, but not `{} {}`",
+                config.path.display(),
+                record.subject,
+                record.case
+            );
+            say_on_stderr(&format!(
+                "{}: {}\n",
+                plan.style().warning("note"),
+                text::printable(&note)
+            ));
+        }
+    }
+    plan.note_left_out(!arguments.cases.is_empty());
+    accepted?;
+    Ok(match () {
+        () if run.interrupted => INTERRUPTED,
+        // A shard may have nothing to do, but not for want of every compiler.
+        () if !subjects.iter().any(|subject| subject.is_wanted()) => TROUBLE,
+        () => outputs::status(&run),
+    })
+}
+
+/// A case's starts stay together, as each finding is told with the others' verdicts.
+fn keep_shard(units: &mut Vec<Unit>, index: usize, count: usize) -> Shard {
+    let rows = Vec::from_iter(units.iter().map(|unit| (&unit.subject.spec.label, &unit.case.name)));
+    // Shards from different releases must agree on the plan, so these names never change.
+    let name_in_plans = |unit: &Unit| match unit.start {
+        Start::Fork => "Fork",
+        Start::Spawn => "Spawn",
+        Start::Forkserver => "Forkserver",
+    };
+    let starts = Vec::from_iter(units.iter().map(name_in_plans)).join(", ");
+    let plan = format!("{:x}", Sha256::digest(format!("{rows:?} [{starts}]")))[..12].to_owned();
+    let numbers = rows.chunk_by(PartialEq::eq).enumerate();
+    let mut numbers = numbers.flat_map(|(number, row)| std::iter::repeat_n(number, row.len()));
+    units.retain(|_| numbers.next().is_some_and(|number| number % count + 1 == index));
+    Shard { index, count, plan }
+}
+
+/// Returns the file as it now stands.
+pub fn accept(config: &Config, run: &Run) -> Result<Config, InputError> {
+    let (added, removed) = config.accept(run, Record::gist)?;
+    let (file, added) = (config.path.display(), text::count(added, "known finding"));
+    say_on_stderr(&format!(
+        "{}: {added} added, {removed} removed\n\n",
+        text::printable(&file.to_string())
+    ));
+    Config::load(config.path.exists().then_some(&config.path))
+}

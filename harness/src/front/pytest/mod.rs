@@ -1,0 +1,304 @@
+//! The monitor of the pytest plugin: a process that traces the one that runs the tests, the runner.
+//!
+//! The plugin sends one word on a line, and gets one line of JSON back. When a test is blocked, the
+//! monitor sends the runner SIGURG, whose handler fails the test, and kills what is stuck.
+
+mod board;
+mod cuda;
+mod leftovers;
+mod notes;
+mod timed_waits;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::libc::{SIGKILL, SIGURG};
+use nix::poll::{PollFd, PollFlags};
+use nix::unistd::{Pid, getpid};
+
+use crate::inspect::waits::{self, Wait};
+use crate::inspect::{evidence, name_of};
+use crate::model::{Finding, StepRef};
+use crate::proof::clues::History;
+use crate::proof::{self, Premises, Prover, waits_on_itself};
+use crate::report::Style;
+use crate::supervise::crash::{CrashRecorder, crash_finding};
+use crate::supervise::hangs::{Hang, HangFinder, Rules};
+use crate::supervise::pace::Pace;
+use crate::supervise::sleepers::NOTE_LIMIT;
+use crate::sys::proc;
+use crate::trace::Tracer;
+use crate::{sys, text};
+use board::{Board, Test};
+use notes::{Note, NoteKind};
+
+pub use cuda::CudaRules;
+
+/// The longest that the monitor sleeps.
+const TICK: Duration = Duration::from_millis(100);
+/// How long the monitor waits for the processes that it has killed to end.
+const END_LIMIT: Duration = Duration::from_secs(2);
+/// The runner is killed, as nothing else helps, once it has not answered this many signals in a row,
+/// or once one test has been found blocked this often. Each of a test's subtests may be blocked.
+const UNANSWERED_LIMIT: usize = 8;
+const ATTEMPT_LIMIT: usize = 1000;
+
+pub struct Settings {
+    pub runner: Pid,
+    pub patience: Duration,
+    pub style: Style,
+    pub cuda: CudaRules,
+}
+
+struct Monitor {
+    runner: Pid,
+    style: Style,
+    cuda: CudaRules,
+    tracer: Tracer,
+    finder: HangFinder,
+    board: Board,
+    test: Test,
+    /// How often the current test was found blocked.
+    attempts: usize,
+    /// How often the runner was signalled since its last request.
+    unanswered: usize,
+    notes: Vec<Note>,
+}
+
+/// Serves the plugin until its session has ended. `board` is the memory that the two share.
+pub fn serve(
+    socket: UnixStream,
+    board: File,
+    Settings { runner, patience, style, cuda }: Settings,
+) -> io::Result<()> {
+    let mut requests = BufReader::new(&socket).lines();
+    // Under Yama, the plugin must name the monitor as its tracer first.
+    writeln!(&socket, "{}", getpid())?;
+    requests.next().transpose()?;
+    let mut tracer = Tracer::new()?;
+    tracer.adopt(runner);
+    tracer.observe(CrashRecorder::default());
+    tracer.observe(History::default());
+    cuda.begin_watching(&mut tracer, runner);
+    tracer.observe(Board { file: board.try_clone()?, runner });
+    let refusal = proc::check_access(runner)
+        .err()
+        .map(|error| format!("{error}; {}", sys::how_to_allow_ptrace(None)))
+        .or(tracer.table.untraced.clone().filter(|_| cuda.are_strict()));
+    writeln!(
+        &socket,
+        "{}",
+        serde_json::json!({ "refusal": refusal, "untraced": tracer.table.untraced })
+    )?;
+
+    let prover =
+        Prover::inheriting((0..3).filter_map(|stream| proc::target(runner, stream)).collect());
+    let (finder, board) =
+        (HangFinder::new(runner, prover, patience), Board { file: board, runner });
+    let (test, attempts, unanswered, notes) = Default::default();
+    let mut monitor =
+        Monitor { runner, style, cuda, tracer, finder, board, test, attempts, unanswered, notes };
+    let served = monitor.answer(&socket, requests);
+    cuda::end_watching(&mut monitor.tracer);
+    served
+}
+
+impl Monitor {
+    fn answer(
+        &mut self,
+        mut socket: &UnixStream,
+        mut requests: impl Iterator<Item = io::Result<String>>,
+    ) -> io::Result<()> {
+        // Until its session begins, the plugin could not fail what a hang blocks.
+        let (mut pace, mut has_begun) = (Pace::new(), false);
+        while proc::is_alive(self.runner) {
+            let has_request = self.turn(PollFd::new(socket.as_fd(), PollFlags::POLLIN))?;
+            if has_request {
+                let Some(request) = requests.next().transpose()? else { break };
+                self.unanswered = 0;
+                match request.as_str() {
+                    "begin" => has_begun = true,
+                    "failed" => self.note_stuck(),
+                    "finish" => self.note_leftovers(),
+                    _ => {}
+                }
+                let about_cuda =
+                    self.cuda.take_notes(&mut self.tracer, request == "failed", self.style);
+                self.notes.extend(about_cuda.into_iter().filter(|_| !self.test.is_exempt));
+                self.board.set_has_notes(false);
+                writeln!(socket, "{}", serde_json::to_string(&std::mem::take(&mut self.notes))?)?;
+                match request.as_str() {
+                    "finish" => return self.await_exit(socket),
+                    "leave" => break,
+                    _ => {}
+                }
+            } else if let Some(look) =
+                pace.begin_if_due().filter(|_| has_begun && !self.test.is_exempt)
+            {
+                let attempts = self.attempts;
+                self.look();
+                // A look that has found a blocked test has cost no healthy test anything.
+                if self.attempts == attempts { pace.end(look) } else { pace = Pace::new() }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the plugin has a request.
+    fn turn(&mut self, socket: PollFd) -> io::Result<bool> {
+        let has_request = self.tracer.sleep(&[socket], TICK)?[0];
+        self.read_board();
+        self.tracer.take_news();
+        for pid in self.tracer.take_ended() {
+            let Some(status) = self.tracer.table.status(pid).filter(|_| pid != self.runner) else {
+                continue;
+            };
+            if let Some(command) = CrashRecorder::command_of(&mut self.tracer, pid) {
+                let mut crash =
+                    crash_finding(&mut self.tracer, pid, &name_of(pid, &command), status);
+                let owner = self.test_of(pid).to_owned();
+                if owner != self.test.name {
+                    crash.detail += &format!(", during {}", self.test.name);
+                }
+                self.note(NoteKind::Crashed, &owner, &crash);
+            }
+            self.finder.sleepers.note_end(pid, status);
+            self.tracer.forget(pid);
+        }
+        Ok(has_request)
+    }
+
+    fn read_board(&mut self) {
+        let Some(test) = self.board.test() else { return };
+        if test.name != self.test.name {
+            self.attempts = 0;
+            self.finder.sleepers.killed.clear();
+            self.tracer.table.step = Some(StepRef::implicit("pytest", &test.name));
+            if let Some(history) = self.tracer.observer::<History>() {
+                history.deaths.clear();
+            }
+        }
+        self.tracer.spares_newborns = test.is_exempt;
+        self.test = test;
+    }
+
+    /// The test in which a process was started.
+    fn test_of(&self, pid: Pid) -> &str {
+        let born_in =
+            self.tracer.table.processes.get(&pid).and_then(|process| process.born_in.as_ref());
+        born_in.map_or("", |step| &step.text)
+    }
+
+    /// The other living processes: those that the current test has started, and the rest.
+    fn processes(&self) -> (Vec<Pid>, Vec<Pid>) {
+        let others = self.tracer.table.members().into_iter().filter(|&pid| pid != self.runner);
+        others.partition(|&pid| self.test_of(pid) == self.test.name)
+    }
+
+    fn note(&mut self, kind: NoteKind, test: &str, finding: &Finding) {
+        if kind == NoteKind::Blocked || self.notes.len() < NOTE_LIMIT {
+            self.notes.push(Note::new(kind, test, finding, self.style));
+            self.board.set_has_notes(true);
+        }
+    }
+
+    /// `earlier` are the processes of earlier tests.
+    fn find_hang(&mut self, earlier: &[Pid]) -> Option<Hang> {
+        let timer_thread = Vec::from_iter(self.test.timer_thread);
+        let at_once = Premises {
+            idle_threads: &timer_thread,
+            ignores_passive: true,
+            deadline: self.test.alarm_time().map(|when| (self.runner, when)),
+            ..Premises::default()
+        };
+        // A helper of an earlier test's fixture is not likely to end this test's wait by a signal.
+        let after_patience =
+            Premises { bystanders: earlier, signals_are_from_children: true, ..at_once };
+        let may_be_blocked =
+            !matches!(waits::wait_of(self.runner), Wait::Running | Wait::Polling | Wait::Timed(_));
+        let mut background =
+            if may_be_blocked { timed_waits::background_threads(self.runner) } else { Vec::new() };
+        background.retain(|tid| !timer_thread.contains(tid));
+        let rules = Rules { at_once, after_patience, background_threads: &background };
+        self.finder.look(&mut self.tracer, rules)
+    }
+
+    fn look(&mut self) {
+        let (own, earlier) = self.processes();
+        match self.find_hang(&earlier) {
+            Some(Hang::Blocked(circle)) => {
+                let finding = proof::deadlock(&mut self.tracer, &circle);
+                self.unblock(circle.culprit, &finding, &own);
+            }
+            hang => {
+                if let Some((culprit, mut finding)) =
+                    timed_waits::awaited(&self.finder, self.runner, &own)
+                {
+                    finding.stacks.extend(evidence::stacks(&mut self.tracer, self.runner));
+                    self.unblock(culprit, &finding, &own);
+                } else if let Some(Hang::Warning(finding)) = hang {
+                    self.say_now(&self.test.name, "seems to hang, and goes on", &finding);
+                }
+            }
+        }
+    }
+
+    /// Writes to pytest's standard error, as the plugin can print nothing while its test waits.
+    fn say_now(&self, test: &str, what: &str, finding: &Finding) {
+        let Note { test, text, .. } = Note::new(NoteKind::Warning, test, finding, self.style);
+        let test = if test.is_empty() { "pytest".to_owned() } else { text::printable(&test) };
+        let _ = writeln!(io::stderr(), "\nforkcheck: {test} {what}\n{text}");
+    }
+
+    /// Has the test fail, and ends what blocks it. `own` are the processes that the test has started.
+    fn unblock(&mut self, culprit: Pid, finding: &Finding, own: &[Pid]) {
+        self.attempts += 1;
+        self.unanswered += 1;
+        if self.unanswered > UNANSWERED_LIMIT || self.attempts > ATTEMPT_LIMIT {
+            self.say_now(
+                &self.test.name,
+                "cannot be interrupted, so its process is killed",
+                finding,
+            );
+            own.iter().chain([&self.runner]).for_each(|&pid| self.tracer.signal(pid, SIGKILL));
+            return;
+        }
+        self.note(NoteKind::Blocked, &self.test.name.clone(), finding);
+        sys::signals::send_to_main_thread(self.runner, SIGURG);
+        // At first the idle workers are spared: one may hold a lock that its pool needs for closing.
+        let is_victim = |pid: &&Pid| self.attempts > 1 || waits_on_itself(**pid);
+        let mut victims = Vec::from_iter(own.iter().filter(is_victim).chain([&culprit]).copied());
+        victims.retain(|&pid| pid != self.runner);
+        for &pid in &victims {
+            self.tracer.signal(pid, SIGKILL);
+            self.finder.sleepers.living.remove(&pid);
+        }
+        self.await_ends(&victims);
+    }
+
+    /// The plugin gets its answer only after this, so that no SIGCHLD of these reaches a later test.
+    fn await_ends(&mut self, killed: &[Pid]) {
+        let began = Instant::now();
+        while self.tracer.table.living().iter().any(|pid| killed.contains(pid))
+            && began.elapsed() < END_LIMIT
+        {
+            std::thread::sleep(Duration::from_millis(1));
+            self.tracer.take_news();
+        }
+    }
+
+    /// After a test has failed, notes a process of it that could not wake.
+    fn note_stuck(&mut self) {
+        let sleepers = &self.finder.sleepers;
+        let living =
+            sleepers.living.iter().filter(|(pid, _)| self.test_of(**pid) == self.test.name);
+        let living = living.filter_map(|(_, sleeper)| sleeper.finding.as_ref());
+        let first = sleepers.killed.iter().chain(living).next().cloned();
+        if let Some(finding) = first.filter(|_| self.attempts == 0) {
+            self.note(NoteKind::Stuck, &self.test.name.clone(), &finding);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Whether a test waits for a stuck process in a way that no proof covers, as its wait has a time limit.
+
+use nix::unistd::Pid;
+
+use crate::inspect::evidence;
+use crate::inspect::waits::{self, Wait};
+use crate::model::{Finding, PythonFrame};
+use crate::proof::sleeps_outside_graph;
+use crate::supervise::hangs::HangFinder;
+
+/// The functions that wait for a worker, each with the end of its file's path.
+const WAITS_FOR_WORKER: [(&str, &[&str]); 7] = [
+    ("/multiprocessing/process.py", &["join"]),
+    ("/multiprocessing/pool.py", &["wait", "next"]),
+    ("/multiprocessing/queues.py", &["get"]),
+    ("/multiprocessing/connection.py", &["wait"]),
+    ("/concurrent/futures/_base.py", &["result", "exception", "wait", "as_completed"]),
+    ("/subprocess.py", &["wait", "communicate"]),
+    ("/joblib/parallel.py", &["_retrieve"]),
+];
+
+/// A stuck worker for which a DataLoader waits. The loader takes its batches in order, and never gives up.
+fn of_data_loader(runner: &[PythonFrame], stuck: &Finding) -> bool {
+    let mut frames = stuck.stacks.iter().take(1).flat_map(|stack| &stack.python);
+    frames.any(|frame| frame.is("/torch/utils/data/_utils/worker.py", "_worker_loop"))
+        && runner.iter().any(|frame| frame.is("/torch/utils/data/dataloader.py", "_try_get_data"))
+}
+
+fn waits_for_worker(frame: &PythonFrame) -> bool {
+    WAITS_FOR_WORKER
+        .iter()
+        .any(|(file, functions)| functions.iter().any(|function| frame.is(file, function)))
+}
+
+/// The stuck process for which the runner waits. `own` are the processes that the test has started.
+pub fn awaited(finder: &HangFinder, runner: Pid, own: &[Pid]) -> Option<(Pid, Finding)> {
+    let sleepers = finder.sleepers.living.iter();
+    let stuck = Vec::from_iter(
+        sleepers.filter_map(|(&pid, it)| Some((pid, it.since, it.finding.as_ref()?))),
+    );
+    if stuck.is_empty() || !matches!(waits::wait_of(runner), Wait::Polling | Wait::Timed(_)) {
+        return None;
+    }
+    let (_, frames) = evidence::python_frames(&[runner]).pop()?;
+    // Another process of the test that has yet to wake may be the one that the runner waits for.
+    let may_wake = |&pid: &Pid| matches!(waits::wait_of(pid), Wait::Running | Wait::Timed(_));
+    let is_stalled = finder.activity.calm_since.elapsed() >= finder.patience
+        && frames.iter().any(waits_for_worker)
+        && !own.iter().any(may_wake);
+    let (pid, _, finding) = stuck.into_iter().find(|(pid, since, finding)| {
+        let is_parked = finding.stacks.first().is_some_and(|stack| stack.waits_for_event());
+        let is_overdue = own.contains(pid) && since.elapsed() >= finder.patience && !is_parked;
+        of_data_loader(&frames, finding) || is_stalled && is_overdue
+    })?;
+    Some((pid, finding.clone()))
+}
+
+/// The runner's other threads that time or an outsider may wake, except those of a `threading.Timer`.
+pub fn background_threads(runner: Pid) -> Vec<Pid> {
+    let others = waits::sample(runner).into_iter().skip(1);
+    let outside = others.filter(|thread| sleeps_outside_graph(runner, thread));
+    let mut background = Vec::from_iter(outside.map(|thread| thread.tid));
+    let is_timer = |pair: &[PythonFrame]| {
+        pair[0].is("/threading.py", "wait") && pair[1].is("/threading.py", "run")
+    };
+    for (tid, frames) in evidence::python_frames(&background) {
+        background.retain(|&other| other != tid || !frames.windows(2).any(is_timer));
+    }
+    background
+}

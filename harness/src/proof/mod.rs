@@ -1,0 +1,11 @@
+//! Proves that processes can never wake, and gathers clues to the hangs that have no proof.
+
+pub mod clues;
+mod finding;
+mod graph;
+pub mod prover;
+mod wakers;
+
+pub use finding::{deadlock, examine_circle};
+pub use graph::{Circle, Premises, is_forkserver, sleeps_outside_graph};
+pub use prover::{Prover, waits_on_itself};

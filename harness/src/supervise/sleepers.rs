@@ -1,0 +1,87 @@
+//! The processes of a tree that wait only on their own locks, whether or not they block anything.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+
+use super::activity::Activity;
+use crate::model::Finding;
+use crate::proof::{Premises, Prover, deadlock, waits_on_itself};
+use crate::sys::Status;
+use crate::trace::Tracer;
+
+/// How long a process is stuck before its stacks are taken, in case its parent then ends it.
+const NOTICED: Duration = Duration::from_millis(500);
+
+/// A process that was seen to wait on itself at every look since some time.
+pub struct Sleeper {
+    pub since: Instant,
+    /// Present once the process is proved to be stuck.
+    pub finding: Option<Finding>,
+    was_warned_of: bool,
+}
+
+#[derive(Default)]
+pub struct Sleepers {
+    pub living: BTreeMap<Pid, Sleeper>,
+    /// The findings of sleepers that were killed.
+    pub killed: Vec<Finding>,
+}
+
+impl Sleeper {
+    fn new() -> Sleeper {
+        Sleeper { since: Instant::now(), finding: None, was_warned_of: false }
+    }
+}
+
+impl Sleepers {
+    pub fn note_end(&mut self, pid: Pid, status: Status) {
+        // A sleeper that exits by itself was woken after all, by a signal.
+        let killed = self.living.remove(&pid).filter(|_| matches!(status, Status::Killed(_)));
+        if self.killed.len() < NOTE_LIMIT {
+            self.killed.extend(killed.and_then(|sleeper| sleeper.finding));
+        }
+    }
+
+    pub(super) fn refresh(&mut self, activity: &Activity) {
+        // Without tracing, the end of a grandchild is never reported.
+        self.living.retain(|&pid, _| activity.is_still(pid) || waits_on_itself(pid));
+        for &pid in &activity.have_run {
+            if !self.living.contains_key(&pid) && waits_on_itself(pid) {
+                self.living.insert(pid, Sleeper::new());
+            }
+        }
+    }
+
+    /// Proves one sleeper stuck, as a proof may read the whole tree. Returns its finding if it has
+    /// been stuck for `patience`, and was not warned of before.
+    pub(super) fn examine_next(
+        &mut self,
+        tracer: &mut Tracer,
+        prover: &mut Prover,
+        patience: Duration,
+    ) -> Option<Finding> {
+        let noted = self.living.values().filter(|sleeper| sleeper.finding.is_some()).count();
+        let is_due = |sleeper: &Sleeper| match sleeper.finding {
+            None => noted < NOTE_LIMIT && sleeper.since.elapsed() > NOTICED,
+            Some(_) => sleeper.since.elapsed() > patience && !sleeper.was_warned_of,
+        };
+        let due = self.living.iter_mut().filter(|(_, sleeper)| is_due(sleeper));
+        let (&pid, sleeper) = due.min_by_key(|(_, sleeper)| sleeper.since)?;
+        match prover.prove(tracer, pid, Premises::default()) {
+            None => *sleeper = Sleeper::new(),
+            Some(circle) if sleeper.finding.is_none() => {
+                sleeper.finding = Some(deadlock(tracer, &circle));
+            }
+            Some(_) => {
+                sleeper.was_warned_of = true;
+                return sleeper.finding.clone();
+            }
+        }
+        None
+    }
+}
+
+/// The most processes that one list of a report names.
+pub const NOTE_LIMIT: usize = 20;

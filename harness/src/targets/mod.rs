@@ -1,0 +1,11 @@
+//! What is tested, and how its processes are started: a subject, or a command of the user's.
+
+pub mod agents;
+pub mod command;
+mod install;
+pub mod install_job;
+mod prepare;
+mod require;
+
+pub use prepare::{Prepared, Readiness};
+pub use require::Required;
