@@ -104,7 +104,9 @@ impl Source {
         }
         match text::from_file(&bytes) {
             Some(text) => Ok(Source::new(name, text)),
-            None => Err(InputError::new(format!("{name} is not text")).help("save it as UTF-8")),
+            None => {
+                Err(InputError::new(format!("{name} is not Unicode text")).help("save it as UTF-8"))
+            }
         }
     }
 

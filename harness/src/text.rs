@@ -7,14 +7,11 @@ pub fn from_bytes(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-/// A user's file as editors save it: UTF-8, UTF-16 or Windows-1252, with any line ends.
-/// `None` if the bytes are not text.
+/// A user's file as editors save it: UTF-8, or UTF-16 with a byte-order mark, with any line ends.
+/// `None` if the bytes are not such text.
 pub fn from_file(bytes: &[u8]) -> Option<String> {
-    // The first release read Windows-1252, so files that were saved in it must still open.
-    let is_utf8 = str::from_utf8(bytes).is_ok();
-    let unmarked = if is_utf8 { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
-    // A byte-order mark overrides that encoding, and is dropped.
-    let (text, _, is_damaged) = unmarked.decode(bytes);
+    // A byte-order mark overrides the encoding, and is dropped.
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     let is_text = !is_damaged && !text.contains('\0');
     is_text.then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -13,8 +13,8 @@ use nix::unistd::Pid;
 
 use super::log::OPERATION_LIMIT;
 use super::operation::{Footprint, error_bits};
+use crate::sys::calls::{FileCall, Verb};
 use crate::sys::descriptors::Descriptor;
-use crate::sys::file_calls::{FileCall, Verb};
 
 /// Names a file for one run. Its inode's number would not do, as a later file may get that.
 pub type FileId = u32;

@@ -13,6 +13,6 @@ mod suspicion;
 pub use log::{Log, OPERATION_LIMIT};
 pub use names::Names;
 pub use operation::{Alteration, ERRORS, Operation, Point};
-pub use plan::{Action, Fault, Plan, Switch};
+pub use plan::{Action, Fault, FaultPlan, Switch};
 pub use scheduler::Scheduler;
 pub use suspicion::{LaterUses, kill_points, suspicion};

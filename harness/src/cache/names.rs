@@ -7,7 +7,7 @@ use regex_lite::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 
 /// More words than this are not learnt, and so are masked.
 const WORD_LIMIT: usize = 4096;

@@ -4,7 +4,7 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::model::NfsBehaviour;
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 
 /// The errors that are injected. An id holds a place in this list, so the order never changes.
 pub const ERRORS: [Errno; 5] =

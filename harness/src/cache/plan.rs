@@ -7,7 +7,7 @@ use crate::model::NfsBehaviour;
 
 /// Without a switch, a rank keeps its turn until it ends or waits. The next by number then gets it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct FaultPlan {
     /// The rank that has the first turn.
     pub first: usize,
     pub switches: Vec<Switch>,

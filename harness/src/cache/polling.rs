@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use crate::inspect::waits::{self, Thread, Wait};
-use crate::sys::file_calls::{FileCall, Verb};
+use crate::sys::calls::{FileCall, Verb};
 
 /// A rank that repeats an operation this often, with nothing gained, polls even if it never sleeps.
 const BUSY_REPEATS: u32 = 25;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::operation::Operation;
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 
 /// The paths that one rank goes on to replace, and those that it goes on to read.
 pub struct LaterUses<'a> {

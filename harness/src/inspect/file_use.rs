@@ -8,8 +8,8 @@ use nix::libc;
 use nix::unistd::Pid;
 
 use crate::sys::arch::Registers;
+use crate::sys::calls::path_use::{PathUse, access_of};
 use crate::sys::files;
-use crate::sys::paths::{PathUse, access_of};
 use crate::sys::ptrace::Stopped;
 use crate::trace::Observer;
 

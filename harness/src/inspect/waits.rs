@@ -8,6 +8,7 @@ use procfs::process::MMPermissions;
 
 use crate::model::ThreadState;
 use crate::sys::arch::Syscall;
+use crate::sys::calls::row::{Row, Timeout, Waits};
 use crate::sys::descriptors::{Descriptor, FileLock, LockFamily};
 use crate::sys::proc;
 use crate::text;
@@ -187,74 +188,59 @@ pub fn wait_of(tid: Pid) -> Wait {
 }
 
 fn classify(tid: Pid, call: Option<Syscall>, arguments: [u64; 6]) -> Wait {
-    let [first, second, third, fourth, fifth, _] = arguments;
-    let files = |untimed: bool, list: &dyn Fn() -> Option<Vec<i32>>| match untimed {
-        true => list().map_or(UNREADABLE, Wait::Files),
-        false => Wait::Polling,
-    };
     let unknown = Wait::Other("a system call that forkcheck does not know");
-    let Some(call) = call else { return unknown };
-    match call {
-        Syscall::Futex if fourth != 0 => Wait::Timed("on a lock or condition"),
-        Syscall::Futex => {
+    let waits = call.and_then(Row::of).and_then(|row| row.waits);
+    waits.and_then(|waits| read_wait(tid, waits, arguments)).unwrap_or(unknown)
+}
+
+fn read_wait(tid: Pid, waits: Waits, arguments: [u64; 6]) -> Option<Wait> {
+    let [first, second, third, fourth, fifth, _] = arguments;
+    let files = |list: Option<Vec<i32>>| list.map_or(UNREADABLE, Wait::Files);
+    Some(match waits {
+        Waits::Futex if fourth != 0 => Wait::Timed("on a lock or condition"),
+        Waits::Futex => {
             Wait::Futex { address: first, private: second & libc::FUTEX_PRIVATE_FLAG as u64 != 0 }
         }
-        Syscall::Nanosleep | Syscall::ClockNanosleep => Wait::Timed("sleeping"),
-        Syscall::Wait4 => Wait::Child((first as i32 > 0).then(|| Pid::from_raw(first as i32))),
-        Syscall::Waitid => {
+        Waits::Sleep => Wait::Timed("sleeping"),
+        Waits::Child => Wait::Child((first as i32 > 0).then(|| Pid::from_raw(first as i32))),
+        Waits::ChildByKind => {
             Wait::Child((first as u32 == libc::P_PID).then(|| Pid::from_raw(second as i32)))
         }
-        Syscall::Read
-        | Syscall::Readv
-        | Syscall::Recvfrom
-        | Syscall::Recvmsg
-        | Syscall::Write
-        | Syscall::Writev
-        | Syscall::Sendto
-        | Syscall::Sendmsg => Wait::Transfer(first as i32),
-        Syscall::Poll => files((third as i32) < 0, &|| polled(tid, first, second)),
-        Syscall::Ppoll => files(third == 0, &|| polled(tid, first, second)),
-        Syscall::Select | Syscall::Pselect6 if first == 0 && fifth != 0 => Wait::Timed("sleeping"),
-        Syscall::Select | Syscall::Pselect6 => {
-            files(fifth == 0, &|| selected(tid, first, [second, third, fourth]))
-        }
-        Syscall::EpollWait | Syscall::EpollPwait => {
-            files((fourth as i32) < 0, &|| epolled(tid, first))
-        }
-        Syscall::EpollPwait2 => files(fourth == 0, &|| epolled(tid, first)),
+        Waits::Transfer => Wait::Transfer(first as i32),
+        Waits::Poll(timeout) | Waits::Epoll(timeout) if timeout.is_set(arguments) => Wait::Polling,
+        Waits::Poll(_) => files(polled(tid, first, second)),
+        Waits::Epoll(_) => files(epolled(tid, first)),
+        Waits::Select if fifth == 0 => files(selected(tid, first, [second, third, fourth])),
+        Waits::Select if first == 0 => Wait::Timed("sleeping"),
+        Waits::Select => Wait::Polling,
         // A signal hides the call's number but leaves its arguments. Of the calls that resume
         // this way, only `poll` can be untimed.
-        Syscall::Restart => match proc::read(tid, "wchan") {
+        Waits::AsBefore => match proc::read(tid, "wchan") {
             Some(function) if function.contains("poll") => {
-                classify(tid, Some(Syscall::Poll), arguments)
+                read_wait(tid, Waits::Poll(Timeout::Milliseconds(2)), arguments)?
             }
             Some(function) if function.contains("futex") => Wait::Timed("on a lock or condition"),
             // Only `clock_nanosleep` begins with a small number, its clock, in place of an address.
             _ if first <= libc::CLOCK_TAI as u64 => Wait::Timed("sleeping"),
             _ => Wait::Timed("resumed after a stop or a signal"),
         },
-        Syscall::Sigtimedwait if third != 0 => Wait::Timed("for a signal"),
-        Syscall::Pause | Syscall::Sigsuspend | Syscall::Sigtimedwait => Wait::Signal,
-        Syscall::Flock => {
+        Waits::Signal(timeout) if timeout.is_set(arguments) => Wait::Timed("for a signal"),
+        Waits::Signal(_) => Wait::Signal,
+        Waits::Flock => {
             Wait::FileLock(first as i32, FileLock::flock(second as i32 == libc::LOCK_EX))
         }
-        Syscall::Fcntl => {
+        Waits::RecordLock => {
             let family = match second as i32 {
                 libc::F_SETLKW => LockFamily::Process,
                 libc::F_OFD_SETLKW => LockFamily::OpenFile,
-                _ => return unknown,
+                _ => return None,
             };
             let on = Descriptor { pid: tid, number: first as i32 };
             let wanted = FileLock::requested(family, on, third);
             wanted.map_or(UNREADABLE, |wanted| Wait::FileLock(on.number, wanted))
         }
-        Syscall::Accept | Syscall::Accept4 => Wait::Transfer(first as i32),
-        Syscall::Connect => Wait::Other("a socket's peer"),
-        Syscall::Open | Syscall::Openat => Wait::Other("the other end of a named pipe"),
-        Syscall::Semop | Syscall::Semtimedop => Wait::Other("a System V semaphore"),
-        Syscall::Ioctl => Wait::Other("a device"),
-        _ => unknown,
-    }
+        Waits::Unseen(what) => Wait::Other(what),
+    })
 }
 
 fn exactly(tid: Pid, address: u64, length: u64) -> Option<Vec<u8>> {

@@ -5,6 +5,7 @@ mod cuda;
 mod error;
 mod exploration;
 mod finding;
+mod gap;
 mod identity;
 mod kernel;
 mod lock;
@@ -21,6 +22,7 @@ pub use finding::{
     CONTROL, Clue, ClueKind, Damage, Finding, Hazard, Lane, LostThread, Observation, Span, StepRef,
     Timeline, WaitLink,
 };
+pub use gap::{Gap, GapKind};
 pub use identity::{Identity, Traits};
 pub use kernel::{Kernel, KernelId};
 pub use lock::LockKind;

@@ -30,7 +30,7 @@ pub fn handles_alarm(pid: Pid) -> bool {
 /// The timers that count CPU time need no asking: a sleeping process uses none.
 pub fn alarm_left(remote: &RemoteCall) -> Option<Duration> {
     let answer = remote.spare_stack();
-    remote.syscall(Syscall::Getitimer, [libc::ITIMER_REAL as u64, answer, 0, 0, 0, 0])?;
+    remote.syscall(Syscall::getitimer, [libc::ITIMER_REAL as u64, answer, 0, 0, 0, 0])?;
     // The time that is left follows the interval.
     let word = |offset| proc::word(remote.tid(), answer + offset);
     Some(Duration::from_secs(word(16)?) + Duration::from_micros(word(24)?))

@@ -6,7 +6,7 @@ use std::process::Command;
 use super::interpreter::Interpreter;
 use super::release::distribution;
 use super::spec::Spec;
-use super::version::version_key;
+use super::version::release_of;
 
 /// The final releases from `oldest` on that have a wheel for this machine, oldest first.
 pub fn published(spec: &Spec, oldest: &str) -> Result<Vec<String>, String> {
@@ -17,10 +17,10 @@ pub fn published(spec: &Spec, oldest: &str) -> Result<Vec<String>, String> {
         let own = |version: &String| distribution(spec, version) == name;
         versions.extend(listed(spec, &name)?.into_iter().filter(own));
     }
-    versions.retain(|version| version_key(version) >= version_key(oldest));
-    versions.sort_by_key(|version| version_key(version));
+    versions.retain(|version| release_of(version) >= release_of(oldest));
+    versions.sort_by_key(|version| release_of(version));
     // `2.9.0` and `2.9.0+cpu` are two builds of one release.
-    versions.dedup_by_key(|version| version_key(version));
+    versions.dedup_by_key(|version| release_of(version));
     Ok(versions)
 }
 
@@ -47,20 +47,4 @@ fn listed(spec: &Spec, name: &str) -> Result<Vec<String>, String> {
         format!("`pip index versions {name}` lists no release; is the index in reach?")
     })?;
     Ok(line.split(',').map(|version| version.trim().to_owned()).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::version_key as key;
-
-    #[test]
-    fn versions_are_ordered_as_numbers() {
-        assert!(
-            key("3.9.0") < key("3.10.0")
-                && key("3.1.0") < key("3.1.0.post1")
-                && key("3.1.0.post1") < key("3.1.1")
-        );
-        assert_eq!(key("3.2"), key("3.2.0"));
-        assert_eq!(key("2.9.0+cu128"), key("2.9.0"));
-    }
 }

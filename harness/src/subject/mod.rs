@@ -23,4 +23,4 @@ pub use locate::{Presence, locate};
 pub use registry::Registry;
 pub use release::{Release, home, installed, lock_file};
 pub use spec::{Spec, SubjectKind};
-pub use version::version_key;
+pub use version::release_of;

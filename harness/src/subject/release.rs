@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::interpreter::Interpreter;
 use super::spec::Spec;
-use super::version::version_key;
+use super::version::release_of;
 use crate::sys::files::matching;
 
 /// forkcheck's per-user cache.
@@ -93,7 +93,7 @@ impl Release {
             |folder: PathBuf| Some(folder.file_stem()?.to_str()?[prefix.len()..].to_owned());
         let is_right = |found: &str| match self.version.split_once('+') {
             Some((_, build)) if !found.ends_with(&build.to_lowercase()) => false,
-            _ => version_key(found) == version_key(&self.version),
+            _ => release_of(found) == release_of(&self.version),
         };
         match &Vec::from_iter(metadata.filter_map(version_of))[..] {
             [found] if is_right(found) => Ok(()),

@@ -6,7 +6,7 @@ use super::builtin::compiler::Builtin;
 use super::interface::{DEVICE_OPTION, Options};
 use super::registry::Registry;
 use super::values::{check_value, check_version, interpreter};
-use super::version::version_key;
+use super::version::release_of;
 use crate::input::{self, InputError, Source};
 use crate::model::{Identity, Kernel};
 use crate::{gpu, text};
@@ -171,9 +171,9 @@ impl Spec {
         let Some((wanted, loaded)) = self.version.as_ref().zip(loaded.version.as_ref()) else {
             return Ok(());
         };
-        let first_two = |version: &str| {
-            let key = version_key(version);
-            [0, 1].map(|index| key.get(index).copied().unwrap_or(0))
+        let first_two = |words: &str| {
+            let version = words.split(' ').find_map(release_of)?;
+            Some([0, 1].map(|index| version.release().get(index).copied().unwrap_or(0)))
         };
         match first_two(wanted) == first_two(loaded) {
             true => Ok(()),

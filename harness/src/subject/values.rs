@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::builtin::compiler::{Builtin, wrong_value};
+use super::version::release_of;
 use crate::input::{self, InputError};
 use crate::text;
 
 pub fn check_version(builtin: &Builtin, version: &str) -> Result<(), InputError> {
     let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    let major = major.filter(|_| release_of(version).is_some());
     let plain = version.chars().all(|c| c.is_ascii_alphanumeric() || ".+".contains(c));
     if builtin.package.is_none() {
         return Err(InputError::new(format!(

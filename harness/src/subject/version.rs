@@ -1,11 +1,25 @@
-//! The order of versions.
+//! Versions, in the order of Python's packages.
 
-/// Orders versions as numbers, so that 3.10 follows 3.9, and 3.2 is 3.2.0. The label of a build,
-/// as in `2.9.0+cu128`, is no part of its release.
-pub fn version_key(version: &str) -> Vec<u64> {
-    let release = version.split('+').next().unwrap_or(version);
-    let numbers = release.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok());
-    let mut key = Vec::from_iter(numbers);
-    key.truncate(key.iter().rposition(|&number| number != 0).map_or(0, |last| last + 1));
-    key
+use pep440_rs::Version;
+
+/// The release that a version names, or `None` for text that is no version. The label of a build, as
+/// in `2.9.0+cu128`, is no part of it.
+pub fn release_of(version: &str) -> Option<Version> {
+    version.parse().ok().map(Version::without_local)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::release_of;
+
+    #[test]
+    fn versions_are_ordered_as_pip_orders_them() {
+        let ordered =
+            ["3.1.0", "3.1.0.post1", "3.1.1", "3.2.0.dev1", "3.2.0rc1", "3.2.0", "3.10.0"];
+        let releases = ordered.map(|version| release_of(version).unwrap());
+        assert!(releases.is_sorted_by(|earlier, later| earlier < later));
+        assert_eq!(release_of("3.2"), release_of("3.2.0"));
+        assert_eq!(release_of("2.9.0+cu128"), release_of("2.9.0"));
+        assert_eq!(release_of("3.x"), None);
+    }
 }

@@ -10,8 +10,12 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::arch::{self, BREAKPOINT, PAGE, Registers};
+use super::missed;
+use super::ptrace::PATIENCE;
 use super::ptrace::{Stop, Stopped, await_stop};
 use super::remote_call::RemoteCall;
+use nix::errno::Errno;
+use std::time::Instant;
 
 #[derive(Clone, Default)]
 pub struct Breakpoints {
@@ -33,14 +37,18 @@ impl Breakpoints {
     }
 
     pub fn set(&mut self, thread: &Stopped, address: u64) {
-        if let Some(old) = swap_byte(thread, address, BREAKPOINT) {
-            if old != BREAKPOINT {
-                self.originals.insert(address, old);
-                self.detours.remove(&address);
-                self.users.remove(&address);
-            }
-            *self.users.entry(address).or_default() += 1;
+        let old = match swap_byte(thread, address, BREAKPOINT) {
+            Ok(old) => old,
+            // The thread was killed meanwhile.
+            Err(Errno::ESRCH) => return,
+            Err(error) => return missed::BREAKPOINT.note(error),
+        };
+        if old != BREAKPOINT {
+            self.originals.insert(address, old);
+            self.detours.remove(&address);
+            self.users.remove(&address);
         }
+        *self.users.entry(address).or_default() += 1;
     }
 
     pub fn is_set(&self, address: u64) -> bool {
@@ -97,7 +105,9 @@ impl Breakpoints {
 
     /// Takes a breakpoint out of the memory that this thread sees.
     pub fn restore(&self, thread: &Stopped, address: u64) {
-        self.originals.get(&address).and_then(|&original| swap_byte(thread, address, original));
+        self.originals
+            .get(&address)
+            .and_then(|&original| swap_byte(thread, address, original).ok());
     }
 
     /// Moves a thread past the breakpoint that it hit, unless a signal stops the thread first.
@@ -111,11 +121,19 @@ impl Breakpoints {
         if !self.is_set(address) {
             return;
         }
+        let began = Instant::now();
         thread.stop = loop {
             match ptrace::step(tid, None).ok().and_then(|()| await_stop(tid)) {
                 // An interrupt that was asked for earlier. The step's own trap is yet to come.
                 Some(Stop::Paused) => {}
-                Some(Stop::Signal(libc::SIGTRAP)) | None => break Stop::Paused,
+                Some(Stop::Signal(libc::SIGTRAP)) => break Stop::Paused,
+                None => {
+                    // A thread that was killed meanwhile has nothing more to show.
+                    if super::proc::living_name(tid).is_some() && began.elapsed() >= PATIENCE {
+                        missed::STEP.note(Errno::ETIMEDOUT);
+                    }
+                    break Stop::Paused;
+                }
                 // A signal came first. After its handler, the thread hits the breakpoint again.
                 Some(other) => break other,
             }
@@ -123,7 +141,7 @@ impl Breakpoints {
         if is_entry && thread.stop == Stop::Paused {
             self.add_detour(thread, address);
         }
-        swap_byte(thread, address, BREAKPOINT);
+        let _ = swap_byte(thread, address, BREAKPOINT);
     }
 
     /// For a thread that has just stepped over the instruction at `address`, which shows its length.
@@ -140,18 +158,18 @@ impl Breakpoints {
             arch::relocated(super::proc::memory(thread.tid(), address, length as usize), next)?;
         let end = Some(self.room.start + code.len() as u64).filter(|&end| end <= self.room.end)?;
         for (at, byte) in (self.room.start..).zip(code) {
-            swap_byte(thread, at, byte)?;
+            swap_byte(thread, at, byte).ok()?;
         }
         self.detours.insert(address, std::mem::replace(&mut self.room.start, end));
         Some(())
     }
 }
 
-fn swap_byte(thread: &Stopped, address: u64, new: u8) -> Option<u8> {
+fn swap_byte(thread: &Stopped, address: u64, new: u8) -> nix::Result<u8> {
     // A whole word is read and written, and an aligned one never leaves its page.
     let (word, index) = ((address & !7) as ptrace::AddressType, address as usize % 8);
-    let mut bytes = ptrace::read(thread.tid(), word).ok()?.to_ne_bytes();
+    let mut bytes = ptrace::read(thread.tid(), word)?.to_ne_bytes();
     let old = std::mem::replace(&mut bytes[index], new);
-    ptrace::write(thread.tid(), word, i64::from_ne_bytes(bytes)).ok()?;
-    Some(old)
+    ptrace::write(thread.tid(), word, i64::from_ne_bytes(bytes))?;
+    Ok(old)
 }

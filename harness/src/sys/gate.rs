@@ -35,13 +35,13 @@ pub struct Surroundings {
 pub struct Gate {
     pub pid: Pid,
     socket: UnixStream,
-    plan: Option<Box<Plan>>,
+    prepared: Option<Box<Preparation>>,
     /// The calls at which the program is to stop for its tracer.
     pub filter: Filter,
 }
 
 /// All that the child reads. The child allocates nothing and never touches `errno`, as both are shared.
-struct Plan {
+struct Preparation {
     path: CString,
     folder: Option<CString>,
     /// The words, after one spare place for a shell, and the variables. Each list ends in null.
@@ -85,7 +85,7 @@ impl Gate {
         let variables = kept.map(|(_, assignment)| assignment).chain(&set);
         let (socket, childs_end) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
-        let mut plan = Box::new(Plan {
+        let mut prepared = Box::new(Preparation {
             path: text(searched.as_ref().map_or(program, |path| path.as_os_str()))?,
             folder: command.get_current_dir().map(|folder| text(folder.as_os_str())).transpose()?,
             words: words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect(),
@@ -105,18 +105,23 @@ impl Gate {
             filters: &FILTERS,
             stack: Vec::with_capacity(STACK_SIZE / size_of::<u128>()),
         });
-        let top = plan.stack.spare_capacity_mut().as_mut_ptr_range().end;
+        let top = prepared.stack.spare_capacity_mut().as_mut_ptr_range().end;
         // A signal must not run one of the parent's handlers in the child.
         let blocked = signals::swap_blocked(u64::MAX);
-        // SAFETY: the child uses only its own stack and the plan, which is not freed while it may.
+        // SAFETY: the child uses only its own stack and the preparation, which is not freed while it may.
         let pid = unsafe {
-            libc::clone(child, top.cast(), libc::CLONE_VM | libc::SIGCHLD, (&raw mut *plan).cast())
+            libc::clone(
+                child,
+                top.cast(),
+                libc::CLONE_VM | libc::SIGCHLD,
+                (&raw mut *prepared).cast(),
+            )
         };
         signals::swap_blocked(blocked);
         Ok(Gate {
             pid: Pid::from_raw(Errno::result(pid)?),
             socket,
-            plan: Some(plan),
+            prepared: Some(prepared),
             filter: Filter::default(),
         })
     }
@@ -131,7 +136,7 @@ impl Gate {
         let mut code = [0];
         self.socket.read_exact(&mut code).ok()?;
         let error = io::Error::from_raw_os_error(code[0].into());
-        Some(format!("{}: {error}", self.plan.as_ref()?.path.to_string_lossy()))
+        Some(format!("{}: {error}", self.prepared.as_ref()?.path.to_string_lossy()))
     }
 }
 
@@ -139,51 +144,51 @@ impl Drop for Gate {
     fn drop(&mut self) {
         // The child's end closes when it has left the shared memory, by `exec` or by ending.
         if !matches!(self.socket.read(&mut [0]), Ok(0)) {
-            std::mem::forget(self.plan.take());
+            std::mem::forget(self.prepared.take());
         }
     }
 }
 
-extern "C" fn child(plan: *mut c_void) -> c_int {
-    // SAFETY: the parent keeps the plan alive, and reads only its `path`. Each pointer that is passed
-    // is to a string or a list of the plan, or to `code`.
+extern "C" fn child(prepared: *mut c_void) -> c_int {
+    // SAFETY: the parent keeps the preparation alive, and reads only its `path`. Each pointer that is passed
+    // is to a string or a list of the preparation, or to `code`.
     unsafe {
-        let (plan, mut code) = (&mut *plan.cast::<Plan>(), 0u8);
-        syscall(Syscall::Close, [plan.parents_end as usize]);
-        if plan.has_own_group {
-            syscall(Syscall::Setpgid, [0, 0]);
+        let (prepared, mut code) = (&mut *prepared.cast::<Preparation>(), 0u8);
+        syscall(Syscall::close, [prepared.parents_end as usize]);
+        if prepared.has_own_group {
+            syscall(Syscall::setpgid, [0, 0]);
         }
-        if syscall(Syscall::Read, [plan.childs_end as usize, &raw mut code as usize, 1]) != 1 {
+        if syscall(Syscall::read, [prepared.childs_end as usize, &raw mut code as usize, 1]) != 1 {
             return 126;
         }
         if code != 0 {
-            seccomp::install(&plan.filters[usize::from(code)]);
+            seccomp::install(&prepared.filters[usize::from(code)]);
         }
-        for (target, source) in plan.streams.into_iter().enumerate() {
-            source.map(|source| syscall(Syscall::Dup2, [source as usize, target]));
+        for (target, source) in prepared.streams.into_iter().enumerate() {
+            source.map(|source| syscall(Syscall::dup2, [source as usize, target]));
         }
-        let mut result = plan
+        let mut result = prepared
             .folder
             .as_ref()
-            .map_or(0, |folder| syscall(Syscall::Chdir, [folder.as_ptr() as usize]));
-        let variables = plan.variables.as_ptr() as usize;
+            .map_or(0, |folder| syscall(Syscall::chdir, [folder.as_ptr() as usize]));
+        let variables = prepared.variables.as_ptr() as usize;
         if result == 0 {
-            plan.inherited.restore();
+            prepared.inherited.restore();
             result = syscall(
-                Syscall::Execve,
-                [plan.path.as_ptr() as usize, plan.words[1..].as_ptr() as usize, variables],
+                Syscall::execve,
+                [prepared.path.as_ptr() as usize, prepared.words[1..].as_ptr() as usize, variables],
             );
         }
         // As in `execvp`, a script with no `#!` line goes to the shell.
         if result == -libc::ENOEXEC as isize {
-            (plan.words[0], plan.words[1]) = (c"/bin/sh".as_ptr(), plan.path.as_ptr());
+            (prepared.words[0], prepared.words[1]) = (c"/bin/sh".as_ptr(), prepared.path.as_ptr());
             syscall(
-                Syscall::Execve,
-                [plan.words[0] as usize, plan.words.as_ptr() as usize, variables],
+                Syscall::execve,
+                [prepared.words[0] as usize, prepared.words.as_ptr() as usize, variables],
             );
         }
         code = -result as u8;
-        syscall(Syscall::Write, [plan.childs_end as usize, &raw const code as usize, 1]);
+        syscall(Syscall::write, [prepared.childs_end as usize, &raw const code as usize, 1]);
         126
     }
 }

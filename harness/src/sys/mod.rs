@@ -3,14 +3,14 @@
 
 pub mod arch;
 pub mod breakpoints;
+pub mod calls;
 pub mod descriptors;
-pub mod file_calls;
 pub mod files;
 mod gate;
 pub mod glibc;
 pub mod interrupt;
 mod machine;
-pub mod paths;
+pub mod missed;
 pub mod proc;
 pub mod ptrace;
 mod remote_call;

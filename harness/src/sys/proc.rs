@@ -9,6 +9,9 @@ use procfs::FromRead;
 use procfs::process::{MemoryMap, MemoryMaps, Stat, Status};
 
 use super::arch::{PAGE, Syscall};
+use super::calls::row::{AfterStop, Row};
+use super::missed;
+use nix::errno::Errno;
 
 /// In `Stat::flags`: the thread is on its way out.
 const PF_EXITING: u32 = 4;
@@ -39,7 +42,7 @@ impl Call {
     /// `None` for a thread that is running, or is in no call.
     pub fn parse(line: &str) -> Option<Call> {
         let mut words = line.split_whitespace();
-        let syscall = Syscall::from_repr(words.next()?.parse().ok()?);
+        let syscall = Syscall::new(words.next()?.parse().ok()?);
         let hex = |word: &str| u64::from_str_radix(word.trim_start_matches("0x"), 16).ok();
         let [arguments @ .., sp, ip] =
             <[u64; 8]>::try_from(Vec::from_iter(words.filter_map(hex))).ok()?;
@@ -52,11 +55,7 @@ impl Call {
 
     /// Whether the kernel takes the call up again as it was, after a tracer has stopped the thread.
     pub fn survives_stop(&self) -> bool {
-        use Syscall::*;
-        let Some(syscall) = self.syscall else { return false };
-        let sleeps = [Nanosleep, ClockNanosleep, Restart, Select, Pselect6, Poll, Ppoll];
-        sleeps.contains(&syscall)
-            || [Futex, Wait4, Waitid, Flock, Fcntl, Pause, Sigsuspend].contains(&syscall)
+        self.syscall.and_then(Row::of).is_some_and(|row| row.after_stop == Some(AfterStop::Resumes))
     }
 }
 
@@ -206,6 +205,12 @@ pub fn memory(tid: Pid, address: u64, length: usize) -> Vec<u8> {
         .collect();
     let mut bytes = vec![0; length];
     let read = process_vm_readv(tid, &mut [IoSliceMut::new(&mut bytes)], &pieces);
+    // A bad address is the program's own, and any process may end.
+    if let Err(error) = read
+        && ![Errno::EFAULT, Errno::ESRCH].contains(&error)
+    {
+        missed::MEMORY.note(error);
+    }
     bytes.truncate(read.unwrap_or(0));
     bytes
 }
@@ -215,7 +220,7 @@ pub fn check_access(tid: Pid) -> std::io::Result<()> {
     std::fs::read(format!("/proc/{tid}/syscall"))?;
     let nowhere = RemoteIoVec { base: 0, len: 1 };
     match process_vm_readv(tid, &mut [IoSliceMut::new(&mut [0])], &[nowhere]) {
-        Ok(_) | Err(nix::errno::Errno::EFAULT) => Ok(()),
+        Ok(_) | Err(Errno::EFAULT) => Ok(()),
         Err(error) => Err(error.into()),
     }
 }

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use super::arch::{Registers, Syscall};
 
 /// How long a thread gets to stop. One that waits on a disk or in a driver may not.
-const PATIENCE: Duration = Duration::from_millis(500);
+pub(super) const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Why a tracee has stopped.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -218,5 +218,5 @@ pub(super) fn swap_mask(tid: Pid, new: u64) -> Option<u64> {
 /// Sends a signal to one thread that we trace.
 pub(super) fn signal_thread(tid: Pid, signal: i32) {
     // SAFETY: `tkill` takes no pointer. A tracee's id cannot be reused before we reap it.
-    unsafe { libc::syscall(Syscall::Tkill as _, tid.as_raw(), signal) };
+    unsafe { libc::syscall(Syscall::tkill as _, tid.as_raw(), signal) };
 }

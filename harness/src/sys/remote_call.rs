@@ -55,7 +55,7 @@ impl<'a> RemoteCall<'a> {
     /// Maps fresh private memory in the process.
     pub fn map(&self, size: u64, protection: i32) -> Option<u64> {
         let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
-        self.syscall(Syscall::Mmap, [0, size, protection as u64, flags, u64::MAX, 0])
+        self.syscall(Syscall::mmap, [0, size, protection as u64, flags, u64::MAX, 0])
     }
 
     /// An option of one of the process's sockets, as two words. `None` for any other descriptor.
@@ -65,7 +65,7 @@ impl<'a> RemoteCall<'a> {
             ptrace::write(self.tid(), address as _, word).ok()?;
         }
         let arguments = [socket, libc::SOL_SOCKET as u64, option as u64, value, length, 0];
-        self.syscall(Syscall::Getsockopt, arguments)?;
+        self.syscall(Syscall::getsockopt, arguments)?;
         Some([proc::word(self.tid(), value)?, proc::word(self.tid(), value + 8)?])
     }
 

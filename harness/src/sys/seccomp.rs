@@ -5,15 +5,36 @@
 use nix::libc::{self, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
 use super::arch::{AUDIT_ARCH, Syscall, syscall};
-use super::file_calls;
+use super::calls::row::{Detail, LOCK_COMMANDS, Row, Verb, Waits};
+use super::missed;
+use nix::errno::Errno;
 
 /// Offsets in `struct seccomp_data`.
 const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
-fn instruction(code: u32, operand: u32, skip_if_true: u8, skip_if_false: u8) -> sock_filter {
-    sock_filter { code: code as u16, jt: skip_if_true, jf: skip_if_false, k: operand }
+const ALLOW: sock_filter = instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0);
+const STOP: sock_filter = instruction(BPF_RET, libc::SECCOMP_RET_TRACE, 0, 0);
+
+const fn instruction(code: u32, operand: u32, skip_if_so: u8, skip_if_not: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt: skip_if_so, jf: skip_if_not, k: operand }
+}
+
+fn load(offset: u32) -> sock_filter {
+    instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0)
+}
+
+fn argument(index: usize) -> sock_filter {
+    load(ARGUMENTS + 8 * index as u32)
+}
+
+fn equals(value: u32, skip_if_so: u8, skip_if_not: u8) -> sock_filter {
+    instruction(BPF_JMP | BPF_JEQ, value, skip_if_so, skip_if_not)
+}
+
+fn has_flag(flag: i32, skip_if_so: u8, skip_if_not: u8) -> sock_filter {
+    instruction(BPF_JMP | BPF_JSET, flag as u32, skip_if_so, skip_if_not)
 }
 
 pub(super) type Programs = [Vec<sock_filter>; 5];
@@ -56,54 +77,48 @@ impl Filter {
     }
 
     fn program(self) -> Vec<sock_filter> {
-        use Syscall::{
-            Creat, Fcntl, IoUringSetup, Link, Linkat, Mkdir, Mkdirat, Mmap, Open, Openat, Symlink,
-            Symlinkat,
-        };
-        let load = |offset| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
-        let argument = |index: u32| load(ARGUMENTS + 8 * index);
-        let skip_unless =
-            |call: Syscall, count| instruction(BPF_JMP | BPF_JEQ, call as u32, 0, count);
-        let has_flag = |flag: i32, skip_if_so, skip_if_not| {
-            instruction(BPF_JMP | BPF_JSET, flag as u32, skip_if_so, skip_if_not)
-        };
-        let equals = |value: u32, skip_if_so, skip_if_not| {
-            instruction(BPF_JMP | BPF_JEQ, value, skip_if_so, skip_if_not)
-        };
-        let allow = instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0);
-        let stop = instruction(BPF_RET, libc::SECCOMP_RET_TRACE, 0, 0);
-        let is_native = instruction(BPF_JMP | BPF_JEQ, AUDIT_ARCH, 1, 0);
-        let mut program = vec![load(ARCHITECTURE), is_native, allow, load(NUMBER)];
-        if self.file_calls {
-            for &call in [file_calls::CALLS, file_calls::SLEEPS, &[IoUringSetup]].concat().iter() {
-                program.extend([skip_unless(call, 1), stop]);
-            }
-            let is_anonymous = has_flag(libc::MAP_ANONYMOUS, 1, 0);
-            program.extend([skip_unless(Mmap, 4), argument(3), is_anonymous, stop, allow]);
-            program.extend([equals(Fcntl as u32, 1, 0), allow, argument(1)]);
-            for command in file_calls::LOCK_COMMANDS {
-                program.extend([equals(command as u32, 0, 1), stop]);
+        let mut program = vec![load(ARCHITECTURE), equals(AUDIT_ARCH, 1, 0), ALLOW, load(NUMBER)];
+        for row in Row::all() {
+            let test = self.test_for(row);
+            if !test.is_empty() {
+                program.push(equals(row.call as u32, 0, test.len() as u8));
+                program.extend(test);
             }
         }
-        if self.creations {
-            for call in [Creat, Link, Linkat, Mkdir, Mkdirat, Symlink, Symlinkat] {
-                program.extend([skip_unless(call, 1), stop]);
-            }
-            for (call, flags) in [(Open, argument(1)), (Openat, argument(2))] {
-                let creates = has_flag(libc::O_CREAT, 0, 1);
-                program.extend([skip_unless(call, 4), flags, creates, stop, allow]);
-            }
-        }
-        if self.code_mappings {
-            let (length, offset) = code_of_libc().unwrap_or_default();
-            program.push(skip_unless(Mmap, 9));
-            program.extend([argument(2), has_flag(libc::PROT_EXEC, 0, 7)]);
-            program.extend([argument(3), has_flag(libc::MAP_ANONYMOUS, 5, 0)]);
-            program.extend([argument(1), equals(length, 0, 2), argument(5), equals(offset, 1, 0)]);
-            program.push(stop);
-        }
-        program.push(allow);
+        program.push(ALLOW);
         program
+    }
+
+    /// The instructions that decide about one call. There are none for a call that is never stopped.
+    fn test_for(self, row: &Row) -> Vec<sock_filter> {
+        let verb = row.file.map(|(verb, _)| verb);
+        let may_sleep = matches!(row.waits, Some(Waits::Sleep | Waits::Select));
+        let may_create =
+            matches!(verb, Some(Verb::Open | Verb::Link | Verb::Symlink | Verb::Mkdir));
+        match row.detail {
+            Some(Detail::MapFlags(flags)) if self.file_calls => {
+                vec![argument(flags), has_flag(libc::MAP_ANONYMOUS, 1, 0), STOP, ALLOW]
+            }
+            Some(Detail::MapFlags(flags)) if self.code_mappings => {
+                let (length, offset) = code_of_libc().unwrap_or_default();
+                let is_code = [argument(2), has_flag(libc::PROT_EXEC, 0, 7)];
+                let is_file = [argument(flags), has_flag(libc::MAP_ANONYMOUS, 5, 0)];
+                let is_libc =
+                    [argument(1), equals(length, 0, 2), argument(5), equals(offset, 1, 0)];
+                [&is_code[..], &is_file, &is_libc, &[STOP, ALLOW]].concat()
+            }
+            Some(Detail::LockCommand(command, _)) if self.file_calls => {
+                let tests = LOCK_COMMANDS.map(|locks| [equals(locks as u32, 0, 1), STOP]);
+                [&[argument(command)], tests.as_flattened(), &[ALLOW]].concat()
+            }
+            Some(Detail::HidesFileUse(_)) if self.file_calls => vec![STOP],
+            _ if self.file_calls && (verb.is_some() || may_sleep) => vec![STOP],
+            Some(Detail::OpenFlags(flags)) if self.creations => {
+                vec![argument(flags), has_flag(libc::O_CREAT, 0, 1), STOP, ALLOW]
+            }
+            _ if self.creations && may_create => vec![STOP],
+            _ => Vec::new(),
+        }
     }
 }
 
@@ -120,21 +135,27 @@ pub fn can_filter() -> bool {
     let action = libc::SECCOMP_RET_TRACE;
     let arguments = [libc::SECCOMP_GET_ACTION_AVAIL as usize, 0, &raw const action as usize];
     // SAFETY: the kernel only reads `action`.
-    unsafe { syscall(Syscall::Seccomp, arguments) == 0 }
+    unsafe { syscall(Syscall::seccomp, arguments) == 0 }
 }
 
-/// Installs a filter in this process, if the kernel lets it. Nothing is allocated, and `errno` is
-/// not touched. With no tracer, a call that the filter stops would fail.
+/// Installs a filter in this process, or notes that it could not. Nothing is allocated, and `errno`
+/// is not touched. With no tracer, a call that the filter stops would fail.
 pub fn install(filter: &[sock_filter]) {
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // Without this flag, older kernels slow a filtered process down to guard against speculation.
     let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW as usize;
     let arguments = [libc::SECCOMP_SET_MODE_FILTER as usize, flags, &raw const program as usize];
     // SAFETY: the program and its instructions outlive the calls, and `prctl` takes no pointer here.
-    unsafe {
-        if syscall(Syscall::Seccomp, arguments) == -libc::EACCES as isize {
-            syscall(Syscall::Prctl, [libc::PR_SET_NO_NEW_PRIVS as usize, 1]);
-            syscall(Syscall::Seccomp, arguments);
+    let result = unsafe {
+        match syscall(Syscall::seccomp, arguments) {
+            refused if refused == -libc::EACCES as isize => {
+                syscall(Syscall::prctl, [libc::PR_SET_NO_NEW_PRIVS as usize, 1]);
+                syscall(Syscall::seccomp, arguments)
+            }
+            result => result,
         }
+    };
+    if result < 0 {
+        missed::FILTER.note(Errno::from_raw(-result as i32));
     }
 }

@@ -24,7 +24,7 @@ pub fn set_ignored(signal: i32, is_ignored: bool) {
     let action = arch::signal_action(if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL });
     // SAFETY: `action` has the kernel's layout, and names no handler, so no code runs on the signal.
     unsafe {
-        syscall(Syscall::Sigaction, [signal as usize, action.as_ptr() as usize, 0, MASK_SIZE])
+        syscall(Syscall::rt_sigaction, [signal as usize, action.as_ptr() as usize, 0, MASK_SIZE])
     };
 }
 
@@ -34,7 +34,7 @@ pub fn swap_blocked(mask: u64) -> u64 {
     // SAFETY: each pointer is to a live mask of the size given.
     unsafe {
         syscall(
-            Syscall::Sigprocmask,
+            Syscall::rt_sigprocmask,
             [
                 libc::SIG_SETMASK as usize,
                 &raw const mask as usize,
@@ -47,7 +47,7 @@ pub fn swap_blocked(mask: u64) -> u64 {
 }
 
 /// Has a signal take its default action on this process now, as one that stops or ends it.
-pub fn suffer(signal: i32) {
+pub fn raise_default(signal: i32) {
     set_ignored(signal, false);
     let blocked = swap_blocked(!bit(signal));
     send(getpid(), None, signal);
@@ -66,7 +66,7 @@ pub fn send(pid: Pid, pidfd: Option<OwnedFd>, signal: i32) {
     unsafe {
         match pidfd {
             Some(pidfd) => {
-                syscall(Syscall::PidfdSendSignal, [pidfd.as_raw_fd() as usize, signal as usize]);
+                syscall(Syscall::pidfd_send_signal, [pidfd.as_raw_fd() as usize, signal as usize]);
             }
             None => _ = libc::kill(pid.as_raw(), signal),
         }
@@ -96,7 +96,7 @@ extern "C" fn look_before_main() {
     let mut action = arch::signal_action(libc::SIG_DFL);
     // SAFETY: `action` has the kernel's layout, and `F_GETFD` takes no pointer.
     let closed = unsafe {
-        libc::syscall(Syscall::Sigaction as _, libc::SIGPIPE, 0usize, &mut action, MASK_SIZE);
+        libc::syscall(Syscall::rt_sigaction as _, libc::SIGPIPE, 0usize, &mut action, MASK_SIZE);
         [0, 1, 2].map(|descriptor| libc::fcntl(descriptor, libc::F_GETFD) < 0)
     };
     BEFORE_MAIN.get_or_init(|| (action[0] == libc::SIG_IGN, closed));
@@ -129,7 +129,7 @@ impl Inherited {
         }
         for (descriptor, _) in (0..).zip(self.closed).filter(|(_, is_closed)| *is_closed) {
             // SAFETY: no Rust value owns a standard stream, and `exec` follows.
-            unsafe { syscall(Syscall::Close, [descriptor]) };
+            unsafe { syscall(Syscall::close, [descriptor]) };
         }
         swap_blocked(self.blocked);
     }

@@ -44,7 +44,7 @@ fn sleeper() -> Stopped {
     let mut gate = shell("exec sleep 0.3", Inherited::default());
     ptrace::seize(gate.pid, ptrace::IfTracerDies::Kill).unwrap();
     gate.open();
-    let call = format!("{} ", arch::Syscall::ClockNanosleep as i64);
+    let call = format!("{} ", arch::Syscall::clock_nanosleep as i64);
     while !proc::read(gate.pid, "syscall").unwrap().starts_with(&call) {
         news(true);
     }

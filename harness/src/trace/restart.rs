@@ -12,6 +12,7 @@ use nix::libc;
 use nix::unistd::Pid;
 
 use crate::sys::arch::{Registers, Syscall};
+use crate::sys::calls::row::{AfterStop, Row, Timeout};
 use crate::sys::ptrace::{self, Stop, Stopped};
 use crate::sys::visit::RESTART;
 use crate::sys::{RemoteCall, proc};
@@ -143,74 +144,48 @@ impl Restarter {
     }
 }
 
-/// Where a call that never restarts by itself has its timeout.
-enum TimeoutSource {
-    Milliseconds(i32),
-    /// The address of a `timespec`, or 0 for none, and the call's result once it runs out.
-    Timespec(u64, i32),
-    /// The address of an `io_uring_getevents_arg`.
-    IoUring(u64),
-    SocketOption(i32),
-}
-
-/// The calls that signal(7) lists as failing with EINTR even where no handler runs.
-fn timeout_source(call: &Registers) -> Option<TimeoutSource> {
-    use Syscall as Call;
-    use TimeoutSource::{IoUring, Milliseconds, SocketOption, Timespec};
-    /// Of `io_uring_enter`'s flags, the one for a timeout, and then those that make it another kind.
-    const EXTENDED: u64 = 1 << 3;
-    const ABSOLUTE_OR_REGISTERED: u64 = 3 << 5;
-    let [_, _, third, fourth, fifth, _] = call.syscall_arguments();
-    Some(match call.syscall()? {
-        Call::EpollWait | Call::EpollPwait => Milliseconds(fourth as i32),
-        Call::EpollPwait2 => Timespec(fourth, 0),
-        Call::IoGetevents => Timespec(fifth, 0),
-        Call::Sigtimedwait => Timespec(third, -libc::EAGAIN),
-        Call::Semtimedop => Timespec(fourth, -libc::EAGAIN),
-        Call::IoUringEnter if fourth & (EXTENDED | ABSOLUTE_OR_REGISTERED) == EXTENDED => {
-            IoUring(fifth)
-        }
-        Call::Semop | Call::IoUringEnter | Call::Connect => Timespec(0, 0),
-        Call::Read | Call::Readv | Call::Recvfrom | Call::Recvmsg | Call::Recvmmsg => {
-            SocketOption(libc::SO_RCVTIMEO)
-        }
-        Call::Accept | Call::Accept4 => SocketOption(libc::SO_RCVTIMEO),
-        Call::Write | Call::Writev | Call::Sendto | Call::Sendmsg | Call::Sendmmsg => {
-            SocketOption(libc::SO_SNDTIMEO)
-        }
-        _ => return None,
-    })
+/// For a call that may fail with EINTR even where no handler runs: its time limit, and its result
+/// once that is up.
+fn timeout_of(call: &Registers) -> Option<(Timeout, i32)> {
+    match Row::of(call.syscall()?)?.after_stop? {
+        AfterStop::Fails(timeout, result) => Some((timeout, result)),
+        AfterStop::Resumes => None,
+    }
 }
 
 pub fn may_fail_with_eintr(call: &Registers) -> bool {
-    timeout_source(call).is_some()
+    timeout_of(call).is_some()
 }
 
 /// `None` for a call that is not to be restarted.
 fn limit_of(thread: &mut Stopped, call: &Registers) -> Option<Limit> {
-    let tid = thread.tid();
-    let timespec = |address: u64, result: i32| {
+    /// Of `io_uring_enter`'s flags, the one for a timeout, and then those that make it another kind.
+    const EXTENDED: u64 = 1 << 3;
+    const ABSOLUTE_OR_REGISTERED: u64 = 3 << 5;
+    let (tid, arguments, (timeout, result)) =
+        (thread.tid(), call.syscall_arguments(), timeout_of(call)?);
+    let after = |time: Duration| Limit::Timeout(time, result.into());
+    let timespec = |address: u64| {
         if address == 0 {
             return Some(Limit::Unlimited);
         }
         let (seconds, nanoseconds) = (proc::word(tid, address)?, proc::word(tid, address + 8)?);
-        Some(Limit::Timeout(
-            Duration::new(seconds, nanoseconds as u32 % 1_000_000_000),
-            result.into(),
-        ))
+        Some(after(Duration::new(seconds, nanoseconds as u32 % 1_000_000_000)))
     };
-    match timeout_source(call)? {
-        TimeoutSource::Milliseconds(..0) => Some(Limit::Unlimited),
-        TimeoutSource::Milliseconds(time) => {
-            Some(Limit::Timeout(Duration::from_millis(time as u64), 0))
+    match timeout {
+        Timeout::Milliseconds(index) if timeout.is_set(arguments) => {
+            Some(after(Duration::from_millis(arguments[index] as i32 as u64)))
         }
-        TimeoutSource::Timespec(address, result) => timespec(address, result),
-        TimeoutSource::IoUring(address) => timespec(proc::word(tid, address + 16)?, -libc::ETIME),
-        TimeoutSource::SocketOption(option) => {
-            let socket = call.syscall_arguments()[0];
-            let [seconds, microseconds] = RemoteCall::new(thread)?.socket_option(socket, option)?;
-            let timeout = Duration::from_secs(seconds) + Duration::from_micros(microseconds);
-            (!timeout.is_zero()).then_some(Limit::Timeout(timeout, -libc::EAGAIN as i64))
+        Timeout::Timespec(index) => timespec(arguments[index]),
+        Timeout::IoUring if arguments[3] & (EXTENDED | ABSOLUTE_OR_REGISTERED) == EXTENDED => {
+            timespec(proc::word(tid, arguments[4] + 16)?)
+        }
+        Timeout::None | Timeout::Milliseconds(_) | Timeout::IoUring => Some(Limit::Unlimited),
+        Timeout::SocketOption(option) => {
+            let remote = RemoteCall::new(thread)?;
+            let [seconds, microseconds] = remote.socket_option(arguments[0], option)?;
+            let time = Duration::from_secs(seconds) + Duration::from_micros(microseconds);
+            (!time.is_zero()).then(|| after(time))
         }
     }
 }
@@ -219,8 +194,8 @@ fn limit_of(thread: &mut Stopped, call: &Registers) -> Option<Limit> {
 fn is_short_transfer(call: &Registers) -> bool {
     let [_, _, length, flags, ..] = call.syscall_arguments();
     let moves_all = match call.syscall() {
-        Some(Syscall::Write | Syscall::Sendto) => true,
-        Some(Syscall::Recvfrom) => {
+        Some(Syscall::write | Syscall::sendto) => true,
+        Some(Syscall::recvfrom) => {
             flags as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL
         }
         _ => false,

@@ -16,6 +16,7 @@ use nix::unistd::{Pid, getpid};
 use super::restart::Restarter;
 use super::table::{ProcessTable, StackSnapshot};
 use super::{Birth, Observer};
+use crate::model::Gap;
 use crate::sys::ptrace::{self, IfTracerDies, Stop, Stopped};
 use crate::sys::signals;
 use crate::sys::{self, Filter, Gate, News, Status, Surroundings, proc};
@@ -74,6 +75,7 @@ impl Tracer {
         let untraced = (!trace).then(|| "ptrace is switched off (--no-trace)".to_owned());
         self.table = ProcessTable { untraced, ..ProcessTable::default() };
         (self.observers, self.restarter, self.unclaimed, self.ended) = Default::default();
+        sys::missed::take_all();
     }
 
     /// Starts a program, which is traced before its first instruction and runs once its gate is opened.
@@ -117,9 +119,19 @@ impl Tracer {
     }
 
     /// Why the observers that need breakpoints and filters would see nothing, if that is so.
-    pub fn blindness(&self) -> Option<String> {
+    pub fn why_untraceable(&self) -> Option<String> {
         let unfiltered = || (!sys::can_filter()).then(|| "seccomp was refused".to_owned());
-        self.table.untraced.clone().or_else(unfiltered)
+        let unreadable = || {
+            let error = proc::check_access(getpid()).err()?;
+            Some(format!("reading the memory of a process was refused ({})", error.kind()))
+        };
+        self.table.untraced.clone().or_else(unfiltered).or_else(unreadable)
+    }
+
+    /// What tracing has failed to see since the last call. With no tracing, nothing was looked for.
+    pub fn take_gaps(&mut self) -> Vec<Gap> {
+        let missed = sys::missed::take_all();
+        if self.table.is_traced() { missed } else { Vec::new() }
     }
 
     pub fn observe(&mut self, observer: impl Observer) {

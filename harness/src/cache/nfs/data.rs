@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use super::change::Change;
 use crate::cache::footprint::{Access, FileId};
 use crate::sys::arch::Syscall;
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 use crate::sys::proc;
 
 /// A larger append is made as on a local disk.
@@ -43,11 +43,11 @@ impl Data {
         let mut arguments = access.call.registers.syscall_arguments();
         let [_, buffer, length, offset, ..] = arguments;
         let position = match access.call.registers.syscall()? {
-            Syscall::Write if length <= APPEND_LIMIT => return self.append(access, buffer, length),
-            Syscall::Read if self.shortened_size(access).is_some() => {
+            Syscall::write if length <= APPEND_LIMIT => return self.append(access, buffer, length),
+            Syscall::read if self.shortened_size(access).is_some() => {
                 access.descriptor()?.position()? as u64
             }
-            Syscall::Pread => offset,
+            Syscall::pread64 => offset,
             _ => return None,
         };
         arguments[2] = self.shortened_size(access)?.saturating_sub(position);

@@ -11,8 +11,8 @@ use nix::unistd::Pid;
 
 use super::change::Change;
 use crate::cache::footprint::{Access, FileId};
+use crate::sys::calls::Verb;
 use crate::sys::descriptors::Descriptor;
-use crate::sys::file_calls::Verb;
 use crate::sys::proc;
 
 /// What one process has done with a file since it opened it.

@@ -10,7 +10,7 @@ use nix::libc;
 use super::change::Change;
 use crate::cache::footprint::Access;
 use crate::sys::arch::Syscall;
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 use crate::sys::proc;
 
 /// A real node forgets a name after half a minute. A rank that polls is spared most of that wait.
@@ -60,7 +60,7 @@ impl Lookups {
                 (Some(buffer), _) if buffer.length == answer.len() => {
                     proc::write_memory(access.tid, buffer.address, answer)?
                 }
-                (_, Syscall::Access | Syscall::Faccessat | Syscall::Faccessat2) => {}
+                (_, Syscall::access | Syscall::faccessat | Syscall::faccessat2) => {}
                 _ => return None,
             }
             0
@@ -103,7 +103,7 @@ impl Lookups {
                 self.remember(rank, first, Memory::Missing);
             }
         } else if call.verb == Verb::Stat && result == 0 {
-            let read = |buffer: crate::sys::file_calls::StatBuffer| {
+            let read = |buffer: crate::sys::calls::file_call::StatBuffer| {
                 proc::memory(access.tid, buffer.address, buffer.length)
             };
             self.remember(

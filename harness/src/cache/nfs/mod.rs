@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use super::footprint::{Access, FileId};
 use crate::model::NfsBehaviour;
 use crate::model::NfsBehaviour::*;
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 use change::Change;
 
 #[derive(Default)]

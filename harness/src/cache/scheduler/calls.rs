@@ -11,7 +11,7 @@ use crate::cache::nfs::change::Change;
 use crate::cache::operation::{Alteration, ERRORS, Operation};
 use crate::cache::plan::{Action, Fault};
 use crate::inspect::source;
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 use crate::sys::ptrace::Stopped;
 
 /// Of the operations with one verb and one shape of path, this many get their source line.

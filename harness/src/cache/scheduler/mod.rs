@@ -16,11 +16,11 @@ use super::log::Log;
 use super::names::Names;
 use super::nfs::Nfs;
 use super::operation::{Alteration, Operation, Point};
-use super::plan::{Action, Plan};
+use super::plan::{Action, FaultPlan};
 use super::polling::Polling;
 use crate::inspect::source;
-use crate::sys::arch::Syscall;
-use crate::sys::file_calls::{self, FileCall, Verb};
+use crate::sys::calls::row::{Detail, Row};
+use crate::sys::calls::{FileCall, Verb, decode};
 use crate::sys::ptrace::Stopped;
 use crate::sys::{Filter, Status};
 use crate::trace::{Observer, ProcessTable};
@@ -46,7 +46,7 @@ pub struct Scheduler {
     /// The cache folder as the ranks were told it, and as the kernel names it.
     given_root: PathBuf,
     root: PathBuf,
-    plan: Plan,
+    plan: FaultPlan,
     names: Names,
     /// Whether to note the source line of every operation, which is slow.
     pub notes_sources: bool,
@@ -67,7 +67,7 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(root: &Path, plan: Plan, names: Names) -> std::io::Result<Scheduler> {
+    pub fn new(root: &Path, plan: FaultPlan, names: Names) -> std::io::Result<Scheduler> {
         let mut files = Files::default();
         files.is_on_nfs = !plan.nfs.is_empty();
         Ok(Scheduler {
@@ -149,12 +149,13 @@ impl Scheduler {
     /// The call of a stopped thread, if it is an operation on the cache.
     fn operation_of(&mut self, rank: usize, pid: Pid, thread: &Stopped) -> Option<FileCall> {
         let registers = thread.registers()?;
-        if file_calls::is_sleep(&registers) {
+        let row = Row::of(registers.syscall()?)?;
+        if row.is_sleep(registers.syscall_arguments()) {
             self.ranks[rank].polling.note_sleep(pid, thread.tid());
-        } else if registers.syscall() == Some(Syscall::IoUringSetup) {
-            self.log.unseen.insert("io_uring".to_owned());
+        } else if let Some(Detail::HidesFileUse(means)) = row.detail {
+            self.log.unseen.insert(means.to_owned());
         }
-        let mut call = FileCall::of(thread.tid(), registers, |path| path.starts_with(&self.root))?;
+        let mut call = decode(thread.tid(), registers, |path| path.starts_with(&self.root))?;
         let mut is_in_cache = false;
         for path in [Some(&mut call.path), call.old_path.as_mut()].into_iter().flatten() {
             if let Ok(rest) = path.strip_prefix(&self.given_root) {

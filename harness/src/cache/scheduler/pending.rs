@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 
 use crate::cache::footprint::Access;
 use crate::cache::operation::{Operation, Point};
-use crate::sys::file_calls::FileCall;
+use crate::sys::calls::FileCall;
 use crate::sys::ptrace::Stopped;
 
 /// A call that the kernel is making.

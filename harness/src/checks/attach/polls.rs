@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use crate::model::Stack;
 use crate::proof::clues::{Calls, Polled};
 use crate::sys::arch::{Registers, Syscall};
+use crate::sys::calls::row::{Row, Waits};
 use crate::sys::{proc, visit};
 use crate::text;
 
@@ -38,33 +39,32 @@ fn sleep_left(tid: Pid) -> Option<Duration> {
         Duration::from_secs(proc::word(tid, address)?).checked_add(fraction)
     };
     match call.syscall? {
-        Syscall::ClockNanosleep if second as i32 & libc::TIMER_ABSTIME != 0 => {
+        Syscall::clock_nanosleep if second as i32 & libc::TIMER_ABSTIME != 0 => {
             let now = clock_gettime(ClockId::from_raw(first as i32)).ok()?;
             Some(time(third, 1)?.saturating_sub(now.into()))
         }
-        Syscall::ClockNanosleep => time(third, 1),
-        Syscall::Nanosleep => time(first, 1),
-        Syscall::Select if first == 0 => time(fifth, 1000),
-        Syscall::Pselect6 if first == 0 => time(fifth, 1),
+        Syscall::clock_nanosleep => time(third, 1),
+        Syscall::nanosleep => time(first, 1),
+        Syscall::select if first == 0 => time(fifth, 1000),
+        Syscall::pselect6 if first == 0 => time(fifth, 1),
         _ => None,
     }
     .filter(|&left| left < BUDGET)
 }
 
 fn one_round(pid: Pid, tid: Pid, limit: Duration) -> Vec<Polled> {
-    use Syscall::*;
     let (mut calls, mut sleeps) = (Calls::new(pid), 0);
     visit::follow(tid, limit, |call: &Registers| {
         calls.note(tid, call);
         // The first call is the sleep that was interrupted.
-        let is_sleep =
-            |syscall| matches!(syscall, ClockNanosleep | Nanosleep | Select | Pselect6 | Restart);
-        sleeps += usize::from(call.syscall().is_some_and(is_sleep));
+        let waits = call.syscall().and_then(Row::of).and_then(|row| row.waits);
+        sleeps +=
+            usize::from(matches!(waits, Some(Waits::Sleep | Waits::Select | Waits::AsBefore)));
         // Under a tracer, a signal that is ignored could cut a transfer or one of these waits short.
         sleeps < 2
             && !calls.is_full()
             && !crate::trace::may_fail_with_eintr(call)
-            && call.syscall() != Some(Execve)
+            && call.syscall() != Some(Syscall::execve)
     });
     if sleeps == 2 { calls.polled(1) } else { Vec::new() }
 }

@@ -58,6 +58,6 @@ fn native_trace(space: &AddressSpace, tid: Pid, is_computing: bool) -> Trace {
     let (trace, is_whole) = space.unwind_sleeper(&call);
     let is_on_pipe =
         || proc::target(tid, call.arguments[0] as i32).is_some_and(|to| to.starts_with("pipe:"));
-    let may_stop = call.survives_stop() || call.syscall == Some(Syscall::Read) && is_on_pipe();
+    let may_stop = call.survives_stop() || call.syscall == Some(Syscall::read) && is_on_pipe();
     (!is_whole && may_stop).then(by_stopping).flatten().unwrap_or(trace)
 }

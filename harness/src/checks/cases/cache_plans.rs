@@ -3,12 +3,12 @@
 
 use super::job::{Outcome, StepPlan};
 use crate::cache::suspicion;
-use crate::cache::{self, Fault, Operation, Plan, Switch, kill_points};
+use crate::cache::{self, Fault, FaultPlan, Operation, Switch, kill_points};
 use crate::case::{Action, Script};
 use crate::model::KernelId;
 
 /// A plan, with how late it is tried, and how many operations of the compile come before it.
-type Candidate = (u32, usize, Option<Plan>);
+type Candidate = (u32, usize, Option<FaultPlan>);
 
 type Lister = fn(&[Operation]) -> Vec<Candidate>;
 
@@ -33,14 +33,19 @@ fn stops(operations: &[Operation]) -> Vec<Candidate> {
         // The many writes of one large file must not crowd out the rest.
         let repeats = operations[..index].iter().rev().take_while(is_same).count();
         let fault = Some(Fault { rank: 0, at: next.point, action: cache::Action::Stop });
-        (repeats.checked_ilog2().unwrap_or(0), index, Some(Plan { fault, ..Plan::default() }))
+        (
+            repeats.checked_ilog2().unwrap_or(0),
+            index,
+            Some(FaultPlan { fault, ..FaultPlan::default() }),
+        )
     };
     points.into_iter().map(candidate).collect()
 }
 
 fn orders(operations: &[Operation]) -> Vec<Candidate> {
-    let plan =
-        |switches, alternate_from| Some(Plan { switches, alternate_from, ..Plan::default() });
+    let plan = |switches, alternate_from| {
+        Some(FaultPlan { switches, alternate_from, ..FaultPlan::default() })
+    };
     let mut all = vec![
         // Racers that alternate all check before any acts: on a cold cache, and on a warm one.
         (0, 0, plan(Vec::new(), Some(0))),

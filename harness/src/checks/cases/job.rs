@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::conclusion::Conclusion;
-use crate::cache::{OPERATION_LIMIT, Operation, Plan};
+use crate::cache::{FaultPlan, OPERATION_LIMIT, Operation};
 use crate::case::Script;
 use crate::model::{FakeGpu, Hazard, Identity, KernelId, Start};
 use crate::protocol::Job;
@@ -99,7 +99,7 @@ pub struct Timing {
 pub struct StepPlan {
     pub step: usize,
     pub id: KernelId,
-    pub plan: Plan,
+    pub plan: FaultPlan,
 }
 
 /// What one kernel gives in a clean process.

@@ -88,7 +88,7 @@ impl Observer for CudaWatch {
     }
 
     fn on_filtered_call(&mut self, pid: Pid, thread: &mut Stopped) {
-        let call = thread.registers().filter(|call| call.syscall() == Some(Syscall::Mmap));
+        let call = thread.registers().filter(|call| call.syscall() == Some(Syscall::mmap));
         let file =
             call.and_then(|call| proc::target(thread.tid(), call.syscall_arguments()[4] as i32));
         if file.is_some_and(|file| hooks::is_driver_or_nvml(Path::new(&file))) {

@@ -11,7 +11,7 @@ use super::job::Origin;
 use super::options::Aim;
 use super::orders::{Order, Orders, PREEMPTIONS};
 use super::trial::Trial;
-use crate::cache::{Log, OPERATION_LIMIT, Plan};
+use crate::cache::{FaultPlan, Log, OPERATION_LIMIT};
 use crate::model::{Coverage, FaultKind, Finding, Hazard, Record, Schedule, Verdict};
 use crate::text;
 
@@ -68,15 +68,15 @@ impl Campaign {
 
     pub fn next(&mut self, aim: &Aim) -> Option<(Trial, Order)> {
         let trial = |ranks, plan| Trial { world_size: aim.ranks, ranks, plan };
-        let plan = Plan { nfs: aim.nfs.clone(), ..Plan::default() };
+        let plan = FaultPlan { nfs: aim.nfs.clone(), ..FaultPlan::default() };
         Some(match &mut self.source {
             Source::Orders(orders) => {
                 let order = orders.next()?;
-                (trial(aim.ranks, Plan { switches: order.switches.clone(), ..plan }), order)
+                (trial(aim.ranks, FaultPlan { switches: order.switches.clone(), ..plan }), order)
             }
             Source::Injections(injections) => {
                 let (ranks, fault) = injections.next()?;
-                (trial(ranks, Plan { fault, ..plan }), Order::default())
+                (trial(ranks, FaultPlan { fault, ..plan }), Order::default())
             }
             Source::Replay(trial) => (trial.take()?, Order::default()),
         })

@@ -8,7 +8,7 @@ use super::expected::Expected;
 use super::hits::Hit;
 use super::job::{Origin, Played, RankEnd, Round, Target};
 use super::player::Player;
-use crate::cache::{Names, Plan};
+use crate::cache::{FaultPlan, Names};
 use crate::checks::cases::control::{OWN_LIMIT, deadline};
 use crate::model::{CONTROL, Identity};
 use crate::protocol::SetupError;
@@ -50,7 +50,7 @@ fn round(ranks: usize, world_size: usize, limit: Duration) -> Round {
         variants: RANK_VARIANTS.to_vec(),
         dumps: true,
         origin: Origin::Fresh,
-        plan: Plan::default(),
+        plan: FaultPlan::default(),
         names: Names::default(),
         notes_sources: false,
         limit,
@@ -149,7 +149,7 @@ impl Control {
         let is_command = matches!(target, Target::Command(_));
         let teams =
             side_by_side(target, if is_command { ranks } else { 0 }, jobs, |player, first| {
-                let plan = Plan { first, ..Plan::default() };
+                let plan = FaultPlan { first, ..FaultPlan::default() };
                 let played = play_clean(player, &Round { plan, ..round(ranks, ranks, own_limit) })?;
                 refuse_if_unused(&played, target).map(|()| played)
             })?;

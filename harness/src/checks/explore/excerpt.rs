@@ -9,7 +9,7 @@ use super::judge::{LATER_PROCESSES, Outcome, rank_name};
 use super::trial::Trial;
 use crate::cache::{Alteration, Operation};
 use crate::model::{Clue, ClueKind, NfsBehaviour, ShownOperation, Verdict};
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 use crate::text;
 
 /// How many operations of one sort are shown, such as those that the model of NFS changed.

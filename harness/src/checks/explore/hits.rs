@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::job::Played;
 use crate::cache::{Names, Operation};
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 
 /// What a hit looks like.
 pub struct Hit {

@@ -8,7 +8,7 @@ use super::expected::Expected;
 use super::job::{Origin, Played, RankEnd, Round};
 use super::player::Player;
 use super::trial::Trial;
-use crate::cache::{Action, ERRORS, Fault, Plan};
+use crate::cache::{Action, ERRORS, Fault, FaultPlan};
 use crate::model::{Finding, Verdict};
 use crate::protocol::SetupError;
 use crate::text;
@@ -126,7 +126,7 @@ impl Judge {
         outcome: &mut Outcome,
     ) -> Result<(), SetupError> {
         let control = &self.control;
-        let plan = Plan { nfs: first.plan.nfs.clone(), ..Plan::default() };
+        let plan = FaultPlan { nfs: first.plan.nfs.clone(), ..FaultPlan::default() };
         let (variants, world_size) = (LATER_VARIANTS.to_vec(), control.lone_world_size);
         let mut round = Round { is_cold: false, plan, variants, world_size, ..first };
         for name in &LATER_PROCESSES[..1 + usize::from(control.hit.is_some())] {

@@ -13,7 +13,7 @@ use super::orders::Order;
 use super::player::Player;
 use super::shrink::shrink;
 use super::trial::Trial;
-use crate::cache::Plan;
+use crate::cache::FaultPlan;
 use crate::model::{Finding, Identity, Record, Schedule, ShownOperation, Verdict};
 use crate::protocol::SetupError;
 use crate::runner::{ProgressListener, on_threads};
@@ -152,7 +152,7 @@ impl Search<'_> {
             outcome.failure.as_ref().is_some_and(|it| it.finding.verdict == Verdict::CacheMiss)
         };
         if is_miss(&outcome) && care == Care::Quick {
-            let plain = Trial { ranks: 1, plan: Plan::default(), ..trial };
+            let plain = Trial { ranks: 1, plan: FaultPlan::default(), ..trial };
             let misses_anyway =
                 trial == plain || is_miss(&self.judge.run(player, &plain, Care::Full)?);
             if misses_anyway || self.judge.memory().doubts_hits {

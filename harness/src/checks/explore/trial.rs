@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 use strum::IntoEnumIterator;
 
-use crate::cache::{Action, ERRORS, Fault, Plan, Point, Switch};
+use crate::cache::{Action, ERRORS, Fault, FaultPlan, Point, Switch};
 use crate::model::{FaultKind, NfsBehaviour};
 
 pub const MOST_RANKS: usize = 8;
@@ -19,7 +19,7 @@ pub struct Trial {
     /// The exploration's `--ranks`, and how many of those this run starts.
     pub world_size: usize,
     pub ranks: usize,
-    pub plan: Plan,
+    pub plan: FaultPlan,
 }
 
 impl Trial {
@@ -72,7 +72,8 @@ impl Trial {
         let (world_size, ranks) = (usize::from(counts >> 4), usize::from(counts & 15));
         let behaviours =
             NfsBehaviour::iter().enumerate().filter(|(place, _)| nfs >> place & 1 == 1);
-        let mut plan = Plan { nfs: behaviours.map(|(_, it)| it).collect(), ..Plan::default() };
+        let mut plan =
+            FaultPlan { nfs: behaviours.map(|(_, it)| it).collect(), ..FaultPlan::default() };
         let mut rest = records;
         while let [head, high, low, small, after @ ..] = rest {
             let nth;
@@ -119,7 +120,7 @@ mod tests {
         let trial = Trial {
             world_size: 3,
             ranks: 2,
-            plan: Plan { switches, fault, nfs, ..Plan::default() },
+            plan: FaultPlan { switches, fault, nfs, ..FaultPlan::default() },
         };
         let id = trial.id();
         assert_eq!(id[..id.len() - 2], *"322101abcdff0000012ccc000702");

@@ -84,7 +84,7 @@ impl Perform for WatchJob {
         context.tracer.observe(CudaWatch::new(LoadNotice::Filter));
         let prover = Prover::remembering_own_files();
         let mut command = RunningCommand::launch(&self.command, context)?;
-        if let Some(why) = context.tracer.blindness().filter(|_| self.needs_tracing) {
+        if let Some(why) = context.tracer.why_untraceable().filter(|_| self.needs_tracing) {
             return Err(JobAbort::Failed(format!(
                 "`--fake-gpu` and `--deny` need tracing, but {why}"
             )));

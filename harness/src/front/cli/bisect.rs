@@ -6,13 +6,13 @@ use clap::Args;
 use serde_json::json;
 
 use super::console::{INTERRUPTED, SUCCESS, destination, say_on_stderr, tell};
-use super::plan::{self, Plan};
+use super::plan::{self, RunPlan};
 use crate::input::InputError;
 use crate::model::{Record, Run, Verdict};
 use crate::report::compare::{self, Change};
 use crate::report::format1;
 use crate::subject::index::published;
-use crate::subject::{Registry, Spec, version_key};
+use crate::subject::{Registry, Spec, release_of};
 use crate::sys::interrupt;
 use crate::text::{self, printable};
 
@@ -37,7 +37,7 @@ pub struct Arguments {
 }
 
 struct Search<'a> {
-    plan: &'a Plan<'a>,
+    plan: &'a RunPlan<'a>,
     spec: Spec,
     /// The releases that may yet be tried, and those between which the change lies. Oldest first.
     open: Vec<String>,
@@ -46,7 +46,7 @@ struct Search<'a> {
 }
 
 pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
-    let plan = Plan::new(&arguments.plan, std::slice::from_ref(&arguments.case))?;
+    let plan = RunPlan::new(&arguments.plan, std::slice::from_ref(&arguments.case))?;
     if plan.cases.len() > 1 {
         return Err(InputError::new(format!(
             "bisect takes one case, and {} holds {}",
@@ -106,10 +106,10 @@ fn range(spec: &Spec, arguments: &Arguments) -> Result<Vec<String>, InputError> 
     let mut ends =
         Vec::from_iter([&arguments.from].into_iter().chain(&arguments.to).map(|end| end.trim()));
     ends.iter().try_for_each(|end| spec.at(end).map(drop))?;
-    ends.sort_by_key(|end| version_key(end));
+    ends.sort_by_key(|end| release_of(end));
     let mut all = published(spec, ends[0]).map_err(InputError::new)?;
     all.retain(|version| {
-        ends.get(1).is_none_or(|newest| version_key(version) <= version_key(newest))
+        ends.get(1).is_none_or(|newest| release_of(version) <= release_of(newest))
     });
     match all.len() {
         0 | 1 => Err(InputError::new(format!(

@@ -58,7 +58,7 @@ impl Interrupts {
     /// Dies of SIGINT if Ctrl-C killed the command. Only that makes a shell leave its loop.
     pub fn die_like(&self, command: Option<Status>) {
         if self.group_had_sigint && command == Some(Status::Killed(SIGINT)) {
-            signals::suffer(SIGINT);
+            signals::raise_default(SIGINT);
         }
     }
 }
@@ -103,7 +103,7 @@ impl Proxy<'_> {
                 Some(Answer::Update(CommandUpdate::Stopped(signal))) => {
                     // A shell gives the prompt back when the process that it started stops.
                     if !was_continued {
-                        signals::suffer(signal);
+                        signals::raise_default(signal);
                     }
                     keeper.send(&CommandCall::Resumed)?;
                 }

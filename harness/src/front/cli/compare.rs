@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::console::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, destination, say_on_stderr, tell};
 use super::outputs::add_to_summary;
-use super::plan::{self, Plan};
+use super::plan::{self, RunPlan};
 use crate::case;
 use crate::checks::cases::Controlled;
 use crate::checks::cases::Unit;
@@ -54,7 +54,7 @@ fn side(text: &str) -> Result<Side, InputError> {
 }
 
 pub fn compare(arguments: &Arguments) -> Result<u8, InputError> {
-    let mut plan = Plan::new(&arguments.plan, &arguments.cases)?;
+    let mut plan = RunPlan::new(&arguments.plan, &arguments.cases)?;
     let mut sides = [side(&arguments.old)?, side(&arguments.new)?];
     let mut inputs = plan.inputs(sides.iter().filter_map(|side| side.subject.as_ref()));
     inputs.extend([&arguments.old, &arguments.new].map(PathBuf::from));
@@ -113,7 +113,7 @@ fn are_same_compiler(old: &Spec, new: &Spec) -> bool {
 
 /// Runs the sides that are subjects, and then again the racy cases that differ.
 fn observe(
-    plan: &Plan,
+    plan: &RunPlan,
     subjects: &[Controlled],
     units: Vec<Unit>,
     sides: [Side; 2],

@@ -59,7 +59,7 @@ pub struct Options {
     verbose: bool,
 }
 
-pub struct Plan<'a> {
+pub struct RunPlan<'a> {
     options: &'a Options,
     pub config: Config,
     pub cases: Vec<Case>,
@@ -69,8 +69,8 @@ pub struct Plan<'a> {
     pub settings: Settings,
 }
 
-impl<'a> Plan<'a> {
-    pub fn new(options: &'a Options, cases: &[PathBuf]) -> Result<Plan<'a>, InputError> {
+impl<'a> RunPlan<'a> {
+    pub fn new(options: &'a Options, cases: &[PathBuf]) -> Result<RunPlan<'a>, InputError> {
         let config = Config::load(options.config.as_deref())?;
         let named = config.all_cases(cases)?;
         let case_files = named.iter().chain(&config.own_cases()?).flat_map(Case::files).collect();
@@ -89,7 +89,7 @@ impl<'a> Plan<'a> {
                 .help("leave out `--no-trace`, and unset FORKCHECK_NO_TRACE"));
         }
         listen_for_interrupt()?;
-        Ok(Plan { options, config, cases, case_files, starts, settings })
+        Ok(RunPlan { options, config, cases, case_files, starts, settings })
     }
 
     /// Has every case compile a user's kernel, if there is one, in place of the built-in ones.

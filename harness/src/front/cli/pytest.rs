@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::console::{SUCCESS, say};
 use super::deny::{self, Denied};
-use super::plan::{self, Plan};
+use super::plan::{self, RunPlan};
 use crate::checks::cases::Unit;
 use crate::front::pytest;
 use crate::input::{InputError, parse_timeout};
@@ -92,7 +92,7 @@ fn name(unit: &Unit) -> String {
 }
 
 fn cases(options: &plan::Options, wanted: Option<&str>) -> Result<serde_json::Value, InputError> {
-    let plan = Plan::new(options, &[])?;
+    let plan = RunPlan::new(options, &[])?;
     let subjects = plan.prepared(plan.config.subjects(&[], &Registry::default())?)?;
     let mut units = plan.units(&subjects)?;
     let Some(wanted) = wanted else {

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::console::{INTERRUPTED, TROUBLE, say_on_stderr};
 use super::outputs::{self, Outputs};
-use super::plan::{self, Plan};
+use super::plan::{self, RunPlan};
 use crate::checks::cases::Unit;
 use crate::config::Config;
 use crate::input::InputError;
@@ -58,7 +58,7 @@ pub fn parse_shard(text: &str) -> Result<(usize, usize), String> {
 
 pub fn run(arguments: &Arguments) -> Result<u8, InputError> {
     let began = Instant::now();
-    let mut plan = Plan::new(&arguments.plan, &arguments.cases)?;
+    let mut plan = RunPlan::new(&arguments.plan, &arguments.cases)?;
     let subjects =
         plan.prepared(plan.config.subjects(&arguments.subjects, &Registry::default())?)?;
     plan.use_kernel(arguments.kernel.read(&Vec::from_iter(subjects.iter().map(|it| &it.spec)))?);

@@ -10,8 +10,9 @@ use indexmap::IndexMap;
 use nix::libc;
 use nix::unistd::Pid;
 
+use crate::sys::calls::path_use;
 use crate::sys::ptrace::Stopped;
-use crate::sys::{Filter, Status, paths, proc};
+use crate::sys::{Filter, Status, proc};
 use crate::trace::{Observer, ProcessTable};
 
 const DEATH_LIMIT: usize = 256;
@@ -65,7 +66,7 @@ impl Observer for History {
     fn on_filtered_call(&mut self, pid: Pid, thread: &mut Stopped) {
         let call = self.follows_files.then(|| thread.registers()).flatten();
         // The stop may be for another observer's filter.
-        let access = call.and_then(|call| paths::access_of(thread.tid(), &call));
+        let access = call.and_then(|call| path_use::access_of(thread.tid(), &call));
         let access = access.filter(|(_, how)| how.may_create());
         let Some((path, _)) = access.filter(|(path, _)| path.symlink_metadata().is_err()) else {
             return;

@@ -7,8 +7,9 @@ use nix::unistd::Pid;
 
 use crate::inspect::waits::{self, Wait};
 use crate::sys::arch::Registers;
+use crate::sys::calls::path_use;
+use crate::sys::proc;
 use crate::sys::ptrace::Stopped;
-use crate::sys::{paths, proc};
 use crate::trace::{Observer, Tracer};
 
 const THREAD_LIMIT: usize = 64;
@@ -35,7 +36,7 @@ impl Calls {
     /// Notes a call that the thread is about to make.
     pub fn note(&mut self, tid: Pid, call: &Registers) {
         self.count += 1;
-        if let Some((path, _)) = paths::access_of(tid, call) {
+        if let Some((path, _)) = path_use::access_of(tid, call) {
             *self.paths.entry(path).or_default() += 1;
         }
     }

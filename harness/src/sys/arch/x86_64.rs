@@ -1,4 +1,4 @@
-//! Every register, opcode and system call number of x86-64.
+//! Every register and opcode of x86-64.
 
 pub use framehop::x86_64::{
     CacheX86_64 as UnwindCache, UnwindRegsX86_64 as UnwindRegisters, UnwinderX86_64 as Unwinder,
@@ -6,6 +6,7 @@ pub use framehop::x86_64::{
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
+pub use syscalls::Sysno as Syscall;
 
 pub const PAGE: u64 = 4096;
 /// `int3`, which traps with the instruction pointer just after it.
@@ -22,49 +23,6 @@ pub const STAT_SIZE: usize = size_of::<libc::stat>();
 pub const STAT_SIZE_FIELD: u64 = std::mem::offset_of!(libc::stat, st_size) as u64;
 /// In `orig_rax`: the kernel must neither make nor restart a system call.
 const NO_SYSCALL: u64 = u64::MAX;
-
-macro_rules! syscalls {
-    ($($name:ident = $number:ident),* $(,)?) => {
-        /// The system calls that forkcheck makes or recognises.
-        #[derive(Clone, Copy, Debug, PartialEq, strum::FromRepr)]
-        #[repr(i64)]
-        pub enum Syscall { $($name = libc::$number),* }
-    };
-}
-
-syscalls! {
-    Read = SYS_read, Readv = SYS_readv, Write = SYS_write, Writev = SYS_writev,
-    Recvfrom = SYS_recvfrom, Recvmsg = SYS_recvmsg, Recvmmsg = SYS_recvmmsg,
-    Sendto = SYS_sendto, Sendmsg = SYS_sendmsg, Sendmmsg = SYS_sendmmsg,
-    Accept = SYS_accept, Accept4 = SYS_accept4, Connect = SYS_connect, Getsockopt = SYS_getsockopt,
-    Poll = SYS_poll, Ppoll = SYS_ppoll, Select = SYS_select, Pselect6 = SYS_pselect6,
-    EpollWait = SYS_epoll_wait, EpollPwait = SYS_epoll_pwait, EpollPwait2 = SYS_epoll_pwait2,
-    IoGetevents = SYS_io_getevents, IoUringEnter = SYS_io_uring_enter,
-    Futex = SYS_futex, Semop = SYS_semop, Semtimedop = SYS_semtimedop, Flock = SYS_flock,
-    Nanosleep = SYS_nanosleep, ClockNanosleep = SYS_clock_nanosleep, Getitimer = SYS_getitimer,
-    Wait4 = SYS_wait4, Waitid = SYS_waitid, Restart = SYS_restart_syscall,
-    Pause = SYS_pause, Sigsuspend = SYS_rt_sigsuspend, Sigtimedwait = SYS_rt_sigtimedwait,
-    Sigaction = SYS_rt_sigaction, Sigprocmask = SYS_rt_sigprocmask,
-    Execve = SYS_execve, Chdir = SYS_chdir, Setpgid = SYS_setpgid, Tkill = SYS_tkill,
-    PidfdSendSignal = SYS_pidfd_send_signal,
-    Open = SYS_open, Openat = SYS_openat, Close = SYS_close, Dup2 = SYS_dup2, Fcntl = SYS_fcntl,
-    Openat2 = SYS_openat2, Creat = SYS_creat, Link = SYS_link, Linkat = SYS_linkat,
-    Rename = SYS_rename, Renameat = SYS_renameat, Renameat2 = SYS_renameat2,
-    Symlink = SYS_symlink, Symlinkat = SYS_symlinkat,
-    Readlink = SYS_readlink, Readlinkat = SYS_readlinkat,
-    Stat = SYS_stat, Lstat = SYS_lstat, Newfstatat = SYS_newfstatat, Statx = SYS_statx,
-    Access = SYS_access, Faccessat = SYS_faccessat, Faccessat2 = SYS_faccessat2,
-    Mkdir = SYS_mkdir, Mkdirat = SYS_mkdirat, Prctl = SYS_prctl, Seccomp = SYS_seccomp,
-    Ioctl = SYS_ioctl, Mmap = SYS_mmap, Fstat = SYS_fstat, IoUringSetup = SYS_io_uring_setup,
-    Pread = SYS_pread64, Preadv = SYS_preadv, Preadv2 = SYS_preadv2,
-    Pwrite = SYS_pwrite64, Pwritev = SYS_pwritev, Pwritev2 = SYS_pwritev2,
-    Sendfile = SYS_sendfile, CopyFileRange = SYS_copy_file_range, Splice = SYS_splice,
-    Truncate = SYS_truncate, Ftruncate = SYS_ftruncate, Fallocate = SYS_fallocate,
-    Fsync = SYS_fsync, Fdatasync = SYS_fdatasync, Getdents = SYS_getdents, Getdents64 = SYS_getdents64,
-    Rmdir = SYS_rmdir, Unlink = SYS_unlink, Unlinkat = SYS_unlinkat,
-    Chmod = SYS_chmod, Fchmod = SYS_fchmod, Fchmodat = SYS_fchmodat,
-    Utime = SYS_utime, Utimes = SYS_utimes, Utimensat = SYS_utimensat,
-}
 
 /// Makes a system call without glibc, and so without `errno`. An error is a negative result.
 ///
@@ -157,7 +115,7 @@ impl Registers {
 
     /// The system call that the thread is entering or leaving.
     pub fn syscall(&self) -> Option<Syscall> {
-        Syscall::from_repr(self.0.orig_rax as i64)
+        Syscall::new(self.0.orig_rax as usize)
     }
 
     /// At a system call's stop, whether the call is yet to be made.

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::state::{Interpreter, ProcessState, Racer, step_ref};
-use crate::cache::{Names, Operation, Plan, Scheduler};
+use crate::cache::{FaultPlan, Names, Operation, Scheduler};
 use crate::case::Step;
 use crate::checks::cases::conclusion::Sighting;
 use crate::checks::cases::job::StepPlan;
 use crate::keeper::JobAbort;
 use crate::model::{KernelId, Observation, StepRef};
 use crate::protocol::{Handle, Request};
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 use crate::sys::files;
 use crate::targets::agents::AgentId;
 
@@ -19,13 +19,13 @@ impl<'a> Interpreter<'a> {
         self.client.supervisor.tracer.observer().expect("a case with these steps has a scheduler")
     }
 
-    fn plan_of(&self, step: &StepRef, id: &KernelId) -> Option<Plan> {
+    fn plan_of(&self, step: &StepRef, id: &KernelId) -> Option<FaultPlan> {
         let is_ours = |it: &&StepPlan| Some(it.step) == step.number && it.id == *id;
         self.job.plans.iter().find(is_ours).map(|it| it.plan.clone())
     }
 
     /// Makes these agents the ranks of a new scheduler.
-    fn schedule(&mut self, agents: &[AgentId], plan: Plan) -> Result<(), JobAbort> {
+    fn schedule(&mut self, agents: &[AgentId], plan: FaultPlan) -> Result<(), JobAbort> {
         // One control cannot show which names are random, so no name counts.
         let mut scheduler =
             Scheduler::new(&self.client.scratch.path("cache")?, plan, Names::none())?;
@@ -45,7 +45,7 @@ impl<'a> Interpreter<'a> {
         id: &KernelId,
         step: &StepRef,
     ) -> Result<(Handle, Vec<Operation>), JobAbort> {
-        self.schedule(&[agent], Plan::default())?;
+        self.schedule(&[agent], FaultPlan::default())?;
         let handle = self.compile(agent, id, step)?;
         self.scheduler().end_ranks();
         let log = self.scheduler().take_log();
@@ -109,7 +109,7 @@ impl<'a> Interpreter<'a> {
         what: &str,
         step: &StepRef,
     ) -> Result<(Handle, Sighting), JobAbort> {
-        if self.client.supervisor.tracer.blindness().is_some() {
+        if self.client.supervisor.tracer.why_untraceable().is_some() {
             return self.compile_to_new_file(agent, id, what, step);
         }
         let plan = self.plan_of(step, id);

@@ -29,7 +29,7 @@ impl Interpreter<'_> {
         let (handle, operations) = self.compile_in_view(state.agent, id, step)?;
         state.held.insert(id.clone(), handle);
         let impossible = |why: String| Ok(Sighting::Impossible(why));
-        if let Some(why) = self.client.supervisor.tracer.blindness() {
+        if let Some(why) = self.client.supervisor.tracer.why_untraceable() {
             return impossible(format!("a hit cannot be told from a miss: {why}"));
         }
         if self.outcome.lacks_operations {

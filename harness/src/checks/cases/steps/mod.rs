@@ -123,7 +123,7 @@ impl<'a> Interpreter<'a> {
         };
         let parent = self.client.open(command, steps.iter().any(starts))?;
         if self.job.launch.has_fake_gpu
-            && let Some(why) = self.client.supervisor.tracer.blindness()
+            && let Some(why) = self.client.supervisor.tracer.why_untraceable()
         {
             return Err(JobAbort::Failed(format!("a faked GPU needs tracing, but {why}")));
         }

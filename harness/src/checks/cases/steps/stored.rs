@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::cache::{Names, Operation};
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 
 pub const OTHER_KEY: &str = "it compiled again, under another key";
 

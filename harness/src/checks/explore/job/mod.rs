@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cache::{Log, Names, Plan};
+use crate::cache::{FaultPlan, Log, Names};
 use crate::keeper::Perform;
 use crate::keeper::{Context, JobAbort, Scratch};
 use crate::model::{Finding, Identity, Kernel};
@@ -64,7 +64,7 @@ pub struct Round {
     pub variants: Vec<u32>,
     pub dumps: bool,
     pub origin: Origin,
-    pub plan: Plan,
+    pub plan: FaultPlan,
     pub names: Names,
     pub notes_sources: bool,
     /// How long a rank may have the turn, and for how much of that it may poll.

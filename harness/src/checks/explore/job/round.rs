@@ -85,7 +85,7 @@ impl Cluster<'_> {
             };
             ranks.push(Rank { pid, program, has_ended: false });
         }
-        if let Some(why) = self.supervisor.tracer.blindness() {
+        if let Some(why) = self.supervisor.tracer.why_untraceable() {
             return Err(JobAbort::Failed(format!("the cache's operations cannot be seen: {why}")));
         }
         for rank in &mut ranks {

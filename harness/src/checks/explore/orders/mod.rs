@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
 
 use crate::cache::{LaterUses, Log, Operation, Point, Switch, suspicion};
-use crate::sys::file_calls::Verb;
+use crate::sys::calls::Verb;
 
 pub const PREEMPTIONS: usize = 2;
 /// No more places for a switch are remembered than this.

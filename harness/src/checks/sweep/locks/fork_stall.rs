@@ -14,7 +14,7 @@ use crate::sys::glibc::LOCK_SIZE;
 use crate::sys::proc;
 
 /// The wait before a fork counts as stalled, in a process in which no thread runs.
-const AT_REST: Duration = Duration::from_millis(20);
+const IDLE_AFTER: Duration = Duration::from_millis(20);
 /// The wait before a fork counts as stalled, in any other process.
 const RESTLESS: Duration = Duration::from_secs(1);
 const SLACK: u32 = 3;
@@ -98,7 +98,7 @@ impl ForkStall {
                     .as_ref()
                     .filter(|(then, _)| !matches!(then.wait, Wait::Futex { .. }))
                 {
-                    Some((_, since)) => since.elapsed() > AT_REST,
+                    Some((_, since)) => since.elapsed() > IDLE_AFTER,
                     None if spins => spun > patience.as_secs_f64(),
                     None => self.began.elapsed() > patience,
                 };
@@ -117,7 +117,7 @@ impl ForkStall {
             |thread: &Thread| matches!(thread.wait, Wait::Running | Wait::Polling | Wait::Timed(_));
         match &self.rest {
             Some((since, then)) if *then == now && !now.iter().any(is_active) => {
-                since.elapsed() > AT_REST + self.usual * SLACK
+                since.elapsed() > IDLE_AFTER + self.usual * SLACK
             }
             _ => {
                 self.rest = Some((Instant::now(), now));

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::rest::Rest;
+use super::idle::IdleWatch;
 use crate::checks::sweep::locks::fork_stall::{self, ForkStall, Stall};
 use crate::checks::sweep::locks::{ForkGate, LockTrap, TrapState};
 use crate::checks::sweep::site::{Site, SiteProgress};
@@ -49,7 +49,7 @@ pub struct Aimer {
     patience: Duration,
     forks_waited: Waited,
     thread_waited: Waited,
-    rest: Rest,
+    idle: IdleWatch,
     fork: Option<AimedFork>,
     /// The site as the most telling fork so far has left it.
     tried: Option<Site>,
@@ -71,7 +71,7 @@ impl Aimer {
             patience,
             forks_waited: Waited::default(),
             thread_waited: Waited::default(),
-            rest: Rest::default(),
+            idle: IdleWatch::default(),
             fork: None,
             tried: None,
             has_blocked_main: false,
@@ -133,7 +133,7 @@ impl Aimer {
         let is_overdue = self.forks_waited.in_all() > self.patience
             && self.forks_waited.present() > SHORTEST_HOLD;
         locks.state = TrapState::Armed;
-        if is_overdue || self.rest.has_come(pid, Some(pid)) {
+        if is_overdue || self.idle.is_idle(pid, Some(pid)) {
             self.forks_waited.end_in_vain();
             (locks.state, gate.waiting) = (TrapState::Off, None);
         }
@@ -142,7 +142,7 @@ impl Aimer {
     /// Keeps a thread parked until the main one comes to a fork, or cannot.
     fn await_fork(&mut self, pid: Pid, locks: &mut LockTrap) {
         let is_overdue = self.thread_waited.in_all() > self.patience;
-        let blocks_main = self.rest.has_come(pid, locks.parked_thread());
+        let blocks_main = self.idle.is_idle(pid, locks.parked_thread());
         if is_overdue || blocks_main {
             self.has_blocked_main |= blocks_main;
             self.has_given_up = true;

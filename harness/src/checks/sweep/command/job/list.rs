@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::aim::SHORTEST_HOLD;
-use super::rest::Rest;
+use super::idle::IdleWatch;
 use crate::checks::sweep::locks::{ForkGate, LockTrap};
 use crate::inspect::waits::{self, Thread, Wait};
 use crate::sys::proc;
@@ -13,8 +13,8 @@ use crate::sys::proc;
 /// A thread whose last breakpoint is less than this ago is taken to be slowed by them, and by how much.
 const LATELY: Duration = Duration::from_millis(2);
 const SLOWDOWN: u32 = 10;
-/// Bounds the hold of a fork whose threads never run out of new sites, in quiet times.
-const MOST_QUIETS: u32 = 10;
+/// A busy thread may reach new sites for ever, so a fork is held for at most this many quiet periods.
+const QUIET_PERIOD_LIMIT: u32 = 10;
 
 /// Its times are those that the threads would have taken with no breakpoints.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Lister {
     held_for: Duration,
     /// Present while a fork is held.
     last_look: Option<Instant>,
-    rest: Rest,
+    idle: IdleWatch,
     /// How long a fork is held for a thread that sleeps.
     sleep_limit: Duration,
     /// Once it is quiet, the threads that were asleep then and have not woken since.
@@ -59,8 +59,8 @@ impl Lister {
         let is_quiet = self.quiet_for > self.quiet
             && !self.awaits_sleepers(pid)
             && self.held_for > SHORTEST_HOLD;
-        let is_overdue = self.held_for > self.quiet * MOST_QUIETS + self.sleep_limit;
-        if is_quiet || is_overdue || self.rest.has_come(pid, Some(pid)) {
+        let is_overdue = self.held_for > self.quiet * QUIET_PERIOD_LIMIT + self.sleep_limit;
+        if is_quiet || is_overdue || self.idle.is_idle(pid, Some(pid)) {
             (gate.waiting, self.last_look, self.held_for) = (None, None, Duration::ZERO);
         }
     }

@@ -1,9 +1,9 @@
 //! One run of a command that is swept. `docs/sweep.md` gives the method.
 
 mod aim;
+mod idle;
 mod judge;
 mod list;
-mod rest;
 
 use std::ffi::OsString;
 use std::process::Command;

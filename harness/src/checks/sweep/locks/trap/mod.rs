@@ -232,7 +232,7 @@ impl Observer for LockTrap {
     fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {
         let (tid, futex) = (thread.tid(), self.forks_futex);
         let is_wake = |call: Registers| {
-            call.syscall() == Some(Syscall::Futex)
+            call.syscall() == Some(Syscall::futex)
                 && !call.is_entering_syscall()
                 && Some(call.arguments()[0]) == futex
         };

@@ -7,14 +7,14 @@ use nix::unistd::Pid;
 use crate::inspect::waits::{self, Thread, Wait};
 
 /// How long threads stay in one wait before they count as blocked.
-const AT_REST: Duration = Duration::from_millis(5);
+const IDLE_AFTER: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
-pub struct Rest(Option<(Instant, Vec<Thread>)>);
+pub struct IdleWatch(Option<(Instant, Vec<Thread>)>);
 
-impl Rest {
+impl IdleWatch {
     /// Whether every thread of a process, but the one that is `held`, has stayed in one wait on a lock.
-    pub fn has_come(&mut self, pid: Pid, held: Option<Pid>) -> bool {
+    pub fn is_idle(&mut self, pid: Pid, held: Option<Pid>) -> bool {
         let mut now = waits::sample(pid);
         now.retain(|thread| Some(thread.tid) != held);
         let is_blocked = |thread: &Thread| match thread.wait {
@@ -23,7 +23,7 @@ impl Rest {
         };
         match &self.0 {
             Some((since, then)) if *then == now => {
-                since.elapsed() > AT_REST && now.iter().all(is_blocked)
+                since.elapsed() > IDLE_AFTER && now.iter().all(is_blocked)
             }
             _ => {
                 self.0 = Some((Instant::now(), now));

@@ -1,0 +1,145 @@
+//! The table of system calls. The decoder, the seccomp filters, the reading of waits and the
+//! restarting of interrupted calls are all made from it.
+
+use std::sync::LazyLock;
+
+use nix::libc::{EAGAIN, ETIME, SO_RCVTIMEO, SO_SNDTIMEO};
+
+use super::row::AfterStop::{self, Fails, Resumes};
+use super::row::Detail::*;
+use super::row::Place::{Descriptor, Path, PathAt};
+use super::row::Row;
+use super::row::Timeout::{self, IoUring, Milliseconds, SocketOption, Timespec};
+use super::row::Verb::*;
+use super::row::Waits::{self, *};
+use crate::sys::arch::Syscall::{self, *};
+
+const RECEIVES: AfterStop = Fails(SocketOption(SO_RCVTIMEO), -EAGAIN);
+const SENDS: AfterStop = Fails(SocketOption(SO_SNDTIMEO), -EAGAIN);
+const FIFO: Waits = Unseen("the other end of a named pipe");
+const SEMAPHORE: Waits = Unseen("a System V semaphore");
+
+/// A filter tests the calls in this order, so the commonest come first.
+#[rustfmt::skip]
+const TABLE: &[Row] = &[
+    Row::new(read).file(Read, Descriptor(0)).waits(Transfer).after_stop(RECEIVES),
+    Row::new(write).file(Write, Descriptor(0)).waits(Transfer).after_stop(SENDS),
+    Row::new(close).file(Close, Descriptor(0)),
+    Row::new(newfstatat).file(Stat, PathAt(0, 1)).with(StatBuffer(2)),
+    Row::new(fstat).file(Stat, Descriptor(0)).with(StatBuffer(1)),
+    Row::new(openat).file(Open, PathAt(0, 1)).with(OpenFlags(2)).waits(FIFO),
+    Row::new(openat2).file(Open, PathAt(0, 1)).with(OpenHow(2)).waits(FIFO),
+    Row::new(statx).file(Stat, PathAt(0, 1)).with(StatxBuffer(4)),
+    Row::new(faccessat).file(Stat, PathAt(0, 1)),
+    Row::new(faccessat2).file(Stat, PathAt(0, 1)),
+    Row::new(readlinkat).file(Stat, PathAt(0, 1)).with(ReadsLink),
+    Row::new(chdir).file(Stat, Path(0)),
+    Row::new(readv).file(Read, Descriptor(0)).waits(Transfer).after_stop(RECEIVES),
+    Row::new(pread64).file(Read, Descriptor(0)),
+    Row::new(preadv).file(Read, Descriptor(0)),
+    Row::new(preadv2).file(Read, Descriptor(0)),
+    Row::new(writev).file(Write, Descriptor(0)).waits(Transfer).after_stop(SENDS),
+    Row::new(pwrite64).file(Write, Descriptor(0)),
+    Row::new(pwritev).file(Write, Descriptor(0)),
+    Row::new(pwritev2).file(Write, Descriptor(0)),
+    Row::new(sendfile).file(Write, Descriptor(0)).with(CopiesFrom(1)),
+    Row::new(copy_file_range).file(Write, Descriptor(2)).with(CopiesFrom(0)),
+    Row::new(splice).file(Write, Descriptor(2)).with(CopiesFrom(0)),
+    Row::new(mmap).file(Mmap, Descriptor(4)).with(MapFlags(3)),
+    Row::new(execve).file(Exec, Path(0)),
+    Row::new(getdents64).file(List, Descriptor(0)),
+    Row::new(truncate).file(Truncate, Path(0)),
+    Row::new(ftruncate).file(Truncate, Descriptor(0)),
+    Row::new(fallocate).file(Truncate, Descriptor(0)),
+    Row::new(fsync).file(Fsync, Descriptor(0)),
+    Row::new(fdatasync).file(Fsync, Descriptor(0)),
+    Row::new(mkdirat).file(Mkdir, PathAt(0, 1)),
+    Row::new(unlinkat).file(Unlink, PathAt(0, 1)).with(UnlinkFlags(2)),
+    Row::new(renameat).file(Rename, PathAt(2, 3)).with(OldName(PathAt(0, 1))),
+    Row::new(renameat2).file(Rename, PathAt(2, 3)).with(OldName(PathAt(0, 1))),
+    Row::new(linkat).file(Link, PathAt(2, 3)).with(OldName(PathAt(0, 1))),
+    Row::new(symlinkat).file(Symlink, PathAt(1, 2)),
+    Row::new(fchmod).file(Setattr, Descriptor(0)),
+    Row::new(fchmodat).file(Setattr, PathAt(0, 1)),
+    Row::new(utimensat).file(Setattr, PathAt(0, 1)),
+    Row::new(flock).file(Lock, Descriptor(0)).with(FlockOperation(1)).waits(Flock).after_stop(Resumes),
+    Row::new(fcntl).file(Lock, Descriptor(0)).with(LockCommand(1, 2)).waits(RecordLock).after_stop(Resumes),
+    Row::new(io_uring_setup).with(HidesFileUse("io_uring")),
+
+    // Calls that only wait.
+    Row::new(futex).waits(Futex).after_stop(Resumes),
+    Row::new(nanosleep).waits(Sleep).after_stop(Resumes),
+    Row::new(clock_nanosleep).waits(Sleep).after_stop(Resumes),
+    Row::new(restart_syscall).waits(AsBefore).after_stop(Resumes),
+    Row::new(wait4).waits(Child).after_stop(Resumes),
+    Row::new(waitid).waits(ChildByKind).after_stop(Resumes),
+    Row::new(ppoll).waits(Poll(Timespec(2))).after_stop(Resumes),
+    Row::new(pselect6).waits(Select).after_stop(Resumes),
+    Row::new(epoll_pwait).waits(Epoll(Milliseconds(3))).after_stop(Fails(Milliseconds(3), 0)),
+    Row::new(epoll_pwait2).waits(Epoll(Timespec(3))).after_stop(Fails(Timespec(3), 0)),
+    Row::new(rt_sigsuspend).waits(Signal(Timeout::None)).after_stop(Resumes),
+    Row::new(rt_sigtimedwait).waits(Signal(Timespec(2))).after_stop(Fails(Timespec(2), -EAGAIN)),
+    Row::new(recvfrom).waits(Transfer).after_stop(RECEIVES),
+    Row::new(recvmsg).waits(Transfer).after_stop(RECEIVES),
+    Row::new(recvmmsg).after_stop(RECEIVES),
+    Row::new(accept).waits(Transfer).after_stop(RECEIVES),
+    Row::new(accept4).waits(Transfer).after_stop(RECEIVES),
+    Row::new(sendto).waits(Transfer).after_stop(SENDS),
+    Row::new(sendmsg).waits(Transfer).after_stop(SENDS),
+    Row::new(sendmmsg).after_stop(SENDS),
+    Row::new(connect).waits(Unseen("a socket's peer")).after_stop(Fails(Timeout::None, 0)),
+    Row::new(semop).waits(SEMAPHORE).after_stop(Fails(Timeout::None, 0)),
+    Row::new(semtimedop).waits(SEMAPHORE).after_stop(Fails(Timespec(3), -EAGAIN)),
+    Row::new(ioctl).waits(Unseen("a device")),
+    Row::new(io_getevents).after_stop(Fails(Timespec(4), 0)),
+    Row::new(io_uring_enter).after_stop(Fails(IoUring, -ETIME)),
+
+    // Older forms of the calls above, which newer architectures lack.
+    Row::new(open).file(Open, Path(0)).with(OpenFlags(1)).waits(FIFO),
+    Row::new(creat).file(Open, Path(0)).with(Creates),
+    Row::new(stat).file(Stat, Path(0)).with(StatBuffer(1)),
+    Row::new(lstat).file(Stat, Path(0)).with(StatBuffer(1)),
+    Row::new(access).file(Stat, Path(0)),
+    Row::new(readlink).file(Stat, Path(0)).with(ReadsLink),
+    Row::new(getdents).file(List, Descriptor(0)),
+    Row::new(mkdir).file(Mkdir, Path(0)),
+    Row::new(rmdir).file(Rmdir, Path(0)),
+    Row::new(unlink).file(Unlink, Path(0)),
+    Row::new(rename).file(Rename, Path(1)).with(OldName(Path(0))),
+    Row::new(link).file(Link, Path(1)).with(OldName(Path(0))),
+    Row::new(symlink).file(Symlink, Path(1)),
+    Row::new(chmod).file(Setattr, Path(0)),
+    Row::new(utime).file(Setattr, Path(0)),
+    Row::new(utimes).file(Setattr, Path(0)),
+    Row::new(poll).waits(Poll(Milliseconds(2))).after_stop(Resumes),
+    Row::new(select).waits(Select).after_stop(Resumes),
+    Row::new(epoll_wait).waits(Epoll(Milliseconds(3))).after_stop(Fails(Milliseconds(3), 0)),
+    Row::new(pause).waits(Signal(Timeout::None)).after_stop(Resumes),
+];
+
+impl Row {
+    pub fn all() -> &'static [Row] {
+        TABLE
+    }
+
+    /// `None` for a call that forkcheck does not know.
+    pub fn of(call: Syscall) -> Option<&'static Row> {
+        static BY_NUMBER: LazyLock<Vec<Option<&Row>>> = LazyLock::new(|| {
+            let mut rows = vec![None; Syscall::last() as usize + 1];
+            TABLE.iter().for_each(|row| rows[row.call as usize] = Some(row));
+            rows
+        });
+        BY_NUMBER[call as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_call_has_two_rows() {
+        let calls = std::collections::BTreeSet::from_iter(TABLE.iter().map(|row| row.call));
+        assert_eq!(calls.len(), TABLE.len());
+    }
+}
