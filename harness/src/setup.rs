@@ -56,7 +56,7 @@ pub fn serve_if_asked(registry: &Registry) {
             name(c"forkcheck-keep");
             crate::keeper::serve(
                 folder.into(),
-                &[&OTHER_JOBS[..], &crate::checks::JOBS.concat()].concat(),
+                &Vec::from_iter(crate::checks::jobs().chain(OTHER_JOBS)),
             )
         }
         #[cfg(feature = "cuda")]

@@ -1,6 +1,11 @@
 //! What the scheduler saw in one run.
 
+use crate::model::Gap;
+use crate::model::GapKind;
+use crate::sys::calls::Verb;
 use std::collections::BTreeSet;
+use std::collections::HashMap;
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +14,26 @@ use super::operation::{Alteration, Operation};
 /// The operations of one run past this many are scheduled, but not recorded.
 pub const OPERATION_LIMIT: usize = 20_000;
 const FOLDER_LIMIT: usize = 16;
+
+const UNSEEN_USE: GapKind = GapKind {
+    name: "unseen-file-use",
+    remedy: "check that part of the cache by other means, as no system call shows it",
+};
+const UNORDERED_THREADS: GapKind = GapKind {
+    name: "unordered-threads",
+    remedy: "explore a program in which each of them is a rank, or keep them apart by a lock",
+};
+
+/// The gap of a run that has [unrecorded](Log::unrecorded) operations.
+pub fn too_many_operations() -> Gap {
+    const KIND: GapKind = GapKind {
+        name: "too-many-operations",
+        remedy: "test a smaller compile, with fewer kernels or files",
+    };
+    KIND.gap(format!(
+        "a run makes over {OPERATION_LIMIT} operations on the cache, and the rest were not tried"
+    ))
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Log {
@@ -23,6 +48,8 @@ pub struct Log {
     pub written_elsewhere: BTreeSet<String>,
     /// The ways of using files that the ranks had, and that cannot be seen.
     pub unseen: BTreeSet<String>,
+    /// A file that one thread of a rank wrote and another used, while both ran.
+    pub shared_by_threads: Option<String>,
     /// Whether a process that a rank started made an operation.
     pub has_helpers: bool,
 }
@@ -45,6 +72,32 @@ impl Log {
         if (file.starts_with("/dev/shm") || !is_device) && !is_bytecode && has_room {
             self.written_elsewhere.extend(file.parent().map(|folder| folder.display().to_string()));
         }
+    }
+
+    /// What the run did to the cache that could not be seen or ordered.
+    pub fn gaps(&self) -> Vec<Gap> {
+        let unseen = self
+            .unseen
+            .iter()
+            .map(|way| UNSEEN_USE.gap(format!("a rank used {way}, which forkcheck cannot see")));
+        let unordered = self.shared_by_threads.iter().map(|file| {
+            UNORDERED_THREADS.gap(format!(
+            "two threads or processes of one rank used `{file}` side by side, and were not ordered"
+        ))
+        });
+        unseen.chain(unordered).chain((self.unrecorded > 0).then(too_many_operations)).collect()
+    }
+
+    /// Whether one rank used a file that another had written, or was about to.
+    pub fn has_shared_file(&self) -> bool {
+        let uses =
+            || self.operations.iter().filter(|it| it.verb != Verb::Mkdir && it.verb != Verb::Exit);
+        let folders = HashSet::<&str>::from_iter(
+            self.operations.iter().filter(|it| it.verb == Verb::Mkdir).map(|it| &*it.path),
+        );
+        let writes = uses().filter(|it| it.is_write && !folders.contains(&*it.path));
+        let writers = HashMap::<&str, usize>::from_iter(writes.map(|it| (&*it.path, it.rank)));
+        uses().any(|it| writers.get(&*it.path).is_some_and(|&writer| writer != it.rank))
     }
 
     pub fn of_rank(&self, rank: usize) -> impl DoubleEndedIterator<Item = &Operation> {

@@ -10,7 +10,7 @@ mod polling;
 mod scheduler;
 mod suspicion;
 
-pub use log::{Log, OPERATION_LIMIT};
+pub use log::{Log, too_many_operations};
 pub use names::Names;
 pub use operation::{Alteration, ERRORS, Operation, Point};
 pub use plan::{Action, Fault, FaultPlan, Switch};

@@ -2,12 +2,21 @@
 
 pub mod attach;
 pub mod cases;
+pub mod check;
 pub mod cuda;
 pub mod explore;
+pub mod options;
 pub mod sweep;
 pub mod watch;
 
 use crate::keeper::JobKind;
+use check::CheckKind;
 
-/// What a keeper does for each check.
-pub const JOBS: &[&[JobKind]] = &[cases::JOBS, explore::JOBS, sweep::JOBS, watch::JOBS];
+/// The checks that run a subject or a command many times. Each gets a subcommand with every report.
+pub const CHECKS: &[CheckKind] = &[sweep::CHECK, explore::CHECK];
+
+/// What a keeper can do for any check.
+pub fn jobs() -> impl Iterator<Item = JobKind> {
+    let of_checks = CHECKS.iter().flat_map(|check| check.jobs);
+    cases::JOBS.iter().chain(watch::JOBS).chain(of_checks).copied()
+}

@@ -56,16 +56,23 @@ impl Config {
         let now = Config::load(exists.then_some(&self.path))?;
         let mut document = now.document()?;
         let (mut stale, mut new) = (vec![false; now.file.known.len()], Vec::new());
-        for record in
-            run.records.iter().filter(|record| record.runs > 0 && record.verdict != Verdict::Broken)
+        for record in run
+            .records
+            .iter()
+            .filter(|record| !matches!(record.verdict(), Verdict::Skipped | Verdict::Broken))
         {
-            let mut unknown = record.distinct_failures();
+            let mut unknown = record.outcome.entries();
             let entries = now.file.known.iter().zip(&mut stale);
             for (entry, is_stale) in entries.filter(|(entry, _)| {
                 entry.covers(self.folder(), record, run.identity(&record.subject))
             }) {
                 let known = entry.finding();
-                *is_stale = !record.may_miss_faults() && !record.shows(&known);
+                // A gap may hide a finding, but not another gap.
+                let may_be_hidden = match known.verdict {
+                    Verdict::Inconclusive => record.is_partial(),
+                    _ => record.may_miss_faults(),
+                };
+                *is_stale = !may_be_hidden && !record.shows(&known);
                 unknown.retain(|failure| !known.covers(*failure));
             }
             let subject = self.as_written(&record.subject);
@@ -110,18 +117,19 @@ fn table(
     describe: fn(&Record) -> String,
 ) -> Table {
     let other = record
+        .outcome
         .other_failures
         .iter()
         .find(|other| other.finding.verdict == verdict && Some(&*other.cause) == cause);
-    let reason =
-        other.map_or_else(|| describe(record), |other| describe(&Record::of(&other.finding)));
-    let start = record.start.map(|start| start.to_string()).unwrap_or_default();
-    let mut table = Table::from_iter([
-        ("subject", subject),
-        ("case", &record.case),
-        ("start", &start),
-        ("verdict", &verdict.to_string()),
-    ]);
+    let gap = record.outcome.gaps().iter().find(|gap| Some(&*gap.kind) == cause);
+    let reason = match (gap, other) {
+        (Some(gap), _) => gap.detail.clone(),
+        (None, Some(other)) => describe(&Record::of(&other.finding)),
+        (None, None) => describe(record),
+    };
+    let mut table = Table::from_iter([("subject", subject), ("case", &record.case)]);
+    table.extend(record.start.map(|start| ("start", start.name())));
+    table["verdict"] = value(verdict.to_string());
     table.extend(cause.map(|cause| ("cause", cause)));
     table["reason"] = value(text::printable(&text::shorten(&reason, 200)));
     table

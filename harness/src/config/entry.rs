@@ -1,5 +1,6 @@
 //! One table `[[known]]`: a finding that does not fail a run.
 
+use crate::model::EXPLORE_PREFIX;
 use std::path::Path;
 use std::path::PathBuf;
 
@@ -12,27 +13,52 @@ use crate::model::{Identity, KnownFinding, Record, Start, Verdict};
 use crate::subject::{Builtin, Registry, Spec};
 
 #[derive(Deserialize)]
+#[serde(try_from = "Written")]
+pub struct Entry(Written);
+
+impl std::ops::Deref for Entry {
+    type Target = Written;
+
+    fn deref(&self) -> &Written {
+        &self.0
+    }
+}
+
+/// An exploration has no start, and one that its entry has is not looked at.
+impl TryFrom<Written> for Entry {
+    type Error = &'static str;
+
+    fn try_from(written: Written) -> Result<Entry, &'static str> {
+        let is_explored = written.case.trim().to_lowercase().starts_with(EXPLORE_PREFIX);
+        match written.start {
+            None if !is_explored => Err("missing field `start`"),
+            _ => Ok(Entry(written)),
+        }
+    }
+}
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
+pub struct Written {
     pub subject: String,
     /// The entry applies only where the compiler's own version string begins with this.
     pub version: Option<String>,
     pub case: String,
-    #[serde(deserialize_with = "start")]
-    pub start: Start,
+    #[serde(default, deserialize_with = "start")]
+    pub start: Option<Start>,
     #[serde(deserialize_with = "verdict")]
     verdict: Verdict,
     cause: Option<String>,
     reason: String,
 }
 
-pub fn start<'de, D: Deserializer<'de>>(from: D) -> Result<Start, D::Error> {
-    super::defaults::start(&String::deserialize(from)?)
+fn start<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Start>, D::Error> {
+    super::defaults::start(&String::deserialize(from)?).map(Some)
 }
 
 fn verdict<'de, D: Deserializer<'de>>(from: D) -> Result<Verdict, D::Error> {
     let word = String::deserialize(from)?;
-    Verdict::parse_finding(&word)
+    Verdict::parse_known(&word)
         .map_err(|help| Error::custom(format!("`{word}` is not a finding; {help}")))
 }
 
@@ -74,7 +100,7 @@ impl Entry {
             }
             None => plain(&self.subject) == plain(subject),
         };
-        Some(self.start) == start
+        (start.is_none() || self.start == start)
             && self.case.trim().eq_ignore_ascii_case(case)
             && (same() || is_same_subject((&self.subject, folder), (subject, Path::new(""))))
     }

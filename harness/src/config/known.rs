@@ -2,6 +2,7 @@
 
 use super::Config;
 use super::entry::{Entry, plain};
+use crate::model::Run;
 use crate::model::{Identity, KnownFinding, Record, Start};
 
 impl Config {
@@ -12,10 +13,21 @@ impl Config {
         entries.map(Entry::finding).collect()
     }
 
+    /// Gives each record of a run what is known of it.
+    pub fn mark_known(&self, run: &mut Run) {
+        let of_record = |record: &Record| self.known(record, run.identity(&record.subject));
+        let known = Vec::from_iter(run.records.iter().map(of_record));
+        run.records.iter_mut().zip(known).for_each(|(record, known)| record.known = known);
+    }
+
     /// The entry that was perhaps meant for a record that has none.
     pub fn near_miss(&self, record: &Record) -> Option<String> {
         let wanted = format!("{} {}", plain(&record.subject), record.case);
-        let entries = self.file.known.iter().filter(|entry| Some(entry.start) == record.start);
+        let entries = self
+            .file
+            .known
+            .iter()
+            .filter(|entry| record.start.is_none() || entry.start == record.start);
         let mut written =
             entries.map(|entry| format!("{} {}", plain(&entry.subject), entry.case.trim()));
         written.find(|written| (1..=2).contains(&strsim::damerau_levenshtein(written, &wanted)))

@@ -13,6 +13,7 @@ pub fn rule_out(finding: &Finding) -> Result<(), JobAbort> {
         | Verdict::Leak
         | Verdict::Pass
         | Verdict::Skipped
+        | Verdict::Inconclusive
         | Verdict::CacheMiss
         | Verdict::Broken => false,
     };

@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
+/// How the case of each record of an exploration begins.
+pub const EXPLORE_PREFIX: &str = "explore-";
+
 /// A kind of trouble that is brought on a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumIter)]
 #[serde(rename_all = "kebab-case")]
@@ -54,15 +57,15 @@ pub struct Schedule {
     pub operations: Vec<ShownOperation>,
 }
 
-/// How much of one kind of fault an exploration tried.
+/// How much of its work a check that chooses its runs has done.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Coverage {
     /// Everything that was asked for was tried.
     pub is_complete: bool,
-    /// It is complete, and is neither a shard nor a replay.
+    /// Nothing was left out for want of time, and it is neither a shard nor a replay.
     pub is_whole: bool,
     /// What was tried and what was left out, in a sentence.
     pub summary: String,
-    /// What could not be seen or checked.
+    /// What the method cannot see or check.
     pub limits: Vec<String>,
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::exploration::Schedule;
 use super::stack::{Frame, Stack};
+use super::sweep::SweptLock;
 use super::verdict::Verdict;
 
 /// The name of the control's process in a finding.
@@ -62,6 +63,8 @@ pub struct Finding {
     pub observation: Option<Observation>,
     /// The run of an exploration that gave the finding.
     pub schedule: Option<Schedule>,
+    /// The lock that a sweep aimed the fork at.
+    pub lock: Option<SweptLock>,
     pub timeline: Timeline,
     /// The hang is not proved, and the process was left to go on.
     pub goes_on: bool,
@@ -170,9 +173,16 @@ impl Finding {
             damage: Vec::new(),
             observation: None,
             schedule: None,
+            lock: None,
             timeline: Timeline::default(),
             goes_on: false,
         }
+    }
+
+    /// The command that makes the very run again, if a check chose the run.
+    pub fn replay(&self) -> Option<String> {
+        let of_lock = self.lock.as_ref().map(|lock| lock.replay.clone());
+        self.schedule.as_ref().map(|schedule| schedule.replay.clone()).or(of_lock)
     }
 
     /// The clue that says that the finding is about CUDA's initialisation.

@@ -9,15 +9,19 @@ mod gap;
 mod identity;
 mod kernel;
 mod lock;
+mod outcome;
 mod record;
 pub mod result;
 mod run;
 mod stack;
+mod sweep;
 mod verdict;
 
 pub use cuda::{CudaInit, FakeGpu};
 pub use error::{Cause, Error, ErrorKind};
-pub use exploration::{Coverage, FaultKind, NfsBehaviour, Schedule, ShownOperation};
+pub use exploration::{
+    Coverage, EXPLORE_PREFIX, FaultKind, NfsBehaviour, Schedule, ShownOperation,
+};
 pub use finding::{
     CONTROL, Clue, ClueKind, Damage, Finding, Hazard, Lane, LostThread, Observation, Span, StepRef,
     Timeline, WaitLink,
@@ -26,7 +30,9 @@ pub use gap::{Gap, GapKind};
 pub use identity::{Identity, Traits};
 pub use kernel::{Kernel, KernelId};
 pub use lock::LockKind;
-pub use record::{KnownFinding, OtherFailure, Racing, Record, Standing, rows};
+pub use outcome::{Covered, FailedRuns, Outcome};
+pub use record::{ATTACH, KnownFinding, Racing, Record, Standing, WATCH, rows};
 pub use run::{LoadedSubject, Machine, Run, Shard};
 pub use stack::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};
+pub use sweep::{SweptLock, unswept};
 pub use verdict::{Start, Verdict};

@@ -9,9 +9,14 @@ use super::cause::is_same_cause;
 use super::cuda::FakeGpu;
 use super::exploration::Coverage;
 use super::finding::{ClueKind, Finding, Hazard};
+use super::outcome::Outcome;
 use super::verdict::{Start, Verdict};
 
-/// A finding that a project expects.
+/// The cases of the records of `watch` and of `attach`.
+pub const WATCH: &str = "watch";
+pub const ATTACH: &str = "attach";
+
+/// A finding that a project expects. For a gap, the verdict is `inconclusive` and the cause its kind.
 #[derive(Clone, Debug)]
 pub struct KnownFinding {
     pub verdict: Verdict,
@@ -32,14 +37,6 @@ impl KnownFinding {
     }
 }
 
-/// A failure of some runs whose cause is not that of the first.
-#[derive(Clone, Debug)]
-pub struct OtherFailure {
-    pub cause: String,
-    pub runs: usize,
-    pub finding: Finding,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Standing {
@@ -49,6 +46,8 @@ pub enum Standing {
     Failed,
     /// A pass, where a finding was known and the case is not racy.
     UnexpectedPass,
+    /// A gap that was not known, and no such finding.
+    Inconclusive,
     Skipped,
     Broken,
 }
@@ -68,25 +67,16 @@ pub struct Racing {
 pub struct Record {
     pub subject: String,
     pub case: String,
-    /// None for a watched command.
+    /// None where forkcheck starts no child of its own choice: in `watch`, `attach` and `explore`.
     pub start: Option<Start>,
-    pub verdict: Verdict,
-    pub detail: String,
-    pub finding: Option<Finding>,
-    /// See [`Finding::cause`]. A report of the first release has none.
-    pub cause: Option<String>,
-    pub runs: usize,
-    pub failures: usize,
+    pub outcome: Outcome,
     /// The attempts in which the case's fault never fired. They are not among the runs.
     pub unfired: usize,
     /// The number of the run whose verdict it carries.
     pub first_run: usize,
     pub racing: Option<Racing>,
-    /// Present if the runs were chosen by an exploration.
+    /// Present if a sweep or an exploration chose the runs.
     pub coverage: Option<Coverage>,
-    /// The findings of its other runs, where they differ.
-    pub other_verdicts: Vec<Verdict>,
-    pub other_failures: Vec<OtherFailure>,
     pub known: Vec<KnownFinding>,
     pub remedy: Option<String>,
     pub time: Duration,
@@ -103,7 +93,6 @@ pub struct Record {
     pub after_exit: Option<usize>,
     /// Whether the case forks a child whatever its start.
     pub always_forks: bool,
-
     pub replay: Option<String>,
     /// The file that the case was read from, as it was typed. A built-in case has none.
     pub case_file: Option<String>,
@@ -116,18 +105,12 @@ impl Record {
             subject: subject.to_owned(),
             case: case.to_owned(),
             start,
-            verdict: Verdict::Skipped,
-            detail: String::new(),
-            finding: None,
-            cause: None,
+            outcome: Outcome::skipped(""),
             unfired: 0,
-            other_failures: Vec::new(),
-            runs: 0,
-            failures: 0,
             first_run: 0,
             racing: None,
             coverage: None,
-            other_verdicts: Vec::new(),
+
             known: Vec::new(),
             remedy: None,
             time: Duration::ZERO,
@@ -138,7 +121,6 @@ impl Record {
             fake_gpu: None,
             after_exit: None,
             always_forks: false,
-
             replay: None,
             case_file: None,
         }
@@ -146,45 +128,32 @@ impl Record {
 
     /// A finding outside any case.
     pub fn of(finding: &Finding) -> Record {
-        let record = Record::new("", "", None).ended(finding.verdict, finding.detail.clone());
-        Record { finding: Some(finding.clone()), ..record }
+        Record::new("", "", None).with(Outcome::showing(finding.clone()))
     }
 
-    pub fn ended(self, verdict: Verdict, detail: String) -> Record {
-        Record { verdict, detail, ..self }
+    pub fn with(self, outcome: Outcome) -> Record {
+        Record { outcome, ..self }
     }
 
-    /// The record of one run that failed.
-    pub fn failed(self, finding: Finding, cause: String) -> Record {
-        let record = self.ended(finding.verdict, finding.detail.clone());
-        Record { runs: 1, failures: 1, finding: Some(finding), cause: Some(cause), ..record }
+    pub fn verdict(&self) -> Verdict {
+        self.outcome.verdict()
     }
 
     /// The sum of two records' runs. The first failure speaks for all, in the order of beginning.
     pub fn plus(self, other: Record) -> Record {
         let mut both = [self, other];
-        let rank = |record: &Record| match record.verdict {
+        let rank = |record: &Record| match record.verdict() {
             Verdict::Broken => 0,
             verdict if verdict.is_finding() => 1,
             Verdict::Skipped if record.unfired == 0 => 2,
-            Verdict::Pass => 3,
-            _ => 4,
+            Verdict::Inconclusive => 3,
+            Verdict::Pass => 4,
+            _ => 5,
         };
         both.sort_by_key(|record| (rank(record), record.first_run));
-        let [mut sum, mut other] = both;
-        for verdict in other.faults() {
-            if !sum.faults().contains(&verdict) {
-                sum.other_verdicts.push(verdict);
-            }
-        }
-        let runs =
-            other.failures - other.other_failures.iter().map(|failure| failure.runs).sum::<usize>();
-        let first = other.finding.take().zip(other.cause.take());
-        let first = first.map(|(finding, cause)| OtherFailure { cause, runs, finding });
-        first.into_iter().chain(other.other_failures).for_each(|failure| sum.add_failure(failure));
+        let [mut sum, other] = both;
+        sum.outcome = sum.outcome.plus(other.outcome);
         sum.unfired += other.unfired;
-        sum.runs += other.runs;
-        sum.failures += other.failures;
         sum.time += other.time;
         if sum.hazards.is_empty() {
             sum.hazards = other.hazards;
@@ -196,76 +165,51 @@ impl Record {
         sum
     }
 
-    fn add_failure(&mut self, new: OtherFailure) {
-        let is_same =
-            |verdict, cause: &String| verdict == new.finding.verdict && *cause == new.cause;
-        let is_first = self.cause.as_ref().is_some_and(|cause| is_same(self.verdict, cause));
-        let same =
-            self.other_failures.iter_mut().find(|old| is_same(old.finding.verdict, &old.cause));
-        match (self.finding.as_mut().filter(|_| is_first), same) {
-            (Some(first), _) => {
-                first.observation = first.observation.take().or(new.finding.observation)
-            }
-            (None, Some(same)) => same.runs += new.runs,
-            (None, None) => self.other_failures.push(new),
-        }
+    pub fn known_as(&self, verdict: Verdict, cause: &str) -> Option<&KnownFinding> {
+        self.known.iter().find(|known| known.covers((verdict, Some(cause))))
     }
 
-    /// The verdict and the cause of each distinct failure.
-    pub fn distinct_failures(&self) -> Vec<(Verdict, Option<&str>)> {
-        let first = self.verdict.is_finding().then_some((self.verdict, self.cause.as_deref()));
-        let others =
-            self.other_failures.iter().map(|other| (other.finding.verdict, Some(&*other.cause)));
-        let mut all = Vec::from_iter(first.into_iter().chain(others));
-        // A report of the first release has only the verdicts of the others.
-        for &verdict in &self.other_verdicts {
-            if all.iter().all(|(seen, _)| *seen != verdict) {
-                all.push((verdict, None));
-            }
-        }
-        all
-    }
-
-    /// The finding of each distinct failure.
-    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.finding.iter().chain(self.other_failures.iter().map(|other| &other.finding))
-    }
-
-    /// Whether one of the runs had this known finding.
+    /// Whether one of the runs had this known finding or gap.
     pub fn shows(&self, known: &KnownFinding) -> bool {
-        self.distinct_failures().into_iter().any(|failure| known.covers(failure))
-    }
-
-    /// Each kind of finding that the runs gave.
-    pub fn faults(&self) -> Vec<Verdict> {
-        let all = [self.verdict].into_iter().chain(self.other_verdicts.iter().copied());
-        all.filter(|verdict| verdict.is_finding()).collect()
+        self.outcome.entries().into_iter().any(|entry| known.covers(entry))
     }
 
     /// Whether a fault that the runs did not show may be there all the same.
     pub fn may_miss_faults(&self) -> bool {
+        self.is_partial() || !self.outcome.gaps().is_empty()
+    }
+
+    /// Whether the runs were left to chance, or were only some of those that the check has.
+    pub fn is_partial(&self) -> bool {
         self.racing.is_some() || self.coverage.as_ref().is_some_and(|coverage| !coverage.is_whole)
     }
 
     pub fn standing(&self) -> Standing {
-        let is_known = |failure| self.known.iter().any(|known| known.covers(failure));
-        match self.verdict {
+        let is_known = |entry| self.known.iter().any(|known| known.covers(entry));
+        let expects_finding = self.known.iter().any(|known| known.verdict != Verdict::Inconclusive);
+        match self.verdict() {
             Verdict::Skipped => Standing::Skipped,
             Verdict::Broken => Standing::Broken,
-            Verdict::Pass if self.known.is_empty() || self.may_miss_faults() => Standing::Passed,
-            Verdict::Pass => Standing::UnexpectedPass,
-            _ if self.distinct_failures().into_iter().all(is_known) => Standing::Known,
-            _ => Standing::Failed,
+            Verdict::Pass if expects_finding && !self.is_partial() => Standing::UnexpectedPass,
+            Verdict::Pass => Standing::Passed,
+            _ if !self.outcome.distinct_failures().into_iter().all(is_known) => Standing::Failed,
+            _ if !self.outcome.entries().into_iter().all(is_known) => Standing::Inconclusive,
+            _ => Standing::Known,
         }
     }
 
+    /// Whether `watch` or `attach` made the record, which then stands for one process of a job.
+    pub fn is_of_users_process(&self) -> bool {
+        self.start.is_none() && [WATCH, ATTACH].contains(&self.case.as_str())
+    }
+
     pub fn has_clue(&self, kind: ClueKind) -> bool {
-        self.finding.iter().flat_map(|finding| &finding.clues).any(|clue| clue.kind == kind)
+        self.outcome.finding.iter().flat_map(|finding| &finding.clues).any(|clue| clue.kind == kind)
     }
 
     /// Whether a reader must be told of it.
     pub fn is_news(&self) -> bool {
-        matches!(self.standing(), Standing::Failed | Standing::UnexpectedPass | Standing::Broken)
+        !matches!(self.standing(), Standing::Passed | Standing::Known | Standing::Skipped)
     }
 }
 

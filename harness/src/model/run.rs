@@ -3,6 +3,7 @@
 use super::cuda::CudaInit;
 use super::identity::Identity;
 use super::record::{Record, Standing, rows};
+use super::verdict::Verdict;
 use crate::text::{self, grouped};
 
 #[derive(Clone, Default)]
@@ -17,7 +18,11 @@ pub struct Run {
     pub machine: Machine,
     /// The records are those of `explore`.
     pub is_exploration: bool,
+    /// The fields that one check's JSON has beside those of every report.
+    pub own_fields: serde_json::Map<String, serde_json::Value>,
     pub interrupted: bool,
+    /// Why a check did not get to its end, if that is so.
+    pub unfinished: Option<String>,
     pub denies_hazards: bool,
     pub shard: Option<Shard>,
     /// The shards that it was merged from.
@@ -91,10 +96,12 @@ impl Run {
     }
 
     /// Why results are missing, if they are.
-    pub fn gap(&self) -> Option<String> {
-        let ran = |record: &Record| record.standing() != Standing::Skipped;
+    pub fn why_incomplete(&self) -> Option<String> {
+        let ran =
+            |record: &Record| record.standing() != Standing::Skipped || record.outcome.runs > 0;
         match &self.missing_shards()[..] {
             [] if self.interrupted => Some("interrupted".to_owned()),
+            [] if self.unfinished.is_some() => self.unfinished.clone(),
             // One shard may well get only the cases that need a GPU.
             [] if self.shard.is_none() && !self.records.iter().any(ran) => {
                 Some("nothing ran".to_owned())
@@ -108,8 +115,9 @@ impl Run {
         }
     }
 
-    /// Whether a record passed, but with a hazard that is not allowed.
+    /// Whether a record has no finding, but a hazard that is not allowed.
     pub fn denies(&self, record: &Record) -> bool {
-        self.denies_hazards && record.standing() == Standing::Passed && !record.hazards.is_empty()
+        let has_no_finding = matches!(record.verdict(), Verdict::Pass | Verdict::Inconclusive);
+        self.denies_hazards && has_no_finding && !record.hazards.is_empty()
     }
 }

@@ -68,16 +68,16 @@ pub enum Verdict {
     Broken,
     /// A cache that should have had a kernel did not, and does not recover.
     CacheMiss,
+    /// Nothing failed, but the check could not see, or did not try, something that it must.
+    Inconclusive,
 }
 
 impl Verdict {
-    /// Reads the name of a finding in any letter case. The error is a hint for the user.
-    pub(crate) fn parse_finding(text: &str) -> Result<Verdict, String> {
-        use Verdict::{CacheMiss, Crash, Deadlock, Error, Leak, Timeout, WrongResult};
-        let (text, all) = (
-            text.trim().to_lowercase(),
-            [Deadlock, Timeout, Crash, Error, WrongResult, Leak, CacheMiss],
-        );
+    /// Reads the verdict of a known finding or gap, in any letter case. The error is a hint for the user.
+    pub(crate) fn parse_known(text: &str) -> Result<Verdict, String> {
+        use Verdict::*;
+        let all = [Deadlock, Timeout, Crash, Error, WrongResult, Leak, CacheMiss, Inconclusive];
+        let text = text.trim().to_lowercase();
         let found = all.into_iter().find(|verdict| verdict.to_string() == text);
         found.ok_or_else(|| crate::text::suggest(&text, all.map(|verdict| verdict.to_string())))
     }
@@ -85,7 +85,7 @@ impl Verdict {
     /// Orders findings by the harm that they do. A wrong result is the worst, as no one is told.
     pub(crate) fn gravity(self) -> u8 {
         match self {
-            Verdict::Pass | Verdict::Skipped | Verdict::Broken => 0,
+            Verdict::Pass | Verdict::Skipped | Verdict::Broken | Verdict::Inconclusive => 0,
             Verdict::Leak | Verdict::CacheMiss => 1,
             Verdict::Error => 2,
             Verdict::Timeout => 3,
@@ -95,9 +95,9 @@ impl Verdict {
         }
     }
 
-    /// Whether this is a fault of the subject, as opposed to a pass or a case that did not run.
+    /// Whether this is a fault of the subject, as opposed to a pass or the want of an answer.
     pub(crate) fn is_finding(self) -> bool {
-        !matches!(self, Verdict::Pass | Verdict::Skipped | Verdict::Broken)
+        !matches!(self, Verdict::Pass | Verdict::Skipped | Verdict::Broken | Verdict::Inconclusive)
     }
 }
 
@@ -114,6 +114,7 @@ impl fmt::Display for Verdict {
             Verdict::CacheMiss => "cache-miss",
             Verdict::Skipped => "skipped",
             Verdict::Broken => "broken",
+            Verdict::Inconclusive => "inconclusive",
         })
     }
 }

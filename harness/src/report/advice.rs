@@ -10,7 +10,7 @@ use crate::text;
 /// The starts with which the same case passed. `row` holds its records.
 pub fn passing(row: &[Record]) -> Vec<Start> {
     row.iter()
-        .filter(|other| other.verdict == Verdict::Pass)
+        .filter(|other| other.verdict() == Verdict::Pass)
         .filter_map(|other| other.start)
         .collect()
 }
@@ -29,13 +29,13 @@ fn fork_as_cause(record: &Record, finding: &Finding, row: &[Record]) -> Fork {
     let spawn = row.iter().find(|other| other.start == Some(Start::Spawn) && !record.always_forks);
     let was_forked =
         finding.schedule.is_none() && record.start != Some(Start::Spawn) || record.always_forks;
-    match spawn.map(|spawn| spawn.verdict) {
+    match spawn.map(|spawn| spawn.verdict()) {
         _ if !was_forked || finding.process == CONTROL => Fork::IsNotCause,
         Some(Verdict::Pass) => Fork::IsCause,
         _ if finding.lock_owner.is_some() || record.has_clue(ClueKind::CudaAfterFork) => {
             Fork::IsCause
         }
-        Some(verdict) if verdict == record.verdict => Fork::IsNotCause,
+        Some(verdict) if verdict == record.verdict() => Fork::IsNotCause,
         _ if waits_on_lost_threads(finding) => Fork::IsCause,
         _ => Fork::Unknown,
     }
@@ -54,7 +54,8 @@ fn waits_on_lost_threads(finding: &Finding) -> bool {
 }
 
 pub fn comparison(record: &Record, row: &[Record]) -> Option<String> {
-    let (passing, finding) = (passing(row), record.finding.as_ref()?);
+    let (passing, finding) =
+        (passing(row), record.outcome.finding.as_ref().filter(|it| it.lock.is_none())?);
     let has_spawn = row.iter().any(|other| other.start == Some(Start::Spawn));
     Some(match (record.start?, fork_as_cause(record, finding, row)) {
         _ if finding.process == CONTROL => {
@@ -85,11 +86,14 @@ impl Record {
 }
 
 fn remedy(record: &Record, row: &[Record]) -> Option<String> {
-    let finding = record.finding.as_ref().filter(|_| record.verdict.is_finding())?;
+    let finding = record.outcome.finding.as_ref().filter(|_| record.verdict().is_finding())?;
     if let Some(way) = finding.schedule.as_ref().and_then(|schedule| schedule.remedy(finding)) {
         return Some(way.to_owned());
     }
-    let hangs = matches!(record.verdict, Verdict::Deadlock | Verdict::Timeout);
+    if let Some(lock) = &finding.lock {
+        return lock.remedy.clone();
+    }
+    let hangs = matches!(record.verdict(), Verdict::Deadlock | Verdict::Timeout);
     let fork = fork_as_cause(record, finding, row);
     let meets_old_release = crate::case::is_upgrade_case(&record.case)
         && ![CONTROL, OLD_RELEASE].contains(&finding.process.as_str());
@@ -97,7 +101,7 @@ fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     let way = match &finding.observation {
         Some(Observation::Grows) => "share one pool or one descriptor among all compiles, or end each when its compile does".to_owned(),
         Some(Observation::KeyDiffers) => "keep out of the key whatever differs between processes: `hash()`, the order of a set, addresses and counters".to_owned(),
-        _ if record.verdict == Verdict::Leak => "have the helper leave when a pipe from its owner closes".to_owned(),
+        _ if record.verdict() == Verdict::Leak => "have the helper leave when a pipe from its owner closes".to_owned(),
         _ if has_clue(ClueKind::CudaInit) => cuda::remedies(finding.stacks.first()?).join("; or "),
         _ if has_clue(ClueKind::StaleFile) => {
             "remove that file; and lock with `flock`, which ends with its holder, in place of a file's existence".to_owned()
@@ -115,7 +119,7 @@ fn remedy(record: &Record, row: &[Record]) -> Option<String> {
         Some(Observation::WrittenInPlace(file)) if !hangs && fork != Fork::IsCause => format!(
             "write each entry under a private name and rename it, as `{file}` was seen half-written"
         ),
-        Some(Observation::DeletedInCompile) if record.verdict == Verdict::Error => {
+        Some(Observation::DeletedInCompile) if record.verdict() == Verdict::Error => {
             "take a failed read or write of the cache for a miss".to_owned()
         }
         _ => ways_around_fork(record, finding, row, fork).join("; or "),
@@ -127,7 +131,7 @@ fn ways_around_fork(record: &Record, finding: &Finding, row: &[Record], fork: Fo
     let mut ways = Vec::new();
     let is_running =
         finding.stacks.first().is_some_and(|stack| stack.state == ThreadState::Running);
-    if record.verdict == Verdict::Timeout && is_running && fork != Fork::IsCause {
+    if record.verdict() == Verdict::Timeout && is_running && fork != Fork::IsCause {
         ways.push("if the step is only slow, raise `--timeout`".to_owned());
     }
     if fork == Fork::IsNotCause {
@@ -145,7 +149,7 @@ fn ways_around_fork(record: &Record, finding: &Finding, row: &[Record], fork: Fo
     } else if fork == Fork::IsCause && row.len() <= 1 && !record.always_forks {
         ways.push("try spawn, which copies nothing from the parent".to_owned());
     }
-    let hangs = matches!(record.verdict, Verdict::Deadlock | Verdict::Timeout);
+    let hangs = matches!(record.verdict(), Verdict::Deadlock | Verdict::Timeout);
     if finding.lock_owner.is_some() {
         ways.push(
             "take that lock in a `pthread_atfork` handler, and release it on both sides".to_owned(),

@@ -24,7 +24,7 @@ pub enum Change {
     Fix,
     /// Too few runs of a racy case differ to tell a change from luck.
     Unconfirmed,
-    /// The case ran before, and is now skipped, broken or absent.
+    /// The case gave an answer before, and is now inconclusive, skipped, broken or absent.
     Lost,
     /// A finding in a case that did not run before.
     New,
@@ -42,32 +42,37 @@ pub struct Pair<'a> {
 }
 
 pub fn classify(old: Option<&Record>, new: Option<&Record>) -> Change {
-    let ran = |record: &&Record| !matches!(record.verdict, Verdict::Skipped | Verdict::Broken);
+    let ran = |record: &&Record| record.verdict() == Verdict::Pass || record.verdict().is_finding();
     let (old, new) = match (old.filter(ran), new.filter(ran)) {
         (Some(old), Some(new)) => (old, new),
         (Some(_), None) => return Change::Lost,
-        (None, Some(new)) if new.verdict.is_finding() => return Change::New,
+        (None, Some(new)) if new.verdict().is_finding() => return Change::New,
         (None, _) => return Change::Uncompared,
     };
     let is_racy = old.racing.is_some() || new.racing.is_some();
     let place = |record: &Record| {
-        let finding = record.finding.as_ref()?;
+        let finding = record.outcome.finding.as_ref()?;
         Some((finding.process.clone(), finding.step.as_ref()?.text.clone()))
     };
     let fails_more =
         |one, other, level: f64| confidence::chance_of_luck(one, other) <= level + 1e-9;
-    match (old.verdict.is_finding(), new.verdict.is_finding()) {
+    match (old.verdict().is_finding(), new.verdict().is_finding()) {
         (true, true) if fails_more(new, old, RATE_LEVEL) => Change::Regression,
         (true, true) if fails_more(old, new, RATE_LEVEL) => Change::Changed,
         (false, false) => Change::Same,
         (false, true) if !is_racy || fails_more(new, old, VERDICT_LEVEL) => Change::Regression,
         (true, false) if !is_racy || fails_more(old, new, VERDICT_LEVEL) => Change::Fix,
         (true, true)
-            if is_racy && new.faults().iter().all(|fault| old.faults().contains(fault)) =>
+            if is_racy
+                && new
+                    .outcome
+                    .faults()
+                    .iter()
+                    .all(|fault| old.outcome.faults().contains(fault)) =>
         {
             Change::Same
         }
-        (true, true) if !is_racy && old.verdict == new.verdict && place(old) == place(new) => {
+        (true, true) if !is_racy && old.verdict() == new.verdict() && place(old) == place(new) => {
             Change::Same
         }
         (true, true) => Change::Changed,
@@ -155,13 +160,25 @@ impl Pair<'_> {
         self.new.or(self.old).expect("a pair has a side")
     }
 
+    /// Whether the new side has a kind of gap that the old side had not.
+    pub fn has_new_gap(&self) -> bool {
+        let [old, new] =
+            [self.old, self.new].map(|side| side.map_or(&[][..], |it| it.outcome.gaps()));
+        new.iter().any(|gap| old.iter().all(|earlier| earlier.kind != gap.kind))
+    }
+
     /// `case (start): pass -> deadlock`.
     pub fn line(&self) -> String {
         let side = |record: Option<&Record>| match record {
             Some(record) if record.rate().is_some() => {
-                format!("{} ({} of {} runs failed)", record.verdict, record.failures, record.runs)
+                format!(
+                    "{} ({} of {} runs failed)",
+                    record.verdict(),
+                    record.outcome.failures,
+                    record.outcome.runs
+                )
             }
-            Some(record) => record.verdict.to_string(),
+            Some(record) => record.verdict().to_string(),
             None => "not run".to_owned(),
         };
         printable(&format!(
@@ -177,14 +194,14 @@ impl Pair<'_> {
     pub fn evidence(&self, style: Style) -> String {
         let was = self
             .old
-            .filter(|old| old.verdict != Verdict::Pass)
+            .filter(|old| old.verdict() != Verdict::Pass)
             .map(|old| format!("before: {}", old.gist()));
         let was = indented(&Vec::from_iter(was));
         match (self.change, self.new) {
-            (Change::Lost | Change::Uncompared, Some(new)) if new.verdict != Verdict::Pass => {
+            (Change::Lost | Change::Uncompared, Some(new)) if new.verdict() != Verdict::Pass => {
                 was + &indented(&[format!("now: {}", new.gist())])
             }
-            (_, Some(new)) if new.verdict.is_finding() => {
+            (_, Some(new)) if new.verdict().is_finding() => {
                 was + &indented(&style.finding_lines(
                     &Record { known: Vec::new(), ..new.clone() },
                     self.row,
@@ -212,14 +229,14 @@ pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
     };
     let mut parts = vec![side("old", old) + &side("new", new)];
     let is_broken = |pair: &Pair| {
-        [pair.old, pair.new].into_iter().flatten().any(|r| r.verdict == Verdict::Broken)
+        [pair.old, pair.new].into_iter().flatten().any(|r| r.verdict() == Verdict::Broken)
     };
     let (told, quiet): (Vec<_>, Vec<_>) =
         pairs.iter().partition(|pair| pair.change < Change::Same || is_broken(pair));
     // One fault shows in many cases, and is told in full once.
     let fault = |pair: &&Pair| {
         let sides = [pair.old, pair.new]
-            .map(|side| side.map(|record| (record.verdict, super::summary::signature(record).2)));
+            .map(|side| side.map(|record| (record.verdict(), super::summary::signature(record).2)));
         (pair.change, pair.record().subject.clone(), sides)
     };
     for twins in grouped(told, fault) {
@@ -230,7 +247,7 @@ pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
     }
     let is_notable = |pair: &&Pair| {
         style.verbose
-            || pair.record().verdict.is_finding()
+            || pair.record().verdict().is_finding()
             || crate::case::is_upgrade_case(&pair.record().case)
     };
     let notable = quiet
@@ -252,6 +269,7 @@ pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
     parts.join("\n")
 }
 
+/// The report of the new side, with the changes.
 pub fn json(old: &Run, new: &Run, pairs: &[Pair]) -> String {
     let change = |pair: &Pair| {
         serde_json::json!({
@@ -262,12 +280,14 @@ pub fn json(old: &Run, new: &Run, pairs: &[Pair]) -> String {
             "new": pair.new.map(format1::result),
         })
     };
-    format1::text(&serde_json::json!({
-        "format": 1,
-        "forkcheck": env!("CARGO_PKG_VERSION"),
-        "interrupted": old.interrupted || new.interrupted,
+    let own_fields = format1::fields(serde_json::json!({
         "old": old.subjects.clone().store(),
         "new": new.subjects.clone().store(),
         "changes": Vec::from_iter(pairs.iter().map(change)),
-    }))
+    }));
+    format1::render(&Run {
+        interrupted: old.interrupted || new.interrupted,
+        own_fields,
+        ..new.clone()
+    })
 }

@@ -31,7 +31,10 @@ fn interval(failures: usize, runs: usize) -> [f64; 2] {
 
 /// Fisher's exact test: the chance that luck alone gives `worse` so large a share of the failures.
 pub fn chance_of_luck(worse: &Record, better: &Record) -> f64 {
-    let (runs, failures) = (worse.runs + better.runs, worse.failures + better.failures);
+    let (runs, failures) = (
+        worse.outcome.runs + better.outcome.runs,
+        worse.outcome.failures + better.outcome.failures,
+    );
     let add_logarithm = |sum: &mut f64, number: usize| {
         *sum += (number.max(1) as f64).ln();
         Some(*sum)
@@ -40,10 +43,12 @@ pub fn chance_of_luck(worse: &Record, better: &Record) -> f64 {
     let log_choose =
         |n: usize, k: usize| log_factorials[n] - log_factorials[k] - log_factorials[n - k];
     let log_chance = |own: usize| {
-        log_choose(worse.runs, own) + log_choose(better.runs, failures - own)
+        log_choose(worse.outcome.runs, own) + log_choose(better.outcome.runs, failures - own)
             - log_choose(runs, failures)
     };
-    (worse.failures..=failures.min(worse.runs)).map(|own| log_chance(own).exp()).sum()
+    (worse.outcome.failures..=failures.min(worse.outcome.runs))
+        .map(|own| log_chance(own).exp())
+        .sum()
 }
 
 fn percent(rate: f64) -> String {
@@ -54,26 +59,29 @@ fn percent(rate: f64) -> String {
 impl Record {
     /// The bounds on its rate of failure, if it was racy or repeated.
     pub fn rate(&self) -> Option<[f64; 2]> {
-        let counts = self.runs > usize::from(self.racing.is_none()) && self.failures <= self.runs;
+        let counts = self.outcome.runs > usize::from(self.racing.is_none())
+            && self.outcome.failures <= self.outcome.runs;
         // The runs of an exploration are chosen, and so have no rate.
-        (counts && self.coverage.is_none()).then(|| interval(self.failures, self.runs))
+        (counts && self.coverage.is_none())
+            .then(|| interval(self.outcome.failures, self.outcome.runs))
     }
 
     pub fn confidence(&self) -> Option<String> {
-        let ([low, high], runs) = (self.rate()?.map(percent), crate::text::count(self.runs, "run"));
+        let ([low, high], runs) =
+            (self.rate()?.map(percent), crate::text::count(self.outcome.runs, "run"));
         if let Some(places) = self.racing.as_ref().and_then(|racing| racing.places) {
-            let failed = match self.failures {
+            let failed = match self.outcome.failures {
                 0 => format!("no failure in {runs}"),
                 failures => format!("{failures} of {runs} failed"),
             };
-            return Some(match self.runs >= places {
+            return Some(match self.outcome.runs >= places {
                 true => format!("{failed}, which tried each place in the compile"),
                 false => format!(
                     "{failed}, which tried the likeliest of {places} places in the compile (`explore` tries all)"
                 ),
             });
         }
-        Some(match self.failures {
+        Some(match self.outcome.failures {
             0 => format!(
                 "no failure in {runs}, which could have missed a rate below {high} (95% confidence)"
             ),
@@ -89,7 +97,11 @@ mod tests {
     #[test]
     fn fishers_test_matches_its_closed_forms() {
         use crate::model::Record;
-        let of = |failures, runs| Record { failures, runs, ..Record::new("", "", None) };
+        let of = |failures, runs| {
+            let mut record = Record::new("", "", None);
+            (record.outcome.failures, record.outcome.runs) = (failures, runs);
+            record
+        };
         for (worse, better, expected) in [
             (of(3, 4), of(1, 4), 17.0 / 70.0),
             (of(3, 3), of(0, 3), 1.0 / 20.0),

@@ -109,8 +109,8 @@ pub fn caveats(fake: &FakeGpu, has_failed: bool) -> Vec<String> {
 impl Record {
     /// Whether the record is a failure that a faked GPU could have brought about.
     pub fn may_need_real_gpu(&self) -> bool {
-        matches!(self.verdict, Verdict::Error | Verdict::Crash)
-            && self.finding.as_ref().is_none_or(|finding| finding.cuda_clue().is_none())
+        matches!(self.verdict(), Verdict::Error | Verdict::Crash)
+            && self.outcome.finding.as_ref().is_none_or(|finding| finding.cuda_clue().is_none())
     }
 }
 

@@ -1,33 +1,40 @@
 //! One finding as text: what happened, the evidence, and what to do.
 
+use crate::model::SweptLock;
 use anstyle::Effects;
 
 use super::frames::{self, Merged};
 use super::record::headline;
 use super::style::{Style, WIDTH, abridged, indented};
 use super::{advice, cuda};
-use crate::model::{
-    Damage, Finding, LostThread, OtherFailure, PythonFrame, Record, Stack, Verdict,
-};
+use crate::model::{Damage, FailedRuns, Finding, LostThread, PythonFrame, Record, Stack, Verdict};
 use crate::text::{self, printable};
 
 const OUTPUT_LINES: usize = 8;
 const DETAIL_LINES: usize = 12;
 
 impl Style {
+    /// Each part of a record that has more to say than a pass.
+    pub fn every_part(self, record: &Record, row: &[Record]) -> String {
+        let parts = record.parts().into_iter().map(|part| self.finding(&part, row, &[]));
+        Vec::from_iter(parts).join("\n")
+    }
+
     /// A record that did not pass, or that should not have. `row` has the same case's other starts; `also` its twins.
     pub fn finding(self, record: &Record, row: &[Record], also: &[&Record]) -> String {
         let mut heading = format!("{}  {}", record.subject, record.title());
-        if record.runs > 1 {
-            heading += &format!("  {} of {} runs", record.failures, record.runs);
-        } else if record.runs == 1 {
+        if record.verdict() == Verdict::Inconclusive {
+            heading += &format!("  after {}", text::count(record.outcome.runs, "run"));
+        } else if record.outcome.runs > 1 {
+            heading += &format!("  {} of {} runs", record.outcome.failures, record.outcome.runs);
+        } else if record.outcome.runs == 1 {
             heading += &format!("  {}", text::duration(record.time));
         }
         let heading = self.paint(Effects::BOLD.into(), printable(&heading));
-        let word = if record.verdict == Verdict::Pass {
+        let word = if record.verdict() == Verdict::Pass {
             self.verdict(Verdict::Error, "unexpected pass")
         } else {
-            self.verdict(record.verdict, record.verdict)
+            self.verdict(record.verdict(), record.verdict())
         };
         format!("{word}  {heading}\n{}", indented(&self.finding_lines(record, row, also)))
     }
@@ -39,14 +46,19 @@ impl Style {
         row: &[Record],
         also: &[&Record],
     ) -> Vec<String> {
-        let (mut lines, is_pass) = (self.evidence(record), record.verdict == Verdict::Pass);
-        lines.extend(record.confidence().filter(|_| record.verdict != Verdict::Broken));
-        let is_explored = record.coverage.is_some();
-        if !is_explored {
-            lines.extend(self.other_failures(record));
+        let lock = record.outcome.finding.iter().filter_map(|finding| finding.lock.as_ref());
+        let mut lines = Vec::from_iter(lock.map(|lock| format!("at {}", lock.about)));
+        lines.extend(self.evidence(record));
+        let is_pass = record.verdict() == Verdict::Pass;
+        let has_rate = !matches!(record.verdict(), Verdict::Broken | Verdict::Inconclusive);
+        lines.extend(record.confidence().filter(|_| has_rate));
+        lines.extend(self.other_failures(record));
+        for gap in record.outcome.gaps() {
+            lines.push(format!("gap `{}`: {}", gap.kind, gap.detail));
+            lines.push(format!("  remedy: {}", gap.remedy));
         }
         lines.extend(record.known_lines());
-        if record.verdict == Verdict::Broken {
+        if record.verdict() == Verdict::Broken {
             lines.push(
                 "the set-up is at fault, and nothing is claimed about fork safety".to_owned(),
             );
@@ -62,36 +74,30 @@ impl Style {
             lines.push(format!("also in: {}", abridged(also.iter().map(|twin| twin.title()), 6)));
         }
         lines.extend(record.replay.iter().map(|replay| format!("replay: {replay}")));
-        // Each cause of an exploration has a remedy and a replay of its own.
-        if is_explored {
-            lines.extend(self.other_failures(record));
-        }
         lines
     }
 
     fn other_failures(self, record: &Record) -> Vec<String> {
         const SHOWN: usize = 8;
-        if record.other_failures.is_empty() && !record.other_verdicts.is_empty() {
-            return vec![format!("other runs gave {}", text::list(&record.other_verdicts, "and"))];
+        if record.outcome.other_failures.is_empty() && !record.outcome.other_verdicts.is_empty() {
+            return vec![format!(
+                "other runs gave {}",
+                text::list(&record.outcome.other_verdicts, "and")
+            )];
         }
         let mut lines = Vec::new();
-        for (index, OtherFailure { cause, runs, finding }) in
-            record.other_failures.iter().enumerate()
+        for (index, FailedRuns { cause, runs, finding }) in
+            record.outcome.other_failures.iter().enumerate()
         {
             lines.push(format!(
                 "{} gave {} with another cause:",
                 text::count(*runs, "run"),
                 finding.verdict
             ));
-            let mut evidence = match self.verbose || index < SHOWN {
+            let evidence = match self.verbose || index < SHOWN {
                 true => self.evidence(&Record::of(finding)),
                 false => vec![cause.clone()],
             };
-            if let Some(schedule) = &finding.schedule {
-                let remedy = Record::of(finding).advised(&[]).remedy;
-                evidence.extend(remedy.map(|remedy| format!("remedy: {remedy}")));
-                evidence.push(format!("replay: {}", schedule.replay));
-            }
             lines.extend(evidence.iter().map(|line| format!("  {line}")));
         }
         lines
@@ -105,9 +111,14 @@ impl Style {
 
     pub fn evidence(self, record: &Record) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
-        let finding = record.finding.as_ref();
-        lines.extend(finding.filter(|_| record.verdict.is_finding()).map(headline));
-        let detail = record.detail.lines().filter(|line| !line.trim().is_empty());
+        let finding = record.outcome.finding.as_ref();
+        let lock = finding.and_then(|finding| finding.lock.as_ref());
+        lines.extend(lock.into_iter().flat_map(|lock| self.held_lock(lock)));
+        lines.extend(finding.filter(|_| record.verdict().is_finding()).map(headline));
+        // The detail of an inconclusive record is that of its first gap, which has a line of its own.
+        let detail =
+            if record.verdict() == Verdict::Inconclusive { "" } else { &record.outcome.detail };
+        let detail = detail.lines().filter(|line| !line.trim().is_empty());
         let detail = detail.take(if self.verbose { usize::MAX } else { DETAIL_LINES });
         lines.extend(detail.map(|line| text::shorten(line, 3 * WIDTH)));
         let Some(finding) = finding else {
@@ -157,6 +168,24 @@ impl Style {
                 )
             }));
         }
+        if let Some([_, others @ ..]) = lock.map(|lock| &lock.sites[..])
+            && !others.is_empty()
+        {
+            lines.push(format!("also at: {}", abridged(others.iter().cloned(), 6)));
+        }
+        lines
+    }
+
+    /// How a swept lock stood at the fork, and the stack of its holder.
+    fn held_lock(self, lock: &SweptLock) -> Vec<String> {
+        let mut lines = match lock.is_drained {
+            true => vec![
+                "an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again".to_owned(),
+                "the child was given the lock as that would leave it".to_owned(),
+            ],
+            false => vec!["the parent forked while its second thread held the lock".to_owned()],
+        };
+        lines.extend(lock.holder.iter().flat_map(|stack| self.frames(stack, false)));
         lines
     }
 
@@ -225,7 +254,7 @@ impl Style {
         let (note, missing) =
             (self.warning("note"), "no stacks, and no word of which library started a thread");
         let has_passed_case = records.iter().any(|record| {
-            record.start.is_some() && record.untraced.is_some() && record.verdict == Verdict::Pass
+            record.start.is_some() && record.untraced.is_some() && record.verdict() == Verdict::Pass
         });
         let caches =
             format!("{note}: without ptrace, a cache outside forkcheck's directory is not seen\n");

@@ -32,7 +32,7 @@ pub fn annotations(run: &Run) -> String {
         .map(|(record, text)| annotation("error", &format!("hazard: {}", record.subject), &text));
     findings
         .chain(hazards)
-        .chain(run.gap().map(|gap| annotation("error", "forkcheck", &printable(&gap))))
+        .chain(run.why_incomplete().map(|why| annotation("error", "forkcheck", &printable(&why))))
         .collect()
 }
 

@@ -14,7 +14,7 @@ fn status(kind: NonSuccessKind, word: &str, message: &str, description: String) 
 
 fn test(run: &Run, record: &Record, row: &[Record]) -> TestCase {
     let (style, word) = (Style::default(), record.cell());
-    let text = || style.finding(record, row, &[]);
+    let text = || style.every_part(record, row);
     let outcome = match record.standing() {
         Standing::Failed => status(NonSuccessKind::Failure, &word, &record.gist(), text()),
         Standing::UnexpectedPass => {
@@ -25,9 +25,13 @@ fn test(run: &Run, record: &Record, row: &[Record]) -> TestCase {
             let hazards = record.hazards.iter().map(|hazard| style.hazard(hazard, &[record]));
             status(NonSuccessKind::Failure, "hazard", "hazards are denied", hazards.collect())
         }
+        Standing::Inconclusive => {
+            let gaps = Vec::from_iter(record.outcome.gaps().iter().map(|gap| &*gap.detail));
+            status(NonSuccessKind::Error, &word, &gaps.join("; "), text())
+        }
         Standing::Skipped => {
             let mut skipped = TestCaseStatus::skipped();
-            skipped.set_message(printable(&record.detail));
+            skipped.set_message(printable(&record.outcome.detail));
             skipped
         }
         Standing::Passed | Standing::Known => TestCaseStatus::success(),
@@ -57,11 +61,11 @@ pub fn render(run: &Run) -> String {
         report.add_test_suite(suite);
     }
     // Without this error, a reader would take the tests that are here for all.
-    if let Some(gap) = run.gap() {
+    if let Some(why) = run.why_incomplete() {
         let mut suite = TestSuite::new("forkcheck");
         suite.add_test_case(TestCase::new(
             "the run is whole",
-            status(NonSuccessKind::Error, "incomplete", &gap, printable(&gap)),
+            status(NonSuccessKind::Error, "incomplete", &why, printable(&why)),
         ));
         report.add_test_suite(suite);
     }

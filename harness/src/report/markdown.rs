@@ -67,7 +67,7 @@ pub fn render(run: &Run) -> String {
             findings(records)
         );
     }
-    if run.is_exploration {
+    if run.records.iter().any(|record| record.coverage.is_some()) {
         let notes =
             Vec::from_iter(run.by_subject().flat_map(summary::notes).map(|note| printable(&note)));
         page += &format!("\n{}", block(&notes.join("\n")));

@@ -50,8 +50,12 @@ fn absorb(whole: &mut Run, name: &str, run: Run, is_first: bool) -> Result<(), I
         }
     }
     if is_first {
-        whole.machine = run.machine;
+        (whole.machine, whole.own_fields) = (run.machine, run.own_fields);
+    } else {
+        // A check's own fields speak of all the results of their report.
+        whole.own_fields.clear();
     }
+    whole.unfinished = whole.unfinished.take().or(run.unfinished);
     whole.warnings.extend(run.warnings);
     whole.cuda_inits.extend(run.cuda_inits);
     whole.merged_shards.extend(run.shard.into_iter().chain(run.merged_shards));
@@ -70,7 +74,7 @@ fn refuse_overlap(runs: &[(String, Run)]) -> Result<(), InputError> {
             .chain(&run.merged_shards)
             .map(|shard| (format!("the shard {}/{}", shard.index, shard.count), &*shard.plan));
         // A watched command has a result for each process.
-        let results = run.records.iter().filter(|record| record.start.is_some());
+        let results = run.records.iter().filter(|record| !record.is_of_users_process());
         let results = results.map(|record| (format!("{} {}", record.subject, record.title()), ""));
         for key in shard.chain(results) {
             if let Some(earlier) = seen.insert(key.clone(), name) {

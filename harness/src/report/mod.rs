@@ -9,8 +9,9 @@ pub mod cuda;
 #[cfg(feature = "cli")]
 mod destination;
 mod error;
-mod finding;
 #[cfg(feature = "cli")]
+mod exit;
+mod finding;
 pub mod format1;
 mod frames;
 #[cfg(feature = "cli")]
@@ -24,6 +25,7 @@ pub mod junit;
 pub mod markdown;
 #[cfg(feature = "cli")]
 pub mod merge;
+mod parts;
 mod record;
 mod schedule;
 pub mod style;
@@ -31,4 +33,6 @@ pub mod summary;
 
 #[cfg(feature = "cli")]
 pub use destination::Destination;
+#[cfg(feature = "cli")]
+pub use exit::Exit;
 pub use style::Style;

@@ -6,17 +6,18 @@ use crate::model::{ClueKind, Finding, KnownFinding, Observation, Record, Standin
 impl Record {
     /// The finding on one line.
     pub fn gist(&self) -> String {
-        let detail = self.detail.lines().next().unwrap_or_default();
-        let Some(finding) = self.finding.as_ref().filter(|_| self.verdict.is_finding()) else {
+        let detail = self.outcome.detail.lines().next().unwrap_or_default();
+        let Some(finding) = self.outcome.finding.as_ref().filter(|_| self.verdict().is_finding())
+        else {
             return detail.to_owned();
         };
         let frames = finding
             .stacks
             .first()
-            .map(|stack| frames::native(stack, self.verdict == Verdict::Crash));
+            .map(|stack| frames::native(stack, self.verdict() == Verdict::Crash));
         let own =
             frames.into_iter().flatten().find(|frame| !frame.is_glue() && frame.function.is_some());
-        match own.filter(|_| self.verdict == Verdict::Deadlock) {
+        match own.filter(|_| self.verdict() == Verdict::Deadlock) {
             Some(frame) => format!("{}, in {}", headline(finding), frame.brief()),
             None => format!("{}: {detail}", headline(finding)),
         }
@@ -33,17 +34,19 @@ impl Record {
     /// The record's verdict, and how that stands against what was known.
     pub fn cell(&self) -> String {
         match self.standing() {
-            Standing::Known => format!("{} (known)", self.verdict),
+            Standing::Known => format!("{} (known)", self.verdict()),
             Standing::UnexpectedPass => "unexpected pass".to_owned(),
-            _ => self.verdict.to_string(),
+            Standing::Inconclusive => Verdict::Inconclusive.to_string(),
+            _ => self.verdict().to_string(),
         }
     }
 
     pub(super) fn known_lines(&self) -> Vec<String> {
-        let failures = self.distinct_failures();
+        let failures = self.outcome.entries();
         // The reason of an entry for another cause would be taken for that of this finding.
-        let is_for_another_cause =
-            |known: &&KnownFinding| !self.shows(known) && self.faults().contains(&known.verdict);
+        let is_for_another_cause = |known: &&KnownFinding| {
+            !self.shows(known) && failures.iter().any(|(verdict, _)| *verdict == known.verdict)
+        };
         let entries = self.known.iter().filter(|known| !is_for_another_cause(known));
         let describe =
             |known: &KnownFinding| format!("known as {}: {}", known.verdict, known.reason);

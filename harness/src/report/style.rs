@@ -36,6 +36,7 @@ impl Style {
         let style = match verdict {
             Verdict::Pass => AnsiColor::Green.on_default(),
             Verdict::Skipped => AnsiColor::Yellow.on_default(),
+            Verdict::Inconclusive => AnsiColor::Yellow.on_default().bold(),
             Verdict::Broken => AnsiColor::Magenta.on_default().bold(),
             _ => AnsiColor::Red.on_default().bold(),
         };

@@ -3,6 +3,7 @@
 use anstyle::Effects;
 use indexmap::IndexSet;
 
+use super::parts::Part;
 use super::style::{Style, abridged};
 use super::{cuda, frames};
 use crate::model::{Finding, Hazard, Record, Run, Standing, Start, Verdict, rows};
@@ -17,16 +18,16 @@ pub fn render(run: &Run, style: Style) -> String {
     parts.join("\n")
 }
 
-/// Each distinct finding once, with the first record that has it. Known ones are left to `-v`.
-pub fn findings(run: &Run, style: Style) -> Vec<(&Record, String)> {
-    let told =
-        |record: &Record| record.is_news() || style.verbose && record.standing() == Standing::Known;
-    let groups = grouped(run.with_rows().filter(|(record, _)| told(record)), |(record, _)| {
-        signature(record)
-    });
-    let tell = |twins: Vec<(_, _)>| {
-        let also: Vec<&Record> = twins[1..].iter().map(|(record, _)| *record).collect();
-        (twins[0].0, style.finding(twins[0].0, twins[0].1, &also))
+/// Each distinct finding and gap once, with the first part that has it. Known ones are left to `-v`.
+pub fn findings(run: &Run, style: Style) -> Vec<(Record, String)> {
+    let is_told = |Part { record, .. }: &&Part| {
+        record.is_news() || style.verbose && record.standing() == Standing::Known
+    };
+    let parts = run.parts();
+    let groups = grouped(parts.iter().filter(is_told), |part| signature(&part.record));
+    let tell = |twins: Vec<&Part>| {
+        let also = Vec::from_iter(twins[1..].iter().map(|part| &part.record));
+        (twins[0].record.clone(), style.finding(&twins[0].record, twins[0].row, &also))
     };
     groups.into_iter().map(tell).collect()
 }
@@ -34,8 +35,10 @@ pub fn findings(run: &Run, style: Style) -> Vec<(&Record, String)> {
 /// Each distinct hazard of the cases that passed once, with the first record that has it.
 pub fn hazards(run: &Run, style: Style) -> Vec<(&Record, String)> {
     // In an exploration, a hazard is from other runs than any finding.
-    let has_passed =
-        |record: &&Record| record.verdict == Verdict::Pass || record.coverage.is_some();
+    let has_passed = |record: &&Record| {
+        matches!(record.verdict(), Verdict::Pass | Verdict::Inconclusive)
+            || record.coverage.is_some()
+    };
     let passed = run.records.iter().filter(has_passed);
     let hazards =
         passed.flat_map(|record| record.hazards.iter().map(move |hazard| (record, hazard)));
@@ -54,8 +57,9 @@ pub fn counts(run: &Run, style: Style) -> String {
         Standing::Known => "known".to_owned(),
         _ => record.cell(),
     };
-    let mut groups = grouped(run.records.iter(), |record| word(record));
-    groups.sort_by_key(|group| (group[0].standing() as u8, group[0].verdict as u8));
+    let parts = run.parts();
+    let mut groups = grouped(parts.iter().map(|part| &part.record), |record| word(record));
+    groups.sort_by_key(|group| (group[0].standing() as u8, group[0].verdict() as u8));
     let count = |group: &Vec<&Record>| {
         paint(style, group[0], format!("{} {}", group.len(), word(group[0])))
     };
@@ -81,7 +85,7 @@ pub fn caveats(run: &Run) -> Vec<String> {
     let faked = run.has_fake_gpu().then(|| cuda::FAKED.to_owned());
     shard
         .into_iter()
-        .chain(run.gap())
+        .chain(run.why_incomplete().and_then(|why| Some(why.lines().next()?.to_owned())))
         .chain(denied)
         .chain(faked)
         .map(|part| printable(&part))
@@ -92,7 +96,8 @@ fn paint(style: Style, record: &Record, text: String) -> String {
     match record.standing() {
         Standing::Known => style.verdict(Verdict::Skipped, text),
         Standing::UnexpectedPass => style.verdict(Verdict::Error, text),
-        _ => style.verdict(record.verdict, text),
+        Standing::Inconclusive => style.verdict(Verdict::Inconclusive, text),
+        _ => style.verdict(record.verdict(), text),
     }
 }
 
@@ -112,16 +117,23 @@ pub fn fault(finding: &Finding) -> (Verdict, String) {
 }
 
 pub fn signature(record: &Record) -> (&str, String, String) {
-    let fault = record.finding.as_ref().map_or_else(|| text::gist(&record.detail), |f| fault(f).1);
+    let fault = record
+        .outcome
+        .finding
+        .as_ref()
+        .map_or_else(|| text::gist(&record.outcome.detail), |f| fault(f).1);
     // One refusal from the GPU is two findings if different verbs initialised the driver.
     let verbs = record.hazards.iter().filter_map(|hazard| match hazard {
         Hazard::GpuDriver { initialised_in, .. } => initialised_in.as_ref()?.text.split(' ').next(),
         _ => None,
     });
     // A racy case has its own rate to tell.
-    let others = record.other_failures.iter().map(|other| other.cause.as_str());
-    let is_racy = record.racing.is_some() && record.runs > 0 || record.coverage.is_some();
+    let others = record.outcome.other_failures.iter().map(|other| other.cause.as_str());
+    let is_racy = record.racing.is_some() && record.outcome.runs > 0 || record.coverage.is_some();
     let case = is_racy.then_some(record.case.as_str());
+    // Two causes of one check may have one stack.
+    let cause = record.outcome.cause.as_deref().filter(|_| record.coverage.is_some());
+    let others = others.chain(cause).chain(record.outcome.gaps().iter().map(|gap| &*gap.kind));
     (
         &record.subject,
         record.cell(),
@@ -145,7 +157,10 @@ fn table(records: &[Record], run: &Run, style: Style) -> String {
         records.iter().map(|record| record.cell().len()).fold("wrong-result".len(), usize::max);
     let titles: String =
         starts.iter().map(|&start| format!("  {:cell$}", start.map_or("", Start::name))).collect();
-    let mut lines = vec![heading, format!("  {:width$}{titles}", "")];
+    let mut lines = vec![heading];
+    if starts != [None] {
+        lines.push(format!("  {:width$}{titles}", ""));
+    }
     for row in rows(records) {
         let show = |start: &Option<Start>| match row.iter().find(|record| record.start == *start) {
             Some(record) => format!(
@@ -176,7 +191,7 @@ pub fn starts(records: &[Record]) -> Vec<Option<Start>> {
 pub fn notes(records: &[Record]) -> Vec<String> {
     let with = |standing| records.iter().filter(move |record| record.standing() == standing);
     let titles = |twins: &[&Record]| abridged(twins.iter().map(|record| record.title()), 3);
-    let reasons = with(Standing::Known).flat_map(|record| {
+    let reasons = with(Standing::Known).chain(with(Standing::Inconclusive)).flat_map(|record| {
         let seen = record.known.iter().filter(|known| record.shows(known));
         seen.map(move |known| (record, known))
     });
@@ -188,10 +203,10 @@ pub fn notes(records: &[Record]) -> Vec<String> {
     }
     for twins in
         grouped(with(Standing::Skipped).filter(|record| record.coverage.is_none()), |record| {
-            &record.detail
+            &record.outcome.detail
         })
     {
-        notes.push(format!("skipped: {}", text::shorten(&twins[0].detail, 600)));
+        notes.push(format!("skipped: {}", text::shorten(&twins[0].outcome.detail, 600)));
     }
     for twins in
         grouped(with(Standing::Passed).filter(|record| record.racing.is_some()), |record| {
@@ -207,7 +222,7 @@ pub fn notes(records: &[Record]) -> Vec<String> {
         explored().map(|(record, coverage)| format!("{}: {}", record.case, coverage.summary)),
     );
     notes.extend(IndexSet::<String>::from_iter(explored().flat_map(|(_, it)| it.limits.clone())));
-    for record in records.iter().filter(|record| record.unfired > 0 && record.runs > 0) {
+    for record in records.iter().filter(|record| record.unfired > 0 && record.outcome.runs > 0) {
         let attempts = text::count(record.unfired, "attempt");
         notes.push(format!(
             "not counted, as the fault never fired: {attempts} of {}",

@@ -1,6 +1,5 @@
-//! How to start the first process of a subject, with its caches turned into a scratch folder.
+//! A subject that was found, and the program that loads it.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -8,44 +7,9 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::builtin::compiler::{AgentSetup, Builtin, Installation};
-use super::interface::{CACHE_PLACEHOLDER, CACHE_VARIABLE, DEVICE_OPTION, Options};
+use super::interface::{CACHE_PLACEHOLDER, DEVICE_OPTION, Options};
 use crate::gpu;
 use crate::protocol::{self, Request};
-
-/// Each variable that names a compiler's cache, and its folder within ours.
-pub const CACHES: [(&str, &str); 19] = [
-    ("XDG_CACHE_HOME", "xdg"),
-    ("TRITON_CACHE_DIR", "triton"),
-    ("TRITON_HOME", "triton-home"),
-    ("NUMBA_CACHE_DIR", "numba"),
-    ("CUDA_CACHE_PATH", "cuda"),
-    ("CUPY_CACHE_DIR", "cupy"),
-    ("TORCHINDUCTOR_CACHE_DIR", "inductor"),
-    ("TORCH_EXTENSIONS_DIR", "torch-extensions"),
-    ("JAX_COMPILATION_CACHE_DIR", "jax"),
-    ("AMD_COMGR_CACHE_DIR", "comgr"),
-    ("POCL_CACHE_DIR", "pocl"),
-    ("CCACHE_DIR", "ccache"),
-    ("TILELANG_CACHE_DIR", "tilelang"),
-    ("FLASHINFER_WORKSPACE_BASE", "flashinfer"),
-    ("FLASHINFER_CUBIN_DIR", "flashinfer-cubins"),
-    ("DG_JIT_CACHE_DIR", "deep-gemm"),
-    ("CUTE_DSL_CACHE_DIR", "cute-dsl"),
-    ("WARP_CACHE_PATH", "warp"),
-    ("TVM_FFI_CACHE_DIR", "tvm-ffi"),
-];
-
-/// The variables that would send Triton to a shared cache, past its folder.
-const REMOTE_CACHES: [&str; 2] = ["TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"];
-
-/// Set to 0, these switch PyTorch's remote caches off.
-const REMOTE_SWITCHES: [&str; 5] = [
-    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE",
-    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE",
-    "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE",
-    "TORCHINDUCTOR_BUNDLED_AUTOTUNE_REMOTE_CACHE",
-    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO",
-];
 
 const AGENT: (&str, &str) = ("forkcheck_agent.py", include_str!("../../python/forkcheck_agent.py"));
 const CUDA: (&str, &str) = ("forkcheck_cuda.py", include_str!("../../python/forkcheck_cuda.py"));
@@ -116,10 +80,8 @@ impl Launch {
         self.options.0.iter().filter(shapes).cloned().collect()
     }
 
-    /// The command for an agent, and the request that has it load the subject.
-    ///
-    /// `support` is for the files that the agent needs. Only two releases of one package may share it.
-    pub fn prepare(
+    /// The program of an agent, and the request that has it load the subject.
+    pub fn agent_program(
         &self,
         cache: &Path,
         tmp: &Path,
@@ -149,25 +111,8 @@ impl Launch {
             let agent = AgentSetup { command: &mut command, options: &mut options, support, tmp };
             builtin.compiler.point_at(file, agent)?;
         }
-        if self.has_fake_gpu {
-            gpu::fake::offer(&mut command, &support.join("fake-gpu"))?;
-            command.env_remove("CUDA_VISIBLE_DEVICES");
-        }
-        redirect_caches(&mut command, cache, tmp);
         Ok((command, Request::Load { subject, options }))
     }
-}
-
-/// A user's command, with its caches turned into `cache`.
-pub fn command_with_cache(words: &[OsString], cache: &Path, tmp: &Path) -> Command {
-    let fill = |word: &OsString| match word.to_str() {
-        Some(text) => text.replace(CACHE_PLACEHOLDER, &cache.to_string_lossy()).into(),
-        None => word.clone(),
-    };
-    let mut command = Command::new(fill(&words[0]));
-    command.args(words[1..].iter().map(fill));
-    redirect_caches(&mut command, cache, tmp);
-    command
 }
 
 /// Has each Python that a command starts report its locks and its forks. `folder` is an empty one.
@@ -179,16 +124,6 @@ pub fn expose_python_locks(command: &mut Command, folder: &Path) -> io::Result<(
         std::iter::once(folder.to_owned()).chain(users.iter().flat_map(std::env::split_paths));
     command.env("PYTHONPATH", std::env::join_paths(folders).map_err(io::Error::other)?);
     Ok(())
-}
-
-/// Sets the variables that send each known compiler's cache into `cache`.
-fn redirect_caches(command: &mut Command, cache: &Path, tmp: &Path) {
-    command.env(CACHE_VARIABLE, cache).env("TMPDIR", tmp);
-    command.envs(CACHES.map(|(variable, folder)| (variable, cache.join(folder))));
-    command.envs(REMOTE_SWITCHES.map(|variable| (variable, "0")));
-    for variable in REMOTE_CACHES {
-        command.env_remove(variable);
-    }
 }
 
 fn python_agent(python: &Path, support: &Path, files: &[(&str, &str)]) -> io::Result<Command> {

@@ -1,14 +1,13 @@
 //! Runs a user's command as if the runner had: with its streams, its process group and its signal state.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::launcher::{Launcher, Program};
 use crate::keeper::Context;
 use crate::model::Finding;
 use crate::sys::signals::Inherited;
@@ -20,10 +19,8 @@ const LAST_MOMENTS: Duration = Duration::from_millis(700);
 /// A job that holds one comes with two descriptors: the command's standard input and output.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct UserCommand {
-    pub program: OsString,
-    pub arguments: Vec<OsString>,
+    pub program: Program,
     pub inherited: Inherited,
-    pub has_fake_gpu: bool,
 }
 
 /// From the keeper, while a command runs.
@@ -59,11 +56,11 @@ impl RunningCommand {
         else {
             return Err(io::Error::other("the command's streams did not arrive"));
         };
-        let mut command = Command::new(&user.program);
-        command.args(&user.arguments);
-        if user.has_fake_gpu {
-            crate::gpu::fake::offer(&mut command, &context.scratch.path("fake-gpu")?)?;
-        }
+        // A command that is given no files needs no scratch folder.
+        let support =
+            user.program.has_fake_gpu.then(|| context.scratch.path("support")).transpose()?;
+        let launcher = Launcher { private: None, support: support.unwrap_or_default() };
+        let command = launcher.command(&user.program)?;
         let streams = [Some(stdin), Some(stdout), None];
         let surroundings =
             Surroundings { streams, has_own_group: false, inherited: user.inherited };

@@ -4,8 +4,12 @@ pub mod agents;
 pub mod command;
 mod install;
 pub mod install_job;
+mod launcher;
 mod prepare;
 mod require;
+mod target;
 
+pub use launcher::{Launcher, PrivateFolders, Program};
 pub use prepare::{Prepared, Readiness};
 pub use require::Required;
+pub use target::Target;

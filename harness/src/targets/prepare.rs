@@ -21,6 +21,8 @@ pub struct Prepared {
     pub spec: Spec,
     /// What the subject's first control loaded.
     pub identity: OnceLock<Identity>,
+    /// Why no more controls may run, once one has shown that the subject must not be tested.
+    pub refusal: OnceLock<SetupError>,
     pub gpu_required: bool,
     required: bool,
     readiness: OnceLock<Readiness>,
@@ -29,8 +31,8 @@ pub struct Prepared {
 impl Prepared {
     pub fn new(spec: Spec, required: &Required) -> Prepared {
         let (gpu_required, required) = (required.gpu(), required.covers(&spec));
-        let (identity, readiness) = Default::default();
-        Prepared { spec, identity, gpu_required, required, readiness }
+        let (identity, refusal, readiness) = Default::default();
+        Prepared { spec, identity, refusal, gpu_required, required, readiness }
     }
 
     /// Whether the subject's tests should run, as far as that shows at once and with no network.
@@ -73,6 +75,19 @@ impl Prepared {
                 }
             }
         })
+    }
+
+    /// Like [`Self::prepare`], for a check that has nothing to do without the subject.
+    pub fn launch(
+        &self,
+        slot: &mut Slot,
+        progress: &dyn ProgressListener,
+    ) -> Result<&Launch, SetupError> {
+        match self.prepare(slot, progress) {
+            Readiness::Ready(launch) => Ok(launch),
+            Readiness::Absent(why) => Err(SetupError::Broken(why.clone(), None)),
+            Readiness::Failed(error) => Err(error.clone()),
+        }
     }
 
     pub fn readiness(&self) -> &Readiness {

@@ -139,6 +139,9 @@ impl Scheduler {
             return None;
         }
         self.vain_tries = 0;
+        if self.log.unrecorded == 0 && self.threads.note_use(access.pid, access.tid, &operation) {
+            self.log.shared_by_threads.get_or_insert_with(|| self.names.shape(&operation.path));
+        }
         self.log.push(operation);
         Some(result)
     }

@@ -4,7 +4,9 @@
 
 mod calls;
 mod pending;
+mod threads;
 
+use crate::trace::Birth;
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -63,6 +65,7 @@ pub struct Scheduler {
     stopped: Option<Pending>,
     files: Files,
     nfs: Nfs,
+    threads: threads::ThreadUses,
     log: Log,
 }
 
@@ -127,6 +130,10 @@ impl Scheduler {
         let Rank { polling, spent_polling, .. } = &self.ranks[rank];
         let path = polling.polled.as_ref().filter(|_| polling.is_active())?;
         Some((self.within(path), *spent_polling))
+    }
+
+    pub fn has_changed_cache(&self, pid: Pid) -> bool {
+        self.threads.has_changed_cache(pid)
     }
 
     pub fn take_log(&mut self) -> Log {
@@ -277,6 +284,14 @@ impl Observer for Scheduler {
         self.hold(rank, pid, thread, call);
         self.dispatch();
         None
+    }
+
+    fn on_new_thread(&mut self, table: &ProcessTable, _: Pid, creator: &Stopped, new: Pid) {
+        self.threads.note_start(table, creator.tid(), new);
+    }
+
+    fn on_birth(&mut self, table: &ProcessTable, birth: &Birth) {
+        self.threads.note_start(table, birth.creator.tid(), birth.child);
     }
 
     fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {

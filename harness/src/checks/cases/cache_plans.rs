@@ -1,7 +1,7 @@
 //! The plans for a case's `race`, `kill-while-writing` and `delete-while-writing` steps. Each run of
 //! the case takes the next one.
 
-use super::job::{Outcome, StepPlan};
+use super::job::{Measured, StepPlan};
 use crate::cache::suspicion;
 use crate::cache::{self, Fault, FaultPlan, Operation, Switch, kill_points};
 use crate::case::{Action, Script};
@@ -64,7 +64,7 @@ fn orders(operations: &[Operation]) -> Vec<Candidate> {
 /// step, or the control saw no operation.
 pub fn choose(
     script: &Script,
-    control: &Outcome,
+    control: &Measured,
     run: usize,
     shuffle: impl Fn(usize) -> f64,
 ) -> Option<Choice> {

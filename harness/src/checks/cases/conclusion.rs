@@ -1,4 +1,4 @@
-//! What a run of a case has shown. A pass can be made only here, from a sighting of every step.
+//! What a run of a case has shown, from a sighting of every step.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,13 +15,10 @@ pub enum Sighting {
     Impossible(String),
 }
 
-/// Every step of a script happened, and nothing failed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EveryStepSeen(());
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Conclusion {
-    Pass(EveryStepSeen),
+    /// Every step happened, and nothing failed.
+    EveryStepSeen,
     Finding(Box<Finding>),
     /// Nothing failed, but a fault never fired, so the attempt is not a run.
     Unfired(String),
@@ -32,7 +29,7 @@ pub enum Conclusion {
 /// The conclusion of a run in which nothing failed, from the sightings of a script with so many steps.
 pub fn conclude(sightings: Vec<Sighting>, steps: usize) -> Conclusion {
     let mut conclusion = match sightings.len() == steps {
-        true => Conclusion::Pass(EveryStepSeen(())),
+        true => Conclusion::EveryStepSeen,
         false => Conclusion::Impossible("not every step was seen".to_owned()),
     };
     for sighting in sightings {

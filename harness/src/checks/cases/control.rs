@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::conclusion::Conclusion;
-use super::job::{CaseJob, Expected, Outcome, SideTask};
+use super::job::{CaseJob, Expected, Measured, SideTask};
 use crate::case::Script;
 use crate::model::{CONTROL, Finding, KernelId, Start, StepRef};
 use crate::protocol::SetupError;
@@ -24,7 +24,7 @@ const EXIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// What a control gave.
 pub struct Baseline {
-    pub outcome: Outcome,
+    pub measured: Measured,
     /// The control's kernels were right, but it failed in `dump` or at its exit.
     pub fault: Option<Finding>,
     /// Why the subject cannot run the cases of this control.
@@ -73,7 +73,7 @@ impl Control {
         slot: &Slot,
         first: &mut Baseline,
     ) -> Result<(), SetupError> {
-        let known = &mut first.outcome.results;
+        let known = &mut first.measured.results;
         let has_result = |known: &Expected| known.result.is_some() && !self.script.needs_cache;
         if known.iter().all(|known| has_result(known) || known.binary.is_none()) {
             return Ok(());
@@ -87,7 +87,7 @@ impl Control {
                 known.id == other.id && known.binary.is_some() && known.binary != other.binary
             })
         };
-        if again.outcome.results.iter().any(differs) {
+        if again.measured.results.iter().any(differs) {
             known.iter_mut().for_each(|known| known.binary = None);
         }
         Ok(())
@@ -95,7 +95,7 @@ impl Control {
 
     /// Checks that a second clean process gets the same results, before a fork is blamed for others.
     pub fn confirm(&self, launch: &Launch, slot: &mut Slot) -> Result<(), SetupError> {
-        let expected = &self.baseline(launch, slot)?.outcome.results;
+        let expected = &self.baseline(launch, slot)?.measured.results;
         let what = "results differ between clean processes: a second control";
         self.second
             .get_or_init(|| run(launch, slot, &self.script, expected, what).map(drop))
@@ -123,8 +123,8 @@ impl Control {
 
     /// What a case is held against. A user's kernel that misses its reference is a finding, and no
     /// fault of the set-up, so the control is not judged on it.
-    pub fn expected(&self, launch: &Launch, outcome: &Outcome) -> Vec<Expected> {
-        let mut known = outcome.results.clone();
+    pub fn expected(&self, launch: &Launch, measured: &Measured) -> Vec<Expected> {
+        let mut known = measured.results.clone();
         for reference in self.references(launch, false) {
             let same = |known: &&mut Expected| {
                 known.id.name == reference.id.name && known.id.variant == reference.id.variant
@@ -163,23 +163,23 @@ fn run(
     };
     let mut fault = None;
     loop {
-        let (conclusion, mut outcome) = slot.run(&job, drop)?;
-        outcome.saves |= !job.dumps;
+        let (conclusion, mut measured) = slot.run(&job, drop)?;
+        measured.saves |= !job.dumps;
         let Conclusion::Finding(mut finding) = conclusion else {
-            return Ok(Baseline { outcome, fault, lack: None });
+            return Ok(Baseline { measured, fault, lack: None });
         };
         finding.process = CONTROL.to_owned();
         // The control's steps are not numbered as the case's are.
         finding.step = finding.step.map(|step| StepRef::implicit(CONTROL, &step.text));
-        match outcome.side_task {
+        match measured.side_task {
             Some(SideTask::Exit) => {
-                return Ok(Baseline { outcome, fault: fault.or(Some(*finding)), lack: None });
+                return Ok(Baseline { measured, fault: fault.or(Some(*finding)), lack: None });
             }
             Some(SideTask::Dump) if job.dumps => (job.dumps, fault) = (false, Some(*finding)),
             Some(SideTask::Dump) | None => {
                 let step =
                     finding.step.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
-                let refusal = outcome.fake_gpu.and_then(|fake| fake.blame());
+                let refusal = measured.fake_gpu.and_then(|fake| fake.blame());
                 let why = format!("{what} failed{step} ({}): {}", finding.verdict, finding.detail);
                 let why = refusal.into_iter().fold(why, |why, refusal| format!("{refusal}\n{why}"));
                 return Err(SetupError::Broken(why, Some(finding)));
@@ -194,6 +194,6 @@ pub fn deadline(usual: Duration) -> Duration {
 }
 
 /// The deadlines of a case. Any compile may be a process's first, so each gets the slowest's.
-pub fn limits(control: &Outcome, settings: &Settings) -> Limits {
+pub fn limits(control: &Measured, settings: &Settings) -> Limits {
     control.times.map(|usual| settings.timeout.unwrap_or(deadline(usual)))
 }

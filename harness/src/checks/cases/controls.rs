@@ -17,7 +17,7 @@ use crate::targets::Prepared;
 use crate::targets::Required;
 
 pub struct Controlled {
-    subject: Prepared,
+    pub subject: Arc<Prepared>,
     /// By a digest of each one's script.
     controls: Mutex<HashMap<Vec<u8>, Arc<Control>>>,
     cache_check: CacheCheck,
@@ -33,7 +33,10 @@ impl Deref for Controlled {
 
 impl Controlled {
     pub fn new(spec: Spec, required: &Required) -> Controlled {
-        let subject = Prepared::new(spec, required);
+        Controlled::of(Arc::new(Prepared::new(spec, required)))
+    }
+
+    pub fn of(subject: Arc<Prepared>) -> Controlled {
         Controlled { subject, controls: Mutex::default(), cache_check: CacheCheck::default() }
     }
 
@@ -45,12 +48,12 @@ impl Controlled {
         slot: &mut Slot,
     ) -> Result<&'a Baseline, SetupError> {
         // Each further control would write to the user's own cache.
-        self.cache_check.so_far()?;
+        self.cache_check.so_far(self)?;
         let baseline = control.baseline(launch, slot)?;
         let identity =
-            self.identity.get_or_init(|| baseline.outcome.identity.clone().unwrap_or_default());
+            self.identity.get_or_init(|| baseline.measured.identity.clone().unwrap_or_default());
         self.spec.check_loaded(identity).map_err(|why| SetupError::Broken(why, None))?;
-        self.cache_check.extend(launch, &control.script, baseline, slot)?;
+        self.cache_check.extend(self, launch, &control.script, baseline, slot)?;
         Ok(baseline)
     }
 

@@ -1,11 +1,12 @@
 //! What the runner asks of a keeper for one run of a case, and what it is told.
 
+use crate::model::Gap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::conclusion::Conclusion;
-use crate::cache::{FaultPlan, OPERATION_LIMIT, Operation};
+use crate::cache::{FaultPlan, Operation};
 use crate::case::Script;
 use crate::model::{FakeGpu, Hazard, Identity, KernelId, Start};
 use crate::protocol::Job;
@@ -51,7 +52,7 @@ pub enum SideTask {
 
 /// What was measured and noticed in a run, whatever its conclusion.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct Measured {
     /// The side task that was under way when the run ended.
     pub side_task: Option<SideTask>,
     pub hazards: Vec<Hazard>,
@@ -79,12 +80,13 @@ pub struct Outcome {
     /// Why there are no stacks, if that is so.
     pub untraced: Option<String>,
     pub fake_gpu: Option<FakeGpu>,
+    pub gaps: Vec<Gap>,
 }
 
 impl Job for CaseJob {
     const NAME: &str = "case";
     type Update = ();
-    type Output = (Conclusion, Outcome);
+    type Output = (Conclusion, Measured);
 }
 
 /// One compile of a control.
@@ -113,10 +115,3 @@ pub struct Expected {
 }
 
 pub const NO_HELPER: &str = "the subject starts no process that outlives a compile";
-
-/// Why a case on the cache has no pass if an outcome [lacks operations](Outcome::lacks_operations).
-pub fn too_many_operations() -> String {
-    format!(
-        "a compile makes over {OPERATION_LIMIT} operations on the cache, and the rest were not seen"
-    )
-}

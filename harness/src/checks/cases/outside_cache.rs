@@ -1,5 +1,6 @@
 //! Refuses a subject whose cache forkcheck cannot keep apart from the user's.
 
+use crate::targets::Prepared;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -16,46 +17,39 @@ use crate::text;
 /// Lists files and folders that look like a cache and are none, as `PATH` lists folders.
 const EXEMPT_VARIABLE: &str = "FORKCHECK_NOT_A_CACHE";
 
-/// The kernels that have been checked for one subject, as it may cache only some, or the refusal.
-pub struct CacheCheck(Mutex<Result<Vec<Kernel>, SetupError>>);
-
-impl Default for CacheCheck {
-    fn default() -> CacheCheck {
-        CacheCheck(Mutex::new(Ok(Vec::new())))
-    }
-}
+/// The kernels that have been checked for one subject, as it may cache only some.
+#[derive(Default)]
+pub struct CacheCheck(Mutex<Vec<Kernel>>);
 
 impl CacheCheck {
-    pub fn so_far(&self) -> Result<(), SetupError> {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .as_ref()
-            .map(drop)
-            .map_err(SetupError::clone)
+    /// Waits for a check that is under way, and returns the subject's refusal.
+    pub fn so_far(&self, subject: &Prepared) -> Result<(), SetupError> {
+        let _checked = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        subject.refusal.get().cloned().map_or(Ok(()), Err)
     }
 
     /// Checks the kernels that the control of `script` has compiled, unless they have been checked.
     pub fn extend(
         &self,
+        subject: &Prepared,
         launch: &Launch,
         script: &Script,
         baseline: &Baseline,
         slot: &mut Slot,
     ) -> Result<(), SetupError> {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let checked = state.as_mut().map_err(|error| error.clone())?;
+        let mut checked = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        subject.refusal.get().cloned().map_or(Ok(()), Err)?;
         let is_compiled = |kernel: &&Kernel| {
-            baseline.outcome.timings.iter().any(|timing| timing.id.name == kernel.name)
+            baseline.measured.timings.iter().any(|timing| timing.id.name == kernel.name)
         };
         let compiled = script.kernels.values().filter(is_compiled);
         let kernels = Vec::from_iter(compiled.filter(|kernel| !checked.contains(kernel)).cloned());
-        if kernels.is_empty() || baseline.outcome.untraced.is_some() {
+        if kernels.is_empty() || baseline.measured.untraced.is_some() {
             return Ok(());
         }
         checked.extend(kernels.clone());
         check(launch, kernels, script.runs().next().is_some(), baseline, slot)
-            .inspect_err(|error| *state = Err(error.clone()))
+            .inspect_err(|error| _ = subject.refusal.set(error.clone()))
     }
 }
 
@@ -73,7 +67,7 @@ fn check(
         launch: launch.clone(),
         // A stop at each system call slows these processes, so a short `--timeout` does not apply.
         limits: baseline
-            .outcome
+            .measured
             .times
             .map(|usual| control::deadline(usual).max(slot.settings.timeout.unwrap_or_default())),
         kernels,

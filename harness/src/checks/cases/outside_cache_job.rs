@@ -124,6 +124,12 @@ fn compile(
         Ok(()) | Err(JobAbort::Finding(_) | JobAbort::Refused(_)) => {}
         Err(other) => return Err(other),
     }
+    if let Some(gap) = context.tracer.take_gaps().first() {
+        return Err(JobAbort::Failed(format!(
+            "cannot look for an outside cache: {}; {}",
+            gap.detail, gap.remedy
+        )));
+    }
     context.tracer.end_all();
     context.scratch.clear()?;
     let scratch = context.scratch.path("")?.canonicalize()?;

@@ -1,13 +1,17 @@
 //! One subject, case and start: each run of it, and how many there are.
 
+use crate::model::Covered;
+use crate::model::FailedRuns;
+use crate::model::Outcome;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::conclusion::Conclusion;
 use super::control::{self, Baseline, Control};
 use super::controls::Controlled;
-use super::job::{CaseJob, NO_HELPER, too_many_operations};
+use super::job::{CaseJob, NO_HELPER};
 use super::{cache_plans, turns};
+use crate::cache::too_many_operations;
 use crate::case::{Action, Case, Rule};
 use crate::model::{FakeGpu, Finding, Hazard, Racing, Record, Start, Verdict};
 use crate::protocol::SetupError;
@@ -114,8 +118,8 @@ impl<'a> Unit<'a> {
 
     /// Whether the runs that `sum` holds, and those that are `under_way`, make further ones needless.
     pub fn has_enough(&self, sum: &Record, under_way: usize, settings: &Settings) -> bool {
-        let is_impossible = sum.runs + sum.unfired == 0;
-        let attempts = sum.runs + sum.unfired + under_way;
+        let is_impossible = sum.outcome.runs + sum.unfired == 0;
+        let attempts = sum.outcome.runs + sum.unfired + under_way;
         let places = sum.racing.as_ref().and_then(|racing| racing.places);
         let time = if places.is_some() { PLANNED_TIME } else { RACY_TIME };
         let is_slow =
@@ -152,9 +156,9 @@ impl<'a> Unit<'a> {
             (Some(why), _) if self.lacks_required_gpu() => {
                 Err(SetupError::Broken(format!("a GPU is required, but {why}"), None))
             }
-            (Some(why), _) => return Some(record.ended(Verdict::Skipped, why)),
+            (Some(why), _) => return Some(record.with(Outcome::skipped(&why))),
             (_, Readiness::Absent(why)) => {
-                return Some(record.ended(Verdict::Skipped, why.clone()));
+                return Some(record.with(Outcome::skipped(why)));
             }
             (_, Readiness::Failed(setup_error)) => Err(setup_error.clone()),
             (_, Readiness::Ready(launch)) => self.observe(launch, slot, record.clone()),
@@ -163,8 +167,7 @@ impl<'a> Unit<'a> {
             Ok(record) => Some(record),
             Err(SetupError::Interrupted) => None,
             Err(SetupError::Broken(why, finding)) => {
-                record.finding = finding.map(|finding| *finding);
-                Some(record.ended(Verdict::Broken, why))
+                Some(record.with(Outcome::broken(&why, finding.map(|finding| *finding))))
             }
         }
     }
@@ -180,13 +183,13 @@ impl<'a> Unit<'a> {
     /// What the case needs, and the control has shown the subject to lack.
     fn lack(&self, baseline: &Baseline) -> Option<String> {
         match &self.case.script {
-            script if script.has(Rule::UsesBinaries) && !baseline.outcome.saves => {
+            script if script.has(Rule::UsesBinaries) && !baseline.measured.saves => {
                 Some("the subject has no `dump` and `load`".to_owned())
             }
-            script if script.needs_cache && !baseline.outcome.wrote_cache => {
+            script if script.needs_cache && !baseline.measured.wrote_cache => {
                 Some("the subject writes no cache".to_owned())
             }
-            script if script.has(Rule::UsesHelpers) && !baseline.outcome.has_helpers => {
+            script if script.has(Rule::UsesHelpers) && !baseline.measured.has_helpers => {
                 Some(NO_HELPER.to_owned())
             }
             _ => baseline.lack.clone(),
@@ -209,14 +212,14 @@ impl<'a> Unit<'a> {
     ) -> Result<Record, SetupError> {
         let _turn = self.turn(launch);
         let baseline = self.baseline(launch, slot)?;
-        let control = &baseline.outcome;
+        let control = &baseline.measured;
         if let Some(why) = self.lack(baseline) {
-            return Ok(record.ended(Verdict::Skipped, why));
+            return Ok(record.with(Outcome::skipped(&why)));
         }
         let old_release = match self.old_release.map(|old| old.readiness()) {
             Some(Readiness::Ready(old_release)) => Some(old_release.clone()),
             Some(_) => {
-                return Ok(record.ended(Verdict::Skipped, "the old release is not here".to_owned()));
+                return Ok(record.with(Outcome::skipped("the old release is not here")));
             }
             None => None,
         };
@@ -246,43 +249,48 @@ impl<'a> Unit<'a> {
             dumps: true,
             trace: slot.settings.trace,
         };
-        let (conclusion, outcome) = slot.run(&job, drop)?;
+        let (conclusion, measured) = slot.run(&job, drop)?;
         record.time = began.elapsed();
+        // The control's operations say where the case aims, so what it missed is missed here too.
+        let mut gaps = [&control.gaps[..], &measured.gaps].concat();
+        let lacks_operations = control.lacks_operations || measured.lacks_operations;
+        gaps.extend(lacks_operations.then(too_many_operations));
         let finding = match conclusion {
-            // Later runs still try the operations that were seen.
-            Conclusion::Pass(_) | Conclusion::Impossible(_) if control.lacks_operations => {
-                let skipped = record.ended(Verdict::Skipped, too_many_operations());
-                return Ok(Record { unfired: 1, ..skipped });
+            Conclusion::Impossible(why) => {
+                // Later runs still try the operations that were seen.
+                let unfired = usize::from(control.lacks_operations);
+                return Ok(Record {
+                    unfired,
+                    ..record.with(Outcome::skipped(&why).with_gaps(gaps))
+                });
             }
-            Conclusion::Impossible(why) => return Ok(record.ended(Verdict::Skipped, why)),
             Conclusion::Unfired(why) => {
-                return Ok(Record { unfired: 1, ..record.ended(Verdict::Skipped, why) });
+                return Ok(Record {
+                    unfired: 1,
+                    ..record.with(Outcome::skipped(&why).with_gaps(gaps))
+                });
             }
             Conclusion::Finding(finding) => Some(*finding),
-            Conclusion::Pass(_) => baseline.fault.clone(),
+            Conclusion::EveryStepSeen => baseline.fault.clone(),
         };
         if let Some(racing) = &mut record.racing {
             let choice = choice.filter(|_| !self.case.is_left_to_chance);
             racing.places = choice.as_ref().map(|choice| choice.places);
             racing.moments.insert(run, choice.map_or(moment, |choice| choice.moment));
         }
-        (record.checked, record.compared) = (outcome.checked, outcome.compared);
-        (record.hazards, record.untraced) = (outcome.hazards, outcome.untraced);
-        record.fake_gpu = outcome.fake_gpu;
+        (record.checked, record.compared) = (measured.checked, measured.compared);
+        (record.hazards, record.untraced) = (measured.hazards, measured.untraced);
+        record.fake_gpu = measured.fake_gpu;
         // A hazard that a clean process has too is no news.
         let usual = |hazard: &Hazard| {
             control.hazards.iter().any(|other| other.signature() == hazard.signature())
         };
         record.hazards.retain(|hazard| !usual(hazard));
-        let Some(finding) = finding else {
-            return Ok(Record { runs: 1, ..record.ended(Verdict::Pass, String::new()) });
-        };
-        if finding.verdict == Verdict::WrongResult {
+        if finding.as_ref().is_some_and(|finding| finding.verdict == Verdict::WrongResult) {
             self.control.confirm(launch, slot)?;
         }
-        record.after_exit = self.exit_before(&finding);
-        let cause = finding.cause();
-        Ok(record.failed(finding, cause))
+        record.after_exit = finding.as_ref().and_then(|finding| self.exit_before(finding));
+        Ok(record.with(Outcome::of(Covered { runs: 1, gaps }, finding.map(FailedRuns::once))))
     }
 
     /// The step in which a forked process ran its exit handlers, if one did before the finding.

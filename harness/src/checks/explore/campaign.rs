@@ -1,19 +1,17 @@
 //! One kind of fault in an exploration: the trials that are left, and what those so far have shown.
 
-use std::collections::BTreeSet;
+use crate::model::Gap;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use super::control::Control;
 use super::injections::Injections;
-use super::job::Origin;
 use super::options::Aim;
-use super::orders::{Order, Orders, PREEMPTIONS};
+use super::orders::{FIRST_PASS, Order, Orders};
 use super::trial::Trial;
-use crate::cache::{FaultPlan, Log, OPERATION_LIMIT};
-use crate::model::{Coverage, FaultKind, Finding, Hazard, Record, Schedule, Verdict};
-use crate::text;
+use crate::cache::{FaultPlan, Log};
+use crate::model::{FaultKind, Finding, Hazard, Schedule};
 
 /// How many causes of findings, and of hazards, are kept.
 pub const CAUSE_LIMIT: usize = 24;
@@ -42,10 +40,10 @@ pub struct Campaign {
     pub time: Duration,
     pub groups: IndexMap<String, Group>,
     hazards: IndexMap<String, (String, Vec<Schedule>)>,
-    unseen: BTreeSet<String>,
-    is_cut: bool,
-    /// Hits were no longer checked from some run on.
-    pub doubts_hits: bool,
+    /// The first gap of each kind that a run has had.
+    pub gaps: IndexMap<String, Gap>,
+    /// Whether, in some run, one rank used a file that another had written.
+    pub has_shared_file: bool,
 }
 
 impl Campaign {
@@ -61,9 +59,14 @@ impl Campaign {
                 aim.shard,
             )),
         };
-        let (runs, strayed, time, groups, hazards, unseen, is_cut, doubts_hits) =
-            Default::default();
-        Campaign { kind, source, runs, strayed, time, groups, hazards, unseen, is_cut, doubts_hits }
+        let (runs, strayed, time, groups, hazards, gaps, has_shared_file) = Default::default();
+        Campaign { kind, source, runs, strayed, time, groups, hazards, gaps, has_shared_file }
+    }
+
+    pub fn add_gaps<'a>(&mut self, gaps: impl IntoIterator<Item = &'a Gap>) {
+        for gap in gaps {
+            self.gaps.entry(gap.kind.clone()).or_insert_with(|| gap.clone());
+        }
     }
 
     pub fn next(&mut self, aim: &Aim) -> Option<(Trial, Order)> {
@@ -94,8 +97,7 @@ impl Campaign {
     /// Takes in a run that has followed its trial.
     pub fn take_in(&mut self, trial: &Trial, order: &Order, log: &Log) {
         self.runs += 1;
-        self.is_cut |= log.unrecorded > 0;
-        self.unseen.extend(log.unseen.iter().cloned());
+        self.has_shared_file = self.has_shared_file || log.has_shared_file();
         match &mut self.source {
             Source::Orders(orders) => orders.take_in(order, log),
             Source::Injections(injections) => {
@@ -120,99 +122,20 @@ impl Campaign {
         }
     }
 
-    fn coverage(&self, aim: &Aim, control: &Control, is_interrupted: bool) -> Coverage {
-        let has_overflowed =
-            matches!(&self.source, Source::Orders(orders) if orders.has_overflowed);
-        let left = self.left();
-        let all = match self.kind {
-            FaultKind::Race => {
-                format!("each order of {} ranks with up to {PREEMPTIONS} preemptions", aim.ranks)
-            }
-            FaultKind::Kill => "a kill at each change".to_owned(),
-            FaultKind::Errors => {
-                "each error at each call that can give it, once and lasting".to_owned()
-            }
-        };
-        let mut gaps = Vec::new();
-        if is_interrupted {
-            gaps.push("it was stopped early".to_owned());
-        } else if left > 0 {
-            let things = if self.kind == FaultKind::Race { "order" } else { "fault" };
-            gaps.push(format!(
-                "the budget left out {}",
-                text::count(left, &format!("known {things}"))
-            ));
+    /// How many of the untried trials belong to the first pass.
+    pub fn left_of_first_pass(&self) -> usize {
+        match &self.source {
+            Source::Orders(orders) => orders.left_within(FIRST_PASS),
+            Source::Injections(_) | Source::Replay(_) => self.left(),
         }
-        if self.strayed > 0 {
-            gaps.push(format!(
-                "{} never came to the chosen operation",
-                text::count(self.strayed, "more run")
-            ));
-        }
-        if self.is_cut || has_overflowed {
-            gaps.push(format!("there are too many operations, and at most the first {OPERATION_LIMIT} of a run were tried"));
-        }
-        if self.doubts_hits {
-            gaps.push(
-                "hits could not be checked, as a run with no fault looked like a miss".to_owned(),
-            );
-        }
-        let runs = text::count(self.runs, "run");
-        let summary = match &gaps[..] {
-            [] if aim.replay.is_some() => "one run was replayed".to_owned(),
-            _ if aim.replay.is_some() => {
-                "the replay never came to the operations of its id".to_owned()
-            }
-            [] if aim.shard.1 > 1 => format!("{runs} covered this shard's part of {all}"),
-            [] => format!("{runs} covered {all}"),
-            gaps => format!("{runs} did not cover {all}: {}", gaps.join("; ")),
-        };
-        let mut limits = Vec::from_iter(
-            self.unseen.iter().map(|way| format!("a rank used {way}, which forkcheck cannot see")),
-        );
-        limits.extend(control.alone.weakness());
-        if control.hit.is_none() {
-            limits.push(
-                "hits were not checked: a clean second run was not always seen to be one"
-                    .to_owned(),
-            );
-        }
-        if control.identity.is_some() && control.origin == Origin::Fresh && left > 0 {
-            limits.push(
-                "each run took fresh processes: a fork of the loaded subject does not do the same"
-                    .to_owned(),
-            );
-        }
-        let is_whole = gaps.is_empty() && aim.replay.is_none() && aim.shard.1 == 1;
-        Coverage { is_complete: gaps.is_empty(), is_whole, summary, limits }
     }
 
-    /// `blank` has the subject and the case.
-    pub fn record(
-        self,
-        blank: Record,
-        aim: &Aim,
-        control: &Control,
-        is_interrupted: bool,
-    ) -> Record {
-        let coverage = self.coverage(aim, control, is_interrupted);
-        let failed = self.groups.into_values().enumerate().filter_map(|(first_run, group)| {
-            let cause = group.finding.as_ref()?.cause();
-            let replay = group.finding.as_ref()?.schedule.as_ref().map(|it| it.replay.clone());
-            let record = blank.clone().failed(group.finding?, cause);
-            Some(Record { first_run, replay, failures: group.runs, ..record })
-        });
-        let verdict = if self.runs > 0 { Verdict::Pass } else { Verdict::Skipped };
-        let record = failed.reduce(Record::plus);
-        let record =
-            record.unwrap_or_else(|| blank.clone().ended(verdict, coverage.summary.clone()));
+    pub fn has_overflowed(&self) -> bool {
+        matches!(&self.source, Source::Orders(orders) if orders.has_overflowed)
+    }
+
+    pub fn hazards(&self) -> Vec<Hazard> {
         let hazard = |(detail, examples)| Hazard::Cache { detail, examples };
-        Record {
-            runs: self.runs.max(record.failures),
-            time: self.time,
-            hazards: self.hazards.into_values().map(hazard).collect(),
-            coverage: Some(coverage),
-            ..record
-        }
+        self.hazards.values().cloned().map(hazard).collect()
     }
 }

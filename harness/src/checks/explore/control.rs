@@ -1,12 +1,13 @@
 //! The clean runs of an exploration, in fresh processes on a local disk, and all that they teach.
 
+use crate::model::Gap;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use super::expected::Expected;
 use super::hits::Hit;
-use super::job::{Origin, Played, RankEnd, Round, Target};
+use super::job::{Origin, Played, RankEnd, RankProgram, Round};
 use super::player::Player;
 use crate::cache::{FaultPlan, Names};
 use crate::checks::cases::control::{OWN_LIMIT, deadline};
@@ -34,7 +35,9 @@ pub struct Control {
     pub hit: Option<Hit>,
     pub origin: Origin,
     pub identity: Option<Identity>,
-    pub written_elsewhere: BTreeSet<String>,
+    /// Whether a clean run wrote a file outside its keeper's scratch folder.
+    pub writes_outside: bool,
+    pub gaps: Vec<Gap>,
     pub limit: Duration,
     pub poll_limit: Duration,
 }
@@ -77,7 +80,7 @@ fn play_series(player: &mut Player, cold: &Round) -> Result<Series, SetupError> 
 
 /// Does `work` for each number below `count`, each with a keeper and so a cache folder of its own.
 fn side_by_side<T: Send>(
-    target: &Target,
+    target: &RankProgram,
     count: usize,
     jobs: usize,
     work: impl Fn(&mut Player, usize) -> Result<T, SetupError> + Sync,
@@ -104,23 +107,15 @@ fn ends(series: &Series) -> impl Iterator<Item = (&'static [u32], &RankEnd)> {
     variants.into_iter().zip(series.iter().map(|played| &played.ends[0]))
 }
 
-fn refuse_if_unused(played: &Played, target: &Target) -> Result<(), SetupError> {
+fn refuse_if_unused(played: &Played, target: &RankProgram) -> Result<(), SetupError> {
     if played.log.operations.iter().any(|operation| operation.is_change) {
         return Ok(());
     }
     let place = match target {
-        Target::Subject(..) => "an option of the subject",
-        Target::Command(_) => "the command",
+        RankProgram::Subject(..) => "an option of the subject",
+        RankProgram::Command(_) => "the command",
     };
-    let scratch = std::env::temp_dir().join("forkcheck-").display().to_string();
-    let shown = |folder: &String| match folder
-        .strip_prefix(&scratch)
-        .and_then(|rest| rest.split_once("/tmp"))
-    {
-        Some((_, within)) => format!("$TMPDIR{within}"),
-        None => folder.clone(),
-    };
-    let instead = match text::list(played.log.written_elsewhere.iter().map(shown), "and") {
+    let instead = match text::list(&played.log.written_elsewhere, "and") {
         folders if folders.is_empty() => "it wrote no file anywhere else either".to_owned(),
         folders => format!("it wrote in {folders} instead"),
     };
@@ -138,7 +133,7 @@ fn refuse_if_unused(played: &Played, target: &Target) -> Result<(), SetupError> 
 
 impl Control {
     pub fn learn(
-        target: &Target,
+        target: &RankProgram,
         ranks: usize,
         jobs: usize,
         timeout: Option<Duration>,
@@ -146,7 +141,7 @@ impl Control {
     ) -> Result<Control, SetupError> {
         let own_limit = timeout.unwrap_or(OWN_LIMIT);
         // Each rank of a command goes first once, and so is seen on a cold cache and on a warm one.
-        let is_command = matches!(target, Target::Command(_));
+        let is_command = matches!(target, RankProgram::Command(_));
         let teams =
             side_by_side(target, if is_command { ranks } else { 0 }, jobs, |player, first| {
                 let plan = FaultPlan { first, ..FaultPlan::default() };
@@ -210,9 +205,8 @@ impl Control {
             hit: Hit::learn(&misses, &hits, &names),
             origin: Origin::Fresh,
             identity: series[0][0].identity.clone(),
-            written_elsewhere: all()
-                .flat_map(|played| played.log.written_elsewhere.clone())
-                .collect(),
+            writes_outside: all().any(|played| played.writes_outside),
+            gaps: all().flat_map(|played| played.gaps.clone()).collect(),
             limit: timeout.unwrap_or(deadline(usual)),
             poll_limit: timeout.unwrap_or(POLL_FLOOR.max(3 * usual)),
             names,
@@ -226,7 +220,7 @@ impl Control {
     /// A fork may stand in for a fresh process if it gives the same results by the same operations.
     fn fastest_origin(
         &self,
-        target: &Target,
+        target: &RankProgram,
         fresh: &Series,
         usual: Duration,
     ) -> Result<Origin, SetupError> {

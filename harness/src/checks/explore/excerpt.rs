@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use nix::errno::Errno;
 
 use super::control::Control;
-use super::judge::{LATER_PROCESSES, Outcome, rank_name};
+use super::judge::{LATER_PROCESSES, Tried, rank_name};
 use super::trial::Trial;
 use crate::cache::{Alteration, Operation};
 use crate::model::{Clue, ClueKind, NfsBehaviour, ShownOperation, Verdict};
@@ -19,17 +19,17 @@ const OF_A_SORT: usize = 3;
 pub struct Trace<'a> {
     all: Vec<(usize, &'a Operation)>,
     trial: &'a Trial,
-    outcome: &'a Outcome,
+    tried: &'a Tried,
     control: &'a Control,
 }
 
 impl<'a> Trace<'a> {
-    pub fn new(trial: &'a Trial, outcome: &'a Outcome, control: &'a Control) -> Trace<'a> {
-        let rounds = outcome.rounds.iter().enumerate();
+    pub fn new(trial: &'a Trial, tried: &'a Tried, control: &'a Control) -> Trace<'a> {
+        let rounds = tried.rounds.iter().enumerate();
         let all = rounds.flat_map(|(round, played)| {
             played.log.operations.iter().map(move |it| (process(trial, round, it.rank), it))
         });
-        Trace { all: all.collect(), trial, outcome, control }
+        Trace { all: all.collect(), trial, tried, control }
     }
 
     /// The places of the operations that pass a test, in order.
@@ -52,7 +52,7 @@ impl<'a> Trace<'a> {
 
     /// How many switches took the turn from a rank that could have gone on.
     pub fn preemptions(&self) -> usize {
-        let switches = self.trial.plan.switches.iter().zip(&self.outcome.rounds[0].log.switched_at);
+        let switches = self.trial.plan.switches.iter().zip(&self.tried.rounds[0].log.switched_at);
         switches.filter(|(switch, at)| **at > 0 && self.all[**at - 1].0 == switch.rank).count()
     }
 
@@ -87,7 +87,7 @@ impl<'a> Trace<'a> {
     /// For each switch: the preempted rank's last operation, its first one afterwards that the
     /// others' turn bears on, and the others' operations that conflict with those.
     fn around_switches(&self) -> Vec<usize> {
-        let (log, mut chosen) = (&self.outcome.rounds[0].log, Vec::new());
+        let (log, mut chosen) = (&self.tried.rounds[0].log, Vec::new());
         let operations = &log.operations;
         for (switch, &at) in self.trial.plan.switches.iter().zip(&log.switched_at) {
             let is_own = |index: &usize| operations[*index].rank == switch.rank;
@@ -111,8 +111,8 @@ impl<'a> Trace<'a> {
 
     /// The operations of the process at fault that show what it met.
     fn at_failure(&self) -> Vec<usize> {
-        let Some(failure) = &self.outcome.failure else { return Vec::new() };
-        let culprit = process(self.trial, self.outcome.rounds.len() - 1, failure.rank);
+        let Some(failure) = &self.tried.failure else { return Vec::new() };
+        let culprit = process(self.trial, self.tried.rounds.len() - 1, failure.rank);
         let own = |test: &dyn Fn(&Operation) -> bool| {
             Vec::from_iter(self.find(|who, it| who == culprit && test(it)))
         };
@@ -122,7 +122,7 @@ impl<'a> Trace<'a> {
         }
         // A file that the fault, or a rank that was preempted, has left unfinished.
         let interrupted =
-            self.fault().into_iter().chain(self.outcome.rounds[0].log.switched_at.iter().copied());
+            self.fault().into_iter().chain(self.tried.rounds[0].log.switched_at.iter().copied());
         let unfinished =
             Vec::from_iter(interrupted.filter_map(|at| self.last_before(at, |_, it| it.is_change)));
         let is_unfinished =
@@ -155,11 +155,11 @@ impl<'a> Trace<'a> {
 
     /// For a rank that polls a file for ever: who made that file, and how that one ended.
     pub fn stale_file(&self) -> Option<Clue> {
-        let polled = self.outcome.failure.as_ref()?.polled.as_ref()?;
+        let polled = self.tried.failure.as_ref()?.polled.as_ref()?;
         let changes =
             self.find(|_, it| it.path == *polled && it.is_change && it.verb != Verb::Write);
         let (maker, change) = self.all[changes.last()?];
-        let end = self.outcome.rounds[0].ends.iter().find(|end| end.rank == maker)?;
+        let end = self.tried.rounds[0].ends.iter().find(|end| end.rank == maker)?;
         if matches!(change.verb, Verb::Unlink | Verb::Rmdir) {
             return None;
         }

@@ -18,7 +18,7 @@ const STATE_LIMIT: usize = 4096;
 
 pub struct Failure {
     pub finding: Finding,
-    /// The rank at fault in the outcome's last round.
+    /// The rank at fault in the last round.
     pub rank: usize,
     pub polled: Option<String>,
 }
@@ -30,14 +30,15 @@ pub struct Warning {
     pub detail: String,
 }
 
-pub struct Outcome {
+/// What one trial has given.
+pub struct Tried {
     /// The trial's own round, and those of the later processes as far as they ran.
     pub rounds: Vec<Played>,
     pub failure: Option<Failure>,
     pub warnings: Vec<Warning>,
 }
 
-impl Outcome {
+impl Tried {
     /// Whether the run came to every switch and to the fault of its trial.
     pub fn has_followed(&self, trial: &Trial) -> bool {
         let log = &self.rounds[0].log;
@@ -78,12 +79,7 @@ impl Judge {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn run(
-        &self,
-        player: &mut Player,
-        trial: &Trial,
-        care: Care,
-    ) -> Result<Outcome, SetupError> {
+    pub fn run(&self, player: &mut Player, trial: &Trial, care: Care) -> Result<Tried, SetupError> {
         let control = &self.control;
         let round = Round {
             is_cold: true,
@@ -99,31 +95,31 @@ impl Judge {
             poll_limit: control.poll_limit,
             known_hangs: self.memory().known_hangs.clone(),
         };
-        let mut outcome = Outcome { rounds: Vec::new(), failure: None, warnings: Vec::new() };
+        let mut tried = Tried { rounds: Vec::new(), failure: None, warnings: Vec::new() };
         let expected =
             |rank| if trial.ranks == 1 { &control.alone } else { &control.together[rank] };
-        self.play(player, &round, expected, &mut outcome)?;
-        let state = outcome.rounds[0].state.clone();
+        self.play(player, &round, expected, &mut tried)?;
+        let state = tried.rounds[0].state.clone();
         let is_sound =
             state.as_ref().is_some_and(|state| self.memory().sound_states.contains(state));
-        if outcome.failure.is_some() || is_sound && care == Care::Quick {
-            return Ok(outcome);
+        if tried.failure.is_some() || is_sound && care == Care::Quick {
+            return Ok(tried);
         }
-        let warnings_before = outcome.warnings.len();
-        self.check_cache(player, round, &mut outcome)?;
+        let warnings_before = tried.warnings.len();
+        self.check_cache(player, round, &mut tried)?;
         let mut memory = self.memory();
-        let is_clean = outcome.failure.is_none() && outcome.warnings.len() == warnings_before;
+        let is_clean = tried.failure.is_none() && tried.warnings.len() == warnings_before;
         if is_clean && memory.sound_states.len() < STATE_LIMIT {
             memory.sound_states.extend(state);
         }
-        Ok(outcome)
+        Ok(tried)
     }
 
     fn check_cache(
         &self,
         player: &mut Player,
         first: Round,
-        outcome: &mut Outcome,
+        tried: &mut Tried,
     ) -> Result<(), SetupError> {
         let control = &self.control;
         let plan = FaultPlan { nfs: first.plan.nfs.clone(), ..FaultPlan::default() };
@@ -131,12 +127,12 @@ impl Judge {
         let mut round = Round { is_cold: false, plan, variants, world_size, ..first };
         for name in &LATER_PROCESSES[..1 + usize::from(control.hit.is_some())] {
             round.ranks = vec![name.to_string()];
-            self.play(player, &round, |_| &control.alone, outcome)?;
-            if outcome.failure.is_some() {
+            self.play(player, &round, |_| &control.alone, tried)?;
+            if tried.failure.is_some() {
                 return Ok(());
             }
         }
-        let last = outcome.rounds.last().expect("a round was just played");
+        let last = tried.rounds.last().expect("a round was just played");
         let hit = control.hit.as_ref().filter(|_| !self.memory().doubts_hits);
         if let Some(why) = hit.and_then(|hit| hit.why_not(last, &control.names)) {
             let detail =
@@ -145,18 +141,18 @@ impl Judge {
                 output: last.ends[0].messages.clone(),
                 ..Finding::new(Verdict::CacheMiss, &round.ranks[0], detail)
             };
-            outcome.failure = Some(Failure { finding, rank: 0, polled: None });
+            tried.failure = Some(Failure { finding, rank: 0, polled: None });
         }
         Ok(())
     }
 
-    /// Adds a round to the outcome, with its first failure and its warnings.
+    /// Adds a round to what was tried, with its first failure and its warnings.
     fn play<'a>(
         &self,
         player: &mut Player,
         round: &Round,
         expected: impl Fn(usize) -> &'a Expected,
-        outcome: &mut Outcome,
+        tried: &mut Tried,
     ) -> Result<(), SetupError> {
         let played = player.play(round)?;
         for end in &played.ends {
@@ -167,14 +163,14 @@ impl Judge {
                 (Some(finding), Some(Fault { action: Action::Fail { error, .. }, .. }))
                     if finding.verdict == Verdict::Error =>
                 {
-                    outcome.warnings.push(raised(error, &finding, end));
+                    tried.warnings.push(raised(error, &finding, end));
                 }
                 (Some(finding), _) => {
-                    outcome.failure =
+                    tried.failure =
                         Some(Failure { finding, rank: end.rank, polled: end.polled.clone() });
                     break;
                 }
-                (None, _) => outcome.warnings.extend(expected.new_warning(end).map(|line| {
+                (None, _) => tried.warnings.extend(expected.new_warning(end).map(|line| {
                     let line = text::shorten(line, 300);
                     // The same warning may quote any of the injected errors.
                     let is_own = |word: &&str| !word.starts_with("[Errno");
@@ -186,7 +182,7 @@ impl Judge {
                 })),
             }
         }
-        outcome.rounds.push(played);
+        tried.rounds.push(played);
         Ok(())
     }
 }

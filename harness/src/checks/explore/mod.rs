@@ -2,77 +2,106 @@
 
 mod campaign;
 mod control;
+mod coverage;
 mod excerpt;
 mod expected;
 mod hits;
 mod injections;
-pub mod job;
+mod job;
 mod judge;
-pub mod options;
+mod options;
 mod orders;
 mod player;
-pub mod search;
+mod search;
 mod shrink;
 mod trial;
 
-use std::ffi::OsString;
-
+use super::cases::Controlled;
+use super::check::{Check, CheckKind, Checked, Means, Progress};
 use crate::case::{Action, Script};
-use crate::checks::cases::Controlled;
 use crate::keeper::JobKind;
-use crate::model::KernelId;
+use crate::model::{KernelId, LoadedSubject, Outcome, Run};
 use crate::protocol::SetupError;
-use crate::runner::{ProgressListener, Slot};
-use crate::targets::Readiness;
+use crate::runner::Slot;
+use crate::targets::Target;
 use control::Control;
-use job::Target;
-use options::Aim;
+use job::RankProgram;
+use options::{Aim, Explore};
 use search::Exploration;
-
-pub use trial::{MOST_RANKS, Trial};
 
 const KERNEL: &str = "sub";
 
-#[derive(Clone, Copy)]
-pub enum Explored<'a> {
-    Subject(&'a Controlled),
-    Command(&'a [OsString]),
+pub const CHECK: CheckKind = CheckKind {
+    name: "explore",
+    jobs: &[JobKind::of::<job::ExploreJob>()],
+    #[cfg(feature = "cli")]
+    describe: options::describe,
+    #[cfg(feature = "cli")]
+    read: super::check::read::<Explore>,
+};
+
+impl Check for Explore {
+    fn progress(&self) -> Progress {
+        Progress::Budget(self.budget)
+    }
+
+    fn run(&self, target: &Target, means: &Means) -> Checked {
+        let aim = self.aim(target, means);
+        let mut run = Run {
+            denies_hazards: !self.deny.is_empty(),
+            shard: self.shard(&aim),
+            is_exploration: true,
+            ..Run::default()
+        };
+        match explore(target, &aim, means) {
+            Ok(Exploration { records, identity, error }) => {
+                run.records = records.into_iter().map(|record| record.advised(&[])).collect();
+                run.subjects.extend(
+                    identity.map(|identity| LoadedSubject { subject: aim.label, identity }),
+                );
+                match error {
+                    Some(SetupError::Interrupted) => run.interrupted = true,
+                    Some(SetupError::Broken(why, _)) => {
+                        run.unfinished = Some(format!("the exploration ended early: {why}"))
+                    }
+                    None => {}
+                }
+            }
+            Err(SetupError::Interrupted) => run.interrupted = true,
+            Err(SetupError::Broken(why, finding)) => {
+                let broken = Outcome::broken(&why, finding.map(|finding| *finding));
+                run.records.extend(
+                    aim.faults.iter().map(|&kind| aim.blank_record(kind).with(broken.clone())),
+                );
+            }
+        }
+        Checked { run, presentation: None }
+    }
 }
 
-pub fn explore(
-    explored: Explored,
-    aim: &Aim,
-    slot: &mut Slot,
-    progress: &dyn ProgressListener,
-) -> Result<Exploration, SetupError> {
-    let target = match explored {
-        Explored::Command(words) => Target::Command(words.to_vec()),
-        Explored::Subject(subject) => match subject.prepare(slot, progress) {
-            Readiness::Ready(launch) => Target::Subject(
-                launch.clone(),
-                Box::new(slot.settings.kernels(&[KERNEL]).remove(0)),
-            ),
-            Readiness::Absent(why) => return Err(SetupError::Broken(why.clone(), None)),
-            Readiness::Failed(error) => return Err(error.clone()),
-        },
+fn explore(target: &Target, aim: &Aim, means: &Means) -> Result<Exploration, SetupError> {
+    let slot = &mut Slot::new(means.settings);
+    let program = match target {
+        Target::Command(program) => RankProgram::Command(program.clone()),
+        Target::Subject(subject) => {
+            let kernel = means.settings.kernels(&[KERNEL]).remove(0);
+            RankProgram::Subject(subject.launch(slot, means.progress)?.clone(), Box::new(kernel))
+        }
     };
     // A replay is always made in fresh processes.
-    let (timeout, may_fork) = (slot.settings.timeout, aim.replay.is_none());
-    let control = Control::learn(&target, aim.ranks, aim.jobs, timeout, may_fork)?;
-    if let (Explored::Subject(subject), Target::Subject(launch, kernel)) = (explored, &target) {
+    let (timeout, may_fork) = (means.settings.timeout, aim.replay.is_none());
+    let control = Control::learn(&program, aim.ranks, aim.jobs, timeout, may_fork)?;
+    if let (Target::Subject(subject), RankProgram::Subject(launch, kernel)) = (target, &program) {
         let identity = control.identity.clone().unwrap_or_default();
         subject.spec.check_loaded(&identity).map_err(|why| SetupError::Broken(why, None))?;
         // A second cache outside the folder could answer for the ranks. Any case's control looks for one.
-        if control.written_elsewhere.iter().any(|folder| !folder.contains("/forkcheck-")) {
+        if control.writes_outside {
             let id = KernelId { name: kernel.name.clone(), variant: 0, tier: None };
-            let script = Script::on(
-                std::slice::from_ref(kernel),
-                [Action::Compile(id.clone()), Action::Run(id)],
-            );
+            let actions = [Action::Compile(id.clone()), Action::Run(id)];
+            let script = Script::on(std::slice::from_ref(kernel), actions);
+            let subject = Controlled::of(subject.clone());
             subject.baseline(&subject.control_for(&script), launch, slot)?;
         }
     }
-    Ok(search::search(&target, control, aim, progress))
+    Ok(search::search(&program, control, aim, means.progress))
 }
-
-pub const JOBS: &[JobKind] = &[JobKind::of::<job::ExploreJob>()];

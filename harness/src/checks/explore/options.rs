@@ -2,9 +2,85 @@
 
 use std::time::Duration;
 
-use super::trial::Trial;
-use crate::model::{FaultKind, NfsBehaviour, Record, Start};
+use sha2::{Digest, Sha256};
+use strum::IntoEnumIterator;
 
+use super::trial::{MOST_RANKS, Trial};
+use crate::checks::check::Means;
+use crate::checks::options::{Denied, parse_shard};
+use crate::input::parse_timeout;
+use crate::model::{EXPLORE_PREFIX, FakeGpu, FaultKind, NfsBehaviour, Record, Shard};
+use crate::targets::Target;
+use crate::text;
+
+/// The options as they were typed.
+#[cfg_attr(feature = "cli", derive(clap::Args))]
+pub struct Explore {
+    /// What to try: race, kill or errors; may repeat [default: all three]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FAULT", value_delimiter = ',', value_parser = parse_fault))]
+    faults: Vec<FaultKind>,
+    /// How the cache folder behaves: local, nfs or nfs,nolock
+    #[cfg_attr(feature = "cli", arg(long, value_name = "KIND", default_value = "local", value_parser = parse_file_system))]
+    fs: FileSystem,
+    /// How many ranks race
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(2..=MOST_RANKS as i64)))]
+    ranks: u32,
+    /// Begin no run after this time, counted from the end of the clean runs
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_timeout))]
+    pub budget: Duration,
+    /// Make only this run again. The id holds its fault, its file system and its ranks
+    #[cfg_attr(feature = "cli", arg(long, value_name = "ID", value_parser = Trial::parse, conflicts_with_all = ["shard", "accept"]))]
+    replay: Option<Trial>,
+    /// Try only the Kth of N parts; `forkcheck report` merges their JSON reports
+    #[cfg_attr(feature = "cli", arg(long, value_name = "K/N", value_parser = parse_shard))]
+    shard: Option<(usize, usize)>,
+    /// Let warnings of this kind fail the run
+    #[cfg_attr(feature = "cli", arg(long, value_name = "KIND"))]
+    pub deny: Vec<Denied>,
+}
+
+#[cfg(feature = "cli")]
+pub fn describe(command: clap::Command) -> clap::Command {
+    <Explore as clap::Args>::augment_args(command)
+        .about("Try every race, kill and error on a compile cache that ranks share")
+        .mut_arg("timeout", |it| it.help("The bound on a rank, and on its polling [default: 20 times a clean run, and at least 10s]"))
+        .mut_arg("command", |it| it.help("What each rank runs, in place of a subject. `{cache}` stands for the cache folder"))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum FileSystem {
+    Local,
+    Nfs,
+    NfsWithoutLocks,
+}
+
+impl FileSystem {
+    fn behaviours(self) -> Vec<NfsBehaviour> {
+        let has = |behaviour: &NfsBehaviour| match self {
+            FileSystem::Local => false,
+            FileSystem::Nfs => *behaviour != NfsBehaviour::LocalLocks,
+            FileSystem::NfsWithoutLocks => true,
+        };
+        NfsBehaviour::iter().filter(has).collect()
+    }
+}
+
+fn parse_fault(word: &str) -> Result<FaultKind, String> {
+    let word = word.trim().to_lowercase();
+    let found = FaultKind::iter().find(|kind| kind.to_string() == word);
+    found.ok_or_else(|| text::suggest(&word, FaultKind::iter().map(|kind| kind.to_string())))
+}
+
+fn parse_file_system(words: &str) -> Result<FileSystem, String> {
+    match &*words.to_lowercase().replace(' ', "") {
+        "local" => Ok(FileSystem::Local),
+        "nfs" => Ok(FileSystem::Nfs),
+        "nfs,nolock" => Ok(FileSystem::NfsWithoutLocks),
+        _ => Err("write `local`, `nfs` or `nfs,nolock`".to_owned()),
+    }
+}
+
+/// The options as they apply to one target.
 pub struct Aim {
     pub faults: Vec<FaultKind>,
     pub nfs: Vec<NfsBehaviour>,
@@ -15,13 +91,59 @@ pub struct Aim {
     pub shard: (usize, usize),
     /// What reports call the subject or the command, and the end of the names of their cases.
     pub label: String,
-    pub case_suffix: &'static str,
+    case_suffix: &'static str,
+    has_fake_gpu: bool,
     /// The words of a replay's command that follow its id.
     pub replay_words: String,
 }
 
+impl Explore {
+    pub fn aim(&self, target: &Target, means: &Means) -> Aim {
+        let (label, replay) = (target.label(), self.replay.as_ref());
+        let explored = match target {
+            Target::Subject(_) => format!("-s {}", text::operand(&label)),
+            Target::Command(_) => format!("-- {label}"),
+        };
+        let is_wanted = |kind: &FaultKind| match replay {
+            Some(trial) => trial.kind() == *kind,
+            None => self.faults.is_empty() || self.faults.contains(kind),
+        };
+        let nfs = replay.map_or_else(|| self.fs.behaviours(), |trial| trial.plan.nfs.clone());
+        let replay_words = format!("{}{} {explored}", target.flags(), means.settings.flags());
+        Aim {
+            faults: FaultKind::iter().filter(is_wanted).collect(),
+            case_suffix: match &nfs[..] {
+                [] => "",
+                [.., NfsBehaviour::LocalLocks] => "-nfs-nolock",
+                _ => "-nfs",
+            },
+            nfs,
+            ranks: replay.map_or(self.ranks as usize, |trial| trial.world_size),
+            budget: self.budget,
+            replay: replay.cloned(),
+            jobs: means.jobs.unwrap_or_else(crate::sys::cores),
+            shard: self.shard.unwrap_or((1, 1)),
+            has_fake_gpu: target.has_fake_gpu(),
+            replay_words: replay_words.trim_start().to_owned(),
+            label,
+        }
+    }
+
+    pub fn shard(&self, aim: &Aim) -> Option<Shard> {
+        // Shards from different releases must agree on the plan, so this text never changes.
+        let plan =
+            format!("explore {} {:?} {} {}", aim.label, aim.faults, aim.case_suffix, aim.ranks);
+        let plan = format!("{:x}", Sha256::digest(plan))[..12].to_owned();
+        self.shard.map(|(index, count)| Shard { index, count, plan })
+    }
+}
+
 impl Aim {
     pub fn blank_record(&self, kind: FaultKind) -> Record {
-        Record::new(&self.label, &format!("explore-{kind}{}", self.case_suffix), Some(Start::Spawn))
+        let case = format!("{EXPLORE_PREFIX}{kind}{}", self.case_suffix);
+        Record {
+            fake_gpu: self.has_fake_gpu.then(FakeGpu::default),
+            ..Record::new(&self.label, &case, None)
+        }
     }
 }

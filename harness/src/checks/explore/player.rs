@@ -1,6 +1,6 @@
 //! The runner's side of a keeper that plays rounds.
 
-use super::job::{ExploreJob, Played, Round, Target};
+use super::job::{ExploreJob, Played, RankProgram, Round};
 use crate::protocol::{Answer, Keeper, SetupError};
 use crate::sys::interrupt;
 
@@ -11,7 +11,7 @@ pub struct Player {
 }
 
 impl Player {
-    pub fn new(target: &Target) -> Player {
+    pub fn new(target: &RankProgram) -> Player {
         Player { job: ExploreJob { target: target.clone() }, keeper: None }
     }
 

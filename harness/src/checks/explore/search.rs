@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::campaign::{CAUSE_LIMIT, Campaign};
 use super::control::Control;
+use super::coverage::Ending;
 use super::excerpt::Trace;
-use super::job::Target;
-use super::judge::{Care, Judge, Outcome};
+use super::job::RankProgram;
+use super::judge::{Care, Judge, Tried};
 use super::options::Aim;
 use super::orders::Order;
 use super::player::Player;
@@ -41,7 +42,7 @@ struct Search<'a> {
 }
 
 pub fn search(
-    target: &Target,
+    target: &RankProgram,
     control: Control,
     aim: &Aim,
     progress: &dyn ProgressListener,
@@ -58,14 +59,11 @@ pub fn search(
     on_threads(aim.jobs, || search.work(&mut Player::new(target)));
     let Shared { campaigns, error, .. } =
         search.shared.into_inner().unwrap_or_else(PoisonError::into_inner);
-    let doubts_hits = search.judge.memory().doubts_hits;
+    let ending =
+        Ending { is_early: error.is_some(), doubts_hits: search.judge.memory().doubts_hits };
     let control = search.judge.control;
-    let record = |mut campaign: Campaign| {
-        campaign.doubts_hits = doubts_hits;
-        let blank = aim.blank_record(campaign.kind);
-        campaign.record(blank, aim, &control, error.is_some())
-    };
-    let records = campaigns.into_iter().map(record).collect();
+    let records =
+        campaigns.iter().map(|campaign| campaign.record(aim, &control, &ending)).collect();
     Exploration { records, identity: control.identity, error }
 }
 
@@ -118,21 +116,22 @@ impl Search<'_> {
         order: &Order,
     ) -> Result<(), SetupError> {
         let care = if self.aim.replay.is_some() { Care::Full } else { Care::Quick };
-        let mut outcome = self.judge.run(player, &trial, care)?;
+        let mut tried = self.judge.run(player, &trial, care)?;
         // A rank's own threads and processes may have gone in another order.
-        if !outcome.has_followed(&trial) && outcome.failure.is_none() {
-            outcome = self.judge.run(player, &trial, care)?;
+        if !tried.has_followed(&trial) && tried.failure.is_none() {
+            tried = self.judge.run(player, &trial, care)?;
         }
-        let trace = Trace::new(&trial, &outcome, &self.judge.control);
+        let trace = Trace::new(&trial, &tried, &self.judge.control);
         let mut shared = self.shared();
         let own = &mut shared.campaigns[campaign];
-        match outcome.has_followed(&trial) {
-            true => own.take_in(&trial, order, &outcome.rounds[0].log),
+        own.add_gaps(tried.rounds.iter().flat_map(|played| &played.gaps));
+        match tried.has_followed(&trial) {
+            true => own.take_in(&trial, order, &tried.rounds[0].log),
             false => own.strayed += 1,
         }
         self.changed.notify_all();
-        let Some(failure) = &outcome.failure else {
-            for warning in &outcome.warnings {
+        let Some(failure) = &tried.failure else {
+            for warning in &tried.warnings {
                 let example = self.schedule(&trial, &trace, trace.briefly());
                 own.add_hazard(warning.cause.clone(), warning.detail.clone(), example);
             }
@@ -148,10 +147,10 @@ impl Search<'_> {
         own.groups.entry(cause.clone()).or_default().runs += 1;
         drop(shared);
 
-        let is_miss = |outcome: &Outcome| {
-            outcome.failure.as_ref().is_some_and(|it| it.finding.verdict == Verdict::CacheMiss)
+        let is_miss = |tried: &Tried| {
+            tried.failure.as_ref().is_some_and(|it| it.finding.verdict == Verdict::CacheMiss)
         };
-        if is_miss(&outcome) && care == Care::Quick {
+        if is_miss(&tried) && care == Care::Quick {
             let plain = Trial { ranks: 1, plan: FaultPlan::default(), ..trial };
             let misses_anyway =
                 trial == plain || is_miss(&self.judge.run(player, &plain, Care::Full)?);
@@ -165,8 +164,8 @@ impl Search<'_> {
             }
         }
         let finding = match care {
-            Care::Full => self.explain(&trial, &outcome),
-            Care::Quick => self.confirm(player, &trial, &outcome)?,
+            Care::Full => self.explain(&trial, &tried),
+            Care::Quick => self.confirm(player, &trial, &tried)?,
         };
         let own = &mut self.shared().campaigns[campaign];
         if let Some(finding) = finding {
@@ -195,13 +194,13 @@ impl Search<'_> {
         &self,
         player: &mut Player,
         trial: &Trial,
-        outcome: &Outcome,
+        tried: &Tried,
     ) -> Result<Option<Finding>, SetupError> {
-        let polled = outcome.failure.as_ref().and_then(|failure| failure.polled.as_ref());
+        let polled = tried.failure.as_ref().and_then(|failure| failure.polled.as_ref());
         let polled = polled.map(|path| self.judge.control.names.shape(path));
         // The first run has waited the whole limit. The others only have to come to the same poll.
         self.judge.memory().known_hangs.extend(polled.clone());
-        let small = shrink(&self.judge, player, trial.clone(), outcome)?;
+        let small = shrink(&self.judge, player, trial.clone(), tried)?;
         for trial in std::iter::repeat_n(&small, REPLAYS).chain([trial]) {
             let again = self.judge.run(player, trial, Care::Full)?;
             if let Some(finding) = self.explain(trial, &again) {
@@ -212,9 +211,9 @@ impl Search<'_> {
         Ok(None)
     }
 
-    fn explain(&self, trial: &Trial, outcome: &Outcome) -> Option<Finding> {
-        let mut finding = outcome.failure.as_ref()?.finding.clone();
-        let trace = Trace::new(trial, outcome, &self.judge.control);
+    fn explain(&self, trial: &Trial, tried: &Tried) -> Option<Finding> {
+        let mut finding = tried.failure.as_ref()?.finding.clone();
+        let trace = Trace::new(trial, tried, &self.judge.control);
         finding.clues.extend(trace.stale_file());
         let schedule = self.schedule(trial, &trace, trace.fully());
         finding.schedule = Some(Schedule { needs: trial.plan.nfs.clone(), ..schedule });

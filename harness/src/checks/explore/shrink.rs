@@ -1,6 +1,6 @@
 //! Takes from a failing trial all that its failure does not need.
 
-use super::judge::{Care, Judge, Outcome};
+use super::judge::{Care, Judge, Tried};
 use super::player::Player;
 use super::trial::Trial;
 use crate::cache::{Action, Alteration, Fault};
@@ -35,16 +35,16 @@ pub fn shrink(
     judge: &Judge,
     player: &mut Player,
     mut trial: Trial,
-    outcome: &Outcome,
+    tried: &Tried,
 ) -> Result<Trial, SetupError> {
-    let cause = |outcome: &Outcome| outcome.failure.as_ref().map(|failure| failure.finding.cause());
+    let cause = |tried: &Tried| tried.failure.as_ref().map(|failure| failure.finding.cause());
     let mut fails_alike = |trial: &Trial| -> Result<bool, SetupError> {
         let again = judge.run(player, trial, Care::Quick)?;
-        Ok(again.has_followed(trial) && cause(&again) == cause(outcome))
+        Ok(again.has_followed(trial) && cause(&again) == cause(tried))
     };
     // One run drops all the behaviours that changed no call.
     let mut plainer = trial.clone();
-    let operations = || outcome.rounds.iter().flat_map(|played| &played.log.operations);
+    let operations = || tried.rounds.iter().flat_map(|played| &played.log.operations);
     plainer
         .plan
         .nfs

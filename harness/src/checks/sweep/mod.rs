@@ -1,13 +1,47 @@
 //! Forks at each place where another thread holds a lock. `docs/sweep.md` gives the method.
 
-pub mod command;
+mod command;
 mod locks;
-pub mod options;
+mod options;
 mod report;
-pub mod site;
-pub mod subject;
+mod site;
+mod subject;
 
+use super::cases::Controlled;
+use super::check::{Check, CheckKind, Checked, Means, Progress};
 use crate::keeper::JobKind;
+use crate::runner::Slot;
+use crate::targets::Target;
 
-pub const JOBS: &[JobKind] =
-    &[JobKind::of::<subject::job::SweepJob>(), JobKind::of::<command::job::CommandSweepJob>()];
+pub use options::Sweep;
+
+pub const CHECK: CheckKind = CheckKind {
+    name: "sweep",
+    jobs: &[
+        JobKind::of::<subject::job::SweepJob>(),
+        JobKind::of::<command::job::CommandSweepJob>(),
+    ],
+    #[cfg(feature = "cli")]
+    describe: options::describe,
+    #[cfg(feature = "cli")]
+    read: super::check::read::<Sweep>,
+};
+
+impl Check for Sweep {
+    fn progress(&self) -> Progress {
+        Progress::Counting("sites")
+    }
+
+    fn run(&self, target: &Target, means: &Means) -> Checked {
+        let slot = &mut Slot::new(means.settings);
+        let mut report = site::SweepReport::new(target, self, means);
+        let done = match target {
+            Target::Subject(subject) => {
+                subject::sweep(&Controlled::of(subject.clone()), self, means, slot, &mut report)
+            }
+            Target::Command(program) => command::sweep(program, self, means, slot, &mut report),
+        };
+        report.time = report.began.elapsed();
+        Checked { run: report.run(self, done), presentation: Some(Box::new(report)) }
+    }
+}

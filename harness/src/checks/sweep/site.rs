@@ -1,14 +1,17 @@
 //! Lock sites: the kinds of lock, and the names that a site keeps from run to run.
 
+use crate::checks::sweep::Means;
+use crate::model::Gap;
+use crate::targets::Target;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::model::{
-    Finding, Frame, Identity, KernelId, KnownFinding, LockKind, PythonFrame, Stack,
-};
+use super::options::Sweep;
+use crate::model::{Finding, Frame, Identity, KernelId, LockKind, PythonFrame, Stack};
+use crate::text::operand;
 
 /// How far a site got.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +32,8 @@ pub enum SiteProgress {
     Unconfirmed,
     /// The command made no fork while the lock was held, and was not seen to wait for it.
     Unforked,
+    /// One run of the command listed the site, and no thread came to it in the runs that aimed at it.
+    Unreached,
     Tried,
 }
 
@@ -131,12 +136,6 @@ pub enum SweepScope {
     Command,
 }
 
-impl SweepScope {
-    pub fn of_subject(cold: bool) -> SweepScope {
-        if cold { SweepScope::FirstCompiles } else { SweepScope::WarmCompiles }
-    }
-}
-
 /// What a whole sweep found.
 pub struct SweepReport {
     pub subject: String,
@@ -152,8 +151,10 @@ pub struct SweepReport {
     /// How many of a command's forks were made by another thread or process than the swept one.
     pub unaimed_forks: usize,
     /// How many of a command's threads slept for as long as its fork was held.
-    pub sleepers: usize,
-    pub known: Vec<KnownFinding>,
+    pub sleeping_threads: usize,
+    /// What else the runs have missed.
+    pub gaps: Vec<Gap>,
+    pub has_fake_gpu: bool,
     pub began: Instant,
     pub time: Duration,
     /// When each site was judged, by its id.
@@ -161,10 +162,35 @@ pub struct SweepReport {
 }
 
 impl SweepReport {
-    pub fn new(subject: &str, scope: SweepScope, command: String) -> SweepReport {
-        let (identity, sites, unaimed, time, judged) = Default::default();
+    pub fn new(target: &Target, sweep: &Sweep, means: &Means) -> SweepReport {
+        let (subject, flags) =
+            (target.label(), target.flags().to_owned() + &means.settings.flags());
+        let (scope, words) = match target {
+            Target::Command(_) => (SweepScope::Command, flags),
+            Target::Subject(_) if sweep.cold => {
+                (SweepScope::FirstCompiles, format!(" -s {} --cold{flags}", operand(&subject)))
+            }
+            Target::Subject(_) => {
+                (SweepScope::WarmCompiles, format!(" -s {}{flags}", operand(&subject)))
+            }
+        };
+        let command = format!("forkcheck sweep{words}");
         SweepReport {
-            subject: subject.to_owned(),
+            subject,
+            scope,
+            command,
+            replay: means.replay.clone(),
+            has_fake_gpu: target.has_fake_gpu(),
+            ..SweepReport::empty()
+        }
+    }
+
+    /// For a replay whose sites are read, and never told.
+    pub fn empty() -> SweepReport {
+        let (subject, command, identity, sites, unaimed, gaps, time, judged) = Default::default();
+        let (scope, has_fake_gpu, began) = (SweepScope::WarmCompiles, false, Instant::now());
+        SweepReport {
+            subject,
             identity,
             scope,
             command,
@@ -172,9 +198,10 @@ impl SweepReport {
             sites,
             unaimed,
             unaimed_forks: 0,
-            sleepers: 0,
-            known: Vec::new(),
-            began: Instant::now(),
+            sleeping_threads: 0,
+            gaps,
+            has_fake_gpu,
+            began,
             time,
             judged,
         }

@@ -1,5 +1,7 @@
 //! `forkcheck attach`.
 
+use crate::model::ATTACH;
+use crate::model::Outcome;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Instant;
@@ -7,10 +9,11 @@ use std::time::Instant;
 use clap::Args;
 use nix::unistd::Pid;
 
-use super::console::{FINDINGS, SUCCESS, destination, tell};
+use super::console::{destination, tell};
 use crate::checks::attach::inspect;
 use crate::input::InputError;
 use crate::model::{Finding, Record, Run, Verdict};
+use crate::report::Exit;
 use crate::report::{Style, format1};
 use crate::sys::{self, proc};
 use crate::text;
@@ -28,24 +31,15 @@ pub struct Arguments {
     verbose: bool,
 }
 
-pub fn attach(arguments: &Arguments) -> Result<u8, InputError> {
+pub fn attach(arguments: &Arguments) -> Result<Exit, InputError> {
     let began = Instant::now();
     let json = destination(&arguments.json, &[])?;
     let root = readable_process(Pid::from_raw(arguments.pid))?;
     let subject = proc::command_line(root);
     let seen = inspect(root);
     let record = |finding: &Finding| {
-        let record =
-            Record::new(&subject, "attach", None).ended(finding.verdict, finding.detail.clone());
-        let failures = usize::from(finding.verdict.is_finding());
-        Record {
-            runs: 1,
-            failures,
-            time: began.elapsed(),
-            finding: Some(finding.clone()),
-            ..record
-        }
-        .advised(&[])
+        let record = Record::new(&subject, ATTACH, None).with(Outcome::observed(finding.clone()));
+        Record { time: began.elapsed(), ..record }.advised(&[])
     };
     let mut records = Vec::from_iter(seen.deadlocks.iter().map(record));
     let warnings = Vec::from_iter(seen.warnings.iter().map(record));
@@ -63,14 +57,14 @@ pub fn attach(arguments: &Arguments) -> Result<u8, InputError> {
         page.extend(seen.clues.iter().map(|clue| format!("  {}\n", text::printable(&clue.detail))));
         records.push(record(&Finding { clues: seen.clues.clone(), ..open }));
     }
-    if let Some(Finding { stacks, .. }) = &mut records[0].finding {
+    if let Some(Finding { stacks, .. }) = &mut records[0].outcome.finding {
         let others =
             seen.stacks.iter().filter(|other| stacks.iter().all(|stack| stack.tid != other.tid));
         stacks.extend(Vec::from_iter(others.cloned()));
     }
-    let run = || Run { records, warnings, machine: sys::this_machine(), ..Run::default() };
-    tell(json.as_ref(), || format1::render(&run()), &page)?;
-    Ok(if seen.deadlocks.is_empty() { SUCCESS } else { FINDINGS })
+    let run = Run { records, warnings, machine: sys::this_machine(), ..Run::default() };
+    tell(json.as_ref(), || format1::render(&run), &page)?;
+    Ok(Exit::of(&run))
 }
 
 /// The process of a thread's or a process's id, if we may read it.

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use super::console::{INTERRUPTED, SUCCESS, destination, say_on_stderr, tell};
+use super::console::{destination, say_on_stderr, tell};
 use super::plan::{self, RunPlan};
 use crate::input::InputError;
 use crate::model::{Record, Run, Verdict};
+use crate::report::Exit;
 use crate::report::compare::{self, Change};
 use crate::report::format1;
 use crate::subject::index::published;
@@ -45,7 +46,7 @@ struct Search<'a> {
     tried: Vec<(String, Result<Run, String>)>,
 }
 
-pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
+pub fn bisect(arguments: &Arguments) -> Result<Exit, InputError> {
     let plan = RunPlan::new(&arguments.plan, std::slice::from_ref(&arguments.case))?;
     if plan.cases.len() > 1 {
         return Err(InputError::new(format!(
@@ -60,7 +61,7 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
     let mut search = Search { plan: &plan, spec, open: all.clone(), tried: Vec::new() };
     let narrowed = search.narrow();
     if interrupt::is_raised() {
-        return Ok(INTERRUPTED);
+        return Ok(Exit::Interrupted);
     }
     narrowed?;
     let (before, after) = (&search.open[0], &search.open[1]);
@@ -75,13 +76,18 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
         }),
         Err(why) => json!({ "version": version, "stepped_over": why }),
     });
-    let answer = json!({
-        "format": 1,
-        "before": before,
+    let own_fields = format1::fields(json!({
+    "before": before,
         "after": after,
         "untested": between,
         "tried": Vec::from_iter(tried),
-    });
+    }));
+    let answer = Run {
+        records: [&old.records[..], &new.records].concat(),
+        subjects: [&old.subjects[..], &new.subjects].concat(),
+        own_fields,
+        ..new.clone()
+    };
     let mut text = compare::render(old, new, &compare::pairs(old, new)?, plan.style());
     let (name, tried) = (&search.spec.name, text::count(search.tried.len(), "release"));
     let doubt = match between.is_empty() {
@@ -92,7 +98,7 @@ pub fn bisect(arguments: &Arguments) -> Result<u8, InputError> {
         "\nthe verdict changes at {name}@{after}{doubt} ({tried} tried, of {})\n",
         all.len()
     );
-    tell(json.as_ref(), || format1::text(&answer), &text).map(|()| SUCCESS)
+    tell(json.as_ref(), || format1::render(&answer), &text).map(|()| Exit::Success)
 }
 
 /// The published releases from one end to the other.
@@ -123,7 +129,7 @@ fn range(spec: &Spec, arguments: &Arguments) -> Result<Vec<String>, InputError> 
 
 fn verdicts(run: &Run) -> String {
     Vec::from_iter(
-        run.records.iter().map(|record| format!("{} {}", record.title(), record.verdict)),
+        run.records.iter().map(|record| format!("{} {}", record.title(), record.verdict())),
     )
     .join(", ")
 }
@@ -139,7 +145,7 @@ impl Search<'_> {
         first.records.iter().zip(&other.records).any(|(old, new)| {
             match compare::classify(Some(old), Some(new)) {
                 // For a bisection, a fault that moves to another step is no change.
-                Change::Changed => old.verdict != new.verdict,
+                Change::Changed => old.verdict() != new.verdict(),
                 // Once the ends are known to differ, one failure shows which side a release is on.
                 Change::Unconfirmed => index + 1 < self.open.len(),
                 change => matches!(change, Change::Regression | Change::Fix),
@@ -178,14 +184,14 @@ impl Search<'_> {
         if interrupt::is_raised() {
             return Err(InputError::new("interrupted"));
         }
-        let skipped = |record: &&Record| record.verdict == Verdict::Skipped;
-        let broken = records.iter().find(|record| record.verdict == Verdict::Broken);
-        let run = match broken
-            .or(records.first().filter(|_| records.iter().all(|record| skipped(&record))))
-        {
-            Some(record) => Err(record.gist()),
-            None => Ok(plan.run_of(&subjects, &records)),
-        };
+        let lacks_answer =
+            |record: &&Record| matches!(record.verdict(), Verdict::Broken | Verdict::Inconclusive);
+        let are_skipped = records.iter().all(|record| record.verdict() == Verdict::Skipped);
+        let run =
+            match records.iter().find(lacks_answer).or(records.first().filter(|_| are_skipped)) {
+                Some(record) => Err(record.gist()),
+                None => Ok(plan.run_of(&subjects, &records)),
+            };
         let said = run.as_ref().map_or_else(|why| format!("stepped over: {why}"), verdicts);
         say_on_stderr(&format!(
             "{}\n\n",

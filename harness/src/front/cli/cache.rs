@@ -6,9 +6,10 @@ use std::path::Path;
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 
-use super::console::{SUCCESS, say};
+use super::console::say;
 use super::list::columns;
 use crate::input::InputError;
+use crate::report::Exit;
 use crate::subject::{home, installed, lock_file};
 use crate::sys::files;
 use crate::text::{self, printable};
@@ -39,7 +40,7 @@ enum Command {
     },
 }
 
-pub fn cache(arguments: &Arguments) -> Result<u8, InputError> {
+pub fn cache(arguments: &Arguments) -> Result<Exit, InputError> {
     let (folder, releases) = (home().map_err(InputError::new)?.join("releases"), installed());
     let Some(Command::Remove { names, all }) = &arguments.command else {
         let rows = releases
@@ -47,7 +48,7 @@ pub fn cache(arguments: &Arguments) -> Result<u8, InputError> {
             .map(|name| (name.as_str(), HumanBytes(size(&folder.join(name))).to_string()));
         let shown = printable(&folder.to_string_lossy());
         say(&format!("{} in {shown}\n{}", text::count(releases.len(), "release"), columns(rows)));
-        return Ok(SUCCESS);
+        return Ok(Exit::Success);
     };
     // A release that was made from another interpreter has a suffix.
     let covers = |name: &String, release: &str| {
@@ -68,7 +69,7 @@ pub fn cache(arguments: &Arguments) -> Result<u8, InputError> {
             .map_err(|why| InputError::new(format!("cannot remove {release}: {why}")))?;
         say(&format!("removed {}\n", printable(release)));
     }
-    Ok(SUCCESS)
+    Ok(Exit::Success)
 }
 
 fn size(folder: &Path) -> u64 {

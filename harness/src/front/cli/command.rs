@@ -1,5 +1,6 @@
 //! What `watch` and `cotenant` share: a user's command under a keeper, with signals passed on.
 
+use crate::targets::Program;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
@@ -18,29 +19,18 @@ use crate::targets::command::{CommandCall, CommandUpdate, UserCommand};
 use crate::text;
 
 /// Call this before any signal is handled. `words` is not empty.
-pub fn user_command(mut words: Vec<OsString>) -> Result<UserCommand, InputError> {
-    let program = words.remove(0);
-    if which::which(&program).is_err() {
+pub fn user_command(words: Vec<OsString>, has_fake_gpu: bool) -> Result<UserCommand, InputError> {
+    let program = &words[0];
+    if which::which(program).is_err() {
         let shown = text::shell_word(&program.to_string_lossy());
         return Err(InputError::new(format!(
             "cannot run {shown}: it is not found, or not executable"
         )));
     }
-
     Ok(UserCommand {
-        program,
-        arguments: words,
+        program: Program { words, has_fake_gpu },
         inherited: Inherited::by_this_program(),
-        has_fake_gpu: false,
     })
-}
-
-/// The exit status that a shell gives for a command.
-pub fn exit_status(status: Status) -> u8 {
-    match status {
-        Status::Exited(code) => code as u8,
-        Status::Killed(signal) => 128 + signal as u8,
-    }
 }
 
 /// The SIGINT and SIGTERM signals that came while a command ran.

@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::console::{FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, destination, say_on_stderr, tell};
+use super::console::{destination, say_on_stderr, tell};
 use super::outputs::add_to_summary;
 use super::plan::{self, RunPlan};
 use crate::case;
 use crate::checks::cases::Controlled;
 use crate::checks::cases::Unit;
 use crate::input::InputError;
-use crate::model::{Record, Run, Verdict};
+use crate::model::{Record, Run};
+use crate::report::Exit;
 use crate::report::compare::{self, Change, Pair};
 use crate::report::{Style, format1, github, markdown, merge};
 use crate::runner::Settings;
@@ -53,7 +54,7 @@ fn side(text: &str) -> Result<Side, InputError> {
     Ok(Side { run, subject: None })
 }
 
-pub fn compare(arguments: &Arguments) -> Result<u8, InputError> {
+pub fn compare(arguments: &Arguments) -> Result<Exit, InputError> {
     let mut plan = RunPlan::new(&arguments.plan, &arguments.cases)?;
     let mut sides = [side(&arguments.old)?, side(&arguments.new)?];
     let mut inputs = plan.inputs(sides.iter().filter_map(|side| side.subject.as_ref()));
@@ -96,9 +97,9 @@ pub fn compare(arguments: &Arguments) -> Result<u8, InputError> {
     }
     tell(json.as_ref(), || compare::json(old, new, &pairs), &text)?;
     if interrupt::is_raised() {
-        return Ok(INTERRUPTED);
+        return Ok(Exit::Interrupted);
     }
-    status(&runs, &pairs)
+    Exit::of_comparison(&runs, &pairs).map_err(InputError::new)
 }
 
 fn is_of(record: &Record, unit: &Unit) -> bool {
@@ -154,22 +155,4 @@ fn observe(
         run_units(&mut runs, &again, &plan.settings.harder());
     }
     Ok(runs)
-}
-
-fn status(runs: &[Run; 2], pairs: &[Pair]) -> Result<u8, InputError> {
-    if pairs.iter().any(|pair| pair.change == Change::Regression) {
-        return Ok(FINDINGS);
-    }
-    if runs.iter().flat_map(|run| &run.records).any(|record| record.verdict == Verdict::Broken) {
-        return Ok(TROUBLE);
-    }
-    let was_compared =
-        |pair: &Pair| pair.change <= Change::Unconfirmed || pair.change == Change::Same;
-    if !pairs.iter().any(|pair| was_compared(pair) && !case::is_upgrade_case(&pair.record().case)) {
-        return Err(InputError::new("nothing was compared: no case ran on both sides"));
-    }
-    match runs.iter().find_map(Run::gap) {
-        Some(gap) => Err(InputError::new(format!("a side is not whole: {gap}"))),
-        None => Ok(SUCCESS),
-    }
 }

@@ -7,17 +7,6 @@ use std::sync::OnceLock;
 use crate::input::InputError;
 use crate::report::Destination;
 
-/// Everything was as expected.
-pub const SUCCESS: u8 = 0;
-
-/// A case found a fault.
-pub const FINDINGS: u8 = 1;
-
-/// Bad usage, bad input, a broken subject, or nothing ran.
-pub const TROUBLE: u8 = 2;
-
-pub const INTERRUPTED: u8 = 130;
-
 /// The first failure to write to standard output. The work goes on, so that its files are written.
 pub static STDOUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
 

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::command::{Interrupts, Proxy, exit_status, user_command};
-use super::console::{FINDINGS, INTERRUPTED, say_on_stderr};
+use super::command::{Interrupts, Proxy, user_command};
+use super::console::say_on_stderr;
 use crate::cotenant::CotenantJob;
 use crate::gpu::{self, Share};
 use crate::input::{InputError, parse_pause, parse_timeout};
 use crate::protocol::COTENANT_FLAG;
+use crate::report::Exit;
 use crate::text::printable;
 
 #[derive(Args)]
@@ -53,17 +54,18 @@ fn parse_count(text: &str) -> Result<u32, &'static str> {
         .map_err(|_| if negative { "a count cannot be negative" } else { "write a whole number" })
 }
 
-pub fn cotenant(arguments: &Arguments) -> Result<u8, InputError> {
-    let command = user_command(arguments.command.clone())?;
+pub fn cotenant(arguments: &Arguments) -> Result<Exit, InputError> {
+    let command = user_command(arguments.command.clone(), false)?;
     for (name, device) in
         ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"].iter().zip(arguments.device.iter().cycle())
     {
         crate::sys::set_variable_while_alone(name, device);
     }
     if arguments.sms == 0 {
-        let mut alone = std::process::Command::new(&command.program);
-        let error = command.inherited.exec(alone.args(&command.arguments));
-        return Err(InputError::new(format!("cannot run {}: {error}", command.program.display())));
+        let words = &command.program.words;
+        let mut alone = std::process::Command::new(&words[0]);
+        let error = command.inherited.exec(alone.args(&words[1..]));
+        return Err(InputError::new(format!("cannot run {}: {error}", words[0].display())));
     }
     let mut cotenant = arguments.binary.as_deref().map_or_else(|| built_in(arguments), own)?;
     cotenant.push(arguments.sms.to_string().into());
@@ -83,12 +85,12 @@ pub fn cotenant(arguments: &Arguments) -> Result<u8, InputError> {
     }
     match answer {
         _ if proxy.interrupts.is_direct || !proxy.interrupts.from_outside.is_empty() => {
-            Ok(INTERRUPTED)
+            Ok(Exit::Interrupted)
         }
-        Ok(Ok(status)) => Ok(status.map_or(INTERRUPTED, exit_status)),
+        Ok(Ok(status)) => Ok(status.map_or(Exit::Interrupted, Exit::of_command)),
         Ok(Err(why)) => {
             say_on_stderr(&format!("forkcheck: error: {why}; see {shown}\n"));
-            Ok(FINDINGS)
+            Ok(Exit::Findings)
         }
 
         Err(error) => Err(InputError::new(error.to_string())),

@@ -1,7 +1,7 @@
 //! `forkcheck doctor`. Each compiler that is found is really loaded, and compiles a kernel.
 //! The Python frameworks are only loaded: with a cold cache, their compiles take up to minutes.
 
-use super::console::{INTERRUPTED, SUCCESS, listen_for_interrupt, say};
+use super::console::{listen_for_interrupt, say};
 use super::list::columns;
 use super::progress::ProgressMeter;
 use crate::case;
@@ -9,12 +9,13 @@ use crate::checks::cases::Controlled;
 use crate::checks::cases::Unit;
 use crate::input::InputError;
 use crate::model::{Machine, Record, Start, Verdict};
+use crate::report::Exit;
 use crate::runner::{Settings, Slot};
 use crate::subject::{self, Builtin, Interpreter, Registry, Spec};
 use crate::sys::this_machine;
 use crate::targets::Required;
 
-pub fn doctor() -> Result<u8, InputError> {
+pub fn doctor() -> Result<Exit, InputError> {
     listen_for_interrupt()?;
     let settings = Settings::default();
     let slot = &mut Slot::new(&settings);
@@ -26,7 +27,7 @@ pub fn doctor() -> Result<u8, InputError> {
         subject.prepare(slot, &ProgressMeter::new(0));
         let case = if is_only_loaded(&subject) { loading } else { compiling };
         let Some(record) = Unit::new(&subject, case, Start::Spawn).run(slot, 0) else {
-            return Ok(INTERRUPTED);
+            return Ok(Exit::Interrupted);
         };
         compilers.push((name, compiler(&subject, &record)));
         records.push(record);
@@ -37,7 +38,7 @@ pub fn doctor() -> Result<u8, InputError> {
         "Compilers\n{compilers}\nInstalling NAME@VERSION\n{}\nMachine\n{machine}",
         installing()
     ));
-    Ok(SUCCESS)
+    Ok(Exit::Success)
 }
 
 fn is_only_loaded(subject: &Controlled) -> bool {
@@ -46,9 +47,11 @@ fn is_only_loaded(subject: &Controlled) -> bool {
 
 fn compiler(subject: &Controlled, record: &Record) -> String {
     let identity = subject.identity.get().cloned().unwrap_or_default();
-    match record.verdict {
-        Verdict::Skipped => format!("missing: {}", record.detail),
-        Verdict::Broken => format!("broken: {}", record.detail.lines().next().unwrap_or_default()),
+    match record.verdict() {
+        Verdict::Skipped => format!("missing: {}", record.outcome.detail),
+        Verdict::Broken => {
+            format!("broken: {}", record.outcome.detail.lines().next().unwrap_or_default())
+        }
         _ => format!(
             "found: {}, in {}{}",
             identity.version.unwrap_or_default(),
@@ -85,7 +88,10 @@ fn installing() -> String {
 
 fn machine(records: &[Record]) -> [(&'static str, String); 3] {
     let Machine { kernel, libc, driver, .. } = this_machine();
-    let tracing = match records.iter().find(|record| record.runs > 0).map(|record| &record.untraced)
+    let tracing = match records
+        .iter()
+        .find(|record| record.outcome.runs > 0)
+        .map(|record| &record.untraced)
     {
         Some(None) => "works".to_owned(),
         Some(Some(why)) => format!(

@@ -3,13 +3,14 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::console::{SUCCESS, say};
+use super::console::say;
 use crate::input::InputError;
+use crate::report::Exit;
 use crate::{config, output};
 
 const ADAPTER: &str = "adapter.py";
 
-pub fn init() -> Result<u8, InputError> {
+pub fn init() -> Result<Exit, InputError> {
     let unwritable = |name, error| InputError::new(format!("cannot write {name}: {error}"));
     if Path::new(config::FILE).symlink_metadata().is_ok() {
         let title = format!("{} exists already, and nothing was changed", config::FILE);
@@ -28,5 +29,5 @@ pub fn init() -> Result<u8, InputError> {
         .map_err(|error| unwritable(config::FILE, error))?;
     say(&format!("wrote {}\n{adapter}\n", config::FILE));
     say("next: `forkcheck run`, and then put your own compiler into adapter.py\n");
-    Ok(SUCCESS)
+    Ok(Exit::Success)
 }

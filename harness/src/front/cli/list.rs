@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::console::{SUCCESS, say};
+use super::console::say;
 use crate::case::Case;
 use crate::config::Config;
 use crate::input::InputError;
 use crate::model::Start;
+use crate::report::Exit;
 use crate::subject::{BUILTINS, Builtin};
 use crate::text::{self, printable};
 
@@ -19,11 +20,11 @@ pub struct Arguments {
     cases: Vec<PathBuf>,
 }
 
-pub fn list(arguments: &Arguments) -> Result<u8, InputError> {
+pub fn list(arguments: &Arguments) -> Result<Exit, InputError> {
     let cases = Config::load(None)?.all_cases(&arguments.cases)?;
     if !arguments.cases.is_empty() {
         say(&cases.iter().map(in_full).collect::<Vec<_>>().join("\n"));
-        return Ok(SUCCESS);
+        return Ok(Exit::Success);
     }
     let cases = cases.iter().map(|case| (case.name.as_str(), about(case)));
     let subjects = BUILTINS.iter().map(|Builtin { name, about, keys, .. }| {
@@ -36,7 +37,7 @@ pub fn list(arguments: &Arguments) -> Result<u8, InputError> {
     say(&format!(
         "Cases\n{cases}\nSubjects\n{subjects}\nKernels\n  {kernels}, or a file of your own\n"
     ));
-    Ok(SUCCESS)
+    Ok(Exit::Success)
 }
 
 fn about(case: &Case) -> String {

@@ -3,13 +3,13 @@
 mod attach;
 mod bisect;
 mod cache;
+mod check;
 mod command;
 mod compare;
 mod console;
 mod cotenant;
 mod deny;
 mod doctor;
-mod explore;
 mod init;
 mod kernel;
 mod list;
@@ -20,17 +20,18 @@ mod progress;
 mod pytest;
 mod report;
 mod run;
-mod sweep;
 mod watch;
 mod witness;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::checks::CHECKS;
 use crate::input::InputError;
+use crate::report::Exit;
 use crate::subject::Registry;
-use console::{STDOUT_ERROR, SUCCESS, TROUBLE, say, say_on_stderr};
+use console::{STDOUT_ERROR, say, say_on_stderr};
 
 /// Tells whether a kernel compiler survives fork and spawn, and when it does not, why.
 #[derive(Parser)]
@@ -38,7 +39,7 @@ use console::{STDOUT_ERROR, SUCCESS, TROUBLE, say, say_on_stderr};
     name = "forkcheck",
     version,
     after_help = "Exit status: 0 all as expected; 1 findings; \
-    2 bad usage, bad input, a broken subject, or nothing ran; 130 interrupted."
+    2 bad usage, bad input, a broken subject, or nothing ran; 3 a check has a gap; 130 interrupted."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -49,10 +50,6 @@ struct Cli {
 enum Command {
     /// Run cases on compilers, and judge how every process ends
     Run(run::Arguments),
-    /// Fork at each place where a compiling thread holds a lock, and let the child compile
-    Sweep(sweep::Arguments),
-    /// Try every race, kill and error on a compile cache that ranks share
-    Explore(explore::Arguments),
     /// Tell what an upgrade breaks and fixes; exit 1 only for a regression
     Compare(compare::Arguments),
     /// Find the published release at which a case's verdict changes
@@ -84,29 +81,40 @@ enum Command {
 pub fn main() -> ExitCode {
     crate::setup::serve_if_asked(&Registry::default());
     witness::serve_if_asked();
-    let status = match Cli::try_parse() {
-        Ok(cli) => perform(cli.command),
+    let status = match command().try_get_matches() {
+        Ok(matches) => perform(&matches),
         Err(usage) if usage.use_stderr() => usage.exit(),
         Err(help) => {
             say(&help.render().ansi().to_string());
-            Ok(SUCCESS)
+            Ok(Exit::Success)
         }
     };
     let status = status.and_then(|status| match STDOUT_ERROR.get() {
         Some(error) => Err(InputError::new(format!("cannot write to standard output: {error}"))),
         None => Ok(status),
     });
-    ExitCode::from(status.unwrap_or_else(|error| {
+    let exit = status.unwrap_or_else(|error| {
         say_on_stderr(&format!("{}\n", error.render(&annotate_snippets::Renderer::styled())));
-        TROUBLE
-    }))
+        Exit::Trouble
+    });
+    ExitCode::from(exit.code())
 }
 
-fn perform(command: Command) -> Result<u8, InputError> {
-    match command {
+/// The checks are listed beside `run`, which comes first.
+fn command() -> clap::Command {
+    Cli::command().subcommands(CHECKS.iter().map(|kind| check::subcommand(kind).display_order(0)))
+}
+
+fn perform(matches: &ArgMatches) -> Result<Exit, InputError> {
+    let unreadable = |error: clap::Error| InputError::new(error.to_string());
+    if let Some((name, own)) = matches.subcommand()
+        && let Some(kind) = CHECKS.iter().find(|kind| kind.name == name)
+    {
+        let arguments = check::Arguments::from_arg_matches(own).map_err(unreadable)?;
+        return check::run(name, &*(kind.read)(own).map_err(unreadable)?, &arguments);
+    }
+    match Cli::from_arg_matches(matches).map_err(unreadable)?.command {
         Command::Run(arguments) => run::run(&arguments),
-        Command::Sweep(arguments) => sweep::sweep(&arguments),
-        Command::Explore(arguments) => explore::explore(&arguments),
         Command::Watch(arguments) => watch::watch(arguments),
         Command::Attach(arguments) => attach::attach(&arguments),
         Command::List(arguments) => list::list(&arguments),
@@ -121,9 +129,9 @@ fn perform(command: Command) -> Result<u8, InputError> {
         Command::Cache(arguments) => cache::cache(&arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "forkcheck", &mut script);
+            clap_complete::generate(shell, &mut command(), "forkcheck", &mut script);
             say(&crate::text::from_bytes(&script));
-            Ok(SUCCESS)
+            Ok(Exit::Success)
         }
     }
 }

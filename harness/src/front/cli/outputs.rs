@@ -1,12 +1,13 @@
-//! The forms in which `run` and `report` tell a run, and the exit status that goes with it.
+//! The forms in which a run is told.
 
+use crate::checks::check::Presentation;
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::console::{FINDINGS, SUCCESS, TROUBLE, say, say_on_stderr};
+use super::console::{say, say_on_stderr};
 use crate::input::InputError;
-use crate::model::{Record, Run, Standing};
+use crate::model::Run;
 use crate::report::{Destination, Style, format1, github, html, junit, markdown, summary};
 
 #[derive(Args)]
@@ -26,17 +27,19 @@ pub struct Options {
     markdown: Option<PathBuf>,
 }
 
-type Render = fn(&Run) -> String;
+type Render = fn(&Run, Option<&dyn Presentation>) -> String;
 
 pub struct Outputs(Vec<(Destination, Render)>);
 
 impl Outputs {
     pub fn new(options: &Options, inputs: &[PathBuf]) -> Result<Outputs, InputError> {
         let all: [(_, Render); 4] = [
-            (&options.json, format1::render),
-            (&options.junit, junit::render),
-            (&options.html, html::render),
-            (&options.markdown, markdown::render),
+            (&options.json, |run, _| format1::render(run)),
+            (&options.junit, |run, own| {
+                junit::render(own.map(|it| it.tests(run)).as_ref().unwrap_or(run))
+            }),
+            (&options.html, |run, _| html::render(run)),
+            (&options.markdown, |run, _| markdown::render(run)),
         ];
         let mut outputs: Vec<(Destination, Render)> = Vec::new();
         for (path, render) in
@@ -52,15 +55,22 @@ impl Outputs {
     }
 
     /// Prints the run and writes every file, even if one fails. `time` follows the counts.
-    pub fn tell(&self, run: &Run, style: Style, time: &str) -> Result<(), InputError> {
-        let written = Vec::from_iter(self.0.iter().map(|(to, render)| to.write(&render(run))));
+    pub fn tell(
+        &self,
+        run: &Run,
+        own: Option<&dyn Presentation>,
+        style: Style,
+        time: &str,
+    ) -> Result<(), InputError> {
+        let written = Vec::from_iter(self.0.iter().map(|(to, render)| to.write(&render(run, own))));
         let print = if self.0.iter().any(|(to, _)| to.is_stdout()) { say_on_stderr } else { say };
-        print(&format!(
-            "{}\n{}{time}{}\n",
-            summary::render(run, style),
-            summary::counts(run, style),
-            summary::caveat_suffix(run)
-        ));
+        print(&match own {
+            Some(own) => own.text(run, style),
+            None => {
+                let (counts, caveats) = (summary::counts(run, style), summary::caveat_suffix(run));
+                format!("{}\n{counts}{time}{caveats}\n", summary::render(run, style))
+            }
+        });
         if github::is_here() {
             print(&github::annotations(run));
             add_to_summary(&markdown::render(run));
@@ -73,16 +83,5 @@ impl Outputs {
 pub fn add_to_summary(markdown: &str) {
     if let Err(error) = github::add_to_summary(markdown) {
         say_on_stderr(&format!("cannot write the job summary: {error}\n"));
-    }
-}
-
-pub fn status(run: &Run) -> u8 {
-    let any = |test: &dyn Fn(&Record) -> bool| run.records.iter().any(test);
-    if run.gap().is_some() || any(&|record| record.standing() == Standing::Broken) {
-        TROUBLE
-    } else if any(&|record| record.is_news() || run.denies(record)) {
-        FINDINGS
-    } else {
-        SUCCESS
     }
 }

@@ -135,7 +135,7 @@ impl<'a> RunPlan<'a> {
         if named.is_empty() {
             self.cases = self.config.all_cases(&[])?;
         }
-        for record in run.records.iter().filter(|record| record.runs > 0) {
+        for record in run.records.iter().filter(|record| record.outcome.runs > 0) {
             if self.cases.iter().all(|case| case.name != record.case) {
                 let found = crate::case::find(&[crate::report::format1::case_argument(record)])
                     .ok()

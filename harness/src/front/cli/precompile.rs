@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 use clap::{Args, value_parser};
 use sha2::{Digest, Sha256};
 
-use super::console::{
-    FINDINGS, INTERRUPTED, SUCCESS, TROUBLE, listen_for_interrupt, say, say_on_stderr,
-};
+use super::console::{listen_for_interrupt, say, say_on_stderr};
 use super::kernel::{self, Grid};
 use super::progress::ProgressMeter;
 use crate::input::{InputError, parse_timeout};
 use crate::model::{Error, Start};
 use crate::pool::Pool;
+use crate::report::Exit;
 use crate::runner::ProgressListener;
 use crate::subject::{Registry, Spec};
 use crate::sys::interrupt;
@@ -67,7 +66,7 @@ fn file_name(label: &str) -> String {
     }
 }
 
-pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
+pub fn precompile(arguments: &Arguments) -> Result<Exit, InputError> {
     let (began, spec) = (Instant::now(), Spec::parse(&arguments.subject, &Registry::default())?);
     let kernel = kernel::read(&arguments.file, &arguments.entry, &arguments.types, &[&spec])?;
     let grid = Grid::parse(&arguments.defines)?;
@@ -82,7 +81,7 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
         Pool::builder("").workers(workers).start(arguments.start).timeout(arguments.timeout);
     let mut pool = match builder.open_with(spec, &meter) {
         Ok(pool) => pool,
-        Err(_) if interrupt::is_raised() => return Ok(INTERRUPTED),
+        Err(_) if interrupt::is_raised() => return Ok(Exit::Interrupted),
         Err(error) => {
             drop(meter);
             say_on_stderr(&format!(
@@ -90,7 +89,7 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
                 printable(&arguments.subject),
                 in_full(&error)
             ));
-            return Ok(TROUBLE);
+            return Ok(Exit::Trouble);
         }
     };
     let mut waiting = (0..grid.size()).map(|index| grid.apply(index, kernel.clone()));
@@ -123,9 +122,9 @@ pub fn precompile(arguments: &Arguments) -> Result<u8, InputError> {
         printable(&out.to_string())
     ));
     Ok(match () {
-        () if interrupt::is_raised() => INTERRUPTED,
-        () if failed > 0 => FINDINGS,
-        () => SUCCESS,
+        () if interrupt::is_raised() => Exit::Interrupted,
+        () if failed > 0 => Exit::Findings,
+        () => Exit::Success,
     })
 }
 

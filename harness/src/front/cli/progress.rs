@@ -74,9 +74,9 @@ impl ProgressListener for ProgressMeter {
     fn ran(&self, record: Option<&Record>) {
         self.0.inc(1);
         if let Some(record) =
-            record.filter(|r| !matches!(r.verdict, Verdict::Skipped | Verdict::Broken))
+            record.filter(|r| !matches!(r.verdict(), Verdict::Skipped | Verdict::Broken))
         {
-            let (verdict, time) = (record.verdict, text::duration(record.time));
+            let (verdict, time) = (record.verdict(), text::duration(record.time));
             self.status(printable(&format!(
                 "[{verdict}] {} {} {time}",
                 record.subject,

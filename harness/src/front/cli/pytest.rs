@@ -9,12 +9,13 @@ use clap::{Args, Subcommand};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use super::console::{SUCCESS, say};
+use super::console::say;
 use super::deny::{self, Denied};
 use super::plan::{self, RunPlan};
 use crate::checks::cases::Unit;
 use crate::front::pytest;
 use crate::input::{InputError, parse_timeout};
+use crate::report::Exit;
 use crate::report::Style;
 use crate::subject::Registry;
 use crate::sys;
@@ -50,7 +51,7 @@ pub struct MonitorArguments {
     cuda_was_initialised: bool,
 }
 
-pub fn answer(request: Request) -> Result<u8, InputError> {
+pub fn answer(request: Request) -> Result<Exit, InputError> {
     match request {
         Request::Monitor(arguments)
             if !(arguments.deny.is_empty()
@@ -66,7 +67,7 @@ pub fn answer(request: Request) -> Result<u8, InputError> {
         }
         Request::Cases { plan, run } => say(&cases(&plan, run.as_deref())?.to_string()),
     }
-    Ok(SUCCESS)
+    Ok(Exit::Success)
 }
 
 fn monitor(arguments: &MonitorArguments) -> std::io::Result<()> {
@@ -112,9 +113,9 @@ fn cases(options: &plan::Options, wanted: Option<&str>) -> Result<serde_json::Va
     let denied = record.hazards.iter().filter(|_| plan.config.defaults().denies_hazards);
     Ok(json!({
         "standing": record.standing(),
-        "detail": record.detail,
+        "detail": record.outcome.detail,
         "known": Vec::from_iter(record.known.iter().map(|known| format!("{}: {}", known.verdict, known.reason))),
-        "text": style.finding(&record, &[], &[]),
+        "text": style.every_part(&record, &[]),
         "denied": String::from_iter(denied.map(|hazard| style.hazard(hazard, &[&record]))),
     }))
 }

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::outputs::{self, Outputs};
 use crate::input::InputError;
+use crate::report::Exit;
 use crate::report::{Style, format1, merge};
 
 #[derive(Args)]
@@ -20,13 +21,14 @@ pub struct Arguments {
     verbose: bool,
 }
 
-pub fn report(arguments: &Arguments) -> Result<u8, InputError> {
+pub fn report(arguments: &Arguments) -> Result<Exit, InputError> {
     let read = |path: &PathBuf| Ok((path.display().to_string(), format1::read(path)?));
     let run = merge::merge(arguments.reports.iter().map(read).collect::<Result<_, InputError>>()?)?;
     Outputs::new(&arguments.outputs, &arguments.reports)?.tell(
         &run,
+        None,
         Style { colour: true, verbose: arguments.verbose },
         "",
     )?;
-    Ok(outputs::status(&run))
+    Ok(Exit::of(&run))
 }

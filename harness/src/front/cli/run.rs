@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use sha2::{Digest, Sha256};
 
-use super::console::{INTERRUPTED, TROUBLE, say_on_stderr};
+use super::console::say_on_stderr;
 use super::outputs::{self, Outputs};
 use super::plan::{self, RunPlan};
 use crate::checks::cases::Unit;
+use crate::checks::options::{Denied, parse_shard};
 use crate::config::Config;
 use crate::input::InputError;
 use crate::model::{Record, Run, Shard, Start};
+use crate::report::Exit;
 use crate::subject::Registry;
 use crate::text;
 
@@ -35,28 +37,14 @@ pub struct Arguments {
     /// Let warnings of this kind fail the run
     #[arg(long, value_name = "KIND")]
     deny: Vec<Denied>,
-    /// Record this run's findings in forkcheck.toml as known, and remove those that now pass
+    /// Record this run's findings and gaps in forkcheck.toml as known, and remove those that are gone
     #[arg(long)]
     accept: bool,
     #[command(flatten)]
     outputs: outputs::Options,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Denied {
-    /// Threads or an initialised GPU driver at a fork, and faults that failed no step
-    Hazards,
-}
-
-pub fn parse_shard(text: &str) -> Result<(usize, usize), String> {
-    let numbers =
-        text.split_once('/').and_then(|(k, n)| k.trim().parse().ok().zip(n.trim().parse().ok()));
-    numbers.filter(|&(index, count)| (1..=count).contains(&index) && count <= Shard::LIMIT).ok_or(
-        format!("write one such as 2/3: K counts from 1 to N, and N is at most {}", Shard::LIMIT),
-    )
-}
-
-pub fn run(arguments: &Arguments) -> Result<u8, InputError> {
+pub fn run(arguments: &Arguments) -> Result<Exit, InputError> {
     let began = Instant::now();
     let mut plan = RunPlan::new(&arguments.plan, &arguments.cases)?;
     let subjects =
@@ -76,17 +64,18 @@ pub fn run(arguments: &Arguments) -> Result<u8, InputError> {
     let denies_hazards =
         arguments.deny.contains(&Denied::Hazards) || plan.config.defaults().denies_hazards;
     let mut run = Run { shard, denies_hazards, ..plan.run_of(&subjects, &records) };
+    // A shard may have nothing to do, but not for want of every compiler.
+    if run.shard.is_some() && !subjects.iter().any(|subject| subject.is_wanted()) {
+        run.unfinished = Some("nothing ran".to_owned());
+    }
     let accepted =
         (arguments.accept && !run.interrupted).then(|| accept(&plan.config, &run)).transpose();
     let config = accepted.as_ref().ok().and_then(Option::as_ref).unwrap_or(&plan.config);
-    let known = Vec::from_iter(
-        run.records.iter().map(|record| config.known(record, run.identity(&record.subject))),
-    );
-    run.records.iter_mut().zip(known).for_each(|(record, known)| record.known = known);
+    config.mark_known(&mut run);
 
-    outputs.tell(&run, plan.style(), &format!(" in {}", text::duration(began.elapsed())))?;
+    outputs.tell(&run, None, plan.style(), &format!(" in {}", text::duration(began.elapsed())))?;
     for record in
-        run.records.iter().filter(|record| record.verdict.is_finding() && record.known.is_empty())
+        run.records.iter().filter(|record| record.verdict().is_finding() && record.known.is_empty())
     {
         if let Some(entry) = config.near_miss(record) {
             let note = format!(
@@ -104,12 +93,7 @@ pub fn run(arguments: &Arguments) -> Result<u8, InputError> {
     }
     plan.note_left_out(!arguments.cases.is_empty());
     accepted?;
-    Ok(match () {
-        () if run.interrupted => INTERRUPTED,
-        // A shard may have nothing to do, but not for want of every compiler.
-        () if !subjects.iter().any(|subject| subject.is_wanted()) => TROUBLE,
-        () => outputs::status(&run),
-    })
+    Ok(Exit::of_own_run(&run))
 }
 
 /// A case's starts stay together, as each finding is told with the others' verdicts.

@@ -39,7 +39,7 @@ impl Note {
     }
 
     pub fn of_record(kind: NoteKind, test: &str, record: Record, style: Style) -> Note {
-        let mut text = format!("{}: {}", record.verdict, style.diagnosis(&record));
+        let mut text = format!("{}: {}", record.verdict(), style.diagnosis(&record));
         if let Some(remedy) = record.advised(&[]).remedy {
             text += &format!("\nremedy: {remedy}");
         }

@@ -1,6 +1,7 @@
 //! Cases as the tests of `cargo test` and `cargo nextest run`.
 
 mod arguments;
+mod expected;
 mod sweep;
 
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use crate::checks::cases::Controlled;
 use crate::checks::cases::Unit;
 use crate::config::Config;
 use crate::input::InputError;
-use crate::model::{KnownFinding, Record, Standing, Start, Verdict};
+use crate::model::{Record, Standing, Start, Verdict};
 use crate::report::Style;
 use crate::runner::{Notes, Settings, Slot};
 use crate::subject::{Registry, Spec, Subject, SubjectKind};
@@ -286,15 +287,12 @@ impl Suite {
             let slot = &mut Slot::new(&settings);
             subject.prepare(slot, &Notes);
             let record = Unit::new(&subject, &case, start).run_series(slot).ok_or("interrupted")?;
-            let known = match expected {
-                Some(verdict) if verdict == record.verdict && !verdict.is_finding() => {
-                    return Ok(Completion::Completed);
-                }
-                Some(verdict) => Vec::from_iter(KnownFinding::expected(verdict)),
-                None => config.known(&record, subject.identity.get()),
-            };
+            if expected == Some(record.verdict()) && !record.verdict().is_finding() {
+                return Ok(Completion::Completed);
+            }
+            let known = expected::known(expected, config.known(&record, subject.identity.get()));
             // Only a run can show that there is no cache, no `dump`, no helper or no second thread.
-            if record.verdict == Verdict::Skipped
+            if record.verdict() == Verdict::Skipped
                 && (case.is_racy
                     || case.script.needs_cache
                     || [Rule::UsesBinaries, Rule::UsesHelpers]
@@ -302,7 +300,7 @@ impl Suite {
                         .any(|rule| case.script.has(rule)))
                 && subject.identity.get().is_some()
             {
-                return skip_late(text::printable(&record.detail));
+                return skip_late(text::printable(&record.outcome.detail));
             }
             judge(&Record { replay: Some(replay), known, ..record }.advised(&[]), deny_hazards)
         })
@@ -323,7 +321,12 @@ fn skip_late(why: String) -> Result<Completion, Failed> {
 
 fn judge(record: &Record, deny_hazards: bool) -> Result<Completion, Failed> {
     let style = Style::default();
-    let expected = record.known.first().map_or(Verdict::Pass, |known| known.verdict);
+    let expected = record
+        .known
+        .iter()
+        .map(|known| known.verdict)
+        .find(|it| *it != Verdict::Inconclusive)
+        .unwrap_or(Verdict::Pass);
     let complaint = match record.standing() {
         Standing::Passed if deny_hazards && !record.hazards.is_empty() => {
             record.hazards.iter().map(|hazard| style.hazard(hazard, &[record])).collect()
@@ -338,8 +341,8 @@ fn judge(record: &Record, deny_hazards: bool) -> Result<Completion, Failed> {
             let untraced = style.untraced(std::slice::from_ref(record)).unwrap_or_default();
             format!(
                 "expected {expected}, got {}\n{}{untraced}",
-                record.verdict,
-                style.finding(record, &[], &[])
+                record.verdict(),
+                style.every_part(record, &[])
             )
         }
     };

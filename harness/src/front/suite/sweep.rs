@@ -2,14 +2,15 @@
 
 use libtest_mimic::Failed;
 
+use super::expected::known;
 use crate::checks::cases::Controlled;
-use crate::checks::sweep::options::Aim;
-use crate::checks::sweep::subject::sweep;
+use crate::checks::check::{Check, Checked, Means};
+use crate::checks::sweep::Sweep;
 use crate::config::Config;
-use crate::model::{KnownFinding, Verdict};
-use crate::protocol::SetupError;
+use crate::model::{Standing, Verdict};
 use crate::report::Style;
-use crate::runner::{Notes, Settings, Slot};
+use crate::runner::{Notes, Settings};
+use crate::targets::Target;
 
 /// The name of each sweep as a case, and whether it is cold.
 pub const SWEEPS: [(&str, bool); 2] = [("sweep", false), ("sweep-cold", true)];
@@ -23,27 +24,18 @@ pub fn run(
     config: &Config,
     settings: &Settings,
 ) -> Result<(), Failed> {
-    let aim = Aim { all: false, cold, site: None, jobs: crate::sys::cores() };
-    let (mut report, done) = sweep(subject, &aim, &mut Slot::new(settings), &Notes);
-    let why = match done {
-        Ok(()) => report.want_of_verdict(),
-        Err(SetupError::Broken(why, _)) => Some(why),
-        Err(SetupError::Interrupted) => Some("interrupted".to_owned()),
-    };
-    if let Some(why) = why {
-        return Err(format!("cannot sweep {}: {why}", report.subject).into());
+    let target = Target::Subject(subject.subject.clone());
+    let means = Means { settings, jobs: None, progress: &Notes, replay: Some(replay) };
+    let Checked { mut run, presentation } = Sweep { cold, ..Sweep::default() }.run(&target, &means);
+    if let Some(why) = run.why_incomplete() {
+        return Err(format!("cannot sweep {}: {why}", target.label()).into());
     }
-    report.replay = Some(replay);
-    report.known = match expected {
-        Some(verdict) => Vec::from_iter(KnownFinding::expected(verdict)),
-        None => config.known(&report.as_one_record(true).records[0], Some(&report.identity)),
-    };
-    let whole = &report.as_one_record(true).records[0];
-    match whole.is_news() {
-        false => Ok(()),
-        true if whole.verdict == Verdict::Pass => {
-            Err("a finding was expected, but the sweep has none".into())
-        }
-        true => Err(report.text(Style::default()).into()),
+    config.mark_known(&mut run);
+    let whole = &mut run.records[0];
+    whole.known = known(expected, std::mem::take(&mut whole.known));
+    match whole.standing() {
+        Standing::Passed | Standing::Known => Ok(()),
+        Standing::UnexpectedPass => Err("a finding was expected, but the sweep has none".into()),
+        _ => Err(presentation.map(|it| it.text(&run, Style::default())).unwrap_or_default().into()),
     }
 }

@@ -1,9 +1,10 @@
 //! The fields that the report of `explore` has beside those of any run. All follow from its results.
 
+use crate::report::format1::FailedRuns;
 use serde::{Deserialize, Serialize};
 
 use super::stored::{InReport, StoredHazard, StoredSchedule};
-use crate::model::{Finding, Record, Run, Verdict};
+use crate::model::{Record, Run, Verdict};
 
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
@@ -27,16 +28,17 @@ struct Found {
     remedy: Option<String>,
 }
 
-fn found(record: &Record, finding: &Finding, cause: Option<&str>) -> Option<Found> {
+fn found(record: &Record, FailedRuns { finding, cause, .. }: FailedRuns) -> Option<Found> {
     let clues = finding.clues.iter().map(|clue| &*clue.detail);
     Some(Found {
         schedule: finding.schedule.clone()?.store(),
         verdict: finding.verdict,
         process: finding.process.clone(),
         detail: Vec::from_iter([&*finding.detail].into_iter().chain(clues)).join("\n"),
-        cause: cause?.to_owned(),
-        is_known: record.known.iter().any(|known| known.covers((finding.verdict, cause))),
-        remedy: Record::of(finding).advised(&[]).remedy,
+
+        is_known: record.known_as(finding.verdict, &cause).is_some(),
+        cause,
+        remedy: Record::of(&finding).advised(&[]).remedy,
     })
 }
 
@@ -45,15 +47,11 @@ impl Summary {
         let is_complete =
             |record: &Record| record.coverage.as_ref().is_some_and(|it| it.is_complete);
         let findings = run.records.iter().flat_map(|record| {
-            let causes = record.distinct_failures().into_iter().map(|(_, cause)| cause);
-            record
-                .findings()
-                .zip(causes)
-                .filter_map(|(finding, cause)| found(record, finding, cause))
+            record.outcome.failed_runs().into_iter().filter_map(|failed| found(record, failed))
         });
         Summary {
-            runs: run.records.iter().map(|record| record.runs).sum(),
-            complete: run.gap().is_none() && run.records.iter().all(is_complete),
+            runs: run.records.iter().map(|record| record.outcome.runs).sum(),
+            complete: run.why_incomplete().is_none() && run.records.iter().all(is_complete),
             findings: findings.collect(),
             hazards: run.records.iter().flat_map(|record| record.hazards.clone().store()).collect(),
         }

@@ -3,8 +3,12 @@
 //! Every field that has been added has a default, so that an older report still opens.
 
 mod exploration;
+mod older;
 mod stored;
 
+use crate::model::Covered;
+use crate::model::EXPLORE_PREFIX;
+use crate::model::Outcome;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,13 +17,14 @@ use serde::{Deserialize, Serialize};
 use super::advice;
 use crate::input::{InputError, Source};
 use crate::model::{
-    Finding, OtherFailure, Racing, Record, Run, Shard, Standing, Start, StepRef, Timeline, Verdict,
+    FailedRuns, Finding, Racing, Record, Run, Shard, Standing, Start, StepRef, Timeline, Verdict,
 };
+use serde_json::{Map, Value};
 pub use stored::InReport;
 use stored::{
-    StoredClue, StoredCoverage, StoredCudaInit, StoredDamage, StoredFakeGpu, StoredHazard,
-    StoredKnown, StoredLink, StoredMachine, StoredSchedule, StoredShard, StoredStack,
-    StoredSubject, StoredThread, StoredTimeline,
+    StoredClue, StoredCoverage, StoredCudaInit, StoredDamage, StoredFakeGpu, StoredGap,
+    StoredHazard, StoredKnown, StoredLink, StoredLock, StoredMachine, StoredSchedule, StoredShard,
+    StoredStack, StoredSubject, StoredThread, StoredTimeline,
 };
 
 const FORMAT: u64 = 1;
@@ -31,6 +36,7 @@ struct Report {
     format: u64,
     forkcheck: String,
     interrupted: bool,
+    unfinished: Option<String>,
     denies_hazards: bool,
     shard: Option<StoredShard>,
     merged_shards: Vec<StoredShard>,
@@ -38,6 +44,9 @@ struct Report {
     machine: StoredMachine,
     subjects: Vec<StoredSubject>,
     results: Vec<Entry>,
+    /// Those of all results. Each result has its own too.
+    #[serde(skip_deserializing)]
+    gaps: Vec<GapOfCheck>,
     warnings: Vec<Entry>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     fake_gpu: bool,
@@ -45,6 +54,19 @@ struct Report {
     cuda_inits: Vec<StoredCudaInit>,
     #[serde(flatten)]
     exploration: Option<exploration::Summary>,
+    #[serde(flatten)]
+    own_fields: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+struct GapOfCheck {
+    /// The `case` of its result.
+    check: String,
+    subject: String,
+    start: Option<Start>,
+    #[serde(flatten)]
+    gap: StoredGap,
+    is_known: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,25 +132,33 @@ struct Details {
     coverage: Option<StoredCoverage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     places: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lock: Option<StoredLock>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gaps: Vec<StoredGap>,
 }
 
 fn entry(record: &Record, row: &[Record]) -> Entry {
     let (standing, failure_rate, record) = (Some(record.standing()), record.rate(), record.clone());
-    let other = |OtherFailure { cause, runs, finding }| {
-        let alone = Record::new(&record.subject, &record.case, record.start).failed(finding, cause);
-        entry(&Record { runs, failures: runs, ..alone }, &[])
+    // Format 1 says that the ranks of an exploration are spawned.
+    let start = record.start.or((!record.is_of_users_process()).then_some(Start::Spawn));
+    let (verdict, gaps) = (record.verdict(), record.outcome.gaps().to_vec());
+    let other = |failed: FailedRuns| {
+        let outcome = Outcome::of(Covered { runs: failed.runs, gaps: Vec::new() }, [failed]);
+        entry(&Record::new(&record.subject, &record.case, start).with(outcome), &[])
     };
     let mut rest = Details {
-        other_failures: record.other_failures.into_iter().map(other).collect(),
-        cause: record.cause,
+        gaps: gaps.store(),
+        other_failures: record.outcome.other_failures.into_iter().map(other).collect(),
+        cause: record.outcome.cause,
         unfired: Some(record.unfired).filter(|&count| count > 0),
-        detail: record.detail,
-        runs: record.runs,
-        failures: record.failures,
+        detail: record.outcome.detail,
+        runs: record.outcome.runs,
+        failures: record.outcome.failures,
         seconds: record.time.as_micros() as f64 / 1e6,
         standing,
         known: record.known.store(),
-        other_verdicts: record.other_verdicts,
+        other_verdicts: record.outcome.other_verdicts,
         racy: record.racing.is_some(),
         places: record.racing.as_ref().and_then(|racing| racing.places),
         seed: record.racing.as_ref().map(|racing| racing.seed),
@@ -151,7 +181,7 @@ fn entry(record: &Record, row: &[Record]) -> Entry {
         case_file: record.case_file,
         ..Details::default()
     };
-    if let Some(finding) = record.finding {
+    if let Some(finding) = record.outcome.finding {
         if let Some(place) = finding.step {
             (rest.step, rest.step_number, rest.step_process) =
                 (Some(place.text), place.number, Some(place.process));
@@ -161,20 +191,16 @@ fn entry(record: &Record, row: &[Record]) -> Entry {
         (rest.lost_threads, rest.lock_owner, rest.damage) =
             (finding.lost_threads.store(), finding.lock_owner.store(), finding.damage.store());
         (rest.circle, rest.clues) = (finding.circle.store(), finding.clues.store());
-        rest.schedule = finding.schedule.store();
+        (rest.schedule, rest.lock) = (finding.schedule.store(), finding.lock.store());
         rest.timeline =
             Some(finding.timeline).filter(|timeline| !timeline.processes.is_empty()).store();
     }
-    Entry {
-        subject: record.subject,
-        case: record.case,
-        start: record.start,
-        verdict: record.verdict,
-        rest,
-    }
+    Entry { subject: record.subject, case: record.case, start, verdict, rest }
 }
 
-fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
+fn record(Entry { subject, case, start, verdict, rest }: Entry, is_exploration: bool) -> Record {
+    let is_explored = is_exploration && case.starts_with(EXPLORE_PREFIX);
+    let start = start.filter(|_| !is_explored);
     let finding = rest.process.map(|process| Finding {
         step: rest.step.map(|text| StepRef {
             number: rest.step_number,
@@ -189,24 +215,23 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
         lock_owner: InReport::open(rest.lock_owner),
         damage: InReport::open(rest.damage),
         schedule: InReport::open(rest.schedule),
+        lock: InReport::open(rest.lock),
         timeline: rest.timeline.map(Timeline::open).unwrap_or_default(),
         ..Finding::new(verdict, &process, rest.detail.clone())
     });
-    let other = |stored: Entry| {
-        let Record { cause, failures, finding, .. } = record(stored);
-        Some(OtherFailure { cause: cause?, runs: failures, finding: finding? })
-    };
+    let other = |stored: Entry| record(stored, false).outcome.failed_runs().into_iter().next();
+    let mut outcome = Outcome::stored(verdict, &rest.detail, InReport::open(rest.gaps));
+    (outcome.finding, outcome.cause) = (finding, rest.cause);
+    (outcome.runs, outcome.failures) = (rest.runs, rest.failures);
+    outcome.other_verdicts = rest.other_verdicts;
+    outcome.other_failures = rest.other_failures.into_iter().filter_map(other).collect();
     let moments = rest.moments.into_iter().enumerate().collect();
     Record {
-        finding,
-        cause: rest.cause,
-        other_failures: rest.other_failures.into_iter().filter_map(other).collect(),
+        outcome,
         unfired: rest.unfired.unwrap_or(0),
-        runs: rest.runs,
-        failures: rest.failures,
+
         time: Duration::from_micros((rest.seconds * 1e6).round() as u64),
         known: InReport::open(rest.known),
-        other_verdicts: rest.other_verdicts,
         racing: rest.racy.then(|| Racing {
             seed: rest.seed.unwrap_or(0),
             moments,
@@ -222,7 +247,7 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry) -> Record {
         remedy: rest.remedy,
         replay: rest.replay,
         case_file: rest.case_file,
-        ..Record::new(&subject, &case, start).ended(verdict, rest.detail)
+        ..Record::new(&subject, &case, start)
     }
 }
 
@@ -244,11 +269,29 @@ pub fn result(record: &Record) -> impl Serialize + use<> {
     entry(record, &[])
 }
 
+/// The fields that one command's report has beside those of every report. `object` is a JSON object.
+pub fn fields(object: Value) -> Map<String, Value> {
+    serde_json::from_value(object).expect("the fields are an object")
+}
+
+fn gaps(record: &Record) -> impl Iterator<Item = GapOfCheck> {
+    record.outcome.gaps().iter().map(|gap| GapOfCheck {
+        check: record.case.clone(),
+        subject: record.subject.clone(),
+        start: record.start,
+        gap: gap.clone().store(),
+        is_known: record.known_as(Verdict::Inconclusive, &gap.kind).is_some(),
+    })
+}
+
 pub fn render(run: &Run) -> String {
     text(&Report {
         format: FORMAT,
         forkcheck: env!("CARGO_PKG_VERSION").to_owned(),
         interrupted: run.interrupted,
+        unfinished: run.unfinished.clone(),
+        gaps: run.records.iter().flat_map(gaps).collect(),
+        own_fields: run.own_fields.clone(),
         denies_hazards: run.denies_hazards,
         shard: run.shard.clone().store(),
         merged_shards: run.merged_shards.clone().store(),
@@ -273,9 +316,14 @@ pub fn read(path: &Path) -> Result<Run, InputError> {
     let refuse =
         |why: String| InputError::new(format!("{name} is not the JSON report of a run: {why}"));
     let unreadable = |error: serde_json::Error| refuse(error.to_string());
-    match serde_json::from_str(&text).map_err(unreadable)? {
-        Head { format: FORMAT, results: Some(_) } => {}
-        Head { format: FORMAT, .. } => return Err(refuse("it has no `results`".to_owned())),
+    let mut report: Report = match serde_json::from_str(&text).map_err(unreadable)? {
+        Head { format: FORMAT, results: Some(_) } => serde_json::from_str(&text),
+        Head { format: FORMAT, .. } => {
+            let fields = serde_json::from_str(&text).map_err(unreadable)?;
+            let whole = older::with_results(fields)
+                .ok_or_else(|| refuse("it has no `results`".to_owned()))?;
+            serde_json::from_value(whole.into())
+        }
         Head { format, .. } => {
             return Err(InputError::new(format!(
                 "{name} has format {format}, which this forkcheck cannot read"
@@ -283,7 +331,9 @@ pub fn read(path: &Path) -> Result<Run, InputError> {
             .help("upgrade forkcheck"));
         }
     }
-    let report: Report = serde_json::from_str(&text).map_err(unreadable)?;
+    .map_err(unreadable)?;
+    // These are made anew from the results.
+    report.own_fields.retain(|name, _| !["gaps", "findings", "hazards"].contains(&name.as_str()));
     let is_wrong = |shard: &StoredShard| {
         !(1..=shard.count).contains(&shard.index) || shard.count > Shard::LIMIT
     };
@@ -300,13 +350,17 @@ pub fn read(path: &Path) -> Result<Run, InputError> {
     {
         return Err(refuse("its counts of shards or runs cannot be".to_owned()));
     }
+    let is_exploration = report.exploration.is_some();
+    let record = |entry| record(entry, is_exploration);
     Ok(Run {
         records: report.results.into_iter().map(record).collect(),
         warnings: report.warnings.into_iter().map(record).collect(),
+        own_fields: report.own_fields,
+        unfinished: report.unfinished,
         cuda_inits: InReport::open(report.cuda_inits),
         subjects: InReport::open(report.subjects),
         machine: InReport::open(report.machine),
-        is_exploration: report.exploration.is_some(),
+        is_exploration,
         interrupted: report.interrupted,
         denies_hazards: report.denies_hazards,
         shard: InReport::open(report.shard),

@@ -4,9 +4,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Clue, ClueKind, Coverage, CudaInit, Damage, FakeGpu, FaultKind, Frame, Hazard, Identity,
+    Clue, ClueKind, Coverage, CudaInit, Damage, FakeGpu, FaultKind, Frame, Gap, Hazard, Identity,
     KnownFinding, Lane, LoadedSubject, LostThread, Machine, NfsBehaviour, PythonFrame, Schedule,
-    Shard, ShownOperation, Span, Stack, StepRef, ThreadState, Timeline, Verdict, WaitLink,
+    Shard, ShownOperation, Span, Stack, StepRef, SweptLock, ThreadState, Timeline, Verdict,
+    WaitLink,
 };
 
 /// A type of the model that reports hold. Its stored form is declared in this file, so that a
@@ -114,6 +115,11 @@ structs! {
         id: String, fault: FaultKind, replay: String, preemptions: usize,
         needs: Vec<NfsBehaviour>, operations: Vec<ShownOperation>
     }
+    SweptLock as StoredLock {
+        sites: Vec<String>, about: String, holder: Option<Stack>, is_drained: bool,
+        remedy: Option<String>, replay: String
+    }
+    Gap as StoredGap { kind: String, detail: String, remedy: String }
     Coverage as StoredCoverage { is_complete: bool, is_whole: bool, summary: String, limits: Vec<String> }
     Shard as StoredShard { index: usize, count: usize, plan: String }
     Identity as StoredIdentity {

@@ -8,20 +8,25 @@ use crate::report::style::{Style, indented};
 use crate::text::printable;
 
 pub fn section(id: &str, record: &Record, row: &[Record]) -> Markup {
-    let lines = Style::default().finding_lines(record, row, &[]);
+    // The operations have a table of their own on the page.
+    let mut in_words = record.clone();
+    if let Some(schedule) = in_words.outcome.finding.as_mut().and_then(|it| it.schedule.as_mut()) {
+        schedule.operations.clear();
+    }
+    let lines = Style::default().finding_lines(&in_words, row, &[]);
     let body = Vec::from_iter(lines.iter().map(|line| printable(line)));
-    let stacks = record.finding.as_ref().map_or(&[][..], |finding| &finding.stacks);
+    let stacks = record.outcome.finding.as_ref().map_or(&[][..], |finding| &finding.stacks);
     html! {
         section.finding id=(id) {
             h3 {
                 span class={ "badge " (class(record)) } { (record.cell()) }
                 " " (printable(&record.subject)) " · " (printable(&record.title()))
             }
-            @if let Some(finding) = &record.finding { (timeline::picture(finding)) }
-            @for explored in record.findings().filter_map(|finding| finding.schedule.as_ref()) {
-                (schedule::table(explored))
-            }
             pre { (body.join("\n")) }
+            @if let Some(finding) = &record.outcome.finding {
+                (timeline::picture(finding))
+                @if let Some(explored) = &finding.schedule { (schedule::table(explored)) }
+            }
             @for stack in stacks { (thread(stack)) }
         }
     }
@@ -45,6 +50,7 @@ pub fn class(record: &Record) -> &'static str {
         Standing::Passed => "pass",
         Standing::Known => "known",
         Standing::Skipped => "skipped",
+        Standing::Inconclusive => "gap",
         Standing::Failed | Standing::UnexpectedPass | Standing::Broken => "fault",
     }
 }

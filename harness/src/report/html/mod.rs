@@ -16,15 +16,24 @@ fn has_section(record: &Record) -> bool {
     !matches!(record.standing(), Standing::Passed | Standing::Skipped)
 }
 
-/// The id of a record's section.
+/// The id of the section of a record's first part.
 fn anchor(run: &Run, record: &Record) -> String {
     format!("result-{}", run.records.element_offset(record).unwrap_or_default())
 }
 
 pub fn render(run: &Run) -> String {
     let counts = summary::counts(run, Style::default());
-    let mut findings = Vec::from_iter(run.with_rows().filter(|(record, _)| has_section(record)));
-    findings.sort_by_key(|(record, _)| !record.is_news());
+    let parts = run.parts();
+    let mut findings = Vec::new();
+    for parts in parts.chunk_by(|one, next| std::ptr::eq(one.whole, next.whole)) {
+        let id = anchor(run, parts[0].whole);
+        let shown = parts.iter().filter(|part| has_section(&part.record)).enumerate();
+        findings.extend(shown.map(|(index, part)| match index {
+            0 => (id.clone(), part),
+            _ => (format!("{id}-{index}"), part),
+        }));
+    }
+    findings.sort_by_key(|(_, part)| !part.record.is_news());
     let hazards = summary::hazards(run, Style::default());
     let machine =
         [&run.machine.kernel, &run.machine.libc, &run.machine.driver].into_iter().flatten();
@@ -50,9 +59,7 @@ pub fn render(run: &Run) -> String {
                     (matrix(run))
                     @for records in run.by_subject() { (notes(run, records)) }
                     @if !findings.is_empty() { h2 { "Findings" } }
-                    @for (record, row) in findings {
-                        (finding::section(&anchor(run, record), record, row))
-                    }
+                    @for (id, part) in findings { (finding::section(&id, &part.record, part.row)) }
                     @if !hazards.is_empty() { h2 { "Hazards" } }
                     @for (_, text) in hazards { pre { (text) } }
                 }
@@ -66,18 +73,21 @@ fn matrix(run: &Run) -> Markup {
     let columns = Vec::from_iter(
         run.by_subject().map(|records| (&records[0].subject, summary::starts(records))),
     );
+    let has_starts = run.records.iter().any(|record| record.start.is_some());
     html! {
         div.scroll tabindex="0" { table.matrix {
             thead {
                 tr {
-                    th rowspan="2" scope="col" { "case" }
+                    th rowspan=[has_starts.then_some(2)] scope="col" { "case" }
                     @for (subject, starts) in &columns {
                         th colspan=(starts.len()) scope="colgroup" { (printable(subject)) }
                     }
                 }
-                tr { @for start in columns.iter().flat_map(|(_, starts)| starts) {
-                    th.quiet scope="col" { @if let Some(start) = start { (start) } }
-                } }
+                @if has_starts {
+                    tr { @for start in columns.iter().flat_map(|(_, starts)| starts) {
+                        th.quiet scope="col" { @if let Some(start) = start { (start) } }
+                    } }
+                }
             }
             tbody { @for records in grouped(run.records.iter(), |record| &record.case) {
                 tr {
@@ -96,7 +106,7 @@ fn cell(run: &Run, record: Option<&Record>) -> Markup {
     let Some(record) = record else {
         return html! { td {} };
     };
-    let hint = (record.verdict == Verdict::Skipped).then(|| printable(&record.detail));
+    let hint = (record.verdict() == Verdict::Skipped).then(|| printable(&record.outcome.detail));
     html! {
         td class=(class(record)) title=[hint.or(record.confidence())] {
             @if has_section(record) {
@@ -106,8 +116,8 @@ fn cell(run: &Run, record: Option<&Record>) -> Markup {
             }
             @if record.rate().is_some() {
                 " " small {
-                    @if record.failures > 0 { (record.failures) " of " }
-                    (text::count(record.runs, "run"))
+                    @if record.outcome.failures > 0 { (record.outcome.failures) " of " }
+                    (text::count(record.outcome.runs, "run"))
                 }
             }
         }

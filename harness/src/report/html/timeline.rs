@@ -59,7 +59,7 @@ fn seconds(time: f64) -> String {
 pub fn picture(finding: &Finding) -> Markup {
     let (lanes, end) = (&finding.timeline.processes, finding.timeline.seconds);
     if lanes.is_empty() {
-        return html! { p.quiet { "The report has no timeline for this finding." } };
+        return html! {};
     }
     let axis = Axis::new(lanes, end);
     let failed = |lane: &Lane, index: usize| {

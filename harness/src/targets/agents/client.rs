@@ -13,6 +13,7 @@ use crate::keeper::{Context, JobAbort, Scratch};
 use crate::model::{Identity, Kernel, Start, StepRef, Traits};
 use crate::protocol::{Handle, Reply, Request};
 use crate::subject::Launch;
+use crate::targets::launcher::{Launcher, PrivateFolders};
 
 /// In brackets, which no process of a case can be named with.
 const SERVER: &str = "(forkserver)";
@@ -66,8 +67,7 @@ impl<'a> AgentClient<'a> {
         limits: Limits,
     ) -> Result<(Self, Command), JobAbort> {
         let supervisor = Supervisor::new(tracer, runner);
-        let (cache, tmp) = (scratch.folder("cache")?, scratch.folder("tmp")?);
-        let (command, load) = launch.prepare(&cache, &tmp, &scratch.path("support")?)?;
+        let (command, load) = Launcher::in_scratch(scratch)?.agent(launch)?;
         Ok((
             AgentClient {
                 supervisor,
@@ -130,7 +130,8 @@ impl<'a> AgentClient<'a> {
             format!("support-{number}")
         };
         let support = self.scratch.path(&support)?;
-        let (command, load) = launch.prepare(&cache, &tmp, &support)?;
+        let private = Some(PrivateFolders { cache, tmp });
+        let (command, load) = Launcher { private, support }.agent(launch)?;
         let agent = self.supervisor.open(command, step, self.limits.load)?;
         ask!(self, agent, &load, step, load, Reply::Loaded(identity) => (agent, identity))
     }

@@ -49,7 +49,7 @@ impl<'a> Interpreter<'a> {
         let handle = self.compile(agent, id, step)?;
         self.scheduler().end_ranks();
         let log = self.scheduler().take_log();
-        self.outcome.lacks_operations |= log.unrecorded > 0;
+        self.measured.lacks_operations |= log.unrecorded > 0;
         Ok((handle, log.operations))
     }
 
@@ -61,7 +61,7 @@ impl<'a> Interpreter<'a> {
         step: &StepRef,
     ) -> Result<(), JobAbort> {
         let (handle, operations) = self.compile_in_view(agent, id, step)?;
-        self.outcome.operations.push((id.clone(), operations));
+        self.measured.operations.push((id.clone(), operations));
         self.check(agent, id, handle, true, step)
     }
 

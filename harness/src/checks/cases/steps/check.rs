@@ -30,7 +30,7 @@ impl Interpreter<'_> {
         let binary =
             self.job.expected.iter().filter(compares).find_map(|known| known.binary.as_ref());
         if let Some(expected) = binary.filter(|_| or_binary && !self.job.is_control) {
-            self.outcome.compared = true;
+            self.measured.compared = true;
             let got = self.digest(agent, handle, step)?.unwrap_or_default();
             if got != *expected {
                 let (got, expected) = (got.0, expected.0);
@@ -42,8 +42,8 @@ impl Interpreter<'_> {
         }
         let began = Instant::now();
         let result = self.run(agent, id, handle, step)?.map(result::condense);
-        self.outcome.times.run = self.outcome.times.run.max(began.elapsed());
-        *self.outcome.checked.get_or_insert(true) &= result.is_some();
+        self.measured.times.run = self.measured.times.run.max(began.elapsed());
+        *self.measured.checked.get_or_insert(true) &= result.is_some();
         // A reference is the same for every tier.
         let known = |id: &KernelId| self.job.expected.iter().rfind(|known| known.id == *id);
         let expected = known(id).or_else(|| known(&KernelId { tier: None, ..id.clone() }));
@@ -56,15 +56,15 @@ impl Interpreter<'_> {
             );
         }
         if self.job.is_control {
-            self.outcome.side_task = Some(SideTask::Dump);
+            self.measured.side_task = Some(SideTask::Dump);
             let step = &StepRef { text: format!("dump {id}"), ..step.clone() };
             let binary =
                 if or_binary && self.job.dumps { self.digest(agent, handle, step)? } else { None };
-            self.outcome.side_task = None;
-            self.outcome.wrote_cache |=
+            self.measured.side_task = None;
+            self.measured.wrote_cache |=
                 !files::list(&self.client.scratch.path("cache")?).is_empty();
-            self.outcome.saves |= binary.is_some();
-            self.outcome.results.push(Expected { id: id.clone(), result, binary });
+            self.measured.saves |= binary.is_some();
+            self.measured.results.push(Expected { id: id.clone(), result, binary });
         }
         Ok(())
     }

@@ -41,8 +41,8 @@ impl Interpreter<'_> {
         }
         let Some(log) = CudaWatch::log_of(self.client.supervisor.tracer) else { return };
         let mut log = std::mem::take(log);
-        self.outcome.hazards.extend(log.take_hazards(|pid| self.name_of_agent(pid)));
-        self.outcome.fake_gpu = self.job.launch.has_fake_gpu.then_some(log.stand_in);
+        self.measured.hazards.extend(log.take_hazards(|pid| self.name_of_agent(pid)));
+        self.measured.fake_gpu = self.job.launch.has_fake_gpu.then_some(log.stand_in);
     }
 
     /// Runs an artifact in one process. A launch that only a faked GPU has failed gives no result.

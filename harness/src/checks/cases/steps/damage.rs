@@ -1,5 +1,6 @@
 //! The step that damages each file of the cache in turn, for a fresh process to meet.
 
+use crate::model::GapKind;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -13,6 +14,8 @@ use crate::targets::agents::AgentId;
 use crate::text;
 
 const FILE_LIMIT: usize = 100;
+const TOO_MANY_FILES: GapKind =
+    GapKind { name: "too-many-files", remedy: "use a kernel that leaves fewer files in the cache" };
 const READER: &str = "(reader)";
 
 impl Interpreter<'_> {
@@ -35,6 +38,12 @@ impl Interpreter<'_> {
         let size = |file: &Path| whole.join(file).metadata().map_or(0, |facts| facts.len());
         let mut files = files::list(&whole);
         files.retain(|file| size(file) > 0);
+        if files.len() > FILE_LIMIT {
+            self.measured.gaps.push(TOO_MANY_FILES.gap(format!(
+                "the cache has {} files, and only the first {FILE_LIMIT} were damaged",
+                files.len()
+            )));
+        }
         let mut faults: Vec<(Damage, Box<Finding>)> = Vec::new();
         for file in files.iter().take(FILE_LIMIT) {
             for (damage, length) in [("cut in half", size(file) / 2), ("emptied", 0)] {
@@ -59,12 +68,9 @@ impl Interpreter<'_> {
             gravest.damage = all;
             return Err(JobAbort::Finding(gravest));
         }
-        Ok(match files.len() {
-            0 => Sighting::Impossible("the cache holds nothing to damage".to_owned()),
-            1..=FILE_LIMIT => Sighting::Happened,
-            count => Sighting::Impossible(format!(
-                "the cache has {count} files, and only the first {FILE_LIMIT} were damaged"
-            )),
+        Ok(match files.is_empty() {
+            true => Sighting::Impossible("the cache holds nothing to damage".to_owned()),
+            false => Sighting::Happened,
         })
     }
 

@@ -52,7 +52,7 @@ impl Interpreter<'_> {
             let step = StepRef::implicit(&self.client.supervisor.agents[agent].name, "let-go");
             self.let_go(agent, &step)?;
         }
-        self.outcome.side_task = Some(SideTask::Exit);
+        self.measured.side_task = Some(SideTask::Exit);
         let supervisor = &mut self.client.supervisor;
         for agent in (0..supervisor.agents.len()).rev() {
             if supervisor.agents[agent].ended.is_none() && !supervisor.agents[agent].retired {
@@ -60,7 +60,7 @@ impl Interpreter<'_> {
                 let action = if now { Action::ExitNow } else { Action::Exit };
                 let step = StepRef::implicit(&supervisor.agents[agent].name, &action.to_string());
                 supervisor.exit(agent, now, &step, self.job.limits.exit)?;
-                self.outcome.times.exit = began.elapsed();
+                self.measured.times.exit = began.elapsed();
             }
         }
         supervisor.settle()

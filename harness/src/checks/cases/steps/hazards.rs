@@ -40,8 +40,8 @@ impl Interpreter<'_> {
             });
         let threads = (!threads.is_empty()).then_some(Hazard::Threads { process, threads });
         for hazard in threads.into_iter().chain(driver) {
-            if !self.outcome.hazards.contains(&hazard) {
-                self.outcome.hazards.push(hazard);
+            if !self.measured.hazards.contains(&hazard) {
+                self.measured.hazards.push(hazard);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The step that kills each lasting process that the subject has started, one in each new child.
 
+use crate::model::GapKind;
 use std::time::{Duration, Instant};
 
 use nix::libc::SIGKILL;
@@ -19,6 +20,10 @@ const LASTING: Duration = Duration::from_millis(200);
 /// Of the helpers with one parent and one program, such as a pool's workers, only this many are killed.
 const OF_A_KIND: usize = 2;
 const HELPER_LIMIT: usize = 16;
+const TOO_MANY_HELPERS: GapKind = GapKind {
+    name: "too-many-helpers",
+    remedy: "have the subject start fewer kinds of helper for this case",
+};
 
 impl Interpreter<'_> {
     /// The lasting processes that an agent's subject has started, each after its parent.
@@ -58,9 +63,9 @@ impl Interpreter<'_> {
                 return Ok(Sighting::Happened);
             }
         }
-        Ok(Sighting::Impossible(format!(
-            "only the first {HELPER_LIMIT} of its helpers were killed"
-        )))
+        let detail = format!("only the first {HELPER_LIMIT} of its helpers were killed");
+        self.measured.gaps.push(TOO_MANY_HELPERS.gap(detail));
+        Ok(Sighting::Happened)
     }
 
     /// Kills a helper. Its owner may then raise an error, but must not hang, crash or answer wrongly.
@@ -95,7 +100,7 @@ impl Interpreter<'_> {
                 let error = text::shorten(finding.detail.lines().next().unwrap_or_default(), 200);
                 let detail =
                     format!("once {}: {error}", self.circumstance.as_deref().unwrap_or_default());
-                self.outcome
+                self.measured
                     .hazards
                     .push(Hazard::IgnoredFault { process: OWNER.to_owned(), detail });
                 Ok(())

@@ -3,6 +3,7 @@
 use super::state::{Interpreter, ProcessState};
 use super::stored::{OTHER_KEY, Stored};
 use crate::cache::Operation;
+use crate::cache::too_many_operations;
 use crate::checks::cases::conclusion::Sighting;
 use crate::keeper::JobAbort;
 use crate::model::{Finding, KernelId, Observation, Start, StepRef, Verdict};
@@ -32,8 +33,8 @@ impl Interpreter<'_> {
         if let Some(why) = self.client.supervisor.tracer.why_untraceable() {
             return impossible(format!("a hit cannot be told from a miss: {why}"));
         }
-        if self.outcome.lacks_operations {
-            return impossible(crate::checks::cases::job::too_many_operations());
+        if self.measured.lacks_operations {
+            return impossible(too_many_operations().detail);
         }
         let Some(stored) = stored.filter(|stored| !stored.entries.is_empty()) else {
             return impossible(format!("no earlier `compile {id}` left a file in the cache"));
@@ -45,8 +46,8 @@ impl Interpreter<'_> {
         for _ in 0..MORE_READERS {
             let reader = self.start_loaded(state.agent, READER, Start::Spawn, step)?;
             let (_, operations) = self.compile_in_view(reader, id, step)?;
-            if self.outcome.lacks_operations {
-                return impossible(crate::checks::cases::job::too_many_operations());
+            if self.measured.lacks_operations {
+                return impossible(too_many_operations().detail);
             }
             self.judge_hit(reader, &stored, &operations)?;
             self.client.supervisor.dismiss(reader)?;

@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::conclusion::{self, Conclusion, Sighting};
-use super::job::{CaseJob, Outcome, Timing};
+use super::job::{CaseJob, Measured, Timing};
 use crate::cache::Scheduler;
 use crate::case::{Action, PARENT, Rule, Step};
 use crate::checks::cuda::{CudaWatch, LoadNotice};
@@ -35,7 +35,7 @@ use crate::targets::agents::{AgentClient, AgentId};
 use state::{Interpreter, ProcessState, step_ref};
 
 impl Perform for CaseJob {
-    fn perform(&self, context: &mut Context) -> Result<(Conclusion, Outcome), JobAbort> {
+    fn perform(&self, context: &mut Context) -> Result<(Conclusion, Measured), JobAbort> {
         context.tracer.reset(self.trace);
         let (mut client, mut command) =
             AgentClient::new(context, &self.launch, self.start, self.limits)?;
@@ -65,7 +65,7 @@ impl Perform for CaseJob {
             observation: None,
             racers: Vec::new(),
             stored: BTreeMap::new(),
-            outcome: Outcome::default(),
+            measured: Measured::default(),
         };
         let mut ended = interpreter.perform(command);
         interpreter.note_cuda(match &mut ended {
@@ -73,7 +73,7 @@ impl Perform for CaseJob {
             Ok(_) | Err(JobAbort::Abandoned | JobAbort::Failed(_)) => None,
         });
         let Interpreter {
-            mut outcome,
+            mut measured,
             client: AgentClient { supervisor, scratch, .. },
             circumstance,
             observation,
@@ -87,8 +87,9 @@ impl Perform for CaseJob {
                 finding.timeline = supervisor.timeline();
             }
         }
-        outcome.untraced = supervisor.tracer.table.untraced.clone();
-        outcome.hazards.extend(supervisor.agents.iter().filter_map(|process| {
+        measured.gaps.extend(supervisor.tracer.take_gaps());
+        measured.untraced = supervisor.tracer.table.untraced.clone();
+        measured.hazards.extend(supervisor.agents.iter().filter_map(|process| {
             Some(Hazard::IgnoredFault {
                 process: process.name.clone(),
                 detail: process.ignored.clone()?,
@@ -100,8 +101,8 @@ impl Perform for CaseJob {
             let sized = |file: &PathBuf| {
                 Some((file.display().to_string(), cache.join(file).metadata().ok()?.len()))
             };
-            outcome.cache_entries = files::list(&cache).iter().filter_map(sized).collect();
-            outcome.wrote_cache |= !outcome.cache_entries.is_empty();
+            measured.cache_entries = files::list(&cache).iter().filter_map(sized).collect();
+            measured.wrote_cache |= !measured.cache_entries.is_empty();
         }
         let conclusion = match ended {
             Ok(sightings) => conclusion::conclude(sightings, self.script.steps.len()),
@@ -110,7 +111,7 @@ impl Perform for CaseJob {
             }
             Err(other) => return Err(other),
         };
-        Ok((conclusion, outcome))
+        Ok((conclusion, measured))
     }
 }
 
@@ -129,7 +130,7 @@ impl<'a> Interpreter<'a> {
         }
         let loading = &StepRef::implicit(PARENT, "load");
         let identity = self.client.load(parent, loading)?;
-        (self.outcome.identity, self.outcome.times.load) = (Some(identity), began.elapsed());
+        (self.measured.identity, self.measured.times.load) = (Some(identity), began.elapsed());
         self.note_driver(parent, loading);
         if self.job.launch.runs_in_python() {
             self.client.preload_server()?;
@@ -151,7 +152,7 @@ impl<'a> Interpreter<'a> {
                         written.process.clone(),
                         format!("`try {}` gave {}", written.action, finding.detail),
                     );
-                    self.outcome.hazards.push(Hazard::IgnoredFault { process, detail });
+                    self.measured.hazards.push(Hazard::IgnoredFault { process, detail });
                     sightings.push(Sighting::Happened);
                 }
                 other => sightings.push(other?),
@@ -194,7 +195,7 @@ impl<'a> Interpreter<'a> {
             Action::MeasureGrowth(id) => self.measure_growth(agent, id, step)?,
             Action::KillHelpers(id) => return self.kill_helpers(agent, id, step),
             Action::NoteHelpers => {
-                self.outcome.has_helpers = !self.lasting_helpers(agent)?.is_empty()
+                self.measured.has_helpers = !self.lasting_helpers(agent)?.is_empty()
             }
             Action::StartProcess(name) => {
                 self.start_in_multiprocessing(state, name, false, step)?
@@ -290,9 +291,9 @@ impl<'a> Interpreter<'a> {
     }
 
     fn note_time(&mut self, id: &KernelId, time: Duration) {
-        self.outcome.times.compile = self.outcome.times.compile.max(time);
+        self.measured.times.compile = self.measured.times.compile.max(time);
         if self.job.is_control {
-            self.outcome.timings.push(Timing { id: id.clone(), time });
+            self.measured.timings.push(Timing { id: id.clone(), time });
         }
     }
 }

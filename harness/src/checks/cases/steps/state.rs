@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::stored;
 use crate::case::Step;
-use crate::checks::cases::job::{CaseJob, Outcome};
+use crate::checks::cases::job::{CaseJob, Measured};
 use crate::model::{Identity, KernelId, Observation, StepRef};
 use crate::protocol::Handle;
 use crate::targets::agents::{AgentClient, AgentId, Swap, WorkerPool};
@@ -48,7 +48,7 @@ pub struct Interpreter<'a> {
     /// What was done to the cache or to a helper, for a finding to say.
     pub circumstance: Option<String>,
     pub observation: Option<Observation>,
-    pub outcome: Outcome,
+    pub measured: Measured,
 }
 
 /// One process of a race, and the steps that it has not finished.

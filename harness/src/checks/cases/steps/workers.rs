@@ -154,7 +154,7 @@ impl Interpreter<'_> {
             let id = state.jobs.remove(&job.number).expect("it was just found there");
             match built {
                 Err(failure) => return Err(JobAbort::Finding(failure.finding)),
-                Ok(None) => self.outcome.checked = Some(false),
+                Ok(None) => self.measured.checked = Some(false),
                 Ok(Some(binary)) => {
                     let handle = self.client.restore(state.agent, job.kernel, binary, step)?;
                     self.check(state.agent, &id, handle, true, step)?;
@@ -228,7 +228,7 @@ impl Interpreter<'_> {
     }
 
     fn producer(&mut self, state: &ProcessState, step: &StepRef) -> Result<Producer, JobAbort> {
-        let own = (&self.job.launch, self.outcome.identity.clone().unwrap_or_default());
+        let own = (&self.job.launch, self.measured.identity.clone().unwrap_or_default());
         let (launch, identity) =
             self.job.old_release.as_ref().zip(state.old_release.clone()).unwrap_or(own);
         Ok(Producer::new(launch, identity, self.client.describe(state.agent, step)?))

@@ -44,8 +44,7 @@ impl Cluster<'_> {
         step: &StepRef,
         limit: Duration,
     ) -> Result<(AgentId, Request), JobAbort> {
-        let (command, load) =
-            launch.prepare(&self.cache, &self.tmp, &self.scratch.path("support")?)?;
+        let (command, load) = self.launcher.agent(launch)?;
         Ok((self.supervisor.open(command, step, limit)?, load))
     }
 

@@ -1,6 +1,8 @@
 //! A rank that is a user's command.
 
-use std::ffi::OsString;
+use crate::model::Gap;
+use crate::model::GapKind;
+use crate::targets::Program;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
@@ -9,7 +11,6 @@ use crate::keeper::JobAbort;
 use crate::keeper::helper::Output;
 use crate::model::{Finding, Verdict};
 use crate::proof::{self, Premises, Prover};
-use crate::subject::command_with_cache;
 use crate::supervise::crash::crash_finding;
 use crate::sys::{Gate, Status, Surroundings};
 use crate::text;
@@ -19,6 +20,9 @@ use crate::trace::Tracer;
 const STDOUT_LIMIT: usize = 256 << 10;
 /// How often the rank is checked for a deadlock.
 const SEARCH: Duration = Duration::from_millis(100);
+
+const LONG_OUTPUT: GapKind =
+    GapKind { name: "long-output", remedy: "print less, or print a digest of the results" };
 
 pub struct CommandRank {
     pub gate: Gate,
@@ -34,12 +38,12 @@ impl Cluster<'_> {
     /// Starts a rank, which does nothing until its gate is opened.
     pub(super) fn start_command(
         &mut self,
-        words: &[OsString],
+        program: &Program,
         name: &str,
         rank: usize,
         world_size: usize,
     ) -> Result<CommandRank, JobAbort> {
-        let mut command = command_with_cache(words, &self.cache, &self.tmp);
+        let mut command = self.launcher.command(program)?;
         for (variable, value) in [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", world_size)]
         {
             command.env(variable, value.to_string());
@@ -77,6 +81,15 @@ impl CommandRank {
         let (stdout, messages) = (text::from_bytes(&self.printed), self.messages());
         let failure = failure.map(|finding| Finding { output: messages.clone(), ..finding });
         Ok(Some(RankEnd { failure, status, stdout, messages, ..RankEnd::default() }))
+    }
+
+    /// The gap of a rank that has printed more than is compared.
+    pub fn gap(&self) -> Option<Gap> {
+        let detail = format!(
+            "a rank printed over {} KiB, and the rest was not compared",
+            STDOUT_LIMIT >> 10
+        );
+        (self.printed.len() == STDOUT_LIMIT).then(|| LONG_OUTPUT.gap(detail))
     }
 
     pub fn messages(&mut self) -> String {

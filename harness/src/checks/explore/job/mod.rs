@@ -7,8 +7,11 @@ mod command_rank;
 mod round;
 mod state;
 
+use crate::model::Gap;
+use crate::targets::Launcher;
+use crate::targets::PrivateFolders;
+use crate::targets::Program;
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -25,9 +28,9 @@ use crate::targets::agents::{AgentId, Supervisor};
 
 /// What each rank runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Target {
+pub enum RankProgram {
     Subject(Launch, Box<Kernel>),
-    Command(Vec<OsString>),
+    Command(Program),
 }
 
 /// Where the ranks of a subject come from. Each is faster than the last, and less like a user's job.
@@ -43,7 +46,7 @@ pub enum Origin {
 /// The runner sends a [`Round`] at a time, and gets a [`Played`] for each.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ExploreJob {
-    pub target: Target,
+    pub target: RankProgram,
 }
 
 impl Job for ExploreJob {
@@ -108,13 +111,17 @@ pub struct Played {
     pub state: Option<String>,
     pub identity: Option<Identity>,
     pub time: Duration,
+    pub gaps: Vec<Gap>,
+    /// Whether a rank wrote a file outside the keeper's scratch folder.
+    pub writes_outside: bool,
 }
 
 /// What lasts from round to round.
 struct Cluster<'a> {
-    target: &'a Target,
+    target: &'a RankProgram,
     supervisor: Supervisor<'a>,
     scratch: &'a mut Scratch,
+    launcher: Launcher,
     cache: PathBuf,
     tmp: PathBuf,
     /// The process that ranks are forked from, and the temporary files that it has made.
@@ -125,10 +132,19 @@ impl Perform for ExploreJob {
     fn perform(&self, context: &mut Context) -> Result<(), JobAbort> {
         let Context { tracer, runner, scratch } = context;
         tracer.reset(true);
-        let (cache, tmp) = (scratch.folder("cache")?, scratch.folder("tmp")?);
+        let launcher = Launcher::in_scratch(scratch)?;
+        let PrivateFolders { cache, tmp } =
+            launcher.private.clone().expect("its caches are private");
         let supervisor = Supervisor::new(tracer, runner);
-        let mut cluster =
-            Cluster { target: &self.target, supervisor, scratch, cache, tmp, parent: None };
+        let mut cluster = Cluster {
+            target: &self.target,
+            supervisor,
+            scratch,
+            launcher,
+            cache,
+            tmp,
+            parent: None,
+        };
         loop {
             let round: Round = cluster.supervisor.runner.next(cluster.supervisor.tracer)?;
             let played = cluster.play(&round)?;

@@ -1,5 +1,8 @@
 //! One round: starts the ranks, lets the scheduler order them, bounds them, and leaves none behind.
 
+use crate::model::Gap;
+use crate::model::GapKind;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::libc::SIGKILL;
@@ -7,12 +10,14 @@ use nix::unistd::Pid;
 
 use super::agent_rank::AgentRank;
 use super::command_rank::CommandRank;
-use super::{Cluster, Played, RankEnd, Round, Target, state};
-use crate::cache::Scheduler;
+use super::{Cluster, Played, RankEnd, RankProgram, Round, state};
+use crate::cache::{Log, Scheduler};
 use crate::inspect::{evidence, waits};
 use crate::keeper::JobAbort;
 use crate::model::{Finding, Verdict};
 use crate::subject::CACHE_PLACEHOLDER;
+use crate::sys::missed;
+use crate::sys::proc;
 use crate::text;
 
 /// How long a rank polls a path on which another run has hung, before it is taken to hang too.
@@ -21,14 +26,19 @@ const KNOWN_HANG: Duration = Duration::from_millis(300);
 const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
 const DYING: Duration = Duration::from_secs(5);
 
-enum Program {
+const UNFINISHED_HELPER: GapKind = GapKind {
+    name: "unfinished-helper",
+    remedy: "have the rank wait for its helpers before it exits",
+};
+
+enum RankKind {
     Agent(AgentRank),
     Command(Box<CommandRank>),
 }
 
 struct Rank {
     pid: Pid,
-    program: Program,
+    program: RankKind,
     has_ended: bool,
 }
 
@@ -49,7 +59,7 @@ impl Cluster<'_> {
         // A parent needs the scheduler's filter too, as its forks inherit that.
         std::fs::create_dir_all(&self.cache)?;
         self.replace_scheduler(round)?;
-        if let Target::Subject(launch, kernel) = self.target {
+        if let RankProgram::Subject(launch, kernel) = self.target {
             self.prepare_parent(launch, kernel, round)?;
         }
         if round.is_cold {
@@ -59,28 +69,42 @@ impl Cluster<'_> {
         let mut ranks = self.start_ranks(round)?;
         let ends = self.await_ranks(&mut ranks, round)?;
         let time = began.elapsed();
-        let log = self.clean_up(&ranks)?;
-        let with_times = log.has_helpers || matches!(self.target, Target::Command(_));
+        let (mut log, mut gaps) = self.clean_up(&ranks)?;
+        if let Some(gap) = missed::FILTER.take() {
+            return Err(JobAbort::Failed(format!("{}; {}", gap.detail, gap.remedy)));
+        }
+        gaps.extend(self.supervisor.tracer.take_gaps());
+        gaps.extend(log.gaps());
+        gaps.extend(ranks.iter().filter_map(|rank| match &rank.program {
+            RankKind::Command(command) => command.gap(),
+            RankKind::Agent(_) => None,
+        }));
+        let scratch = self.scratch.path("")?;
+        let writes_outside =
+            log.written_elsewhere.iter().any(|folder| !Path::new(folder).starts_with(&scratch));
+        let shown = |folder: &String| folder.replace(&*self.tmp.to_string_lossy(), "$TMPDIR");
+        log.written_elsewhere = log.written_elsewhere.iter().map(shown).collect();
+        let with_times = log.has_helpers || matches!(self.target, RankProgram::Command(_));
         let state = round.is_cold.then(|| state::digest(&self.cache, &round.names, with_times));
         let identity = match &mut ranks[0].program {
-            Program::Agent(rank) => rank.identity.take(),
-            Program::Command(_) => None,
+            RankKind::Agent(rank) => rank.identity.take(),
+            RankKind::Command(_) => None,
         };
-        Ok(Played { ends, log, state: state.flatten(), identity, time })
+        Ok(Played { ends, log, state: state.flatten(), identity, time, gaps, writes_outside })
     }
 
     fn start_ranks(&mut self, round: &Round) -> Result<Vec<Rank>, JobAbort> {
         let mut ranks = Vec::new();
         for (number, name) in round.ranks.iter().enumerate() {
             let (pid, program) = match self.target {
-                Target::Subject(launch, kernel) => {
+                RankProgram::Subject(launch, kernel) => {
                     let rank = self.start_agent(launch, kernel, name, round)?;
                     let pid = self.supervisor.agents[rank.agent].pid;
-                    (pid.expect("the agent has started"), Program::Agent(rank))
+                    (pid.expect("the agent has started"), RankKind::Agent(rank))
                 }
-                Target::Command(words) => {
-                    let rank = self.start_command(words, name, number, round.world_size)?;
-                    (rank.gate.pid, Program::Command(Box::new(rank)))
+                RankProgram::Command(program) => {
+                    let rank = self.start_command(program, name, number, round.world_size)?;
+                    (rank.gate.pid, RankKind::Command(Box::new(rank)))
                 }
             };
             ranks.push(Rank { pid, program, has_ended: false });
@@ -90,7 +114,7 @@ impl Cluster<'_> {
         }
         for rank in &mut ranks {
             self.scheduler().add_rank(rank.pid);
-            if let Program::Command(command) = &mut rank.program {
+            if let RankKind::Command(command) = &mut rank.program {
                 command.gate.open();
             }
         }
@@ -110,7 +134,7 @@ impl Cluster<'_> {
                     return Ok(ends);
                 }
                 rank.has_ended = true;
-                if let Program::Agent(AgentRank { agent, .. }) = rank.program {
+                if let RankKind::Agent(AgentRank { agent, .. }) = rank.program {
                     self.supervisor.dismiss(agent)?;
                 }
                 self.scheduler().end_rank(number);
@@ -134,8 +158,8 @@ impl Cluster<'_> {
             return Ok(Some(RankEnd { was_killed: true, ..RankEnd::default() }));
         }
         let end = match &mut rank.program {
-            Program::Agent(agent) => agent.advance(&mut self.supervisor)?,
-            Program::Command(command) => command.advance(self.supervisor.tracer)?,
+            RankKind::Agent(agent) => agent.advance(&mut self.supervisor)?,
+            RankKind::Command(command) => command.advance(self.supervisor.tracer)?,
         };
         Ok(end.or_else(|| self.judge_time(number, rank, round)))
     }
@@ -167,8 +191,8 @@ impl Cluster<'_> {
             }
         };
         let mut finding = match &mut rank.program {
-            Program::Agent(rank) => self.supervisor.finding(rank.agent, Verdict::Timeout, detail),
-            Program::Command(command) => Finding {
+            RankKind::Agent(rank) => self.supervisor.finding(rank.agent, Verdict::Timeout, detail),
+            RankKind::Command(command) => Finding {
                 output: command.messages(),
                 ..Finding::new(Verdict::Timeout, &round.ranks[number], detail)
             },
@@ -205,7 +229,7 @@ impl Cluster<'_> {
     /// Kills ranks with all that they started, and waits until their files and locks are free.
     fn kill(&mut self, ranks: &[Rank]) -> Result<(), JobAbort> {
         for rank in ranks {
-            if let Program::Agent(AgentRank { agent, .. }) = rank.program {
+            if let RankKind::Agent(AgentRank { agent, .. }) = rank.program {
                 self.supervisor.retire(agent);
             }
         }
@@ -222,25 +246,33 @@ impl Cluster<'_> {
         }
     }
 
-    fn clean_up(&mut self, ranks: &[Rank]) -> Result<crate::cache::Log, JobAbort> {
+    fn clean_up(&mut self, ranks: &[Rank]) -> Result<(Log, Vec<Gap>), JobAbort> {
         let (began, has_hung) = (Instant::now(), ranks.iter().any(|rank| !rank.has_ended));
         while !has_hung && !self.processes(ranks).is_empty() && began.elapsed() < LEFTOVER_GRACE {
             self.supervisor.turn()?;
         }
+        let left = if has_hung { Vec::new() } else { self.processes(ranks) };
+        let writer = left.into_iter().find(|&pid| self.scheduler().has_changed_cache(pid));
+        let gap = writer.map(|pid| {
+            UNFINISHED_HELPER.gap(format!(
+                "`{}` wrote to the cache and outlived its rank, so it was ended before it was done",
+                text::shorten(&proc::command_line(pid), 100)
+            ))
+        });
         let log = self.scheduler().take_log();
         self.kill(ranks)?;
         for rank in ranks {
             match rank.program {
-                Program::Agent(AgentRank { agent, .. }) => {
+                RankKind::Agent(AgentRank { agent, .. }) => {
                     self.supervisor.dismiss(agent)?;
                     self.supervisor.agents[agent].failure = None;
                     if self.supervisor.agents[agent].parent.is_none() {
                         self.supervisor.tracer.forget(rank.pid);
                     }
                 }
-                Program::Command(_) => self.supervisor.tracer.forget(rank.pid),
+                RankKind::Command(_) => self.supervisor.tracer.forget(rank.pid),
             }
         }
-        Ok(log)
+        Ok((log, Vec::from_iter(gap)))
     }
 }

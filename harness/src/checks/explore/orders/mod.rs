@@ -14,6 +14,8 @@ use crate::cache::{LaterUses, Log, Operation, Point, Switch, suspicion};
 use crate::sys::calls::Verb;
 
 pub const PREEMPTIONS: usize = 2;
+/// The orders with at most this many preemptions are the first pass, which must not be cut.
+pub const FIRST_PASS: usize = 1;
 /// No more places for a switch are remembered than this.
 const PLACE_LIMIT: usize = 1 << 20;
 
@@ -95,8 +97,15 @@ impl Orders {
 
     /// How many switches are known to be untried. Runs may cover many of them, and add others.
     pub fn left(&self) -> usize {
+        self.left_within(PREEMPTIONS)
+    }
+
+    /// The same for the switches whose orders have at most so many preemptions.
+    pub fn left_within(&self, preemptions: usize) -> usize {
         let is_open = |Reverse((_, family, place)): &&Reverse<(u32, usize, usize)>| {
-            !self.families[*family].places[*place].is_covered
+            let Family { base, places, .. } = &self.families[*family];
+            let place = &places[*place];
+            !place.is_covered && base.preemptions + usize::from(!place.is_free) <= preemptions
         };
         self.queue.iter().filter(is_open).count() + usize::from(!self.has_begun)
     }

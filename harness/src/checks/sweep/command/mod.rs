@@ -3,17 +3,19 @@
 pub mod job;
 mod sites;
 
-use std::ffi::OsString;
+use crate::checks::sweep::Means;
+use crate::model::GapKind;
+use crate::targets::Program;
 use std::time::Duration;
 
 use super::locks::Forker;
-use super::options::Aim;
-use super::site::{SweepReport, SweepScope};
+use super::options::Sweep;
+use super::report::symptom;
+use super::site::SweepReport;
 use crate::checks::cases::control::{OWN_LIMIT, deadline};
 use crate::model::{Finding, Verdict};
 use crate::protocol::SetupError;
-use crate::runner::{ProgressListener, Slot};
-use crate::text;
+use crate::runner::Slot;
 use job::{ChildEnds, CommandAim, CommandRun, CommandSweepJob, Purpose};
 use sites::{SiteTrials, UNAIMED_TRIES, broken, stands_alone};
 
@@ -22,22 +24,23 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 /// How many times slower than its control a command may get under breakpoints.
 const SLOWDOWN: u32 = 200;
 
+const NO_CLEAN_RUN: GapKind =
+    GapKind { name: "no-clean-run", remedy: "mend the fault of the clean runs, and sweep again" };
+
 /// After an error, the report holds the sites that were judged before it.
-pub fn sweep_command(
-    words: &[OsString],
-    aim: &Aim,
+pub fn sweep(
+    program: &Program,
+    aim: &Sweep,
+    means: &Means,
     slot: &mut Slot,
-    progress: &dyn ProgressListener,
-) -> (SweepReport, Result<(), SetupError>) {
-    let command = format!("forkcheck sweep{}", slot.settings.flags());
-    let mut report = SweepReport::new(&text::command_line(words), SweepScope::Command, command);
-    let done = observe(words, aim, slot, progress, &mut report);
-    // A failure by chance is told only if no site explains it.
-    if report.sites.iter().any(|site| site.finding.is_some()) {
-        report.unaimed = None;
-    }
-    report.time = report.began.elapsed();
-    (report, done)
+    report: &mut SweepReport,
+) -> Result<(), SetupError> {
+    let done = observe(program, aim, means, slot, report);
+    // A fork that has met one of the swept locks by chance is no finding of its own.
+    let of_sites =
+        Vec::from_iter(report.sites.iter().filter_map(|site| site.finding.as_ref()).map(symptom));
+    report.unaimed.take_if(|finding| of_sites.contains(&symptom(finding)));
+    done
 }
 
 /// Runs a job until it passes. Returns the last run, with the first failure that stands alone in `by_chance`.
@@ -78,15 +81,15 @@ fn choose_forker(control: &CommandRun, report: &mut SweepReport) -> Result<Forke
 }
 
 fn observe(
-    words: &[OsString],
-    aim: &Aim,
+    program: &Program,
+    aim: &Sweep,
+    means: &Means,
     slot: &mut Slot,
-    progress: &dyn ProgressListener,
     report: &mut SweepReport,
 ) -> Result<(), SetupError> {
     let timeout = slot.settings.timeout;
     let limit = timeout.unwrap_or(OWN_LIMIT);
-    let job = CommandSweepJob { words: words.to_vec(), aim: None, limit, usual: None };
+    let job = CommandSweepJob { program: program.clone(), aim: None, limit, usual: None };
     let control = run_unaimed(&job, slot, &mut report.unaimed)?;
     match &control.finding {
         Some(finding) if control.forkers.is_empty() || !stands_alone(finding) => {
@@ -94,6 +97,9 @@ fn observe(
             return Err(broken("it fails by itself", Some(finding)));
         }
         Some(finding) => {
+            report
+                .gaps
+                .push(NO_CLEAN_RUN.gap("every clean run failed, so no site was listed or tried"));
             report.unaimed = Some(finding.clone());
             return Ok(());
         }
@@ -103,8 +109,9 @@ fn observe(
     let (quiet, limit) =
         (control.time.max(LEAST_PATIENCE), timeout.unwrap_or(deadline(control.time)));
     let forker = choose_forker(&control, report)?;
+    report.gaps.extend(control.gaps.clone());
     let list = |sleep_limit| CommandSweepJob {
-        words: words.to_vec(),
+        program: program.clone(),
         aim: Some(CommandAim {
             forker: forker.clone(),
             purpose: Purpose::List { quiet, sleep_limit },
@@ -131,17 +138,19 @@ fn observe(
         return Err(broken(why, None));
     }
 
-    report.sleepers = listing.sleepers;
+    report.sleeping_threads = listing.sleepers;
+    report.gaps.extend(listing.gaps);
     let time = control.child_ends.time.max(listing.child_ends.time);
     let usual = Some(ChildEnds { time, ..control.child_ends });
     let trials = SiteTrials {
         clean: CommandSweepJob { limit, usual, ..job },
         forker,
         patience: 2 * listing.time + LEAST_PATIENCE,
+        gaps: Default::default(),
     };
     let mut sites = listing.sites;
     sites.retain(|site| aim.site.as_ref().is_none_or(|id| *id == site.id));
-    trials.try_all(&sites, aim, slot, progress, report)?;
+    trials.try_all(&sites, aim, means, report)?;
     match aim.site {
         Some(_) => Ok(()),
         None => trials.rule_out_chance(&sites, slot, report),

@@ -1,15 +1,17 @@
 //! The runs of a command that are aimed at a site, and those that confirm a failure there.
 
+use crate::checks::sweep::Means;
+use crate::model::Gap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use super::job::{CommandAim, CommandSweepJob, Purpose};
 use crate::checks::sweep::locks::Forker;
-use crate::checks::sweep::options::{Aim, INITIALISERS};
+use crate::checks::sweep::options::{INITIALISERS, Sweep};
 use crate::checks::sweep::site::{Site, SiteProgress, SweepReport};
 use crate::model::{Finding, Verdict};
 use crate::protocol::SetupError;
-use crate::runner::{ProgressListener, Slot, next, on_threads};
+use crate::runner::{Slot, next, on_threads};
 
 /// How many more runs a site gets for the forks that its thread came too early for.
 const LATE_RUNS: usize = 8;
@@ -26,6 +28,8 @@ pub struct SiteTrials {
     pub clean: CommandSweepJob,
     pub forker: Forker,
     pub patience: Duration,
+    /// What the runs so far have missed.
+    pub gaps: Mutex<Vec<Gap>>,
 }
 
 impl SiteTrials {
@@ -33,16 +37,16 @@ impl SiteTrials {
     pub fn try_all(
         &self,
         sites: &[Site],
-        aim: &Aim,
-        slot: &Slot,
-        progress: &dyn ProgressListener,
+        aim: &Sweep,
+        means: &Means,
         report: &mut SweepReport,
     ) -> Result<(), SetupError> {
         let (queue, shared) =
             (Mutex::new(sites.iter().cloned()), Mutex::new((&mut *report, Ok(()))));
         let (lock, settings) =
-            (|| shared.lock().unwrap_or_else(PoisonError::into_inner), slot.settings);
-        on_threads(aim.jobs, || {
+            (|| shared.lock().unwrap_or_else(PoisonError::into_inner), means.settings);
+        // Runs of a command may share a port or a file.
+        on_threads(means.jobs.unwrap_or(1), || {
             let slot = &mut Slot::new(settings);
             while let Some(site) = next(&queue).filter(|_| lock().1.is_ok()) {
                 let is_deferred = !aim.all && is_needless(&site, &lock().0.sites);
@@ -59,13 +63,14 @@ impl SiteTrials {
                         report.judged.insert(site.id.clone(), report.began.elapsed());
                         report.unaimed = report.unaimed.take().or(by_chance);
                         report.sites.push(site);
-                        progress.ran(None);
+                        means.progress.ran(None);
                     }
                     Err(error) => *done = Err(error),
                 }
             }
         });
         let (_, done) = shared.into_inner().unwrap_or_else(PoisonError::into_inner);
+        report.gaps.append(&mut self.gaps.lock().unwrap_or_else(PoisonError::into_inner));
         report.sites.sort_by_key(|site| sites.iter().position(|listed| listed.id == site.id));
         done
     }
@@ -103,6 +108,10 @@ impl SiteTrials {
     /// might as well have come later, so further runs hold it back until the fork that it missed.
     fn try_site(&self, listed: &Site, slot: &mut Slot) -> Result<Trial, SetupError> {
         let (mut trial, mut missed_fork) = self.run_once(listed, None, slot)?;
+        // Timing decides whether a thread comes to some of its locks.
+        if trial.0.progress == SiteProgress::Unreached {
+            (trial, missed_fork) = self.run_once(listed, None, slot)?;
+        }
         for _ in 0..LATE_RUNS {
             let Some(fork) = missed_fork.filter(|_| trial.0.finding.is_none()) else { break };
             let ((late, by_chance), next_missed) = self.run_once(listed, Some(fork), slot)?;
@@ -127,6 +136,7 @@ impl SiteTrials {
         let purpose = Purpose::Try { site, patience, held_back_until };
         let aim = CommandAim { forker: self.forker.clone(), purpose, grace: 4 * patience };
         let mut run = slot.run(&CommandSweepJob { aim: Some(aim), ..self.clean.clone() }, drop)?;
+        self.gaps.lock().unwrap_or_else(PoisonError::into_inner).append(&mut run.gaps);
         let site = run.sites.pop().expect("an aimed run gives its site");
         // Only a fork that was aimed at the site has the holder's stack.
         let trial = match site.holder {

@@ -1,17 +1,16 @@
-//! A sweep as JSON, format 1. Fields may be added; none is removed or changes its meaning.
+//! The fields that a sweep adds to a JSON report of format 1. None is removed or changes its meaning.
 
-use serde_json::{Value, json};
+use crate::model::Record;
+use serde_json::{Map, Value, json};
 
-use super::text::holder;
-use super::{Lock, describe, is_guarded, verdict, why_skipped};
+use super::Lock;
+use super::sites::{describe, holder, is_guarded, verdict, why_skipped};
 use crate::checks::sweep::site::{Site, SweepReport, SweepScope};
 use crate::model::Finding;
 use crate::report::format1::{self, InReport};
-use crate::sys::this_machine;
 
 impl SweepReport {
-    /// `setup_error` says why the sweep did not get to its end.
-    pub fn json(&self, setup_error: Option<&str>) -> String {
+    pub(super) fn as_json(&self, whole: &Record) -> Map<String, Value> {
         let locks = self.locks();
         let site = |site: &Site| {
             let lock = locks.iter().find(|lock| lock.sites.iter().any(|other| other.id == site.id));
@@ -37,26 +36,22 @@ impl SweepReport {
                 "seconds": self.judged.get(&sites[0].id).map(|time| time.as_secs_f64()),
                 "finding": fault(finding),
                 "cause": cause,
-                "known": self.known_as(finding, cause).is_some(),
+                "known": whole.known_as(finding.verdict, cause).is_some(),
                 "replay": self.replay(sites[0]),
             })
         };
 
-        format1::text(&json!({
-            "format": 1,
-            "forkcheck": env!("CARGO_PKG_VERSION"),
-            "machine": this_machine().store(),
+        format1::fields(json!({
             "subject": self.subject,
             "loaded": self.identity.clone().store(),
             "cold": self.scope == SweepScope::FirstCompiles,
-            "unfinished": setup_error,
-            "seconds": self.time.as_secs_f64(),
+                        "seconds": self.time.as_secs_f64(),
             "tried": self.tried(),
             "skipped": self.sites.len() - self.tried(),
             "results_checked": self.results_checked(),
             "unseen": self.unseen(),
             "unaimed_forks": self.unaimed_forks,
-            "sleeping_threads": self.sleepers,
+            "sleeping_threads": self.sleeping_threads,
             "unaimed": self.unaimed.as_ref().map(fault),
             "sites": Vec::from_iter(self.sites.iter().map(site)),
             "locks": Vec::from_iter(locks.iter().map(lock)),

@@ -1,14 +1,22 @@
 //! What a sweep found, with its sites grouped by the lock that the child blocks on.
 
-#[cfg(feature = "cli")]
 mod json;
 mod records;
+mod sites;
 mod text;
 
 use super::site::{Site, SiteProgress, SweepReport, SweepScope};
-use crate::model::{Finding, LockKind, Verdict, is_python};
+use crate::checks::check::Presentation;
+use crate::model::Gap;
+use crate::model::GapKind;
+use crate::model::Run;
+use crate::model::SweptLock;
+use crate::model::{Finding, Verdict, is_python};
+use crate::report::Style;
 use crate::sys::glibc::lock_size;
 use crate::text::grouped;
+use serde_json::{Map, Value};
+use sites::{describe, describe_with, holder, remedy, why_skipped};
 
 /// What no sweep sees, and what only one of a subject or of a command does not.
 const UNSEEN: [&str; 3] = [
@@ -28,20 +36,58 @@ const UNSEEN_IN_COMMAND: [&str; 2] = [
 /// The sites at which a child fails in the same way. The first is where the lock is taken.
 struct Lock<'a> {
     sites: Vec<&'a Site>,
-    finding: &'a Finding,
+    /// With its [`SweptLock`].
+    finding: Finding,
     /// What a known finding calls the lock.
     cause: String,
 }
 
+const UNTRIED_SITE: GapKind = GapKind {
+    name: "untried-site",
+    remedy: "`-v` lists the sites; try such a one alone with `--site`, on a machine that is less busy",
+};
+
+impl Presentation for SweepReport {
+    fn text(&self, run: &Run, style: Style) -> String {
+        self.as_text(run, style)
+    }
+
+    fn fields(&self, run: &Run) -> Map<String, Value> {
+        self.as_json(&run.records[0])
+    }
+
+    fn tests(&self, run: &Run) -> Run {
+        self.site_by_site(run)
+    }
+}
+
 impl SweepReport {
-    pub fn tried(&self) -> usize {
+    /// The gap of the sites at which a fork could have been made, and was not judged.
+    fn untried_sites(&self) -> Option<Gap> {
+        use SiteProgress::{Excess, Missed, Unconfirmed, Unreached, Unsure};
+        let is_untried = |site: &&Site| {
+            matches!(site.progress, Missed | Excess | Unsure | Unconfirmed | Unreached)
+        };
+        let reasons = self.sites.iter().filter(is_untried).filter_map(why_skipped);
+        let counted = grouped(reasons, |why| *why).into_iter();
+        let counted = counted
+            .map(|twins| format!("{}: {}", crate::text::count(twins.len(), "site"), twins[0]));
+        let detail = Vec::from_iter(counted).join("; ");
+        (!detail.is_empty()).then(|| UNTRIED_SITE.gap(detail))
+    }
+
+    fn tried(&self) -> usize {
         self.count(|site| why_skipped(site).is_none())
     }
 
     /// Why a sweep that got to its end has no verdict, if that is so.
-    pub fn want_of_verdict(&self) -> Option<String> {
+    fn want_of_verdict(&self, site: Option<&str>) -> Option<String> {
         let sites = crate::text::count(self.sites.len(), "site");
         let why = match (self.sites.is_empty(), self.scope) {
+            (true, _) if site.is_some() => site.map(|id| format!(
+                "no thread reached the site {id}; an id holds for one build of one compiler, and a first compile's needs `--cold`"
+            )),
+            (false, _) if site.is_some() => site.map(|id| format!("the site {id} was skipped")),
             (false, _) => Some(format!("{sites} found, and none could be judged")),
             (true, SweepScope::Command) => {
                 Some("no other thread was seen to take a lock before its last fork".to_owned())
@@ -100,6 +146,22 @@ impl SweepReport {
         self.sites[..=index].iter().filter(near).max_by_key(|site| site.address)
     }
 
+    /// The holder's stack says more than the list of the threads that the fork lost.
+    fn with_lock(&self, finding: &Finding, sites: &[&Site]) -> Finding {
+        let lock = SweptLock {
+            sites: sites.iter().map(|site| site.id.clone()).collect(),
+            about: describe(sites[0]),
+            holder: holder(sites[0]),
+            is_drained: sites[0].is_drained,
+            remedy: Some(format!(
+                "{}; or start children with spawn or forkserver",
+                remedy(sites[0])
+            )),
+            replay: self.replay(sites[0]),
+        };
+        Finding { lock: Some(lock), lost_threads: Vec::new(), lock_owner: None, ..finding.clone() }
+    }
+
     fn locks(&self) -> Vec<Lock<'_>> {
         let failed = self.sites.iter().enumerate();
         let failed =
@@ -129,18 +191,15 @@ impl SweepReport {
             let name = crate::text::printable(&describe_with(group[0].0, true));
             let number = namesakes.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
             let cause = if *number == 1 { name } else { format!("{name}, number {number}") };
-            Lock {
-                cause,
-                finding: group[0].1,
-                sites: group.iter().map(|(site, ..)| *site).collect(),
-            }
+            let sites = Vec::from_iter(group.iter().map(|(site, ..)| *site));
+            Lock { cause, finding: self.with_lock(group[0].1, &sites), sites }
         });
         locks.collect()
     }
 }
 
 /// Equal for the children that fail in the same way.
-fn symptom(finding: &Finding) -> String {
+pub fn symptom(finding: &Finding) -> String {
     let Some(stack) = finding.stacks.first().filter(|_| finding.verdict == Verdict::Deadlock)
     else {
         return format!("{:?}", crate::report::summary::fault(finding));
@@ -148,78 +207,4 @@ fn symptom(finding: &Finding) -> String {
     let native = Vec::from_iter(stack.native.iter().filter(|frame| !frame.is_glue()));
     let python = Vec::from_iter(stack.python.iter().filter(|frame| !frame.is_importlib()));
     format!("{native:?} {python:?}")
-}
-
-fn verdict(site: &Site) -> Verdict {
-    match (&site.finding, site.progress) {
-        (Some(finding), _) => finding.verdict,
-        (None, SiteProgress::Tried) => Verdict::Pass,
-        (None, _) => Verdict::Skipped,
-    }
-}
-
-fn is_guarded(site: &Site) -> bool {
-    site.finding.is_none() && site.guarded && site.progress == SiteProgress::Tried
-}
-
-fn why_skipped(site: &Site) -> Option<&'static str> {
-    match site.progress {
-        _ if site.finding.is_some() => None,
-        SiteProgress::Unsure => {
-            Some("an at-fork handler took long, and was not seen to wait for the lock")
-        }
-        SiteProgress::Shielded => Some(
-            "it was reached only inside a lock that an at-fork handler waits for, so no fork was made there",
-        ),
-        SiteProgress::Unconfirmed => Some("its child failed, but no replay could show that again"),
-        SiteProgress::Unforked => Some("the command made no fork while the lock was held"),
-        SiteProgress::UnderGil => Some("the thread held the GIL, so no other could fork"),
-        SiteProgress::Excess => {
-            Some("one place takes more than 32 shared locks, and the rest were not tried")
-        }
-        SiteProgress::Deferred => {
-            Some("other one-time initialisers fail already; `--all` tries these too")
-        }
-        SiteProgress::Missed => Some("it was reached only while another site was being tried"),
-        SiteProgress::Tried => None,
-    }
-}
-
-/// A site's lock, and the code that takes it.
-fn describe(site: &Site) -> String {
-    describe_with(site, false)
-}
-
-/// A cause names the subject's own function and no line, which any edit would move.
-fn describe_with(site: &Site, is_cause: bool) -> String {
-    let kind = match site.kind {
-        LockKind::Mutex => "a mutex",
-        LockKind::ReadLock => "a read lock",
-        LockKind::WriteLock => "a write lock",
-        LockKind::SpinLock => "a spin lock",
-        LockKind::Semaphore => "a semaphore",
-        LockKind::Once => "a one-time initialiser",
-        LockKind::StaticGuard => "the guard of a static",
-        LockKind::Atomic => "an atomic lock",
-        LockKind::PythonLock => "a Python Lock",
-        LockKind::PythonRlock => "a Python RLock",
-        LockKind::ImportLock => "Python's global import lock",
-        LockKind::ModuleLock => "the import lock of",
-        LockKind::PythonBuffer => "the lock of a buffered file",
-    };
-    let name = |frame: &crate::model::Frame| match (&frame.function, &frame.library) {
-        (None, Some(library)) => format!("{library}+{:#x}", frame.address),
-        _ => crate::text::shorten(&frame.brief(), 80),
-    };
-    let which = site.variable.as_ref().map(|variable| format!(" ({})", name(variable)));
-    let which = which.or(site.module.as_ref().map(|module| format!(" `{module}`")));
-    let own = site.python.iter().find(|frame| is_cause && !frame.is_standard());
-    let outside_threading = site.python.iter().find(|frame| !frame.file.ends_with("/threading.py"));
-    let in_python = own.or(outside_threading).or(site.python.first()).map(|frame| {
-        let file = frame.file.rsplit('/').next().unwrap_or_default();
-        let line = if !is_cause { format!(":{}", frame.line.unwrap_or(0)) } else { String::new() };
-        format!("{} ({file}{line})", frame.function)
-    });
-    let taker = site.caller.as_ref().map(name).or(in_python).map(|by| format!(", taken in {by}"));
-    format!("{kind}{}{}", which.unwrap_or_default(), taker.unwrap_or_default())
 }

@@ -1,69 +1,108 @@
-//! A sweep as the records of a run, for known findings and JUnit.
+//! A sweep as the records of a run.
 
-use super::{describe, verdict, why_skipped};
+use super::sites::{describe, why_skipped};
+use crate::checks::sweep::options::Sweep;
 use crate::checks::sweep::site::{Site, SweepReport, SweepScope};
-use crate::model::{Finding, KnownFinding, LoadedSubject, Racing, Record, Run, Start, Verdict};
+use crate::model::{
+    Coverage, Covered, FailedRuns, FakeGpu, LoadedSubject, Outcome, Record, Run, Start, Verdict,
+    unswept,
+};
+use crate::protocol::SetupError;
+use crate::text;
 
 impl SweepReport {
-    /// The name by which `forkcheck.toml` knows the sweep.
-    fn case(&self) -> &'static str {
-        if self.scope == SweepScope::FirstCompiles { "sweep-cold" } else { "sweep" }
-    }
-
     fn blank(&self, case: &str) -> Record {
         Record::new(&self.subject, case, Some(Start::Fork))
     }
 
-    fn run_of(&self, records: Vec<Record>) -> Run {
-        let loaded =
-            LoadedSubject { subject: self.subject.clone(), identity: self.identity.clone() };
-        Run { records, subjects: vec![loaded], ..Run::default() }
-    }
-
-    pub(super) fn known_as(&self, finding: &Finding, cause: &str) -> Option<&KnownFinding> {
-        self.known.iter().find(|known| known.covers((finding.verdict, Some(cause))))
-    }
-
-    /// The whole sweep as one record, with a distinct failure for each lock. Unless the sweep
-    /// `is_whole`, a known finding that it lacks may only have been left untried, as in a racy case.
-    pub fn as_one_record(&self, is_whole: bool) -> Run {
-        let blank = self.blank(self.case());
-        let failed = |finding: &Finding, cause| blank.clone().failed(finding.clone(), cause);
-        let unaimed = self.unaimed.iter().map(|finding| failed(finding, finding.cause()));
-        let locks = self.locks();
+    /// The whole sweep as one record, with a failure for each lock. `done` is how the sweep ended.
+    pub fn run(&self, sweep: &Sweep, done: Result<(), SetupError>) -> Run {
+        let unfinished = match &done {
+            Ok(()) => self.want_of_verdict(sweep.site.as_deref()),
+            Err(SetupError::Interrupted) => Some("interrupted".to_owned()),
+            Err(SetupError::Broken(why, _)) => Some(why.clone()),
+        };
+        let of_locks = self.locks().into_iter().map(|lock| FailedRuns {
+            cause: lock.cause,
+            runs: lock.sites.len(),
+            finding: lock.finding,
+        });
         let failures =
-            unaimed.chain(locks.iter().map(|lock| failed(lock.finding, lock.cause.clone())));
-        let passed = Record { runs: 1, ..blank.clone().ended(Verdict::Pass, String::new()) };
-        let record = failures.reduce(Record::plus).unwrap_or(passed);
-        let racing = (!is_whole).then(Racing::default);
-        self.run_of(vec![Record { known: self.known.clone(), racing, ..record }])
+            Vec::from_iter(self.unaimed.clone().map(FailedRuns::once).into_iter().chain(of_locks));
+        let mut gaps =
+            [unswept(self.unaimed_forks, self.sleeping_threads), self.gaps.clone()].concat();
+        gaps.extend(self.untried_sites());
+        let outcome = match &unfinished {
+            Some(why) if failures.is_empty() => Outcome::broken(why, None),
+            // A subject with no site has still had its child compile beside an idle thread.
+            _ => Outcome::of(Covered { runs: self.tried().max(1), gaps }, failures),
+        };
+        let (tried, skipped) = (text::count(self.tried(), "site"), self.sites.len() - self.tried());
+        let coverage = Coverage {
+            is_complete: unfinished.is_none() && outcome.gaps().is_empty(),
+            is_whole: unfinished.is_none() && sweep.site.is_none(),
+            summary: format!("{tried} tried, {skipped} skipped"),
+            limits: self.unseen().iter().map(|kind| format!("a sweep cannot see {kind}")).collect(),
+        };
+        let case = if self.scope == SweepScope::FirstCompiles { "sweep-cold" } else { "sweep" };
+        let of_first = outcome.finding.as_ref().and_then(|finding| finding.replay());
+        let record = Record {
+            coverage: Some(coverage),
+            replay: of_first.or(Some(self.command_with(""))),
+            time: self.time,
+            checked: self.results_checked(),
+            fake_gpu: self.has_fake_gpu.then(FakeGpu::default),
+            ..self.blank(case).with(outcome)
+        };
+        Run {
+            records: vec![record.advised(&[])],
+            subjects: vec![LoadedSubject {
+                subject: self.subject.clone(),
+                identity: self.identity.clone(),
+            }],
+            interrupted: matches!(done, Err(SetupError::Interrupted)),
+            unfinished,
+            ..Run::default()
+        }
     }
 
-    /// A record for each site, and one for the sweep itself if no site tells how that stands.
-    /// `unfinished` says why the sweep did not get to its end.
-    pub fn site_by_site(&self, whole: &Record, unfinished: Option<&str>) -> Run {
-        let locks = self.locks();
-        let failed = |blank: Record, finding: &Finding, cause: String| Record {
-            known: Vec::from_iter(self.known_as(finding, &cause).cloned()),
-            ..blank.failed(finding.clone(), cause)
+    /// A record for each site, and one for the sweep itself where the sites do not tell how it stands.
+    pub(super) fn site_by_site(&self, run: &Run) -> Run {
+        let (whole, locks) = (&run.records[0], self.locks());
+        let once = || Covered { runs: 1, gaps: Vec::new() };
+        let failed = |blank: Record, failure: FailedRuns| Record {
+            known: Vec::from_iter(whole.known_as(failure.finding.verdict, &failure.cause).cloned()),
+            ..blank.with(Outcome::of(once(), [failure]))
         };
         let of_site = |site: &Site| {
             let blank = self.blank(&format!("{} {}", site.id, describe(site)));
             let lock = locks.iter().find(|lock| lock.sites.iter().any(|other| other.id == site.id));
-            let record = match site.finding.as_ref().zip(lock) {
-                Some((finding, lock)) => failed(blank, finding, lock.cause.clone()),
-                None => {
-                    blank.ended(verdict(site), why_skipped(site).unwrap_or_default().to_owned())
+            let record = match (site.finding.clone().zip(lock), why_skipped(site)) {
+                (Some((finding, lock)), _) => {
+                    failed(blank, FailedRuns { cause: lock.cause.clone(), runs: 1, finding })
                 }
+                (None, Some(why)) => blank.with(Outcome::skipped(why)),
+                (None, None) => blank.with(Outcome::of(once(), [])),
             };
             Record { replay: Some(self.replay(site)), ..record }
         };
-        let blank = Record { replay: Some(self.command_with("")), ..self.blank(self.case()) };
-        let own = match (unfinished, &self.unaimed) {
-            (Some(why), _) => Some(blank.ended(Verdict::Broken, why.to_owned())),
-            (None, Some(finding)) => Some(failed(blank, finding, finding.cause())),
-            (None, None) => (whole.verdict == Verdict::Pass).then(|| whole.clone()),
+        let blank = Record { replay: Some(self.command_with("")), ..self.blank(&whole.case) };
+        let unaimed = self.unaimed.clone().map(FailedRuns::once);
+        let own = match (&run.unfinished, unaimed) {
+            (Some(why), _) => Some(blank.with(Outcome::broken(why, None))),
+            (None, Some(failure)) => {
+                let covered = Covered { runs: 1, gaps: whole.outcome.gaps().to_vec() };
+                Some(Record {
+                    known: whole.known.clone(),
+                    ..blank.with(Outcome::of(covered, [failure]))
+                })
+            }
+            (None, None) => whole
+                .parts()
+                .into_iter()
+                .find(|part| matches!(part.verdict(), Verdict::Pass | Verdict::Inconclusive)),
         };
-        self.run_of(self.sites.iter().map(of_site).chain(own).collect())
+        let records = self.sites.iter().map(of_site).chain(own).collect();
+        Run { records, subjects: run.subjects.clone(), ..Run::default() }
     }
 }

@@ -1,23 +1,26 @@
 //! A sweep as text.
 
+use crate::model::Run;
+use crate::model::Standing;
 use anstyle::Effects;
 
-use super::{Lock, describe, is_guarded, verdict, why_skipped};
+use super::Lock;
+use super::sites::{describe, is_guarded, verdict, why_skipped};
 use crate::checks::sweep::site::{Site, SweepReport, SweepScope};
-use crate::model::{CONTROL, Finding, LockKind, Record, Stack, Verdict};
+use crate::model::{CONTROL, Finding, Record, Verdict};
 use crate::report::Style;
-use crate::report::style::{abridged, indented};
+use crate::report::style::indented;
 use crate::text::{self, grouped, printable};
 
 /// A first compile may have hundreds of locks. Past this many of a kind, each gets two lines.
 const IN_FULL: usize = 8;
-const HELD: &str = "the parent forked while its second thread held the lock";
-const DRAINED: &str = "\
-an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again
-the child was given the lock as that would leave it";
 
 impl SweepReport {
-    pub fn text(&self, style: Style) -> String {
+    pub(super) fn as_text(&self, run: &Run, style: Style) -> String {
+        let whole = &run.records[0];
+        if run.why_incomplete().is_some() && self.sites.is_empty() {
+            return String::new();
+        }
         let version = self.identity.version.as_deref().unwrap_or_default();
         let which = match self.scope {
             SweepScope::WarmCompiles => "warm compiles",
@@ -33,7 +36,7 @@ impl SweepReport {
         let mut parts = vec![format!("{subject}  {version}{which}\n")];
         let (locks, mut brief) = (self.locks(), String::new());
         let mut is_told = |finding: &Finding, cause: String| {
-            let known = self.known_as(finding, &cause);
+            let known = whole.known_as(finding.verdict, &cause);
             let line =
                 known.map(|known| format!("known {}: {cause}: {}", known.verdict, known.reason));
             brief.extend(line.map(|line| printable(&line) + "\n"));
@@ -42,7 +45,7 @@ impl SweepReport {
         let unaimed = self.unaimed.as_ref().filter(|finding| is_told(finding, finding.cause()));
         parts.extend(unaimed.map(|finding| self.unaimed_text(finding, style)));
         let told =
-            Vec::from_iter(locks.iter().filter(|lock| is_told(lock.finding, lock.cause.clone())));
+            Vec::from_iter(locks.iter().filter(|lock| is_told(&lock.finding, lock.cause.clone())));
         parts.extend(Some(std::mem::take(&mut brief)).filter(|known| !known.is_empty()));
         for kin in grouped(told, |lock| lock.sites[0].kind) {
             let (full, rest) =
@@ -72,7 +75,15 @@ impl SweepReport {
             let all = self.sites.iter().map(|site| format!("{:12}  {}", verdict(site), line(site)));
             parts.push(format!("sites\n{}", indented(&Vec::from_iter(all))));
         }
-        parts.push(self.totals(locks.len()));
+        let gaps = whole.parts().into_iter().filter(|part| part.verdict() == Verdict::Inconclusive);
+        parts.extend(gaps.map(|gaps| style.finding(&gaps, &[], &[])));
+        parts.push(self.totals(run, locks.len()));
+        if whole.standing() == Standing::UnexpectedPass {
+            let word = style.verdict(Verdict::Error, "unexpected pass");
+            parts.push(format!(
+                "{word}  a finding is known that this sweep lacks; if the fault is fixed, `--accept` removes its entry\n"
+            ));
+        }
         parts.join("\n")
     }
 
@@ -100,46 +111,13 @@ impl SweepReport {
     }
 
     fn evidence(&self, lock: &Lock, style: Style) -> Vec<String> {
-        let site = lock.sites[0];
-        let opening = if site.is_drained { DRAINED } else { HELD };
-        let mut lines = Vec::from_iter(opening.lines().map(str::to_owned));
-        lines.extend(holder(site).iter().flat_map(|stack| style.frames(stack, false)));
-        let finding =
-            Finding { lost_threads: Vec::new(), lock_owner: None, ..lock.finding.clone() };
-        lines.extend(style.evidence(&Record::of(&finding)));
-        if lock.sites.len() > 1 {
-            lines.push(format!(
-                "also at: {}",
-                abridged(lock.sites[1..].iter().map(|site| site.id.clone()), 6)
-            ));
-        }
-        let remedy = match site.kind {
-            _ if site.is_drained => {
-                "keep the lock until after the fork, and release it on both sides"
-            }
-            _ if site.guarded => {
-                "check the at-fork handlers: the fork waited for this thread, and still failed"
-            }
-            LockKind::Atomic
-                if site.variable.as_ref().is_some_and(|it| it.is_in_runtime_library()) =>
-            {
-                "the C library does not free this lock in a child, so let no other thread make that call during a fork"
-            }
-            LockKind::PythonBuffer => {
-                "use the file only under a lock that `os.register_at_fork` takes, or without a buffer"
-            }
-            LockKind::ModuleLock => "import the module before any thread compiles",
-            kind if kind.is_initialiser() => "compile once before any thread or fork",
-            kind if kind.is_python() => {
-                "take the lock in `os.register_at_fork`, and release it on both sides"
-            }
-            _ => "take the lock in a `pthread_atfork` handler, and release it on both sides",
-        };
-        lines.push(format!("remedy: {remedy}; or start children with spawn or forkserver"));
+        let record = Record::of(&lock.finding).advised(&[]);
+        let mut lines = style.evidence(&record);
+        lines.extend(record.remedy.map(|remedy| format!("remedy: {remedy}")));
         lines
     }
 
-    fn totals(&self, locks: usize) -> String {
+    fn totals(&self, run: &Run, locks: usize) -> String {
         let skipped = Vec::from_iter(self.sites.iter().filter_map(why_skipped));
         let is_command = self.scope == SweepScope::Command;
         let other_way = if is_command { "" } else { "; the case `fork-mid-compile` may" };
@@ -152,16 +130,6 @@ impl SweepReport {
         lines.push(String::new());
         for twins in grouped(skipped.iter(), |why| **why) {
             lines.push(format!("skipped {}: {}", text::count(twins.len(), "site"), twins[0]));
-        }
-        if self.unaimed_forks > 0 {
-            let forks = text::count(self.unaimed_forks, "fork");
-            lines.push(format!(
-                "not aimed: {forks} of another thread or process than the first that forks"
-            ));
-        }
-        if self.sleepers > 0 {
-            let threads = text::count(self.sleepers, "thread");
-            lines.push(format!("not swept: {threads} slept for as long as the fork was held"));
         }
         if is_command && self.unaimed.is_some() {
             lines.push(
@@ -177,6 +145,13 @@ impl SweepReport {
                 "results were not checked: the children did not run what they compiled".to_owned(),
             );
         }
+        if let Some(why) = run.why_incomplete().filter(|_| self.tried() > 0) {
+            lines.push(format!(
+                "the sweep did not get to its end ({}), so more sites may fail",
+                printable(why.lines().next().unwrap_or_default())
+            ));
+        }
+        lines.extend(self.has_fake_gpu.then(|| crate::report::cuda::FAKED.to_owned()));
         if self.tried() == 0 && self.unaimed.is_none() {
             let passing = if is_command { "an unaimed fork" } else { "a fork between compiles" };
             lines.push(format!("no site could be tried, so this shows only that {passing} passes"));
@@ -195,13 +170,4 @@ impl SweepReport {
 
 fn line(site: &Site) -> String {
     format!("{}  {}", site.id, describe(site))
-}
-
-/// For a Python lock, the native frames are only those of the parking.
-pub(super) fn holder(site: &Site) -> Option<Stack> {
-    let stack = site.holder.clone()?;
-    Some(match site.kind.is_python() {
-        true => Stack { native: Vec::new(), python: site.python.clone(), ..stack },
-        false => stack,
-    })
 }

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use super::job::SweepJob;
 use super::pass::{check_results, pass};
 use crate::checks::sweep::locks::Choice;
-use crate::checks::sweep::site::{Site, SiteProgress, SweepReport, SweepScope};
+use crate::checks::sweep::site::{Site, SiteProgress, SweepReport};
 use crate::model::Verdict;
 use crate::protocol::SetupError;
 use crate::runner::{ProgressListener, Settings, Slot, next, on_threads};
@@ -85,7 +85,7 @@ fn replay(
         initialisers: usize::MAX,
         ..job.clone()
     };
-    let mut report = SweepReport::new("", SweepScope::of_subject(job.cold), String::new());
+    let mut report = SweepReport::empty();
     pass(&job, slot, progress, &mut report)?;
     check_results(&job.launch, slot, &mut report.sites)?;
     let tried = report

@@ -1,5 +1,6 @@
 //! What the runner asks of a keeper for one pass of a sweep, and what it is told.
 
+use crate::model::Gap;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -37,6 +38,7 @@ pub struct Swept {
     pub is_cut_short: bool,
     /// The id of every site that was reached, in order.
     pub reached: Vec<String>,
+    pub gaps: Vec<Gap>,
 }
 
 impl Job for SweepJob {

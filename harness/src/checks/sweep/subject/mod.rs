@@ -5,21 +5,19 @@ pub mod job;
 mod pass;
 pub mod sweeper;
 
+use crate::checks::sweep::Means;
 use std::collections::HashSet;
 use std::time::Instant;
 
 use super::locks::Choice;
-use super::options::{Aim, INITIALISERS};
-use super::site::{Site, SiteProgress, SweepReport, SweepScope};
+use super::options::{INITIALISERS, Sweep};
+use super::site::{Site, SiteProgress, SweepReport};
 use crate::case::{Action, Script};
 use crate::checks::cases::Controlled;
 use crate::checks::cases::control::{self, Control};
 use crate::model::KernelId;
 use crate::protocol::SetupError;
-use crate::runner::{ProgressListener, Slot};
-use crate::subject::Launch;
-use crate::targets::Readiness;
-use crate::text;
+use crate::runner::Slot;
 use job::SweepJob;
 use pass::{KERNELS, check_results, pass};
 
@@ -28,39 +26,20 @@ const PASS_LIMIT: usize = 100;
 /// After an error, the report holds the sites that were judged before it.
 pub fn sweep(
     subject: &Controlled,
-    aim: &Aim,
+    aim: &Sweep,
+    means: &Means,
     slot: &mut Slot,
-    progress: &dyn ProgressListener,
-) -> (SweepReport, Result<(), SetupError>) {
-    let (label, cold) = (text::operand(&subject.spec.label), if aim.cold { " --cold" } else { "" });
-    let command = format!("forkcheck sweep -s {label}{cold}{}", slot.settings.flags());
-    let mut report =
-        SweepReport::new(&subject.spec.label, SweepScope::of_subject(aim.cold), command);
-    let done = match subject.prepare(slot, progress) {
-        Readiness::Ready(launch) => {
-            report.began = Instant::now();
-            observe(subject, launch, aim, slot, progress, &mut report)
-        }
-        Readiness::Absent(why) => Err(SetupError::Broken(why.clone(), None)),
-        Readiness::Failed(setup_error) => Err(setup_error.clone()),
-    };
-    report.time = report.began.elapsed();
-    (report, done)
-}
-
-fn observe(
-    subject: &Controlled,
-    launch: &Launch,
-    aim: &Aim,
-    slot: &mut Slot,
-    progress: &dyn ProgressListener,
     report: &mut SweepReport,
 ) -> Result<(), SetupError> {
+    let progress = means.progress;
+    let launch = subject.launch(slot, progress)?;
+    report.began = Instant::now();
     let kernels = slot.settings.kernels(&KERNELS);
     let ids = kernels.iter().map(|it| KernelId { name: it.name.clone(), variant: 0, tier: None });
     let control = Control::new(Script::on(&kernels, ids.map(Action::CompileInBackground)), false);
     let baseline = subject.baseline(&control, launch, slot)?;
-    let control = &baseline.outcome;
+    let control = &baseline.measured;
+    report.gaps.extend(control.gaps.clone());
     report.identity = control.identity.clone().unwrap_or_default();
     if let Some(why) = &baseline.lack {
         return Err(SetupError::Broken(why.clone(), None));
@@ -77,7 +56,7 @@ fn observe(
             .map_or(Choice::AllBut(HashSet::new()), |id| Choice::Only(id, None)),
         is_first: true,
         initialisers: if aim.all { usize::MAX } else { INITIALISERS },
-        jobs: aim.jobs,
+        jobs: means.jobs.unwrap_or_else(crate::sys::cores),
     };
     // The control ran nothing, and a first run may compile too.
     job.limits.run = job.limits.compile;

@@ -31,6 +31,7 @@ pub fn pass(
     let order: HashMap<&String, usize> = swept.reached.iter().zip(0..).collect();
     report.sites.sort_by_key(|site| order.get(&site.id));
     report.unaimed = swept.unaimed;
+    report.gaps.extend(swept.gaps);
     Ok(!swept.is_cut_short)
 }
 
@@ -48,7 +49,7 @@ pub fn check_results(
     let ids = unchecked.iter().map(|((id, _), _)| id);
     let actions = ids.flat_map(|id| [Action::Compile(id.clone()), Action::Run(id.clone())]);
     let control = Control::new(Script::on(&slot.settings.kernels(&KERNELS), actions), false);
-    let right = &control.baseline(launch, slot)?.outcome;
+    let right = &control.baseline(launch, slot)?.measured;
     for (((_, got), site), known) in unchecked.iter_mut().zip(&right.results) {
         site.is_checked = true;
         if Some(&*got) != known.result.as_ref() && site.finding.is_none() {

@@ -1,44 +1,21 @@
 //! What `watch` writes to standard error.
 
-use std::time::Instant;
-
 use crate::front::cli::console::say_on_stderr;
-use crate::model::{ClueKind, CudaInit, Finding, Hazard, Record, Verdict};
+use crate::model::{ClueKind, CudaInit, Hazard, Record};
 use crate::report::{Style, cuda};
 use crate::text;
 
-/// Turns findings into records of one command, and prints them.
 pub struct Printer {
-    command: String,
-    began: Instant,
-    style: Style,
+    pub style: Style,
 }
 
 impl Printer {
-    pub fn new(command: String, style: Style) -> Printer {
-        Printer { command, began: Instant::now(), style }
-    }
-
-    pub fn record(&self, verdict: Verdict, detail: String) -> Record {
-        let record = Record::new(&self.command, "watch", None).ended(verdict, detail);
-        Record {
-            runs: 1,
-            failures: usize::from(verdict != Verdict::Pass),
-            time: self.began.elapsed(),
-            ..record
-        }
-    }
-
-    pub fn finding(&self, finding: Finding) -> Record {
-        let record = self.record(finding.verdict, finding.detail.clone());
-        Record { finding: Some(finding), ..record }.advised(&[])
-    }
-
     pub fn tell(&self, record: &Record) {
         // `tell_rest` speaks of the faked GPU, once for all records.
         let short = Record {
             subject: text::shorten(&record.subject, 80),
             fake_gpu: None,
+            outcome: record.outcome.findings_alone().unwrap_or(record.outcome.clone()),
             ..record.clone()
         };
         say_on_stderr(&format!("\n{}", self.style.finding(&short, &[], &[])));
@@ -47,8 +24,8 @@ impl Printer {
     /// Tells the hazards and initialisations that no finding has shown, and whether the GPU was faked.
     /// The first record is the command's own.
     pub fn tell_rest(&self, records: &[Record], inits: &[CudaInit]) {
-        let (own, command) = (&records[0], text::shorten(&self.command, 80));
-        let told = records.iter().filter(|record| record.finding.is_some());
+        let (own, command) = (&records[0], text::shorten(&records[0].subject, 80));
+        let told = records.iter().filter(|record| record.outcome.finding.is_some());
         let told = Vec::from_iter(
             told.flat_map(|record| &record.hazards).filter(|hazard| hazard.is_gpus()),
         );
@@ -63,6 +40,11 @@ impl Printer {
         };
         for init in inits.iter().filter(|init| !is_shown(init)) {
             say_on_stderr(&format!("\n{}", self.style.cuda_init(init)));
+        }
+        // `Style::untraced` speaks of a run with no tracing at all.
+        for gap in own.outcome.gaps().iter().filter(|_| own.untraced.is_none()) {
+            let line = text::printable(&format!("{}; {}", gap.detail, gap.remedy));
+            say_on_stderr(&format!("{}: {line}\n", self.style.warning("gap")));
         }
         if let Some(fake) = &own.fake_gpu {
             let has_use = records.iter().any(|record| record.has_clue(ClueKind::CudaAfterFork));

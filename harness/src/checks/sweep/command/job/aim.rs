@@ -188,7 +188,11 @@ impl Aimer {
             ..locks.index.sites[fork.site].clone()
         });
         let guarded = self.has_blocked_main && self.parks_early();
-        let progress = if guarded { SiteProgress::Tried } else { SiteProgress::Unforked };
+        let progress = match (guarded, self.has_given_up) {
+            (true, _) => SiteProgress::Tried,
+            (false, true) => SiteProgress::Unforked,
+            (false, false) => SiteProgress::Unreached,
+        };
         let unforked = Site { progress, guarded, address: None, ..self.listed };
         self.tried.or(unfinished).unwrap_or(unforked)
     }

@@ -5,7 +5,9 @@ mod idle;
 mod judge;
 mod list;
 
-use std::ffi::OsString;
+use crate::model::Gap;
+use crate::targets::Launcher;
+use crate::targets::Program;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -18,7 +20,7 @@ use crate::keeper::helper::Helper;
 use crate::keeper::{Context, JobAbort, process_limit};
 use crate::model::Finding;
 use crate::protocol::Job;
-use crate::subject::{command_with_cache, expose_python_locks};
+use crate::subject::expose_python_locks;
 use crate::supervise::crash::CrashRecorder;
 use crate::targets::agents::LEAK_GRACE;
 use aim::Aimer;
@@ -29,7 +31,7 @@ pub use judge::ChildEnds;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommandSweepJob {
-    pub words: Vec<OsString>,
+    pub program: Program,
     /// `None` for a clean run, in which forks are only counted.
     pub aim: Option<CommandAim>,
     /// How long the command may go on after a fork, or after its start.
@@ -78,6 +80,7 @@ pub struct CommandRun {
     pub sleepers: usize,
     /// The run's time, without the wait for those.
     pub time: Duration,
+    pub gaps: Vec<Gap>,
 }
 
 impl Job for CommandSweepJob {
@@ -119,6 +122,7 @@ impl Perform for CommandSweepJob {
             }
             Timing::Clean | Timing::Aims(_) => (0, Duration::ZERO),
         };
+        let gaps = context.tracer.take_gaps();
         let trap = trap(context);
         let (missed_fork, sites) = match timing {
             Timing::Aims(aimer) => (aimer.missed_fork, vec![aimer.conclude(trap.locks.as_ref())]),
@@ -136,6 +140,7 @@ impl Perform for CommandSweepJob {
             has_held_fork: trap.locks.is_some()
                 && trap.gate.as_ref().is_some_and(|it| it.was_reached),
             sleepers,
+            gaps,
             time: began.elapsed().saturating_sub(time_in_vain),
         })
     }
@@ -145,8 +150,7 @@ fn command(
     job: &CommandSweepJob,
     Context { scratch, .. }: &mut Context,
 ) -> std::io::Result<Command> {
-    let mut command =
-        command_with_cache(&job.words, &scratch.folder("cache")?, &scratch.folder("tmp")?);
+    let mut command = Launcher::in_scratch(scratch)?.command(&job.program)?;
     if job.aim.is_some() {
         expose_python_locks(&mut command, &scratch.folder("forkcheck_site")?)?;
     }

@@ -57,6 +57,7 @@ impl Perform for SweepJob {
             (other, _) => other?,
         }
         let Sweeper { client: AgentClient { supervisor, .. }, sent, .. } = sweeper;
+        swept.gaps = supervisor.tracer.take_gaps();
         let trap = supervisor.tracer.observer::<LockTrap>();
         let sites = trap.map_or_else(Vec::new, |trap| trap.index.sites.clone());
         for mut site in

@@ -1,0 +1,122 @@
+//! Makes the command of every process that is tested, with its private caches and its faked GPU.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use crate::gpu;
+use crate::keeper::Scratch;
+use crate::protocol::Request;
+use crate::subject::{CACHE_PLACEHOLDER, CACHE_VARIABLE, Launch};
+
+/// Each variable that names a compiler's cache, and its folder within ours.
+const CACHES: [(&str, &str); 19] = [
+    ("XDG_CACHE_HOME", "xdg"),
+    ("TRITON_CACHE_DIR", "triton"),
+    ("TRITON_HOME", "triton-home"),
+    ("NUMBA_CACHE_DIR", "numba"),
+    ("CUDA_CACHE_PATH", "cuda"),
+    ("CUPY_CACHE_DIR", "cupy"),
+    ("TORCHINDUCTOR_CACHE_DIR", "inductor"),
+    ("TORCH_EXTENSIONS_DIR", "torch-extensions"),
+    ("JAX_COMPILATION_CACHE_DIR", "jax"),
+    ("AMD_COMGR_CACHE_DIR", "comgr"),
+    ("POCL_CACHE_DIR", "pocl"),
+    ("CCACHE_DIR", "ccache"),
+    ("TILELANG_CACHE_DIR", "tilelang"),
+    ("FLASHINFER_WORKSPACE_BASE", "flashinfer"),
+    ("FLASHINFER_CUBIN_DIR", "flashinfer-cubins"),
+    ("DG_JIT_CACHE_DIR", "deep-gemm"),
+    ("CUTE_DSL_CACHE_DIR", "cute-dsl"),
+    ("WARP_CACHE_PATH", "warp"),
+    ("TVM_FFI_CACHE_DIR", "tvm-ffi"),
+];
+
+/// The variables that would send Triton to a shared cache, past its folder.
+const REMOTE_CACHES: [&str; 2] = ["TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"];
+
+/// Set to 0, these switch PyTorch's remote caches off.
+const REMOTE_SWITCHES: [&str; 5] = [
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE",
+    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE",
+    "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE",
+    "TORCHINDUCTOR_BUNDLED_AUTOTUNE_REMOTE_CACHE",
+    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO",
+];
+
+/// A user's own program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Program {
+    /// Its name, and then its arguments.
+    pub words: Vec<OsString>,
+    pub has_fake_gpu: bool,
+}
+
+/// Where a process keeps what it would otherwise write among the user's files.
+#[derive(Clone)]
+pub struct PrivateFolders {
+    pub cache: PathBuf,
+    pub tmp: PathBuf,
+}
+
+pub struct Launcher {
+    /// `None` leaves the process the user's own caches, as `watch` does.
+    pub private: Option<PrivateFolders>,
+    /// For the files that forkcheck gives the process. Only two releases of one package may share it.
+    pub support: PathBuf,
+}
+
+impl Launcher {
+    pub fn command(&self, program: &Program) -> io::Result<Command> {
+        let fill = |word: &OsString| match self.private.as_ref().zip(word.to_str()) {
+            Some((private, text)) => {
+                text.replace(CACHE_PLACEHOLDER, &private.cache.to_string_lossy()).into()
+            }
+            None => word.clone(),
+        };
+        let mut command = Command::new(fill(&program.words[0]));
+        command.args(program.words[1..].iter().map(fill));
+        self.set_environment(command, program.has_fake_gpu)
+    }
+
+    /// The command of a subject's agent, and the request that has it load the subject.
+    pub fn agent(&self, launch: &Launch) -> io::Result<(Command, Request)> {
+        let PrivateFolders { cache, tmp } =
+            self.private.as_ref().expect("a subject's caches are private");
+        let (mut command, load) = launch.agent_program(cache, tmp, &self.support)?;
+        if launch.has_fake_gpu {
+            command.env_remove("CUDA_VISIBLE_DEVICES");
+        }
+        Ok((self.set_environment(command, launch.has_fake_gpu)?, load))
+    }
+
+    fn set_environment(&self, mut command: Command, has_fake_gpu: bool) -> io::Result<Command> {
+        if has_fake_gpu {
+            gpu::fake::offer(&mut command, &self.support.join("fake-gpu"))?;
+        }
+        if let Some(PrivateFolders { cache, tmp }) = &self.private {
+            redirect_caches(&mut command, cache, tmp);
+        }
+        Ok(command)
+    }
+
+    /// Empties the keeper's folders `cache` and `tmp`, and uses them.
+    pub fn in_scratch(scratch: &mut Scratch) -> io::Result<Launcher> {
+        let private =
+            PrivateFolders { cache: scratch.folder("cache")?, tmp: scratch.folder("tmp")? };
+        Ok(Launcher { private: Some(private), support: scratch.path("support")? })
+    }
+}
+
+/// Sets the variables that send each known compiler's cache into `cache`.
+fn redirect_caches(command: &mut Command, cache: &Path, tmp: &Path) {
+    command.env(CACHE_VARIABLE, cache).env("TMPDIR", tmp);
+    command.envs(CACHES.map(|(variable, folder)| (variable, cache.join(folder))));
+    command.envs(REMOTE_SWITCHES.map(|variable| (variable, "0")));
+    for variable in REMOTE_CACHES {
+        command.env_remove(variable);
+    }
+}
