@@ -58,10 +58,10 @@ impl Perform for CotenantJob {
         let mut cotenant = Command::new(&self.cotenant[0]);
         cotenant.args(&self.cotenant[1..]);
         let cotenant = Helper::start(&mut context.tracer, &cotenant, true)?;
-        let mut supervisor =
+        let mut tree =
             CotenantSupervisor { cotenant, log, logged: 0, line: Vec::new(), ready_at: None };
-        let ended = supervisor.supervise(self, &mut command, context);
-        supervisor.terminate(context);
+        let ended = tree.supervise(self, &mut command, context);
+        tree.terminate(context);
         ended
     }
 }

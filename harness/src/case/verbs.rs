@@ -187,6 +187,11 @@ impl Action {
         self.row().0
     }
 
+    /// The kernel that is the step's operand.
+    pub fn kernel(&self) -> Option<&KernelId> {
+        if let Syntax::Kernel(id, _) = self.syntax() { Some(id) } else { None }
+    }
+
     pub fn rules(&self) -> &'static [Rule] {
         self.row().1
     }

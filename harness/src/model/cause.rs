@@ -14,20 +14,23 @@ use crate::text;
 
 /// Comes before the frame, which a run with no stacks cannot give.
 const FRAME_MARK: &str = " @ ";
+/// The verb of the steps that race.
+const RACE: &str = "race";
 const MESSAGE_LIMIT: usize = 300;
 
 impl Finding {
     /// `process, step: message @ frame`.
     pub fn cause(&self) -> String {
-        let step = self.step.as_ref().and_then(|step| step.text.split(" variant ").next());
-        // Timing decides which worker gets a job, and which process loses a race.
-        let numbered =
-            self.process.rsplit_once(' ').filter(|(_, last)| last.parse::<u32>().is_ok());
-        let process = match step {
-            Some(step) if step.starts_with("race ") => "a racer",
-            _ => numbered.map_or(&*self.process, |(name, _)| name),
+        // Timing decides which variant is under way, and which process loses a race.
+        let step = self.step.as_ref().map(|step| match &step.kernel {
+            Some(kernel) => format!("{} {kernel}", step.verb),
+            None => step.text.clone(),
+        });
+        let process = match &self.step {
+            Some(step) if step.verb == RACE => "a racer",
+            _ => self.role.as_ref().unwrap_or(&self.process),
         };
-        let place = Vec::from_iter([process].into_iter().chain(step)).join(", ");
+        let place = Vec::from_iter([process].into_iter().chain(step.as_deref())).join(", ");
         let message = match stable(
             &[&*self.essence].into_iter().chain(self.last_words()).collect::<Vec<_>>().join(": "),
         ) {

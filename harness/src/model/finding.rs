@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::exploration::Schedule;
+use super::kernel::KernelId;
 use super::stack::{Frame, Stack};
 use super::sweep::SweptLock;
 use super::verdict::Verdict;
@@ -19,12 +20,27 @@ pub struct StepRef {
     pub number: Option<usize>,
     pub process: String,
     pub text: String,
+    /// What the step does, and to which kernel. Its text may name a variant too.
+    pub verb: String,
+    pub kernel: Option<String>,
 }
 
 impl StepRef {
     /// A step that no case file spells out, such as the first `load`.
     pub fn implicit(process: &str, text: &str) -> StepRef {
-        StepRef { number: None, process: process.to_owned(), text: text.to_owned() }
+        let (process, text) = (process.to_owned(), text.to_owned());
+        StepRef { number: None, process, verb: text.clone(), text, kernel: None }
+    }
+
+    /// The same step of the same process, while it does something else.
+    pub fn doing(&self, verb: &str, id: Option<&KernelId>) -> StepRef {
+        let text = id.map_or(verb.to_owned(), |id| format!("{verb} {id}"));
+        StepRef {
+            text,
+            verb: verb.to_owned(),
+            kernel: id.map(|id| id.name.clone()),
+            ..self.clone()
+        }
     }
 }
 
@@ -42,6 +58,8 @@ impl fmt::Display for StepRef {
 pub struct Finding {
     pub verdict: Verdict,
     pub process: String,
+    /// What its cause calls the process, where timing decides which of several like ones fails.
+    pub role: Option<String>,
     pub step: Option<StepRef>,
     pub detail: String,
     /// The part of the detail that tells this fault from another, for [`Self::cause`].
@@ -121,6 +139,8 @@ pub enum Observation {
     KeyDiffers,
     /// Threads or descriptors grew with each compile.
     Grows,
+    /// The subject reported the error that the driver gives in a fork.
+    CudaNotInitialised,
 }
 
 /// How the subject failed on one damaged file of its cache.
@@ -160,6 +180,7 @@ impl Finding {
         Finding {
             verdict,
             process: process.to_owned(),
+            role: None,
             step: None,
             essence: if verdict == Verdict::Error { detail.clone() } else { String::new() },
             detail,

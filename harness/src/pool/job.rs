@@ -92,7 +92,7 @@ fn serve(job: &PoolJob, context: &mut Context) -> Result<std::convert::Infallibl
     let load = job.timeout.max(Duration::from_secs(60));
     let limits = Limits { load, ..Limits::default().map(|_| job.timeout) };
     let (mut client, command) = AgentClient::new(context, &job.launch, job.start, limits)?;
-    client.supervisor.may_rest = true;
+    client.tree.may_rest = true;
     let (owner, step) = (client.open(command, true)?, &StepRef::implicit(PARENT, "load"));
     let start_worker =
         |client: &mut AgentClient| WorkerPool::open(client, owner, job.workers, step);
@@ -105,7 +105,7 @@ fn serve(job: &PoolJob, context: &mut Context) -> Result<std::convert::Infallibl
     server.respond(Ok((identity, traits)))?;
     loop {
         server.pool.advance(&mut server.client)?;
-        match server.client.supervisor.runner.take()? {
+        match server.client.tree.runner.take()? {
             Some(call) => server.answer(call)?,
             None => server.pool.wait(&mut server.client)?,
         }
@@ -122,7 +122,7 @@ impl Server<'_> {
             Err(JobAbort::Refused(finding)) => Err(finding),
             other => Ok(other?),
         };
-        Ok(self.client.supervisor.runner.update(response)?)
+        Ok(self.client.tree.runner.update(response)?)
     }
 
     fn answer(&mut self, call: Call) -> Result<(), JobAbort> {

@@ -77,7 +77,7 @@ impl Prover {
             ignores_passive: true,
             signals_are_from_children: true,
             ignores_timers: true,
-            ..Premises::default()
+            ..Premises::NONE
         };
         self.circles_where(table, premises, is_wanted)
     }
@@ -331,7 +331,7 @@ os.waitpid(parked, 0)";
         };
         tracer.signal(sleeper, nix::libc::SIGKILL);
         while proc::is_alive(sleeper) {}
-        let premises = Premises { whole_tree: true, ..Premises::default() };
+        let premises = Premises { whole_tree: true, ..Premises::NONE };
         assert!(prover.prove(tracer, gate.pid, premises).is_none());
         while prover.prove(tracer, gate.pid, premises).map(|circle| circle.culprit) != Some(parked) {
             tracer.take_news();

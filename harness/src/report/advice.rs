@@ -161,7 +161,9 @@ fn ways_around_fork(record: &Record, finding: &Finding, row: &[Record], fork: Fo
         Hazard::GpuDriver { initialised_in, initialised_at: None, .. } => initialised_in.as_ref(),
         _ => None,
     });
-    if let Some(step) = driver.filter(|_| finding.detail.contains("CUDA_ERROR_NOT_INITIALIZED")) {
+    if let Some(step) =
+        driver.filter(|_| matches!(finding.observation, Some(Observation::CudaNotInitialised)))
+    {
         ways.push(format!("fork before {step}, as CUDA cannot be used in a fork of a process that has initialised it"));
     }
     if let Some(step) = record.after_exit {

@@ -124,7 +124,7 @@ pub fn signature(record: &Record) -> (&str, String, String) {
         .map_or_else(|| text::gist(&record.outcome.detail), |f| fault(f).1);
     // One refusal from the GPU is two findings if different verbs initialised the driver.
     let verbs = record.hazards.iter().filter_map(|hazard| match hazard {
-        Hazard::GpuDriver { initialised_in, .. } => initialised_in.as_ref()?.text.split(' ').next(),
+        Hazard::GpuDriver { initialised_in, .. } => Some(&*initialised_in.as_ref()?.verb),
         _ => None,
     });
     // A racy case has its own rate to tell.

@@ -1,9 +1,34 @@
-//! Judges how the processes of a tree end or hang.
+//! The one judge of how the processes of a tree end or hang.
+//!
+//! A command or a check tells a [`Supervisor`] which processes it has started, and gets rulings. All that
+//! differs between them is in their [`Policy`]. `docs/architecture.md` has the table.
 
 mod activity;
-pub mod countdown;
-pub mod crash;
-pub mod hangs;
-pub mod pace;
-pub mod sleepers;
+mod command;
+mod countdown;
+mod crash;
+mod ends;
+mod forks;
+mod leftovers;
+mod pace;
+mod patience;
+pub mod policy;
+mod session_end;
+pub mod snapshot;
+mod stuck;
+mod supervisor;
+mod time;
+mod timed_waits;
+mod top;
+mod waits;
 mod warnings;
+
+pub use command::{Judgement, SupervisedCommand};
+pub use ends::DueEnd;
+pub use forks::{ChildEnds, ForkRecorder};
+pub use leftovers::Leftovers;
+pub use policy::{Policy, Weight};
+pub use stuck::NOTE_LIMIT;
+pub use supervisor::Supervisor;
+pub use time::{Clock, Poll, TurnTime};
+pub use top::{Ruling, Top, TopState};

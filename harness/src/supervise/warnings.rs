@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use super::sleepers::NOTE_LIMIT;
+use super::stuck::NOTE_LIMIT;
 use crate::inspect::{evidence, name_of};
 use crate::model::{Clue, Finding, Verdict};
 use crate::proof::clues::{self, PollRecorder};
@@ -24,7 +24,7 @@ pub struct Warnings {
     warned_of: HashSet<Pid>,
 }
 
-/// A process that waits on its own locks is a sleeper, and is warned of as one.
+/// A process that waits on its own locks is warned of by `StuckProcesses`.
 fn is_between_processes(circle: &Circle) -> bool {
     !circle.culprit_waits_on_itself
 }

@@ -96,6 +96,14 @@ impl ProcessTable {
         table
     }
 
+    /// The living processes but for `top`: those that were born in the step under way, and the rest.
+    pub fn born_in_this_step(&self, top: Pid) -> (Vec<Pid>, Vec<Pid>) {
+        let born_in =
+            |pid: &Pid| self.processes.get(pid).and_then(|process| process.born_in.as_ref());
+        let others = self.members().into_iter().filter(|&pid| pid != top);
+        others.partition(|pid| born_in(pid) == self.step.as_ref())
+    }
+
     pub fn is_traced(&self) -> bool {
         self.untraced.is_none()
     }

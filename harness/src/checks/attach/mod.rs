@@ -10,9 +10,10 @@ mod stacks;
 use nix::unistd::Pid;
 
 use crate::inspect::name_of;
-use crate::model::{Finding, Stack, Verdict};
-use crate::proof::{Circle, Premises, Prover, clues};
-use crate::supervise::sleepers::NOTE_LIMIT;
+use crate::model::{Finding, Stack};
+use crate::proof::{Circle, clues};
+use crate::supervise::NOTE_LIMIT;
+use crate::supervise::snapshot::Circles;
 use crate::sys::proc;
 use crate::text;
 use crate::trace::ProcessTable;
@@ -23,31 +24,17 @@ pub fn inspect(root: Pid) -> Inspection {
     let table = ProcessTable::of_foreign_tree(root);
     let members = table.members();
     let census = Census::take(&members);
-    let prover =
-        Prover::inheriting((0..3).filter_map(|stream| proc::target(root, stream)).collect());
-    // The proofs come before the stacks, for which a thread may be stopped.
-    let premises = Premises {
-        ignores_passive: true,
-        ignores_inherited_alarm_handlers: true,
-        ..Premises::default()
-    };
-    let proved = prover.circles(&table, premises);
-    let likely =
-        if proved.is_empty() { prover.likely_circles(&table, |_| true) } else { Vec::new() };
+    let circles = Circles::find(&table, root);
     let stacks = census.stacks();
 
-    let finding = |circle: &Circle| with_evidence(circle, &stacks);
-    let (deadlocks, parked): (Vec<_>, Vec<_>) =
-        proved.iter().partition(|circle| !is_parked(circle, root, &stacks));
-    let mut deadlocks = Vec::from_iter(deadlocks.into_iter().map(finding));
+    let findings = circles
+        .judge(&stacks)
+        .into_iter()
+        .map(|(circle, finding)| with_evidence(circle, finding, &stacks));
+    let (warnings, mut deadlocks): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.goes_on);
     for deadlock in &mut deadlocks {
         deadlock.clues.extend(clues::of_idle_pool(&stacks).filter(|_| deadlock.circle.len() > 1));
     }
-    let unproved = |circle: &Circle| {
-        let detail = "it cannot wake, unless a signal or an alarm wakes it".to_owned();
-        Finding { verdict: Verdict::Timeout, detail, goes_on: true, ..finding(circle) }
-    };
-    let warnings = parked.into_iter().chain(&likely).map(unproved).collect();
     let mut clues = Vec::new();
     if deadlocks.is_empty() {
         clues = clues::of_polls(&polls::observe(&stacks), None);
@@ -64,8 +51,7 @@ pub fn inspect(root: Pid) -> Inspection {
     }
 }
 
-fn with_evidence(circle: &Circle, stacks: &[Stack]) -> Finding {
-    let mut finding = circle.finding();
+fn with_evidence(circle: &Circle, mut finding: Finding, stacks: &[Stack]) -> Finding {
     for pid in std::iter::once(circle.culprit).chain(circle.others()) {
         finding.stacks.extend(stacks.iter().filter(|stack| stack.pid == pid.as_raw()).cloned());
     }
@@ -74,12 +60,6 @@ fn with_evidence(circle: &Circle, stacks: &[Stack]) -> Finding {
         forks::fork_of_threads(circle.culprit, stacks).filter(|_| circle.culprit_waits_on_itself),
     );
     finding
-}
-
-/// Whether a helper is parked on purpose, and blocks no one.
-fn is_parked(circle: &Circle, root: Pid, stacks: &[Stack]) -> bool {
-    let main = stacks.iter().find(|stack| stack.pid == circle.culprit.as_raw());
-    circle.culprit != root && circle.steps.len() == 1 && main.is_some_and(Stack::waits_for_event)
 }
 
 /// One finding for each place at which processes are stuck.

@@ -168,9 +168,10 @@ fn run(
         let Conclusion::Finding(mut finding) = conclusion else {
             return Ok(Baseline { measured, fault, lack: None });
         };
-        finding.process = CONTROL.to_owned();
+        (finding.process, finding.role) = (CONTROL.to_owned(), None);
         // The control's steps are not numbered as the case's are.
-        finding.step = finding.step.map(|step| StepRef::implicit(CONTROL, &step.text));
+        finding.step =
+            finding.step.map(|step| StepRef { number: None, process: CONTROL.to_owned(), ..step });
         match measured.side_task {
             Some(SideTask::Exit) => {
                 return Ok(Baseline { measured, fault: fault.or(Some(*finding)), lack: None });

@@ -107,17 +107,17 @@ fn compile(
     let step = &StepRef::implicit(PARENT, "compile");
     let compile_and_exit = || {
         let agent = client.open(command, false)?;
-        client.supervisor.tracer.observe(FileRecorder::default());
-        client.supervisor.follow(agent);
+        client.tree.tracer.observe(FileRecorder::default());
+        client.tree.follow(agent);
         client.load(agent, step)?;
-        client.supervisor.tracer.observer().map(FileRecorder::forget_changes);
+        client.tree.tracer.observer().map(FileRecorder::forget_changes);
         for kernel in &job.kernels {
             let handle = client.compile(agent, kernel.clone().with_variant(variant), step)?;
             if job.runs {
                 client.run(agent, handle, step)?;
             }
         }
-        client.supervisor.exit(agent, false, step, job.limits.exit)
+        client.tree.exit(agent, false, step, job.limits.exit)
     };
     match compile_and_exit() {
         // The subject's faults are for the cases to find. What it did until then still counts.

@@ -14,6 +14,7 @@ use crate::protocol::SetupError;
 use crate::text;
 
 pub const LATER_PROCESSES: [&str; 2] = ["the next process", "the process after that"];
+const RANK: &str = "rank";
 const STATE_LIMIT: usize = 4096;
 
 pub struct Failure {
@@ -71,7 +72,7 @@ pub struct Judge {
 }
 
 pub fn rank_name(rank: usize) -> String {
-    format!("rank {rank}")
+    format!("{RANK} {rank}")
 }
 
 impl Judge {
@@ -165,7 +166,8 @@ impl Judge {
                 {
                     tried.warnings.push(raised(error, &finding, end));
                 }
-                (Some(finding), _) => {
+                (Some(mut finding), _) => {
+                    finding.role = round.is_cold.then(|| RANK.to_owned());
                     tried.failure =
                         Some(Failure { finding, rank: end.rank, polled: end.polled.clone() });
                     break;

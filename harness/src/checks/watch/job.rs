@@ -1,28 +1,24 @@
 //! The keeper's side of `watch`.
 
 use crate::model::Gap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::cuda::{CudaWatch, LoadNotice};
-use crate::inspect::{evidence, name_of};
+use crate::inspect::evidence;
 use crate::keeper::Perform;
 use crate::keeper::{Context, JobAbort};
 use crate::model::{CudaInit, FakeGpu, Finding, Hazard, Verdict};
+use crate::proof::Prover;
 use crate::proof::clues::History;
-use crate::proof::{self, Premises, Prover};
 use crate::protocol::Job;
-use crate::supervise::countdown::Countdown;
-use crate::supervise::crash::{CrashRecorder, crash_finding};
-use crate::supervise::hangs::{Hang, HangFinder, Rules};
-use crate::supervise::pace::Pace;
-use crate::supervise::sleepers::NOTE_LIMIT;
-use crate::sys::{Status, proc};
-use crate::targets::agents::LEAK_GRACE;
+use crate::supervise::{
+    Clock, DueEnd, Judgement, NOTE_LIMIT, Ruling, SupervisedCommand, Supervisor, Weight, policy,
+};
+use crate::sys::Status;
 use crate::targets::command::{CommandUpdate, RunningCommand, UserCommand};
-use crate::text;
 
 /// The longest that the keeper sleeps.
 const TICK: Duration = Duration::from_millis(100);
@@ -70,7 +66,6 @@ pub struct Watched {
 struct Watcher<'a> {
     context: &'a mut Context,
     command: RunningCommand,
-    finder: HangFinder,
     notes_threads: bool,
     watched: Watched,
 }
@@ -80,10 +75,10 @@ impl Perform for WatchJob {
 
     fn perform(&self, context: &mut Context) -> Result<Watched, JobAbort> {
         context.tracer.reset(self.trace);
-        context.tracer.observe(CrashRecorder::default());
+        let mut supervisor = Supervisor::new(&policy::WATCH, &mut context.tracer)
+            .with_patience(self.patience, Prover::remembering_own_files());
         context.tracer.observe(History::with_files());
         context.tracer.observe(CudaWatch::new(LoadNotice::Filter));
-        let prover = Prover::remembering_own_files();
         let mut command = RunningCommand::launch(&self.command, context)?;
         if let Some(why) = context.tracer.why_untraceable().filter(|_| self.needs_tracing) {
             return Err(JobAbort::Failed(format!(
@@ -91,76 +86,72 @@ impl Perform for WatchJob {
             )));
         }
         command.open_gate();
-        let finder = HangFinder::new(command.pid, prover, self.patience);
         let mut watcher = Watcher {
             context,
             command,
-            finder,
             notes_threads: self.notes_threads,
             watched: Watched::default(),
         };
-        watcher.follow(self.timeout)?;
+        watcher.follow(&mut supervisor, self.timeout)?;
         watcher.context.tracer.table.living().into_iter().for_each(|pid| watcher.note_threads(pid));
         watcher.note_cuda();
-        let untraced = watcher.context.tracer.table.untraced.clone();
-        let sleepers = watcher.finder.sleepers;
-        let living = sleepers.living.into_values().filter_map(|sleeper| sleeper.finding);
+        let Watcher { context, watched, .. } = watcher;
+        // A deadlock that has ended the command shows its stuck processes itself.
+        let is_deadlock =
+            watched.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock);
         Ok(Watched {
-            parked: sleepers.killed.into_iter().chain(living).collect(),
-            untraced,
-            gaps: watcher.context.tracer.take_gaps(),
-            ..watcher.watched
+            parked: supervisor.stuck_children(|_| !is_deadlock),
+            untraced: context.tracer.table.untraced.clone(),
+            gaps: context.tracer.take_gaps(),
+            ..watched
         })
     }
 }
 
 impl Watcher<'_> {
-    fn follow(&mut self, timeout: Option<Duration>) -> Result<(), JobAbort> {
-        let (began, mut countdown) = (Instant::now(), Countdown::default());
-        let mut pace = Pace::new();
+    fn follow(
+        &mut self,
+        supervisor: &mut Supervisor,
+        timeout: Option<Duration>,
+    ) -> Result<(), JobAbort> {
+        let clock = timeout.map(Clock::new);
+        let mut command =
+            SupervisedCommand { pid: self.command.pid, due: DueEnd::AnyStatus, clock, ended: None };
         loop {
-            self.turn()?;
-            if self.watched.status.is_some() || self.command.is_overdue() {
-                return self.await_stragglers();
-            }
-            if let Some(look) = pace.begin_if_due() {
-                self.look()?;
-                pace.end(look);
-            }
-            if self.watched.finding.is_some() {
+            self.context.turn(None, TICK)?;
+            self.command.tend(self.context)?;
+            let ended = self.context.tracer.take_ended();
+            ended.iter().for_each(|&pid| self.note_threads(pid));
+            let Judgement { rulings, is_over } =
+                supervisor.judge_command(&mut self.context.tracer, &mut command, &ended);
+            rulings.into_iter().try_for_each(|ruling| self.note(ruling))?;
+            self.watched.status = command.ended.map(|(status, _)| status);
+            // An interrupt skips the wait for what the command has left running.
+            let is_done = match self.watched.status {
+                Some(status) => {
+                    status == Status::Killed(nix::libc::SIGINT) || self.command.is_interrupted()
+                }
+                None => self.watched.finding.is_some() || self.command.is_overdue(),
+            };
+            if is_over || is_done {
                 return Ok(());
             }
-            let (tracer, root) = (&mut self.context.tracer, self.command.pid);
-            if let Some(limit) = timeout
-                && let Some(how) = countdown.advance(tracer, root, began.elapsed(), limit)
-            {
-                let mut finding = self.timeout(limit, &how);
-                countdown.explain(&mut self.context.tracer, &mut finding);
-                self.watched.finding = Some(finding);
-                return Ok(());
-            }
-            // The countdown follows the same threads as the search for causes would.
-            self.finder.seeks_causes = !countdown.has_begun();
         }
     }
 
-    fn look(&mut self) -> Result<(), JobAbort> {
-        let at_once = Premises { whole_tree: true, ..Premises::default() };
-        let after_patience =
-            Premises { ignores_passive: true, signals_are_from_children: true, ..at_once };
-        let tracer = &mut self.context.tracer;
-        match self.finder.look(tracer, Rules { at_once, after_patience, background_threads: &[] }) {
-            Some(Hang::Blocked(circle)) => {
-                self.finder.sleepers.living.clear();
-                self.watched.finding = Some(proof::deadlock(tracer, &circle));
+    fn note(&mut self, Ruling { weight, finding, .. }: Ruling) -> Result<(), JobAbort> {
+        let watched = &mut self.watched;
+        match weight {
+            Weight::Fails => watched.finding = Some(finding),
+            Weight::Reported | Weight::Hazard => {
+                let alike = watched.others.iter().filter(|other| other.verdict == finding.verdict);
+                let has_room = alike.count() < NOTE_LIMIT;
+                watched.others.extend(has_room.then_some(finding));
             }
-            Some(Hang::Warning(finding)) => {
-                if finding.verdict != Verdict::Deadlock {
-                    self.watched.unproved.push(*finding.clone());
-                }
-                self.context.runner.update(CommandUpdate::Warning(finding))?;
+            Weight::Warning => {
+                watched.unproved.extend(finding.goes_on.then(|| finding.clone()));
+                self.context.runner.update(CommandUpdate::Warning(Box::new(finding)))?;
             }
-            None => {}
         }
         Ok(())
     }
@@ -191,62 +182,5 @@ impl Watcher<'_> {
         if hazards.iter().all(|old| old.signature() != new.signature()) {
             hazards.push(new);
         }
-    }
-
-    fn turn(&mut self) -> Result<(), JobAbort> {
-        self.context.turn(None, TICK)?;
-        self.command.tend(self.context)?;
-        for pid in self.context.tracer.take_ended() {
-            self.note_threads(pid);
-            let tracer = &mut self.context.tracer;
-            let Some(status) = tracer.table.status(pid) else { continue };
-            let name = CrashRecorder::command_of(tracer, pid).map(|command| name_of(pid, &command));
-            let crash = name.map(|name| crash_finding(tracer, pid, &name, status));
-            tracer.forget(pid);
-            if pid == self.command.pid {
-                (self.watched.status, self.watched.finding) = (Some(status), crash);
-            } else if self.watched.others.len() < NOTE_LIMIT {
-                self.watched.others.extend(crash);
-            }
-            self.finder.sleepers.note_end(pid, status);
-        }
-        Ok(())
-    }
-
-    fn timeout(&mut self, limit: Duration, how: &str) -> Finding {
-        const DESCENDANT_LIMIT: usize = 8;
-        let (tracer, root) = (&mut self.context.tracer, self.command.pid);
-        let detail = format!("not done after {}: {how}", text::duration(limit));
-        let mut finding =
-            Finding::new(Verdict::Timeout, &name_of(root, &proc::command_line(root)), detail);
-        let descendants: Vec<Pid> = tracer.table.started_by(root);
-        let circle = self.finder.prover.likely_circles(&tracer.table, |_| true).into_iter().next();
-        finding.circle = circle.map(|circle| circle.links).unwrap_or_default();
-        evidence::examine(tracer, root, &mut finding);
-        for pid in descendants.into_iter().take(DESCENDANT_LIMIT) {
-            finding.stacks.extend(evidence::stacks(tracer, pid));
-            finding.lost_threads.extend(evidence::lost_threads(&tracer.table, pid, pid));
-        }
-        finding.lost_threads.sort_by_key(|thread| thread.tid);
-        finding.lost_threads.dedup();
-        finding
-    }
-
-    /// Waits for what the command left running, and reports what stays. An interrupt skips both.
-    fn await_stragglers(&mut self) -> Result<(), JobAbort> {
-        let began = Instant::now();
-        let died_of_ctrl_c = self.watched.status == Some(Status::Killed(nix::libc::SIGINT));
-        while !self.context.tracer.is_empty() && began.elapsed() < LEAK_GRACE {
-            if died_of_ctrl_c || self.command.is_interrupted() {
-                return Ok(());
-            }
-            self.turn()?;
-        }
-        for pid in self.context.tracer.table.living().into_iter().take(NOTE_LIMIT) {
-            let name = name_of(pid, &proc::command_line(pid));
-            let detail = "it outlived the command by 2 s, and was ended".to_owned();
-            self.watched.others.push(Finding::new(Verdict::Leak, &name, detail));
-        }
-        Ok(())
     }
 }

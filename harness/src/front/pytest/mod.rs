@@ -5,9 +5,7 @@
 
 mod board;
 mod cuda;
-mod leftovers;
 mod notes;
-mod timed_waits;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -19,16 +17,11 @@ use nix::libc::{SIGKILL, SIGURG};
 use nix::poll::{PollFd, PollFlags};
 use nix::unistd::{Pid, getpid};
 
-use crate::inspect::waits::{self, Wait};
-use crate::inspect::{evidence, name_of};
 use crate::model::{Finding, StepRef};
 use crate::proof::clues::History;
-use crate::proof::{self, Premises, Prover, waits_on_itself};
+use crate::proof::{Prover, waits_on_itself};
 use crate::report::Style;
-use crate::supervise::crash::{CrashRecorder, crash_finding};
-use crate::supervise::hangs::{Hang, HangFinder, Rules};
-use crate::supervise::pace::Pace;
-use crate::supervise::sleepers::NOTE_LIMIT;
+use crate::supervise::{Leftovers, NOTE_LIMIT, Ruling, Supervisor, Top, Weight, policy};
 use crate::sys::proc;
 use crate::trace::Tracer;
 use crate::{sys, text};
@@ -58,7 +51,7 @@ struct Monitor {
     style: Style,
     cuda: CudaRules,
     tracer: Tracer,
-    finder: HangFinder,
+    supervisor: Supervisor,
     board: Board,
     test: Test,
     /// How often the current test was found blocked.
@@ -80,7 +73,7 @@ pub fn serve(
     requests.next().transpose()?;
     let mut tracer = Tracer::new()?;
     tracer.adopt(runner);
-    tracer.observe(CrashRecorder::default());
+    let supervisor = Supervisor::new(&policy::PLUGIN, &mut tracer);
     tracer.observe(History::default());
     cuda.begin_watching(&mut tracer, runner);
     tracer.observe(Board { file: board.try_clone()?, runner });
@@ -96,11 +89,21 @@ pub fn serve(
 
     let prover =
         Prover::inheriting((0..3).filter_map(|stream| proc::target(runner, stream)).collect());
-    let (finder, board) =
-        (HangFinder::new(runner, prover, patience), Board { file: board, runner });
+    let (supervisor, board) =
+        (supervisor.with_patience(patience, prover), Board { file: board, runner });
     let (test, attempts, unanswered, notes) = Default::default();
-    let mut monitor =
-        Monitor { runner, style, cuda, tracer, finder, board, test, attempts, unanswered, notes };
+    let mut monitor = Monitor {
+        runner,
+        style,
+        cuda,
+        tracer,
+        supervisor,
+        board,
+        test,
+        attempts,
+        unanswered,
+        notes,
+    };
     let served = monitor.answer(&socket, requests);
     cuda::end_watching(&mut monitor.tracer);
     served
@@ -113,7 +116,7 @@ impl Monitor {
         mut requests: impl Iterator<Item = io::Result<String>>,
     ) -> io::Result<()> {
         // Until its session begins, the plugin could not fail what a hang blocks.
-        let (mut pace, mut has_begun) = (Pace::new(), false);
+        let mut has_begun = false;
         while proc::is_alive(self.runner) {
             let has_request = self.turn(PollFd::new(socket.as_fd(), PollFlags::POLLIN))?;
             if has_request {
@@ -135,13 +138,8 @@ impl Monitor {
                     "leave" => break,
                     _ => {}
                 }
-            } else if let Some(look) =
-                pace.begin_if_due().filter(|_| has_begun && !self.test.is_exempt)
-            {
-                let attempts = self.attempts;
+            } else if has_begun && !self.test.is_exempt {
                 self.look();
-                // A look that has found a blocked test has cost no healthy test anything.
-                if self.attempts == attempts { pace.end(look) } else { pace = Pace::new() }
             }
         }
         Ok(())
@@ -153,19 +151,19 @@ impl Monitor {
         self.read_board();
         self.tracer.take_news();
         for pid in self.tracer.take_ended() {
-            let Some(status) = self.tracer.table.status(pid).filter(|_| pid != self.runner) else {
+            if pid == self.runner {
                 continue;
-            };
-            if let Some(command) = CrashRecorder::command_of(&mut self.tracer, pid) {
-                let mut crash =
-                    crash_finding(&mut self.tracer, pid, &name_of(pid, &command), status);
+            }
+            let top = Top::busy(self.runner, "pytest");
+            if let Some(Ruling { mut finding, .. }) =
+                self.supervisor.judge_child_end(&mut self.tracer, &[top], pid)
+            {
                 let owner = self.test_of(pid).to_owned();
                 if owner != self.test.name {
-                    crash.detail += &format!(", during {}", self.test.name);
+                    finding.detail += &format!(", during {}", self.test.name);
                 }
-                self.note(NoteKind::Crashed, &owner, &crash);
+                self.note(NoteKind::Crashed, &owner, &finding);
             }
-            self.finder.sleepers.note_end(pid, status);
             self.tracer.forget(pid);
         }
         Ok(has_request)
@@ -175,7 +173,7 @@ impl Monitor {
         let Some(test) = self.board.test() else { return };
         if test.name != self.test.name {
             self.attempts = 0;
-            self.finder.sleepers.killed.clear();
+            self.supervisor.forget_killed();
             self.tracer.table.step = Some(StepRef::implicit("pytest", &test.name));
             if let Some(history) = self.tracer.observer::<History>() {
                 history.deaths.clear();
@@ -192,12 +190,6 @@ impl Monitor {
         born_in.map_or("", |step| &step.text)
     }
 
-    /// The other living processes: those that the current test has started, and the rest.
-    fn processes(&self) -> (Vec<Pid>, Vec<Pid>) {
-        let others = self.tracer.table.members().into_iter().filter(|&pid| pid != self.runner);
-        others.partition(|&pid| self.test_of(pid) == self.test.name)
-    }
-
     fn note(&mut self, kind: NoteKind, test: &str, finding: &Finding) {
         if kind == NoteKind::Blocked || self.notes.len() < NOTE_LIMIT {
             self.notes.push(Note::new(kind, test, finding, self.style));
@@ -205,45 +197,48 @@ impl Monitor {
         }
     }
 
-    /// `earlier` are the processes of earlier tests.
-    fn find_hang(&mut self, earlier: &[Pid]) -> Option<Hang> {
-        let timer_thread = Vec::from_iter(self.test.timer_thread);
-        let at_once = Premises {
-            idle_threads: &timer_thread,
-            ignores_passive: true,
-            deadline: self.test.alarm_time().map(|when| (self.runner, when)),
-            ..Premises::default()
-        };
-        // A helper of an earlier test's fixture is not likely to end this test's wait by a signal.
-        let after_patience =
-            Premises { bystanders: earlier, signals_are_from_children: true, ..at_once };
-        let may_be_blocked =
-            !matches!(waits::wait_of(self.runner), Wait::Running | Wait::Polling | Wait::Timed(_));
-        let mut background =
-            if may_be_blocked { timed_waits::background_threads(self.runner) } else { Vec::new() };
-        background.retain(|tid| !timer_thread.contains(tid));
-        let rules = Rules { at_once, after_patience, background_threads: &background };
-        self.finder.look(&mut self.tracer, rules)
+    fn top(&self) -> Top<'static> {
+        let (timer_thread, alarm) = (self.test.timer_thread, self.test.alarm_time());
+        Top { timer_thread, alarm, ..Top::busy(self.runner, "pytest") }
     }
 
     fn look(&mut self) {
-        let (own, earlier) = self.processes();
-        match self.find_hang(&earlier) {
-            Some(Hang::Blocked(circle)) => {
-                let finding = proof::deadlock(&mut self.tracer, &circle);
-                self.unblock(circle.culprit, &finding, &own);
+        let tops = [self.top()];
+        match self.supervisor.judge_waits(&mut self.tracer, &tops) {
+            Some(Ruling { weight: Weight::Fails, process, finding, .. }) => {
+                self.unblock(process, &finding)
             }
-            hang => {
-                if let Some((culprit, mut finding)) =
-                    timed_waits::awaited(&self.finder, self.runner, &own)
-                {
-                    finding.stacks.extend(evidence::stacks(&mut self.tracer, self.runner));
-                    self.unblock(culprit, &finding, &own);
-                } else if let Some(Hang::Warning(finding)) = hang {
-                    self.say_now(&self.test.name, "seems to hang, and goes on", &finding);
-                }
+            Some(Ruling { finding, .. }) => {
+                self.say_now(&self.test.name, "seems to hang, and goes on", &finding)
+            }
+            None => {}
+        }
+    }
+
+    fn note_leftovers(&mut self) {
+        let tops = [self.top()];
+        if let Leftovers::Judged(rulings) = self.supervisor.judge_leftovers(&mut self.tracer, &tops)
+        {
+            for Ruling { process, finding, .. } in rulings {
+                let owner = self.test_of(process).to_owned();
+                self.note(NoteKind::LeftOver, &owner, &finding);
             }
         }
+    }
+
+    /// Stays while a left-over process could still get stuck and keep pytest from its exit. The plugin
+    /// ends this by closing `socket`.
+    fn await_exit(&mut self, socket: &UnixStream) -> io::Result<()> {
+        while proc::is_alive(self.runner)
+            && !self.turn(PollFd::new(socket.as_fd(), PollFlags::POLLIN))?
+        {
+            let top = self.top();
+            let Some(rulings) = self.supervisor.judge_exit(&mut self.tracer, &top) else { break };
+            for Ruling { process, finding, .. } in rulings {
+                self.say_now(self.test_of(process), "left a process behind", &finding);
+            }
+        }
+        Ok(())
     }
 
     /// Writes to pytest's standard error, as the plugin can print nothing while its test waits.
@@ -253,8 +248,9 @@ impl Monitor {
         let _ = writeln!(io::stderr(), "\nforkcheck: {test} {what}\n{text}");
     }
 
-    /// Has the test fail, and ends what blocks it. `own` are the processes that the test has started.
-    fn unblock(&mut self, culprit: Pid, finding: &Finding, own: &[Pid]) {
+    /// Has the test fail, and ends what blocks it.
+    fn unblock(&mut self, culprit: Pid, finding: &Finding) {
+        let (own, _) = self.tracer.table.born_in_this_step(self.runner);
         self.attempts += 1;
         self.unanswered += 1;
         if self.unanswered > UNANSWERED_LIMIT || self.attempts > ATTEMPT_LIMIT {
@@ -274,7 +270,7 @@ impl Monitor {
         victims.retain(|&pid| pid != self.runner);
         for &pid in &victims {
             self.tracer.signal(pid, SIGKILL);
-            self.finder.sleepers.living.remove(&pid);
+            self.supervisor.forget_stuck(pid);
         }
         self.await_ends(&victims);
     }
@@ -292,11 +288,8 @@ impl Monitor {
 
     /// After a test has failed, notes a process of it that could not wake.
     fn note_stuck(&mut self) {
-        let sleepers = &self.finder.sleepers;
-        let living =
-            sleepers.living.iter().filter(|(pid, _)| self.test_of(**pid) == self.test.name);
-        let living = living.filter_map(|(_, sleeper)| sleeper.finding.as_ref());
-        let first = sleepers.killed.iter().chain(living).next().cloned();
+        let stuck = self.supervisor.stuck_children(|pid| self.test_of(pid) == self.test.name);
+        let first = stuck.into_iter().next();
         if let Some(finding) = first.filter(|_| self.attempts == 0) {
             self.note(NoteKind::Stuck, &self.test.name.clone(), &finding);
         }

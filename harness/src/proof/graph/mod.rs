@@ -23,7 +23,7 @@ pub use passive::is_forkserver;
 pub use resource::{Holdings, Resource};
 
 /// What a caller knows or assumes, beyond what `/proc` shows.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Premises<'a> {
     /// Every process of the tree must be asleep, also one that holds nothing.
     pub whole_tree: bool,
@@ -41,6 +41,20 @@ pub struct Premises<'a> {
     pub ignores_inherited_alarm_handlers: bool,
     /// A process whose alarm is only a deadline, and when that is.
     pub deadline: Option<(Pid, std::time::Instant)>,
+}
+
+impl Premises<'_> {
+    /// Nothing is assumed.
+    pub const NONE: Premises<'static> = Premises {
+        whole_tree: false,
+        idle_threads: &[],
+        bystanders: &[],
+        ignores_passive: false,
+        signals_are_from_children: false,
+        ignores_timers: false,
+        ignores_inherited_alarm_handlers: false,
+        deadline: None,
+    };
 }
 
 /// A process's threads, and what each waits on.

@@ -24,7 +24,7 @@ pub use stored::InReport;
 use stored::{
     StoredClue, StoredCoverage, StoredCudaInit, StoredDamage, StoredFakeGpu, StoredGap,
     StoredHazard, StoredKnown, StoredLink, StoredLock, StoredMachine, StoredSchedule, StoredShard,
-    StoredStack, StoredSubject, StoredThread, StoredTimeline,
+    StoredStack, StoredStep, StoredSubject, StoredThread, StoredTimeline,
 };
 
 const FORMAT: u64 = 1;
@@ -202,10 +202,12 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry, is_exploration: 
     let is_explored = is_exploration && case.starts_with(EXPLORE_PREFIX);
     let start = start.filter(|_| !is_explored);
     let finding = rest.process.map(|process| Finding {
-        step: rest.step.map(|text| StepRef {
-            number: rest.step_number,
-            process: rest.step_process.unwrap_or(process.clone()),
-            text,
+        step: rest.step.map(|text| {
+            StepRef::open(StoredStep {
+                number: rest.step_number,
+                process: rest.step_process.unwrap_or(process.clone()),
+                text,
+            })
         }),
         output: rest.output,
         stacks: InReport::open(rest.stacks),

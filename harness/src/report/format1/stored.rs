@@ -93,7 +93,6 @@ structs! {
     }
     WaitLink as StoredLink { pid: i32, tid: i32, waits: String, held_by: Vec<i32> }
     Clue as StoredClue { kind: ClueKind, detail: String }
-    StepRef as StoredStep { number: Option<usize>, process: String, text: String }
     LostThread as StoredThread {
         tid: i32, name: String, started_by: Option<Frame>, started_in: Option<StepRef>
     }
@@ -131,6 +130,23 @@ structs! {
         kernel: Option<String>, libc: Option<String>, gpus: Vec<String>, driver: Option<String>
     }
 }
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredStep {
+    pub number: Option<usize>,
+    pub process: String,
+    pub text: String,
+}
+
+convert!(
+    StepRef as StoredStep,
+    |StepRef { number, process, text, .. }| StoredStep { number, process, text },
+    // Format 1 holds a step as it is written in a case: its verb, and then its operands.
+    |StoredStep { number, process, text }| {
+        let verb = text.split(' ').next().unwrap_or_default().to_owned();
+        StepRef { number, process, text, verb, kernel: None }
+    }
+);
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]

@@ -6,13 +6,15 @@ use std::time::Duration;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::supervisor::{AgentId, Supervisor};
+use super::process::AgentName;
+use super::tree::{AgentId, AgentTree};
 use crate::artifact::Artifact;
 use crate::case::PARENT;
 use crate::keeper::{Context, JobAbort, Scratch};
 use crate::model::{Identity, Kernel, Start, StepRef, Traits};
 use crate::protocol::{Handle, Reply, Request};
 use crate::subject::Launch;
+use crate::supervise::policy;
 use crate::targets::launcher::{Launcher, PrivateFolders};
 
 /// In brackets, which no process of a case can be named with.
@@ -37,7 +39,7 @@ impl Limits {
 }
 
 pub struct AgentClient<'a> {
-    pub supervisor: Supervisor<'a>,
+    pub tree: AgentTree<'a>,
     pub scratch: &'a mut Scratch,
     pub start: Start,
     pub limits: Limits,
@@ -51,9 +53,9 @@ pub struct AgentClient<'a> {
 /// Asks, and takes the reply apart.
 macro_rules! ask {
     ($client:expr, $agent:expr, $request:expr, $step:expr, $limit:ident, $reply:pat => $value:expr) => {
-        match $client.supervisor.ask($agent, $request, $step, $client.limits.$limit)? {
+        match $client.tree.ask($agent, $request, $step, $client.limits.$limit)? {
             $reply => Ok($value),
-            _ => Err($client.supervisor.out_of_turn($agent)),
+            _ => Err($client.tree.out_of_turn($agent)),
         }
     };
 }
@@ -66,11 +68,11 @@ impl<'a> AgentClient<'a> {
         start: Start,
         limits: Limits,
     ) -> Result<(Self, Command), JobAbort> {
-        let supervisor = Supervisor::new(tracer, runner);
+        let tree = AgentTree::new(&policy::AGENTS, tracer, runner);
         let (command, load) = Launcher::in_scratch(scratch)?.agent(launch)?;
         Ok((
             AgentClient {
-                supervisor,
+                tree,
                 scratch,
                 start,
                 limits,
@@ -86,10 +88,9 @@ impl<'a> AgentClient<'a> {
     /// Starts the parent, which has yet to load the subject.
     pub fn open(&mut self, command: Command, has_children: bool) -> Result<AgentId, JobAbort> {
         let step = &StepRef::implicit(PARENT, "load");
-        let parent = self.supervisor.open(command, step, self.limits.load)?;
+        let parent = self.tree.open(command, step, self.limits.load)?;
         if self.start == Start::Forkserver && has_children {
-            self.server =
-                Some(self.supervisor.start(parent, SERVER, false, step, self.limits.load)?);
+            self.server = Some(self.tree.start(parent, SERVER, false, step, self.limits.load)?);
         }
         Ok(parent)
     }
@@ -132,7 +133,7 @@ impl<'a> AgentClient<'a> {
         let support = self.scratch.path(&support)?;
         let private = Some(PrivateFolders { cache, tmp });
         let (command, load) = Launcher { private, support }.agent(launch)?;
-        let agent = self.supervisor.open(command, step, self.limits.load)?;
+        let agent = self.tree.open(command, step, self.limits.load)?;
         ask!(self, agent, &load, step, load, Reply::Loaded(identity) => (agent, identity))
     }
 
@@ -140,12 +141,12 @@ impl<'a> AgentClient<'a> {
     pub fn start_child(
         &mut self,
         parent: AgentId,
-        name: &str,
+        name: impl Into<AgentName>,
         start: Start,
         step: &StepRef,
     ) -> Result<AgentId, JobAbort> {
         let starter = self.server.filter(|_| start == Start::Forkserver).unwrap_or(parent);
-        self.supervisor.start(starter, name, start != Start::Spawn, step, self.limits.load)
+        self.tree.start(starter, name, start != Start::Spawn, step, self.limits.load)
     }
 
     /// A number that no other handle, job or worker has.

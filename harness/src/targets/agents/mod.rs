@@ -3,10 +3,11 @@
 mod client;
 mod pool;
 mod process;
-mod supervisor;
 mod swap;
+mod tree;
 
 pub use client::{AgentClient, Limits};
 pub use pool::{Built, JobFailure, WorkerPool};
-pub use supervisor::{AgentId, LEAK_GRACE, Supervisor};
+pub use process::AgentName;
 pub use swap::{Swap, SwapProgress};
+pub use tree::{AgentId, AgentTree};

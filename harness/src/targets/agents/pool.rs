@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use super::client::AgentClient;
-use super::supervisor::AgentId;
+use super::process::AgentName;
+use super::tree::AgentId;
 use crate::keeper::JobAbort;
 use crate::model::{Finding, Kernel, StepRef};
 use crate::protocol::{Reply, Request};
@@ -104,7 +105,7 @@ impl WorkerPool {
 
     /// Drops a worker that its owner has killed, and queues its job again.
     pub fn drop_killed(&mut self, client: &mut AgentClient, killed: AgentId) {
-        client.supervisor.retire(killed);
+        client.tree.retire(killed);
         for (_, state) in self.workers.extract_if(.., |(agent, _)| *agent == killed) {
             if let State::Busy(job) = state {
                 self.queue.push_back(*job);
@@ -131,7 +132,7 @@ impl WorkerPool {
         self.take(number);
         let busy = self.busy().find(|&(_, job)| job == number);
         if let Some((agent, _)) = busy {
-            client.supervisor.retire(agent);
+            client.tree.retire(agent);
             self.workers.retain(|(other, _)| *other != agent);
         }
     }
@@ -150,11 +151,11 @@ impl WorkerPool {
         }
         for (agent, state) in &mut self.workers {
             if let Some(job) = self.queue.pop_front_if(|_| matches!(state, State::Idle)) {
-                let process = &mut client.supervisor.agents[*agent];
+                let process = &mut client.tree.agents[*agent];
                 process.output.clear();
                 let step = StepRef { process: process.name.clone(), ..job.step.clone() };
                 let request = Request::Build { kernel: job.kernel.clone() };
-                client.supervisor.post(*agent, &request, &step, client.limits.compile)?;
+                client.tree.post(*agent, &request, &step, client.limits.compile)?;
                 *state = State::Busy(Box::new(job));
             }
         }
@@ -163,13 +164,13 @@ impl WorkerPool {
 
     /// Whether [`Self::advance`] has something to do, so that sleeping now would hold it up.
     pub fn has_news(&self, client: &AgentClient) -> bool {
-        let agents = self.workers().map(|agent| &client.supervisor.agents[agent]);
+        let agents = self.workers().map(|agent| &client.tree.agents[agent]);
         agents.into_iter().any(|process| process.reply.is_some() || process.failure.is_some())
     }
 
     /// Sleeps until there may be something for [`Self::advance`].
     pub fn wait(&self, client: &mut AgentClient) -> Result<(), JobAbort> {
-        if self.has_news(client) { Ok(()) } else { client.supervisor.turn() }
+        if self.has_news(client) { Ok(()) } else { client.tree.turn() }
     }
 
     /// A worker's next state, or `None` if it is lost.
@@ -179,9 +180,9 @@ impl WorkerPool {
         agent: AgentId,
         state: State,
     ) -> Result<Option<State>, JobAbort> {
-        let reply = match client.supervisor.agents[agent].failure.take() {
+        let reply = match client.tree.agents[agent].failure.take() {
             Some(finding) => Err(JobFailure { finding, lost_worker: true }),
-            None => match client.supervisor.take_reply(agent) {
+            None => match client.tree.take_reply(agent) {
                 Some(reply) => reply.map_err(|finding| JobFailure { finding, lost_worker: false }),
                 None => return Ok(Some(state)),
             },
@@ -201,11 +202,11 @@ impl WorkerPool {
                 next
             }
             (state, Err(JobFailure { finding, .. })) => {
-                client.supervisor.retire(agent);
+                client.tree.retire(agent);
                 self.lose(finding, !matches!(state, State::Idle));
                 None
             }
-            (_, Ok(_)) => return Err(client.supervisor.out_of_turn(agent)),
+            (_, Ok(_)) => return Err(client.tree.out_of_turn(agent)),
         })
     }
 
@@ -219,21 +220,22 @@ impl WorkerPool {
     fn start_worker(&mut self, client: &mut AgentClient) -> Result<(), JobAbort> {
         self.started += 1;
         // With a space, which no process of a case can be named with.
-        let name = match client.supervisor.agents[self.owner].name.as_str() {
-            crate::case::PARENT => format!("worker {}", self.started),
-            owner => format!("{owner}'s worker {}", self.started),
+        let role = match client.tree.agents[self.owner].name.as_str() {
+            crate::case::PARENT => "worker".to_owned(),
+            owner => format!("{owner}'s worker"),
         };
-        let agent = match client.start_child(self.owner, &name, client.start, &self.step) {
+        let numbered = AgentName::numbered(&role, self.started as usize);
+        let name = numbered.as_str().to_owned();
+        let agent = match client.start_child(self.owner, numbered, client.start, &self.step) {
             Err(JobAbort::Finding(finding)) if finding.process == name => {
-                let agent =
-                    client.supervisor.agents.iter().position(|process| process.name == name);
-                agent.inspect(|&agent| client.supervisor.retire(agent));
+                let agent = client.tree.agents.iter().position(|process| process.name == name);
+                agent.inspect(|&agent| client.tree.retire(agent));
                 self.lose(finding, true);
                 return Ok(());
             }
             other => other?,
         };
-        client.supervisor.agents[agent].expendable = true;
+        client.tree.agents[agent].expendable = true;
         let first = match client.origin_of_child(self.owner, client.start) {
             Some(_) => State::BecomingWorker,
             None => State::Loading,
@@ -251,7 +253,7 @@ impl WorkerPool {
     ) -> Result<State, JobAbort> {
         let request =
             if matches!(state, State::Loading) { &client.load } else { &Request::BecomeWorker };
-        client.supervisor.post(agent, request, &self.step, client.limits.load)?;
+        client.tree.post(agent, request, &self.step, client.limits.load)?;
         Ok(state)
     }
 
@@ -259,13 +261,13 @@ impl WorkerPool {
     pub fn close(self, client: &mut AgentClient, gently: bool) -> Result<(), JobAbort> {
         let (idle, others): (Vec<_>, Vec<_>) =
             (self.workers.into_iter()).partition(|(agent, state)| {
-                gently && matches!(state, State::Idle) && !client.supervisor.agents[*agent].retired
+                gently && matches!(state, State::Idle) && !client.tree.agents[*agent].retired
             });
-        others.into_iter().for_each(|(agent, _)| client.supervisor.retire(agent));
-        idle.iter().for_each(|(agent, _)| client.supervisor.agents[*agent].expendable = false);
+        others.into_iter().for_each(|(agent, _)| client.tree.retire(agent));
+        idle.iter().for_each(|(agent, _)| client.tree.agents[*agent].expendable = false);
         idle.into_iter().try_for_each(|(agent, _)| {
-            let step = StepRef::implicit(&client.supervisor.agents[agent].name, "exit-now");
-            client.supervisor.exit(agent, true, &step, client.limits.exit)
+            let step = StepRef::implicit(&client.tree.agents[agent].name, "exit-now");
+            client.tree.exit(agent, true, &step, client.limits.exit)
         })
     }
 }

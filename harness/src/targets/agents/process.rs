@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use crate::keeper::helper::Output;
 use crate::model::{Finding, StepRef};
 use crate::protocol::{Channel, Reply};
-use crate::supervise::countdown::Countdown;
+use crate::supervise::{Clock, Top, TopState};
 use crate::sys::{self, Gate, Status, proc};
 
 const HISTORY_LIMIT: usize = 100;
@@ -18,13 +18,36 @@ const HISTORY_LIMIT: usize = 100;
 /// What an agent has been asked, and has not done yet.
 pub struct Task {
     pub step: StepRef,
-    pub began: Instant,
-    pub limit: Duration,
-    pub countdown: Countdown,
+    pub clock: Clock,
+}
+
+/// What findings call an agent.
+pub struct AgentName {
+    text: String,
+    role: Option<String>,
+}
+
+impl AgentName {
+    /// For one of many like agents, of which timing decides which one fails.
+    pub fn numbered(role: &str, number: usize) -> AgentName {
+        AgentName { text: format!("{role} {number}"), role: Some(role.to_owned()) }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+}
+
+impl From<&str> for AgentName {
+    fn from(name: &str) -> AgentName {
+        AgentName { text: name.to_owned(), role: None }
+    }
 }
 
 pub struct AgentProcess {
     pub name: String,
+    /// See [`Finding::role`].
+    pub role: Option<String>,
     /// Expected once the process that started it has said so.
     pub pid: Option<Pid>,
     /// Present for an agent that the keeper launched itself.
@@ -60,10 +83,11 @@ pub struct AgentProcess {
 
 impl AgentProcess {
     /// Returns the record, and the agent's ends of its channel and of its output.
-    pub fn new(name: &str) -> io::Result<(AgentProcess, [OwnedFd; 2])> {
+    pub fn new(name: AgentName) -> io::Result<(AgentProcess, [OwnedFd; 2])> {
         let ((channel, socket), (output, writer)) = (Channel::pair()?, Output::new()?);
         let process = AgentProcess {
-            name: name.to_owned(),
+            name: name.text,
+            role: name.role,
             pid: None,
             gate: None,
             channel,
@@ -90,8 +114,7 @@ impl AgentProcess {
 
     pub fn begin(&mut self, step: &StepRef, limit: Duration) {
         let began = Instant::now();
-        self.task =
-            Some(Task { step: step.clone(), began, limit, countdown: Countdown::default() });
+        self.task = Some(Task { step: step.clone(), clock: Clock::new(limit) });
         match self.history.back_mut().filter(|(text, ..)| *text == step.text) {
             Some((.., ended)) => *ended = None,
             None => self.history.push_back((step.text.clone(), began, None)),
@@ -104,6 +127,17 @@ impl AgentProcess {
         if let Some((.., ended)) = self.history.back_mut() {
             *ended = Some(Instant::now());
         }
+    }
+
+    /// The agent as a supervisor sees it, once its process is known.
+    pub fn top(&self) -> Option<Top<'_>> {
+        let state = match self.ended {
+            Some((_, at)) => TopState::Ended(at),
+            None if self.retired => TopState::Dismissed,
+            None if self.task.is_some() && self.reply.is_none() => TopState::Busy,
+            None => TopState::Idle,
+        };
+        Some(Top { state, is_worker: self.expendable, ..Top::busy(self.pid?, &self.name) })
     }
 
     /// The agent's process id, unless it has ended.

@@ -98,8 +98,7 @@ impl Swap {
                 Some((_, Ok(Some(binary)))) => self.ready.push((tier, binary)),
                 Some((_, Ok(None))) => {
                     let why = "the subject has no `dump` and `load`".to_owned();
-                    let finding =
-                        Box::new(client.supervisor.finding(pool.owner, Verdict::Error, why));
+                    let finding = Box::new(client.tree.finding(pool.owner, Verdict::Error, why));
                     self.failures.push((tier, JobFailure { finding, lost_worker: false }));
                 }
                 Some((_, Err(failure))) => self.failures.push((tier, failure)),

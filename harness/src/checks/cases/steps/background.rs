@@ -29,7 +29,7 @@ impl Interpreter<'_> {
         )?);
         let end = Instant::now() + window.mul_f64(self.job.moment);
         self.client.direct_background(agent, &Request::ResumeBackground, step)?;
-        self.client.supervisor.pause_until(end)
+        self.client.tree.pause_until(end)
     }
 
     pub(super) fn compile_in_background(

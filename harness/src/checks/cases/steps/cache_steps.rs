@@ -16,7 +16,7 @@ use crate::targets::agents::AgentId;
 
 impl<'a> Interpreter<'a> {
     fn scheduler(&mut self) -> &mut Scheduler {
-        self.client.supervisor.tracer.observer().expect("a case with these steps has a scheduler")
+        self.client.tree.tracer.observer().expect("a case with these steps has a scheduler")
     }
 
     fn plan_of(&self, step: &StepRef, id: &KernelId) -> Option<FaultPlan> {
@@ -29,12 +29,12 @@ impl<'a> Interpreter<'a> {
         // One control cannot show which names are random, so no name counts.
         let mut scheduler =
             Scheduler::new(&self.client.scratch.path("cache")?, plan, Names::none())?;
-        let supervisor = &mut self.client.supervisor;
+        let tree = &mut self.client.tree;
         for &agent in agents {
-            scheduler.add_rank(supervisor.agents[agent].pid.expect("the agent has started"));
+            scheduler.add_rank(tree.agents[agent].pid.expect("the agent has started"));
         }
-        supervisor.tracer.remove_observer::<Scheduler>();
-        supervisor.tracer.observe(scheduler);
+        tree.tracer.remove_observer::<Scheduler>();
+        tree.tracer.observe(scheduler);
         Ok(())
     }
 
@@ -97,7 +97,7 @@ impl<'a> Interpreter<'a> {
         let (kernel, handle) = (self.job.script.kernel(id), self.client.number());
         let (request, limit) =
             (Request::Compile { kernel, handle }, self.job.limits.compile + grace);
-        self.client.supervisor.post(agent, &request, step, limit)?;
+        self.client.tree.post(agent, &request, step, limit)?;
         Ok(handle)
     }
 
@@ -109,7 +109,7 @@ impl<'a> Interpreter<'a> {
         what: &str,
         step: &StepRef,
     ) -> Result<(Handle, Sighting), JobAbort> {
-        if self.client.supervisor.tracer.why_untraceable().is_some() {
+        if self.client.tree.tracer.why_untraceable().is_some() {
             return self.compile_to_new_file(agent, id, what, step);
         }
         let plan = self.plan_of(step, id);
@@ -117,13 +117,13 @@ impl<'a> Interpreter<'a> {
         self.schedule(&[agent], plan.unwrap_or_default())?;
         let handle = self.post_compile(agent, id, step, Duration::ZERO)?;
         while self.scheduler().stopped_rank().is_none() {
-            if self.client.supervisor.agents[agent].reply.is_some() {
+            if self.client.tree.agents[agent].reply.is_some() {
                 let why = format!(
                     "the fault of {step} never fired: the compile ended before that write to the cache"
                 );
                 return Ok((handle, if has_plan { Sighting::Unfired(why) } else { no_write() }));
             }
-            self.client.supervisor.turn()?;
+            self.client.tree.turn()?;
         }
         let earlier = self.scheduler().take_log().operations;
         self.note_circumstance(what, &earlier);
@@ -142,14 +142,14 @@ impl<'a> Interpreter<'a> {
         let before = files::list(&cache);
         let handle = self.post_compile(agent, id, step, Duration::ZERO)?;
         loop {
-            let is_done = self.client.supervisor.agents[agent].reply.is_some();
+            let is_done = self.client.tree.agents[agent].reply.is_some();
             if let Some(file) = files::list(&cache).iter().find(|file| !before.contains(file)) {
                 self.circumstance = Some(format!("{what} after creating `{}`", file.display()));
                 return Ok((handle, Sighting::Happened));
             } else if is_done {
                 return Ok((handle, no_write()));
             }
-            self.client.supervisor.turn()?;
+            self.client.tree.turn()?;
         }
     }
 
@@ -168,9 +168,9 @@ impl<'a> Interpreter<'a> {
         self.await_workers(state)?;
         let what = &format!("{} was killed", step.process);
         let (_, sighting) = self.compile_to_write(state.agent, id, what, step)?;
-        let supervisor = &mut self.client.supervisor;
-        supervisor.kill(state.agent, true, step, self.job.limits.exit)?;
-        supervisor.take_reply(state.agent).transpose().map_err(JobAbort::Refused)?;
+        let tree = &mut self.client.tree;
+        tree.kill(state.agent, true, step, self.job.limits.exit)?;
+        tree.take_reply(state.agent).transpose().map_err(JobAbort::Refused)?;
         self.end_plan();
         self.close_pool(state, false)?;
         let why = "the writes of a compile cannot be told from those of a second thread";
@@ -193,7 +193,7 @@ impl<'a> Interpreter<'a> {
             matches!(sighting, Sighting::Happened).then_some(Observation::DeletedInCompile);
         self.client.scratch.folder("cache")?;
         self.end_plan();
-        self.client.supervisor.reply(state.agent)?;
+        self.client.tree.reply(state.agent)?;
         self.observation = None;
         state.held.insert(id.clone(), handle);
         Ok(sighting)
@@ -239,7 +239,7 @@ impl<'a> Interpreter<'a> {
         let grace = 4 * steps().map(|(_, id)| self.usual_time(id)).sum::<Duration>();
         loop {
             for (rank, racer) in racers.iter_mut().enumerate() {
-                if let Some(reply) = self.client.supervisor.take_reply(racer.agent) {
+                if let Some(reply) = self.client.tree.take_reply(racer.agent) {
                     reply.map_err(JobAbort::Refused)?;
                     let finished = racer.steps.pop_front().zip(racer.under_way.take());
                     done.extend(finished.map(|((step, id), handle)| (step, id, handle)));
@@ -255,7 +255,7 @@ impl<'a> Interpreter<'a> {
             if done.len() == count {
                 return Ok(done);
             }
-            self.client.supervisor.turn()?;
+            self.client.tree.turn()?;
         }
     }
 }

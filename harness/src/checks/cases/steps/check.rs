@@ -57,7 +57,7 @@ impl Interpreter<'_> {
         }
         if self.job.is_control {
             self.measured.side_task = Some(SideTask::Dump);
-            let step = &StepRef { text: format!("dump {id}"), ..step.clone() };
+            let step = &step.doing("dump", Some(id));
             let binary =
                 if or_binary && self.job.dumps { self.digest(agent, handle, step)? } else { None };
             self.measured.side_task = None;
@@ -92,7 +92,7 @@ impl Interpreter<'_> {
             Some(tier) => format!("on tier {tier}, {detail}"),
             None => detail,
         };
-        let finding = self.client.supervisor.finding(agent, Verdict::WrongResult, detail);
+        let finding = self.client.tree.finding(agent, Verdict::WrongResult, detail);
         Err(Finding { essence: essence.to_owned(), ..finding }.into())
     }
 

@@ -49,15 +49,9 @@ impl<'a> Interpreter<'a> {
     ) -> Result<(), JobAbort> {
         // A forkserver and its child may each load the subject.
         let (start, limit) = (self.job.start, 2 * self.job.limits.load);
-        let supervisor = &mut self.client.supervisor;
-        let agent = supervisor.start_in_multiprocessing(
-            parent.agent,
-            name,
-            start,
-            is_daemon,
-            step,
-            limit,
-        )?;
+        let tree = &mut self.client.tree;
+        let agent =
+            tree.start_in_multiprocessing(parent.agent, name, start, is_daemon, step, limit)?;
         if start == Start::Fork {
             self.note_hazards(parent.agent, agent);
         }

@@ -11,14 +11,14 @@ use crate::targets::agents::AgentId;
 
 impl Interpreter<'_> {
     fn name_of_agent(&self, pid: Pid) -> Option<String> {
-        let mut agents = self.client.supervisor.agents.iter();
+        let mut agents = self.client.tree.agents.iter();
         agents.find(|agent| agent.pid == Some(pid)).map(|agent| agent.name.clone())
     }
 
     /// Takes the first use of CUDA by a forked agent since the last call, with that agent's name.
     /// What the subject's own helpers try is the subject's to handle.
     pub(super) fn take_cuda_use(&mut self) -> Option<(String, Use)> {
-        let uses = std::mem::take(&mut CudaWatch::log_of(self.client.supervisor.tracer)?.uses);
+        let uses = std::mem::take(&mut CudaWatch::log_of(self.client.tree.tracer)?.uses);
         uses.into_iter().find_map(|used| Some((self.name_of_agent(used.pid)?, used)))
     }
 
@@ -39,7 +39,7 @@ impl Interpreter<'_> {
         {
             used.explain(finding);
         }
-        let Some(log) = CudaWatch::log_of(self.client.supervisor.tracer) else { return };
+        let Some(log) = CudaWatch::log_of(self.client.tree.tracer) else { return };
         let mut log = std::mem::take(log);
         self.measured.hazards.extend(log.take_hazards(|pid| self.name_of_agent(pid)));
         self.measured.fake_gpu = self.job.launch.has_fake_gpu.then_some(log.stand_in);
@@ -55,7 +55,7 @@ impl Interpreter<'_> {
     ) -> Result<Option<String>, JobAbort> {
         let ran = self.client.run(agent, handle, step);
         let has_result = self.job.expected.iter().any(|it| it.id == *id && it.result.is_some());
-        let log = CudaWatch::log_of(self.client.supervisor.tracer);
+        let log = CudaWatch::log_of(self.client.tree.tracer);
         let was_refused =
             log.is_some_and(|log| log.stand_in.refused.is_some() && log.uses.is_empty());
         match ran {

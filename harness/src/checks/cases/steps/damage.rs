@@ -93,12 +93,12 @@ impl Interpreter<'_> {
             Err(JobAbort::Finding(mut finding) | JobAbort::Refused(mut finding))
                 if finding.process == READER =>
             {
-                finding.timeline = self.client.supervisor.timeline();
+                finding.timeline = self.client.tree.timeline();
                 Some(finding)
             }
             other => other.map(|()| None)?,
         };
-        self.client.supervisor.dismiss(agent)?;
+        self.client.tree.dismiss(agent)?;
         Ok(fault)
     }
 }

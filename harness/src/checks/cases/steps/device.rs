@@ -64,14 +64,14 @@ impl Interpreter<'_> {
             protocol::this_program(protocol::AGENT_FLAG),
             &StepRef { process: name, ..step.clone() },
         );
-        let agent = self.client.supervisor.open(command, step, self.job.limits.load)?;
+        let agent = self.client.tree.open(command, step, self.job.limits.load)?;
         self.hold(agent, share, step)
     }
 
     /// Stops a process's busy kernel, if it has one. It is an error if that had ended already.
     pub(super) fn let_go(&mut self, agent: AgentId, step: &StepRef) -> Result<(), JobAbort> {
         let held = self.holders.extract_if(.., |holder| *holder == agent).count() > 0;
-        match held && self.client.supervisor.agents[agent].ended.is_none() {
+        match held && self.client.tree.agents[agent].ended.is_none() {
             true => self.client.order(agent, &Request::LetGo, step),
             false => Ok(()),
         }

@@ -32,7 +32,7 @@ impl Interpreter<'_> {
             )?;
             // The process still ends in the middle of a compile, at the run's moment.
             let usual = self.job.timings.iter().map(|timing| timing.time).min().unwrap_or_default();
-            self.client.supervisor.pause_until(Instant::now() + usual.mul_f64(self.job.moment))?;
+            self.client.tree.pause_until(Instant::now() + usual.mul_f64(self.job.moment))?;
             self.client.direct_background(
                 state.agent,
                 &Request::CheckBackground { waits: false },
@@ -49,20 +49,20 @@ impl Interpreter<'_> {
             self.close_pool(&mut state, true)?;
         }
         for agent in self.holders.clone() {
-            let step = StepRef::implicit(&self.client.supervisor.agents[agent].name, "let-go");
+            let step = StepRef::implicit(&self.client.tree.agents[agent].name, "let-go");
             self.let_go(agent, &step)?;
         }
         self.measured.side_task = Some(SideTask::Exit);
-        let supervisor = &mut self.client.supervisor;
-        for agent in (0..supervisor.agents.len()).rev() {
-            if supervisor.agents[agent].ended.is_none() && !supervisor.agents[agent].retired {
+        let tree = &mut self.client.tree;
+        for agent in (0..tree.agents.len()).rev() {
+            if tree.agents[agent].ended.is_none() && !tree.agents[agent].retired {
                 let (now, began) = (agent != parent, Instant::now());
                 let action = if now { Action::ExitNow } else { Action::Exit };
-                let step = StepRef::implicit(&supervisor.agents[agent].name, &action.to_string());
-                supervisor.exit(agent, now, &step, self.job.limits.exit)?;
+                let step = StepRef::implicit(&tree.agents[agent].name, &action.to_string());
+                tree.exit(agent, now, &step, self.job.limits.exit)?;
                 self.measured.times.exit = began.elapsed();
             }
         }
-        supervisor.settle()
+        tree.settle()
     }
 }

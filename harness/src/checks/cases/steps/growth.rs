@@ -53,7 +53,7 @@ impl Interpreter<'_> {
         first: &KernelId,
         step: &StepRef,
     ) -> Result<(), JobAbort> {
-        let pid = self.client.supervisor.agents[agent].pid.expect("the agent has started");
+        let pid = self.client.tree.agents[agent].pid.expect("the agent has started");
         let (mut id, mut counts) = (first.clone(), Vec::<[usize; 2]>::new());
         let limit = POOL_LIMIT + 2 * sys::cores() + CALM_COMPILES;
         while counts.len() < limit {
@@ -68,7 +68,7 @@ impl Interpreter<'_> {
                 return Ok(());
             }
         }
-        self.client.supervisor.pause_until(Instant::now() + LINGERING)?;
+        self.client.tree.pause_until(Instant::now() + LINGERING)?;
         let (before, halfway) = (Holdings::of(pid), counts[limit / 2]);
         let leaks =
             [0, 1].map(|kind| is_growing(&counts)[kind] && before.counts()[kind] > halfway[kind]);
@@ -76,8 +76,8 @@ impl Interpreter<'_> {
             return Ok(());
         }
 
-        self.client.supervisor.tracer.observe(Births::new(pid));
-        self.client.supervisor.follow(agent);
+        self.client.tree.tracer.observe(Births::new(pid));
+        self.client.tree.follow(agent);
         let has_grown =
             |now: [usize; 2]| (0..2).all(|kind| !leaks[kind] || now[kind] > before.counts()[kind]);
         for _ in 0..CALM_COMPILES {
@@ -96,7 +96,7 @@ impl Interpreter<'_> {
         let mut lines =
             vec![format!("{} in {limit} compiles, with no end", text::list(growth, "and"))];
         lines.extend(self.origins(pid, &before, leaks));
-        let finding = self.client.supervisor.finding(agent, Verdict::Leak, lines.join("\n"));
+        let finding = self.client.tree.finding(agent, Verdict::Leak, lines.join("\n"));
         let essence = format!("{} grow", text::list(kinds().map(|(_, name)| name), "and"));
         self.observation = Some(crate::model::Observation::Grows);
         Err(Finding { essence, ..finding }.into())
@@ -109,7 +109,7 @@ impl Interpreter<'_> {
         before: &Holdings,
         [threads, descriptors]: [bool; 2],
     ) -> BTreeSet<String> {
-        let (now, tracer) = (Holdings::of(pid), &mut self.client.supervisor.tracer);
+        let (now, tracer) = (Holdings::of(pid), &mut self.client.tree.tracer);
         let new_threads = Vec::from_iter(&now.threads - &before.threads);
         let starters = evidence::starters(&tracer.table, pid, &new_threads);
         let births = tracer.observer::<Births>().expect("it was added for the last compile");

@@ -16,15 +16,15 @@ const NVIDIA_DEVICE: &str = "/dev/nvidiactl";
 
 impl Interpreter<'_> {
     pub(super) fn note_hazards(&mut self, parent: AgentId, child: AgentId) {
-        let agents = &mut self.client.supervisor.agents;
+        let agents = &mut self.client.tree.agents;
         agents[child].driver = agents[parent].driver.clone();
         let (Some(parent_pid), Some(child_pid)) = (agents[parent].pid, agents[child].pid) else {
             return;
         };
         let process = agents[parent].name.clone();
-        let inherited = self.client.supervisor.tracer.table.lost(parent_pid).len();
+        let inherited = self.client.tree.tracer.table.lost(parent_pid).len();
         let mut threads =
-            evidence::lost_threads(&self.client.supervisor.tracer.table, child_pid, parent_pid);
+            evidence::lost_threads(&self.client.tree.tracer.table, child_pid, parent_pid);
         threads.drain(..inherited.min(threads.len()));
         threads
             .retain(|thread| !self.background_threads.iter().any(|own| own.as_raw() == thread.tid));
@@ -50,9 +50,9 @@ impl Interpreter<'_> {
         static HAS_GPU: LazyLock<bool> = LazyLock::new(|| {
             [AMD_DEVICE, NVIDIA_DEVICE].iter().any(|device| Path::new(device).exists())
         });
-        let is_untraced = !self.client.supervisor.tracer.table.is_traced();
+        let is_untraced = !self.client.tree.tracer.table.is_traced();
         let is_sign = |file: &String| file == AMD_DEVICE || is_untraced && file == NVIDIA_DEVICE;
-        let process = &mut self.client.supervisor.agents[agent];
+        let process = &mut self.client.tree.agents[agent];
         if let Some(pid) = process.living().filter(|_| *HAS_GPU && process.driver.is_none()) {
             let device = proc::targets(pid).find(is_sign);
             process.driver = device.map(|device| (Some(step.clone()), device));

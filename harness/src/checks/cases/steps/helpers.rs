@@ -28,12 +28,12 @@ const TOO_MANY_HELPERS: GapKind = GapKind {
 impl Interpreter<'_> {
     /// The lasting processes that an agent's subject has started, each after its parent.
     pub(super) fn lasting_helpers(&mut self, agent: AgentId) -> Result<Vec<Pid>, JobAbort> {
-        let supervisor = &mut self.client.supervisor;
-        let pid = supervisor.agents[agent].pid.expect("the agent has started");
-        let mut helpers = supervisor.tracer.table.started_by(pid);
+        let tree = &mut self.client.tree;
+        let pid = tree.agents[agent].pid.expect("the agent has started");
+        let mut helpers = tree.tracer.table.started_by(pid);
         if !helpers.is_empty() {
-            supervisor.pause_until(Instant::now() + LASTING)?;
-            helpers = supervisor.tracer.table.started_by(pid);
+            tree.pause_until(Instant::now() + LASTING)?;
+            helpers = tree.tracer.table.started_by(pid);
         }
         helpers.retain(|&helper| proc::is_alive(helper));
         let kinds = text::grouped(helpers, |&it| (proc::parent(it), proc::command_line(it)));
@@ -56,7 +56,7 @@ impl Interpreter<'_> {
             if let Some(&helper) = helpers.get(number) {
                 self.survive(owner, helper, &id.next(), step)?;
             }
-            self.client.supervisor.dismiss(owner)?;
+            self.client.tree.dismiss(owner)?;
             if helpers.is_empty() && number == 0 {
                 return Ok(Sighting::Impossible(crate::checks::cases::job::NO_HELPER.to_owned()));
             } else if number + 1 >= helpers.len() {
@@ -78,15 +78,15 @@ impl Interpreter<'_> {
     ) -> Result<(), JobAbort> {
         let command = text::shorten(&proc::command_line(helper), 200);
         self.circumstance = Some(format!("its helper `{command}` had been killed"));
-        let supervisor = &mut self.client.supervisor;
-        supervisor.tracer.signal(helper, SIGKILL);
-        supervisor.pause_until(Instant::now() + LASTING)?;
-        let compiling = &StepRef { text: format!("compile {id}"), ..step.clone() };
+        let tree = &mut self.client.tree;
+        tree.tracer.signal(helper, SIGKILL);
+        tree.pause_until(Instant::now() + LASTING)?;
+        let compiling = &step.doing("compile", Some(id));
         let compiled = self.compile(owner, id, compiling);
         let checked = compiled.and_then(|handle| self.check(owner, id, handle, false, compiling));
         self.tolerate_error(checked)?;
-        let exiting = &StepRef { text: "exit".to_owned(), ..step.clone() };
-        let exited = self.client.supervisor.exit(owner, false, exiting, self.job.limits.exit);
+        let exiting = &step.doing("exit", None);
+        let exited = self.client.tree.exit(owner, false, exiting, self.job.limits.exit);
         self.tolerate_error(exited)?;
         self.circumstance = None;
         Ok(())

@@ -30,7 +30,7 @@ impl Interpreter<'_> {
         let (handle, operations) = self.compile_in_view(state.agent, id, step)?;
         state.held.insert(id.clone(), handle);
         let impossible = |why: String| Ok(Sighting::Impossible(why));
-        if let Some(why) = self.client.supervisor.tracer.why_untraceable() {
+        if let Some(why) = self.client.tree.tracer.why_untraceable() {
             return impossible(format!("a hit cannot be told from a miss: {why}"));
         }
         if self.measured.lacks_operations {
@@ -50,7 +50,7 @@ impl Interpreter<'_> {
                 return impossible(too_many_operations().detail);
             }
             self.judge_hit(reader, &stored, &operations)?;
-            self.client.supervisor.dismiss(reader)?;
+            self.client.tree.dismiss(reader)?;
         }
         self.stored.insert(id.clone(), stored);
         Ok(Sighting::Happened)
@@ -66,7 +66,7 @@ impl Interpreter<'_> {
         let Some((cause, files)) = stored.miss(&cache, operations) else { return Ok(()) };
         self.observation = (cause == OTHER_KEY).then_some(Observation::KeyDiffers);
         let finding =
-            self.client.supervisor.finding(agent, Verdict::CacheMiss, format!("{cause}\n{files}"));
+            self.client.tree.finding(agent, Verdict::CacheMiss, format!("{cause}\n{files}"));
         Err(Finding { essence: cause.to_owned(), ..finding }.into())
     }
 }

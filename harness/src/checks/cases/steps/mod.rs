@@ -16,6 +16,7 @@ mod state;
 mod stored;
 mod workers;
 
+use crate::model::Observation;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -30,6 +31,7 @@ use crate::keeper::{Context, JobAbort, process_limit};
 use crate::model::{Hazard, KernelId, Start, StepRef};
 use crate::proof::clues::History;
 use crate::protocol::{Handle, Request};
+use crate::supervise::policy;
 use crate::sys::files;
 use crate::targets::agents::{AgentClient, AgentId};
 use state::{Interpreter, ProcessState, step_ref};
@@ -43,16 +45,17 @@ impl Perform for CaseJob {
             // Fixed seeds give the same verdict in every run.
             command.env("PYTHONHASHSEED", "1").env("FORKCHECK_HASH_SEED", "1");
         }
-        client.supervisor.judges_leaks = !self.is_control;
-        if let Some(history) = client.supervisor.tracer.observer::<History>() {
+        client.tree.supervisor.policy =
+            if self.is_control { &policy::AGENTS } else { &policy::CASE };
+        if let Some(history) = client.tree.tracer.observer::<History>() {
             history.follows_files = self.script.needs_cache;
         }
         // A process stops at its calls on files only if it was launched while a scheduler was there.
         if self.script.has(Rule::IsScheduled) {
-            client.supervisor.tracer.observe(Scheduler::default());
+            client.tree.tracer.observe(Scheduler::default());
         }
         if self.launch.may_use_cuda() {
-            client.supervisor.tracer.observe(CudaWatch::new(LoadNotice::Filter));
+            client.tree.tracer.observe(CudaWatch::new(LoadNotice::Filter));
         }
         let mut interpreter = Interpreter {
             job: self,
@@ -74,29 +77,32 @@ impl Perform for CaseJob {
         });
         let Interpreter {
             mut measured,
-            client: AgentClient { supervisor, scratch, .. },
+            client: AgentClient { tree, scratch, .. },
             circumstance,
             observation,
             ..
         } = interpreter;
         if let Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) = &mut ended {
             process_limit::rule_out(finding)?;
-            finding.observation = observation;
+            // With no tracing, the subject's own message is all that shows the driver's refusal.
+            let is_refusal = finding.detail.contains("CUDA_ERROR_NOT_INITIALIZED");
+            finding.observation =
+                observation.or(is_refusal.then_some(Observation::CudaNotInitialised));
             finding.detail.extend(circumstance.map(|circumstance| format!("\n{circumstance}")));
             if finding.timeline.processes.is_empty() {
-                finding.timeline = supervisor.timeline();
+                finding.timeline = tree.timeline();
             }
         }
-        measured.gaps.extend(supervisor.tracer.take_gaps());
-        measured.untraced = supervisor.tracer.table.untraced.clone();
-        measured.hazards.extend(supervisor.agents.iter().filter_map(|process| {
+        measured.gaps.extend(tree.tracer.take_gaps());
+        measured.untraced = tree.tracer.table.untraced.clone();
+        measured.hazards.extend(tree.agents.iter().filter_map(|process| {
             Some(Hazard::IgnoredFault {
                 process: process.name.clone(),
                 detail: process.ignored.clone()?,
             })
         }));
         if self.is_control && self.script.needs_cache {
-            supervisor.tracer.end_all();
+            tree.tracer.end_all();
             let cache = scratch.path("cache")?;
             let sized = |file: &PathBuf| {
                 Some((file.display().to_string(), cache.join(file).metadata().ok()?.len()))
@@ -124,7 +130,7 @@ impl<'a> Interpreter<'a> {
         };
         let parent = self.client.open(command, steps.iter().any(starts))?;
         if self.job.launch.has_fake_gpu
-            && let Some(why) = self.client.supervisor.tracer.why_untraceable()
+            && let Some(why) = self.client.tree.tracer.why_untraceable()
         {
             return Err(JobAbort::Failed(format!("a faked GPU needs tracing, but {why}")));
         }
@@ -233,7 +239,7 @@ impl<'a> Interpreter<'a> {
             Action::Exit | Action::ExitNow => {
                 self.let_go(agent, step)?;
                 self.close_pool(state, true)?;
-                self.client.supervisor.exit(
+                self.client.tree.exit(
                     agent,
                     *action == Action::ExitNow,
                     step,
@@ -241,7 +247,7 @@ impl<'a> Interpreter<'a> {
                 )?;
             }
             Action::Kill => {
-                self.client.supervisor.kill(agent, false, step, self.job.limits.exit)?;
+                self.client.tree.kill(agent, false, step, self.job.limits.exit)?;
                 self.close_pool(state, false)?;
             }
             Action::StartPool(size) => self.start_pool(state, *size, step)?,

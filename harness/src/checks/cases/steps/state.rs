@@ -11,10 +11,9 @@ use crate::protocol::Handle;
 use crate::targets::agents::{AgentClient, AgentId, Swap, WorkerPool};
 
 pub fn step_ref(step: &Step) -> StepRef {
-    StepRef {
-        number: Some(step.number),
-        ..StepRef::implicit(&step.process, &step.action.to_string())
-    }
+    let implicit = StepRef::implicit(&step.process, &step.action.to_string());
+    let kernel = step.action.kernel().map(|id| id.name.clone());
+    StepRef { number: Some(step.number), verb: step.action.verb().to_owned(), kernel, ..implicit }
 }
 
 /// A named process of the case, and what it has.

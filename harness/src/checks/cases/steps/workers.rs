@@ -119,22 +119,22 @@ impl Interpreter<'_> {
         let (mut agent, began) = (self.busy_worker(state)?, Instant::now());
         let usual = self.job.timings.iter().map(|timing| timing.time).min().unwrap_or_default();
         let is_busy = |client: &AgentClient, agent: AgentId| {
-            let process = &client.supervisor.agents[agent];
+            let process = &client.tree.agents[agent];
             process.reply.is_none() && !process.retired
         };
         while began.elapsed() < usual / 2 && is_busy(&self.client, agent) {
-            self.client.supervisor.turn()?;
+            self.client.tree.turn()?;
         }
         while !is_busy(&self.client, agent) {
             agent = self.busy_worker(state)?;
         }
-        let supervisor = &mut self.client.supervisor;
-        supervisor.kill(agent, true, step, self.job.limits.exit)?;
+        let tree = &mut self.client.tree;
+        tree.kill(agent, true, step, self.job.limits.exit)?;
         // The worker may have failed by itself just before.
-        if let Some(failure) = supervisor.agents[agent].failure.take() {
+        if let Some(failure) = tree.agents[agent].failure.take() {
             return Err(JobAbort::Finding(failure));
         }
-        supervisor.take_reply(agent).transpose().map_err(JobAbort::Finding)?;
+        tree.take_reply(agent).transpose().map_err(JobAbort::Finding)?;
         checked(&mut state.pool).drop_killed(&mut self.client, agent);
         Ok(())
     }

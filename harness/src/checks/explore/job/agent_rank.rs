@@ -11,7 +11,7 @@ use crate::model::{Identity, Kernel, StepRef, result};
 use crate::protocol::{Reply, Request};
 use crate::subject::Launch;
 use crate::sys::Status;
-use crate::targets::agents::{AgentId, Supervisor};
+use crate::targets::agents::{AgentId, AgentTree};
 
 /// The variant that warms a parent. No rank compiles it.
 const WARMING_VARIANT: u32 = 2;
@@ -45,7 +45,7 @@ impl Cluster<'_> {
         limit: Duration,
     ) -> Result<(AgentId, Request), JobAbort> {
         let (command, load) = self.launcher.agent(launch)?;
-        Ok((self.supervisor.open(command, step, limit)?, load))
+        Ok((self.tree.open(command, step, limit)?, load))
     }
 
     /// Starts the process that the round's ranks are forked from, unless that is there.
@@ -61,15 +61,15 @@ impl Cluster<'_> {
             return Ok(());
         }
         if let Some((_, old, _)) = self.parent.take() {
-            self.supervisor.dismiss(old)?;
+            self.tree.dismiss(old)?;
         }
         self.empty_folders()?;
         let step = &StepRef::implicit("the parent of the ranks", "load");
         let (parent, load) = self.open_agent(launch, step, round.limit)?;
-        self.supervisor.ask(parent, &load, step, round.limit)?;
+        self.tree.ask(parent, &load, step, round.limit)?;
         if round.origin == Origin::Warmed {
             for (_, request) in requests(kernel, WARMING_VARIANT, false) {
-                self.supervisor.ask(parent, &request, step, round.limit)?;
+                self.tree.ask(parent, &request, step, round.limit)?;
             }
         }
         self.parent = Some((round.origin, parent, self.temporary_files()?));
@@ -87,9 +87,7 @@ impl Cluster<'_> {
         let (step, mut all) = (&StepRef::implicit(name, "load"), VecDeque::new());
         let exits = round.origin == Origin::Fresh;
         let agent = match self.parent.as_ref().filter(|_| !exits) {
-            Some(&(_, parent, _)) => {
-                self.supervisor.start(parent, name, true, step, round.limit)?
-            }
+            Some(&(_, parent, _)) => self.tree.start(parent, name, true, step, round.limit)?,
             None => {
                 let (agent, load) = self.open_agent(launch, step, round.limit)?;
                 all.push_back(("load", load));
@@ -100,21 +98,21 @@ impl Cluster<'_> {
             round.variants.iter().flat_map(|&variant| requests(kernel, variant, round.dumps)),
         );
         all.extend(exits.then_some(("exit", Request::Exit { now: false })));
-        self.supervisor.agents[agent].expendable = true;
+        self.tree.agents[agent].expendable = true;
         Ok(AgentRank { agent, requests: all, answers: Vec::new(), exits, identity: None })
     }
 }
 
 impl AgentRank {
     /// Takes the rank's reply and sends its next request. Returns its end, once there is no more to do.
-    pub fn advance(&mut self, supervisor: &mut Supervisor) -> Result<Option<RankEnd>, JobAbort> {
-        let mut failure = supervisor.agents[self.agent].failure.take();
-        match supervisor.take_reply(self.agent) {
+    pub fn advance(&mut self, tree: &mut AgentTree) -> Result<Option<RankEnd>, JobAbort> {
+        let mut failure = tree.agents[self.agent].failure.take();
+        match tree.take_reply(self.agent) {
             Some(Ok(reply)) => self.take(reply),
             Some(Err(finding)) => failure = Some(finding),
             None => {}
         }
-        let process = &mut supervisor.agents[self.agent];
+        let process = &mut tree.agents[self.agent];
         let is_idle = process.task.is_none();
         let is_done =
             self.requests.is_empty() && if self.exits { process.ended.is_some() } else { is_idle };
@@ -133,7 +131,7 @@ impl AgentRank {
                     self.answers.push(Answer::default());
                 }
                 process.fate = matches!(request, Request::Exit { .. }).then_some(Status::Exited(0));
-                supervisor.post(self.agent, &request, &StepRef::implicit(&name, step), NO_LIMIT)?;
+                tree.post(self.agent, &request, &StepRef::implicit(&name, step), NO_LIMIT)?;
             }
             // An agent that has agreed to exit may still deadlock.
             Some(None) => process.begin(&StepRef::implicit(&name, "exit"), NO_LIMIT),

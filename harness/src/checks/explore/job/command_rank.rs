@@ -4,22 +4,18 @@ use crate::model::Gap;
 use crate::model::GapKind;
 use crate::targets::Program;
 use std::fs::File;
-use std::time::{Duration, Instant};
 
 use super::{Cluster, RankEnd};
 use crate::keeper::JobAbort;
 use crate::keeper::helper::Output;
-use crate::model::{Finding, Verdict};
-use crate::proof::{self, Premises, Prover};
-use crate::supervise::crash::crash_finding;
+use crate::model::Finding;
+use crate::supervise::{DueEnd, Supervisor, Top, policy};
 use crate::sys::{Gate, Status, Surroundings};
+use crate::targets::agents::AgentTree;
 use crate::text;
-use crate::trace::Tracer;
 
 /// Standard output past this size is not compared.
 const STDOUT_LIMIT: usize = 256 << 10;
-/// How often the rank is checked for a deadlock.
-const SEARCH: Duration = Duration::from_millis(100);
 
 const LONG_OUTPUT: GapKind =
     GapKind { name: "long-output", remedy: "print less, or print a digest of the results" };
@@ -30,8 +26,8 @@ pub struct CommandRank {
     stdout: Output,
     stderr: Output,
     printed: Vec<u8>,
-    prover: Prover,
-    searched: Instant,
+    /// Each rank has its own, as each is a tree of its own.
+    supervisor: Supervisor,
 }
 
 impl Cluster<'_> {
@@ -51,34 +47,43 @@ impl Cluster<'_> {
         let ((stdout, to_stdout), (stderr, to_stderr)) = (Output::new()?, Output::new()?);
         let streams = [File::open("/dev/null")?.into(), to_stdout, to_stderr].map(Some);
         let surroundings = Surroundings { streams, has_own_group: true, ..Surroundings::default() };
-        let gate = self.supervisor.tracer.launch(&command, surroundings)?;
-        self.supervisor.tracer.table.entry(gate.pid).is_judged = true;
-        let (name, printed, prover) = (name.to_owned(), Vec::new(), Prover::default());
-        Ok(CommandRank { gate, name, stdout, stderr, printed, prover, searched: Instant::now() })
+        let gate = self.tree.tracer.launch(&command, surroundings)?;
+        self.tree.tracer.table.entry(gate.pid).is_judged = true;
+        self.tree.commands.insert(gate.pid, None);
+        let supervisor = Supervisor::new(&policy::EXPLORE, self.tree.tracer);
+        Ok(CommandRank {
+            gate,
+            name: name.to_owned(),
+            stdout,
+            stderr,
+            printed: Vec::new(),
+            supervisor,
+        })
     }
 }
 
 impl CommandRank {
     /// Reads what the rank has written. Returns its end, once it has ended or can never wake.
-    pub fn advance(&mut self, tracer: &mut Tracer) -> Result<Option<RankEnd>, JobAbort> {
+    pub fn advance(&mut self, tree: &mut AgentTree) -> Result<Option<RankEnd>, JobAbort> {
         let (pid, chunk) = (self.gate.pid, self.stdout.read());
         self.printed.extend(chunk.iter().take(STDOUT_LIMIT - self.printed.len()));
         self.stderr.read();
-        let status = tracer.table.status(pid);
+        let (status, top) = (tree.tracer.table.status(pid), Top::busy(pid, &self.name));
         let failure = match status {
-            Some(status @ Status::Killed(_)) => {
-                Some(crash_finding(tracer, pid, &self.name, status))
-            }
-            Some(Status::Exited(_)) => match self.gate.failure() {
+            Some(status) => match self.gate.failure() {
                 Some(why) => return Err(JobAbort::Failed(format!("cannot start {why}"))),
-                None => None,
+                None => self.supervisor.judge_top_end(tree.tracer, &top, status, DueEnd::AnyStatus),
             },
-            None => match self.find_deadlock(tracer) {
+            None => match self.supervisor.judge_waits(tree.tracer, &[top]) {
+                Some(ruling) => Some(ruling.finding),
                 None => return Ok(None),
-                deadlock => deadlock,
             },
         };
-        let (stdout, messages) = (text::from_bytes(&self.printed), self.messages());
+        let (stdout, mut messages) = (text::from_bytes(&self.printed), self.messages());
+        // As the rank's last line, a helper's crash would be taken for the reason of its own failure.
+        let crash =
+            tree.commands.remove(&pid).flatten().filter(|_| status == Some(Status::Exited(0)));
+        messages.extend(crash.map(|crash| format!("\nignored error: {crash}")));
         let failure = failure.map(|finding| Finding { output: messages.clone(), ..finding });
         Ok(Some(RankEnd { failure, status, stdout, messages, ..RankEnd::default() }))
     }
@@ -94,16 +99,5 @@ impl CommandRank {
 
     pub fn messages(&mut self) -> String {
         self.stderr.tail()
-    }
-
-    fn find_deadlock(&mut self, tracer: &mut Tracer) -> Option<Finding> {
-        if self.searched.elapsed() < SEARCH {
-            return None;
-        }
-        self.searched = Instant::now();
-        let circle = self.prover.prove(tracer, self.gate.pid, Premises::default())?;
-        let mut finding = Finding::new(Verdict::Deadlock, &self.name, circle.detail().to_owned());
-        proof::examine_circle(tracer, &circle, &mut finding);
-        Some(finding)
     }
 }

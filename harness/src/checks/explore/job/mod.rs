@@ -8,6 +8,7 @@ mod round;
 mod state;
 
 use crate::model::Gap;
+use crate::supervise::policy;
 use crate::targets::Launcher;
 use crate::targets::PrivateFolders;
 use crate::targets::Program;
@@ -24,7 +25,7 @@ use crate::model::{Finding, Identity, Kernel};
 use crate::protocol::Job;
 use crate::subject::Launch;
 use crate::sys::{Status, files};
-use crate::targets::agents::{AgentId, Supervisor};
+use crate::targets::agents::{AgentId, AgentTree};
 
 /// What each rank runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -119,7 +120,7 @@ pub struct Played {
 /// What lasts from round to round.
 struct Cluster<'a> {
     target: &'a RankProgram,
-    supervisor: Supervisor<'a>,
+    tree: AgentTree<'a>,
     scratch: &'a mut Scratch,
     launcher: Launcher,
     cache: PathBuf,
@@ -135,20 +136,13 @@ impl Perform for ExploreJob {
         let launcher = Launcher::in_scratch(scratch)?;
         let PrivateFolders { cache, tmp } =
             launcher.private.clone().expect("its caches are private");
-        let supervisor = Supervisor::new(tracer, runner);
-        let mut cluster = Cluster {
-            target: &self.target,
-            supervisor,
-            scratch,
-            launcher,
-            cache,
-            tmp,
-            parent: None,
-        };
+        let tree = AgentTree::new(&policy::EXPLORE, tracer, runner);
+        let mut cluster =
+            Cluster { target: &self.target, tree, scratch, launcher, cache, tmp, parent: None };
         loop {
-            let round: Round = cluster.supervisor.runner.next(cluster.supervisor.tracer)?;
+            let round: Round = cluster.tree.runner.next(cluster.tree.tracer)?;
             let played = cluster.play(&round)?;
-            cluster.supervisor.runner.update(played)?;
+            cluster.tree.runner.update(played)?;
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::model::Gap;
 use crate::model::GapKind;
+use crate::supervise::{Leftovers, Poll, Top, TopState, TurnTime};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,6 @@ use super::agent_rank::AgentRank;
 use super::command_rank::CommandRank;
 use super::{Cluster, Played, RankEnd, RankProgram, Round, state};
 use crate::cache::{Log, Scheduler};
-use crate::inspect::{evidence, waits};
 use crate::keeper::JobAbort;
 use crate::model::{Finding, Verdict};
 use crate::subject::CACHE_PLACEHOLDER;
@@ -20,10 +20,7 @@ use crate::sys::missed;
 use crate::sys::proc;
 use crate::text;
 
-/// How long a rank polls a path on which another run has hung, before it is taken to hang too.
-const KNOWN_HANG: Duration = Duration::from_millis(300);
-/// How long the processes that a rank leaves get to finish their writes, and then to die.
-const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
+/// How long killed processes get to die.
 const DYING: Duration = Duration::from_secs(5);
 
 const UNFINISHED_HELPER: GapKind = GapKind {
@@ -44,14 +41,14 @@ struct Rank {
 
 impl Cluster<'_> {
     fn scheduler(&mut self) -> &mut Scheduler {
-        self.supervisor.tracer.observer().expect("each round has a scheduler")
+        self.tree.tracer.observer().expect("each round has a scheduler")
     }
 
     fn replace_scheduler(&mut self, round: &Round) -> std::io::Result<()> {
         let mut scheduler = Scheduler::new(&self.cache, round.plan.clone(), round.names.clone())?;
         scheduler.notes_sources = round.notes_sources;
-        self.supervisor.tracer.remove_observer::<Scheduler>();
-        self.supervisor.tracer.observe(scheduler);
+        self.tree.tracer.remove_observer::<Scheduler>();
+        self.tree.tracer.observe(scheduler);
         Ok(())
     }
 
@@ -73,7 +70,7 @@ impl Cluster<'_> {
         if let Some(gap) = missed::FILTER.take() {
             return Err(JobAbort::Failed(format!("{}; {}", gap.detail, gap.remedy)));
         }
-        gaps.extend(self.supervisor.tracer.take_gaps());
+        gaps.extend(self.tree.tracer.take_gaps());
         gaps.extend(log.gaps());
         gaps.extend(ranks.iter().filter_map(|rank| match &rank.program {
             RankKind::Command(command) => command.gap(),
@@ -99,7 +96,7 @@ impl Cluster<'_> {
             let (pid, program) = match self.target {
                 RankProgram::Subject(launch, kernel) => {
                     let rank = self.start_agent(launch, kernel, name, round)?;
-                    let pid = self.supervisor.agents[rank.agent].pid;
+                    let pid = self.tree.agents[rank.agent].pid;
                     (pid.expect("the agent has started"), RankKind::Agent(rank))
                 }
                 RankProgram::Command(program) => {
@@ -109,7 +106,7 @@ impl Cluster<'_> {
             };
             ranks.push(Rank { pid, program, has_ended: false });
         }
-        if let Some(why) = self.supervisor.tracer.why_untraceable() {
+        if let Some(why) = self.tree.tracer.why_untraceable() {
             return Err(JobAbort::Failed(format!("the cache's operations cannot be seen: {why}")));
         }
         for rank in &mut ranks {
@@ -135,14 +132,14 @@ impl Cluster<'_> {
                 }
                 rank.has_ended = true;
                 if let RankKind::Agent(AgentRank { agent, .. }) = rank.program {
-                    self.supervisor.dismiss(agent)?;
+                    self.tree.dismiss(agent)?;
                 }
                 self.scheduler().end_rank(number);
             }
             if ends.len() == ranks.len() {
                 return Ok(ends);
             }
-            self.supervisor.turn()?;
+            self.tree.turn()?;
         }
     }
 
@@ -158,52 +155,35 @@ impl Cluster<'_> {
             return Ok(Some(RankEnd { was_killed: true, ..RankEnd::default() }));
         }
         let end = match &mut rank.program {
-            RankKind::Agent(agent) => agent.advance(&mut self.supervisor)?,
-            RankKind::Command(command) => command.advance(self.supervisor.tracer)?,
+            RankKind::Agent(agent) => agent.advance(&mut self.tree)?,
+            RankKind::Command(command) => command.advance(&mut self.tree)?,
         };
         Ok(end.or_else(|| self.judge_time(number, rank, round)))
     }
 
     fn judge_time(&mut self, number: usize, rank: &mut Rank, round: &Round) -> Option<RankEnd> {
-        let is_endless = |(path, time): &(String, Duration)| {
-            *time > round.poll_limit
-                || *time > KNOWN_HANG && round.known_hangs.contains(&round.names.shape(path))
-        };
-        let (spent, poll) = (self.scheduler().time_of(number), self.scheduler().poll_of(number));
-        if spent <= round.limit && !poll.as_ref().is_some_and(is_endless) {
-            return None;
-        }
-        let (detail, essence) = match &poll {
-            Some((path, time)) => {
-                let (path, limit) = (round.names.shape(path), text::duration(round.poll_limit));
-                let detail = match *time > round.poll_limit || spent > round.limit {
-                    true => format!("it still polled `{path}` after {}", text::duration(*time)),
-                    false => {
-                        format!("it polled `{path}`, as an earlier run still did after {limit}")
-                    }
-                };
-                (detail, format!("polls {}", path.rsplit('/').next().unwrap_or_default()))
+        let polled = self.scheduler().poll_of(number);
+        let poll = polled.as_ref().map(|(path, spent)| {
+            let path = round.names.shape(path);
+            Poll {
+                is_known_hang: round.known_hangs.contains(&path),
+                path,
+                spent: *spent,
+                limit: round.poll_limit,
             }
-            None => {
-                let wait = waits::Thread::sample(rank.pid).map(|thread| thread.describe());
-                let (limit, wait) = (text::duration(round.limit), wait.unwrap_or_default());
-                (format!("not done after {limit}: it {wait}"), String::new())
-            }
+        });
+        let time = TurnTime { spent: self.scheduler().time_of(number), limit: round.limit, poll };
+        let top = Top::busy(rank.pid, &round.ranks[number]);
+        let finding = self.tree.supervisor.judge_turn_time(self.tree.tracer, &top, &time)?;
+        let finding = match &mut rank.program {
+            RankKind::Agent(rank) => self.tree.in_step(rank.agent, finding),
+            RankKind::Command(command) => Finding { output: command.messages(), ..finding },
         };
-        let mut finding = match &mut rank.program {
-            RankKind::Agent(rank) => self.supervisor.finding(rank.agent, Verdict::Timeout, detail),
-            RankKind::Command(command) => Finding {
-                output: command.messages(),
-                ..Finding::new(Verdict::Timeout, &round.ranks[number], detail)
-            },
-        };
-        finding.essence = essence;
-        // A rank that polls is somewhere else each time, and its operations show its line.
-        if poll.is_none() {
-            evidence::examine(self.supervisor.tracer, rank.pid, &mut finding);
-        }
-        let polled = poll.map(|(path, _)| path);
-        Some(RankEnd { failure: Some(finding), polled, ..RankEnd::default() })
+        Some(RankEnd {
+            failure: Some(finding),
+            polled: polled.map(|(path, _)| path),
+            ..RankEnd::default()
+        })
     }
 
     /// Each keeper has its own folders, and runs on different keepers are compared.
@@ -218,7 +198,7 @@ impl Cluster<'_> {
 
     /// The living processes of these ranks.
     fn processes(&self, ranks: &[Rank]) -> Vec<Pid> {
-        let table = &self.supervisor.tracer.table;
+        let table = &self.tree.tracer.table;
         let is_of =
             |pid: Pid, rank: &Rank| pid == rank.pid || table.lineage(pid).contains(&rank.pid);
         let mut living = table.living();
@@ -230,7 +210,7 @@ impl Cluster<'_> {
     fn kill(&mut self, ranks: &[Rank]) -> Result<(), JobAbort> {
         for rank in ranks {
             if let RankKind::Agent(AgentRank { agent, .. }) = rank.program {
-                self.supervisor.retire(agent);
+                self.tree.retire(agent);
             }
         }
         let began = Instant::now();
@@ -241,17 +221,29 @@ impl Cluster<'_> {
             } else if began.elapsed() > DYING {
                 return Err(JobAbort::Failed("a rank outlived SIGKILL by 5 s".to_owned()));
             }
-            living.into_iter().for_each(|pid| self.supervisor.tracer.signal(pid, SIGKILL));
-            self.supervisor.turn()?;
+            living.into_iter().for_each(|pid| self.tree.tracer.signal(pid, SIGKILL));
+            self.tree.turn()?;
+        }
+    }
+
+    /// Returns the processes that have outlived their ranks, and are not ending by themselves.
+    fn await_leftovers(&mut self, ranks: &[Rank]) -> Result<Vec<Pid>, JobAbort> {
+        let state = TopState::Ended(Instant::now());
+        let tops =
+            Vec::from_iter(ranks.iter().map(|rank| Top { state, ..Top::busy(rank.pid, "") }));
+        loop {
+            match self.tree.supervisor.judge_leftovers(self.tree.tracer, &tops) {
+                Leftovers::Judged(left) => {
+                    return Ok(left.iter().map(|ruling| ruling.process).collect());
+                }
+                Leftovers::Pending | Leftovers::Awaited => self.tree.turn()?,
+            }
         }
     }
 
     fn clean_up(&mut self, ranks: &[Rank]) -> Result<(Log, Vec<Gap>), JobAbort> {
-        let (began, has_hung) = (Instant::now(), ranks.iter().any(|rank| !rank.has_ended));
-        while !has_hung && !self.processes(ranks).is_empty() && began.elapsed() < LEFTOVER_GRACE {
-            self.supervisor.turn()?;
-        }
-        let left = if has_hung { Vec::new() } else { self.processes(ranks) };
+        let has_hung = ranks.iter().any(|rank| !rank.has_ended);
+        let left = if has_hung { Vec::new() } else { self.await_leftovers(ranks)? };
         let writer = left.into_iter().find(|&pid| self.scheduler().has_changed_cache(pid));
         let gap = writer.map(|pid| {
             UNFINISHED_HELPER.gap(format!(
@@ -264,15 +256,16 @@ impl Cluster<'_> {
         for rank in ranks {
             match rank.program {
                 RankKind::Agent(AgentRank { agent, .. }) => {
-                    self.supervisor.dismiss(agent)?;
-                    self.supervisor.agents[agent].failure = None;
-                    if self.supervisor.agents[agent].parent.is_none() {
-                        self.supervisor.tracer.forget(rank.pid);
+                    self.tree.dismiss(agent)?;
+                    self.tree.agents[agent].failure = None;
+                    if self.tree.agents[agent].parent.is_none() {
+                        self.tree.tracer.forget(rank.pid);
                     }
                 }
-                RankKind::Command(_) => self.supervisor.tracer.forget(rank.pid),
+                RankKind::Command(_) => self.tree.tracer.forget(rank.pid),
             }
         }
+        self.tree.commands.clear();
         Ok((log, Vec::from_iter(gap)))
     }
 }

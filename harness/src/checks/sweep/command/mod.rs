@@ -16,7 +16,8 @@ use crate::checks::cases::control::{OWN_LIMIT, deadline};
 use crate::model::{Finding, Verdict};
 use crate::protocol::SetupError;
 use crate::runner::Slot;
-use job::{ChildEnds, CommandAim, CommandRun, CommandSweepJob, Purpose};
+use crate::supervise::ChildEnds;
+use job::{CommandAim, CommandRun, CommandSweepJob, Purpose};
 use sites::{SiteTrials, UNAIMED_TRIES, broken, stands_alone};
 
 /// The least time that a fork is held for a thread that still runs.

@@ -1,8 +1,5 @@
 //! Finds the processes of a command that fork beside a thread, and sets the traps in one of them.
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
-
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
@@ -33,19 +30,12 @@ pub struct TrapSetting {
     pub state: TrapState,
 }
 
-pub struct Child {
-    parent: Pid,
-    pub born: Instant,
-}
-
 #[derive(Default)]
 pub struct CommandTrap {
     /// The process of the setting, once it has started a thread.
     pub target: Option<Pid>,
     pub gate: Option<ForkGate>,
     pub locks: Option<LockTrap>,
-    /// Each fork of a process with threads that has not become another program.
-    pub children: HashMap<Pid, Child>,
     forkers: Vec<(Pid, Forker)>,
     setting: Option<TrapSetting>,
 }
@@ -56,15 +46,13 @@ impl CommandTrap {
         CommandTrap { setting, ..CommandTrap::default() }
     }
 
-    /// The processes that have forked beside a thread, and not only to run another program.
-    pub fn forkers(&self) -> Vec<Forker> {
-        let has_child = |pid: &Pid| self.children.values().any(|child| child.parent == *pid);
-        self.forkers.iter().filter(|(pid, _)| has_child(pid)).map(|(_, it)| it.clone()).collect()
-    }
-
-    /// The time since the youngest of the children was forked.
-    pub fn since_last_child(&self) -> Duration {
-        self.children.values().map(|child| child.born.elapsed()).min().unwrap_or_default()
+    /// Those of `parents` that have started a thread, in that order.
+    pub fn forkers(&self, parents: &[Pid]) -> Vec<Forker> {
+        self.forkers
+            .iter()
+            .filter(|(pid, _)| parents.contains(pid))
+            .map(|(_, it)| it.clone())
+            .collect()
     }
 
     pub fn forks_of_target(&self) -> usize {
@@ -144,14 +132,5 @@ impl Observer for CommandTrap {
             true => forker.forks += 1,
             false => forker.forks_on_other_threads += 1,
         }
-        self.children.insert(birth.child, Child { parent: *pid, born: Instant::now() });
-    }
-
-    fn follows_exec(&self, pid: Pid) -> bool {
-        self.children.contains_key(&pid)
-    }
-
-    fn on_exec(&mut self, pid: Pid, _: &Stopped) {
-        self.children.remove(&pid);
     }
 }

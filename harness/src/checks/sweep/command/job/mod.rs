@@ -2,7 +2,6 @@
 
 mod aim;
 mod idle;
-mod judge;
 mod list;
 
 use crate::model::Gap;
@@ -21,13 +20,11 @@ use crate::keeper::{Context, JobAbort, process_limit};
 use crate::model::Finding;
 use crate::protocol::Job;
 use crate::subject::expose_python_locks;
-use crate::supervise::crash::CrashRecorder;
-use crate::targets::agents::LEAK_GRACE;
+use crate::supervise::{
+    ChildEnds, Clock, DueEnd, ForkRecorder, Judgement, SupervisedCommand, Supervisor, policy,
+};
 use aim::Aimer;
-use judge::Judge;
 use list::Lister;
-
-pub use judge::ChildEnds;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommandSweepJob {
@@ -100,7 +97,8 @@ impl Perform for CommandSweepJob {
     fn perform(&self, context: &mut Context) -> Result<CommandRun, JobAbort> {
         let began = Instant::now();
         context.tracer.reset(true);
-        context.tracer.observe(CrashRecorder::default());
+        let mut supervisor = Supervisor::new(&policy::SWEEP, &mut context.tracer)
+            .with_usual_ends(self.usual.clone());
         context.tracer.observe(CommandTrap::new(self.aim.as_ref().map(CommandAim::setting)));
         let command = command(self, context)?;
         let mut helper = Helper::start(&mut context.tracer, &command, true)?;
@@ -108,10 +106,9 @@ impl Perform for CommandSweepJob {
             return Err(JobAbort::Failed(format!("a sweep needs ptrace, and {why}")));
         }
         context.tracer.table.entry(helper.gate.pid).is_judged = true;
-        let mut judge = Judge::new(helper.gate.pid, self.usual.clone());
         let mut timing = self.aim.as_ref().map_or(Timing::Clean, CommandAim::timing);
 
-        let finding = follow(self, context, &mut helper, &mut timing, &mut judge)?;
+        let finding = follow(self, context, &mut helper, &mut timing, &mut supervisor)?;
         if let Some(why) = helper.gate.failure() {
             return Err(JobAbort::Failed(format!("cannot start {why}")));
         }
@@ -122,7 +119,9 @@ impl Perform for CommandSweepJob {
             }
             Timing::Clean | Timing::Aims(_) => (0, Duration::ZERO),
         };
-        let gaps = context.tracer.take_gaps();
+        let gaps = [context.tracer.take_gaps(), supervisor.gaps.clone()].concat();
+        let parents =
+            context.tracer.observer::<ForkRecorder>().map(|it| it.parents()).unwrap_or_default();
         let trap = trap(context);
         let (missed_fork, sites) = match timing {
             Timing::Aims(aimer) => (aimer.missed_fork, vec![aimer.conclude(trap.locks.as_ref())]),
@@ -133,8 +132,8 @@ impl Perform for CommandSweepJob {
         };
         Ok(CommandRun {
             finding: finding.map(|finding| Finding { output: helper.output.tail(), ..finding }),
-            child_ends: judge.ends,
-            forkers: trap.forkers(),
+            child_ends: supervisor.child_ends().clone(),
+            forkers: trap.forkers(&parents),
             sites,
             missed_fork,
             has_held_fork: trap.locks.is_some()
@@ -167,16 +166,18 @@ fn follow(
     context: &mut Context,
     helper: &mut Helper,
     timing: &mut Timing,
-    judge: &mut Judge,
+    supervisor: &mut Supervisor,
 ) -> Result<Option<Finding>, JobAbort> {
     const TICK: Duration = Duration::from_millis(2);
-    let (mut forks, mut ended) = (0, None);
+    let (mut forks, clock) = (0, Some(Clock::new(job.limit)));
+    let mut command =
+        SupervisedCommand { pid: helper.gate.pid, due: DueEnd::Success, clock, ended: None };
     loop {
         context.turn(helper.output.poll_fd(), TICK)?;
         helper.output.read();
         let trap = trap(context);
         if std::mem::replace(&mut forks, trap.forks_of_target()) != forks {
-            judge.note_fork();
+            command.clock = Some(Clock::new(job.limit));
             timing.note_fork(trap);
         }
         let unfinished = job.aim.as_ref().filter(|aim| forks < aim.forker.forks);
@@ -187,17 +188,11 @@ fn follow(
 
         let tracer = &mut context.tracer;
         let limit = job.limit + unfinished.map_or(Duration::ZERO, |aim| aim.grace);
-        if let Some(finding) = judge.ended_badly(tracer).or_else(|| judge.find_deadlock(tracer)) {
-            return Ok(Some(finding));
-        } else if tracer.table.status(helper.gate.pid).is_none() {
-            if let Some(finding) = judge.overdue(tracer, limit) {
-                return Ok(Some(finding));
-            }
-        // The command may not have waited for a child that is yet to come to the lock.
-        } else if judge::children(tracer).is_empty()
-            || ended.get_or_insert_with(Instant::now).elapsed() > LEAK_GRACE
-        {
-            return Ok(None);
+        command.clock.iter_mut().for_each(|clock| clock.limit = limit);
+        let ended = tracer.take_ended();
+        let Judgement { rulings, is_over } = supervisor.judge_command(tracer, &mut command, &ended);
+        if is_over || !rulings.is_empty() {
+            return Ok(rulings.into_iter().next().map(|ruling| ruling.finding));
         }
     }
 }

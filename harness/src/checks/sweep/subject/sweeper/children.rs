@@ -34,7 +34,7 @@ impl Sweeper<'_> {
                 self.client.run(agent, handle, &step("run"))?;
             }
         }
-        self.client.supervisor.retire(agent);
+        self.client.tree.retire(agent);
         // A first compile also finds the cache empty.
         if self.job.cold {
             self.client.scratch.folder("cache")?;
@@ -43,7 +43,7 @@ impl Sweeper<'_> {
     }
 
     pub(super) fn adopt(&mut self, agent: AgentId, site: usize, kernel: &str) {
-        self.client.supervisor.agents[agent].expendable = true;
+        self.client.tree.agents[agent].expendable = true;
         let id = KernelId {
             name: kernel.to_owned(),
             variant: UNAIMED_VARIANT + 1 + site as u32,
@@ -85,15 +85,15 @@ impl Sweeper<'_> {
 
     fn post(&mut self, child: &Child, verb: &str, request: &Request) -> Result<(), JobAbort> {
         let step = &StepRef::implicit(CHILD, &format!("{verb} {}", child.id.name));
-        self.client.supervisor.post(child.agent, request, step, self.job.limits.compile)
+        self.client.tree.post(child.agent, request, step, self.job.limits.compile)
     }
 
     /// Starts their deadlines anew, except for those that spin.
     pub(super) fn restart_deadlines(&mut self) {
         for child in &self.children {
-            let task = self.client.supervisor.agents[child.agent].task.as_mut();
+            let task = self.client.tree.agents[child.agent].task.as_mut();
             if let Some(task) = task.filter(|_| !child.spins) {
-                task.began = Instant::now();
+                task.clock.began = Instant::now();
             }
         }
     }
@@ -102,14 +102,14 @@ impl Sweeper<'_> {
     /// from the others. Its deadline is cut short.
     fn cut_short_if_spinning(&mut self, child: &mut Child) {
         let most = (self.job.usual_compile * SPIN_SLACK).max(self.job.limits.compile / 10);
-        let process = &mut self.client.supervisor.agents[child.agent];
+        let process = &mut self.client.tree.agents[child.agent];
         if !child.spins
             && child.born.elapsed() > most
             && let Some((pid, task)) = process.pid.zip(process.task.as_mut())
             && !child.has_compiled
             && proc::main_thread_time(pid) > most
         {
-            (task.limit, child.spins) = (task.limit.min(most), true);
+            (task.clock.limit, child.spins) = (task.clock.limit.min(most), true);
         }
     }
 
@@ -133,7 +133,7 @@ impl Sweeper<'_> {
                 Err(other) => return Err(other),
             };
             finding.iter().try_for_each(process_limit::rule_out)?;
-            self.client.supervisor.retire(child.agent);
+            self.client.tree.retire(child.agent);
             self.site(child.site).finding = finding;
             self.send(child.site)?;
         }
@@ -142,13 +142,13 @@ impl Sweeper<'_> {
 
     /// Gives a child its next request. Returns whether the child has passed.
     fn advance(&mut self, child: &mut Child) -> Result<bool, JobAbort> {
-        let supervisor = &mut self.client.supervisor;
-        child.has_compiled |= matches!(supervisor.agents[child.agent].reply, Some(Reply::Done));
+        let tree = &mut self.client.tree;
+        child.has_compiled |= matches!(tree.agents[child.agent].reply, Some(Reply::Done));
         let Child { agent, id, .. } = &*child;
-        if let Some(finding) = supervisor.agents[*agent].failure.take() {
+        if let Some(finding) = tree.agents[*agent].failure.take() {
             return Err(JobAbort::Refused(finding));
         }
-        match supervisor.take_reply(*agent).transpose().map_err(JobAbort::Refused)? {
+        match tree.take_reply(*agent).transpose().map_err(JobAbort::Refused)? {
             None => return Ok(false),
             Some(Reply::Ready) => self.post(child, "compile", &self.compile(id))?,
             // A forked child cannot launch on the GPU, at any site.

@@ -18,7 +18,7 @@ use crate::keeper::{Context, JobAbort, process_limit};
 use crate::model::{Kernel, Start};
 use crate::protocol::Request;
 use crate::sys::proc;
-use crate::targets::agents::AgentClient;
+use crate::targets::agents::{AgentClient, AgentName};
 use state::{PARENTS_VARIANT, Sweeper, in_parent};
 
 impl Perform for SweepJob {
@@ -27,7 +27,7 @@ impl Perform for SweepJob {
         let (mut client, command) =
             AgentClient::new(context, &self.launch, Start::Fork, self.limits)?;
         let parent = client.open(command, false)?;
-        if let Some(why) = &client.supervisor.tracer.table.untraced {
+        if let Some(why) = &client.tree.tracer.table.untraced {
             return Err(JobAbort::Failed(format!("a sweep needs ptrace, and {why}")));
         }
         let mut sweeper = Sweeper {
@@ -56,9 +56,9 @@ impl Perform for SweepJob {
             }
             (other, _) => other?,
         }
-        let Sweeper { client: AgentClient { supervisor, .. }, sent, .. } = sweeper;
-        swept.gaps = supervisor.tracer.take_gaps();
-        let trap = supervisor.tracer.observer::<LockTrap>();
+        let Sweeper { client: AgentClient { tree, .. }, sent, .. } = sweeper;
+        swept.gaps = tree.tracer.take_gaps();
+        let trap = tree.tracer.observer::<LockTrap>();
         let sites = trap.map_or_else(Vec::new, |trap| trap.index.sites.clone());
         for mut site in
             sites.into_iter().filter(|site| site.is_reached && self.choice.covers(&site.id))
@@ -69,7 +69,7 @@ impl Perform for SweepJob {
                 if matches!(site.progress, SiteProgress::Tried | SiteProgress::Unsure) {
                     site.progress = SiteProgress::Missed;
                 }
-                supervisor.runner.update(site)?;
+                tree.runner.update(site)?;
             }
         }
         Ok(swept)
@@ -78,11 +78,7 @@ impl Perform for SweepJob {
 
 impl Sweeper<'_> {
     fn trap(&mut self) -> &mut LockTrap {
-        self.client
-            .supervisor
-            .tracer
-            .observer()
-            .expect("the trap is set before any site is reached")
+        self.client.tree.tracer.observer().expect("the trap is set before any site is reached")
     }
 
     fn site(&mut self, index: usize) -> &mut Site {
@@ -90,13 +86,13 @@ impl Sweeper<'_> {
     }
 
     fn pid(&self) -> Pid {
-        self.client.supervisor.agents[self.parent].pid.expect("the parent has started")
+        self.client.tree.agents[self.parent].pid.expect("the parent has started")
     }
 
     fn send(&mut self, site: usize) -> Result<(), JobAbort> {
         let site = self.site(site).clone();
         self.sent.insert(site.id.clone());
-        Ok(self.client.supervisor.runner.update(site)?)
+        Ok(self.client.tree.runner.update(site)?)
     }
 
     fn perform(&mut self) -> Result<(), JobAbort> {
@@ -111,14 +107,14 @@ impl Sweeper<'_> {
         self.job.kernels.iter().try_for_each(|kernel| self.sweep_kernel(kernel))?;
         while !(self.children.is_empty() && self.resting.is_empty()) {
             self.wake_resting()?;
-            self.client.supervisor.turn()?;
+            self.client.tree.turn()?;
             self.tend()?;
         }
         Ok(())
     }
 
     fn set_trap(&mut self) -> Result<(), JobAbort> {
-        let (pid, tracer) = (self.pid(), &mut *self.client.supervisor.tracer);
+        let (pid, tracer) = (self.pid(), &mut *self.client.tree.tracer);
         let trap = tracer.halt(pid).and_then(|main| {
             let trap = LockTrap::new(pid, &main, self.job.choice.clone(), self.job.initialisers);
             tracer.resume(main);
@@ -143,9 +139,9 @@ impl Sweeper<'_> {
             step,
         )?;
         self.trap().release();
-        self.client.supervisor.post(self.parent, &Request::ResumeBackground, step, limit)?;
+        self.client.tree.post(self.parent, &Request::ResumeBackground, step, limit)?;
         self.await_parent(None)?;
-        self.client.supervisor.reply(self.parent)?;
+        self.client.tree.reply(self.parent)?;
         let mut resumed = Instant::now();
         let is_done = loop {
             self.tend()?;
@@ -176,7 +172,7 @@ impl Sweeper<'_> {
                 }
                 _ => {}
             }
-            self.client.supervisor.turn()?;
+            self.client.tree.turn()?;
         };
         self.trap().state = TrapState::Off;
         self.client.direct_background(self.parent, &Request::JoinBackground, step)?;
@@ -189,9 +185,9 @@ impl Sweeper<'_> {
             (&in_parent("fork"), self.job.limits.load + fork_stall::patience(self.usual_fork) * 2);
         let stack = self.trap().parked_stack();
         (self.site(site).holder, self.forking_at) = (stack, Some(site));
-        let agent = self.client.supervisor.post_start(
+        let agent = self.client.tree.post_start(
             self.parent,
-            &format!("child {site}"),
+            AgentName::numbered("child", site),
             true,
             step,
             limit,
@@ -200,7 +196,7 @@ impl Sweeper<'_> {
             let is_held = self.trap().is_held_by_forker();
             fork_stall::judge(self.site(site), stall, is_held);
         }
-        self.client.supervisor.admit(self.parent, agent, true, step, limit)?;
+        self.client.tree.admit(self.parent, agent, true, step, limit)?;
         self.adopt(agent, site, kernel);
         self.forking_at = None;
         self.trap().release();
@@ -211,14 +207,14 @@ impl Sweeper<'_> {
     fn await_parent(&mut self, site: Option<usize>) -> Result<Option<Stall>, JobAbort> {
         let lock = site.and_then(|site| self.site(site).address);
         let (mut watch, mut first) = (ForkStall::new(self.pid(), lock, self.usual_fork), None);
-        while self.client.supervisor.agents[self.parent].reply.is_none() {
+        while self.client.tree.agents[self.parent].reply.is_none() {
             if matches!(self.trap().state, TrapState::Parked(..))
                 && let Some(stall) = watch.stall()
             {
                 first.get_or_insert(stall);
                 self.trap().let_yield(stall);
             }
-            self.client.supervisor.turn()?;
+            self.client.tree.turn()?;
         }
         if first.is_some() && site.is_none() {
             self.trap().abandon();

@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use super::Supervisor;
+use super::AgentTree;
 use crate::model::{Lane, Span, Timeline};
 use crate::sys::proc;
 use crate::targets::agents::process::AgentProcess;
 
 const THREAD_LIMIT: usize = 16;
 
-impl Supervisor<'_> {
+impl AgentTree<'_> {
     pub fn timeline(&self) -> Timeline {
         let zero =
             self.agents.iter().map(|process| process.born).min().unwrap_or_else(Instant::now);

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::{AgentId, Supervisor};
+use super::{AgentId, AgentTree};
 use crate::keeper::JobAbort;
 use crate::model::{Start, StepRef};
 use crate::protocol::{Reply, Request};
 use crate::sys::Surroundings;
-use crate::targets::agents::process::AgentProcess;
+use crate::targets::agents::process::{AgentName, AgentProcess};
 
-impl Supervisor<'_> {
+impl AgentTree<'_> {
     /// Starts the first agent, and waits until it is ready.
     pub fn open(
         &mut self,
@@ -21,7 +21,7 @@ impl Supervisor<'_> {
         step: &StepRef,
         limit: Duration,
     ) -> Result<AgentId, JobAbort> {
-        let (agent, [socket, output]) = self.add(&step.process)?;
+        let (agent, [socket, output]) = self.add(step.process.as_str().into())?;
         // A group of its own, so that a subject's `kill(0, ...)` does not reach the keeper.
         let streams = [socket, output.try_clone()?, output].map(Some);
         let gate = self.tracer.launch(
@@ -38,7 +38,7 @@ impl Supervisor<'_> {
     pub fn start(
         &mut self,
         parent: AgentId,
-        name: &str,
+        name: impl Into<AgentName>,
         fork: bool,
         step: &StepRef,
         limit: Duration,
@@ -52,7 +52,7 @@ impl Supervisor<'_> {
     pub fn start_in_multiprocessing(
         &mut self,
         parent: AgentId,
-        name: &str,
+        name: impl Into<AgentName>,
         start: Start,
         is_daemon: bool,
         step: &StepRef,
@@ -69,7 +69,7 @@ impl Supervisor<'_> {
     pub fn post_start(
         &mut self,
         parent: AgentId,
-        name: &str,
+        name: impl Into<AgentName>,
         fork: bool,
         step: &StepRef,
         limit: Duration,
@@ -106,17 +106,17 @@ impl Supervisor<'_> {
     fn add_child(
         &mut self,
         parent: AgentId,
-        name: &str,
+        name: impl Into<AgentName>,
         step: &StepRef,
         limit: Duration,
     ) -> Result<(AgentId, [OwnedFd; 2]), JobAbort> {
-        let (agent, descriptors) = self.add(name)?;
+        let (agent, descriptors) = self.add(name.into())?;
         self.agents[agent].parent = Some(parent);
         self.assign(parent, step, limit);
         Ok((agent, descriptors))
     }
 
-    fn add(&mut self, name: &str) -> Result<(AgentId, [OwnedFd; 2]), JobAbort> {
+    fn add(&mut self, name: AgentName) -> Result<(AgentId, [OwnedFd; 2]), JobAbort> {
         let (process, descriptors) = AgentProcess::new(name)?;
         // A worker that is gone and forgotten gives up its place, so that a pool never grows.
         let free = |old: &AgentProcess| old.retired && old.ended.is_some() && old.failure.is_none();

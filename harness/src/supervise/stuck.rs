@@ -15,7 +15,7 @@ use crate::trace::Tracer;
 const NOTICED: Duration = Duration::from_millis(500);
 
 /// A process that was seen to wait on itself at every look since some time.
-pub struct Sleeper {
+pub struct Stuck {
     pub since: Instant,
     /// Present once the process is proved to be stuck.
     pub finding: Option<Finding>,
@@ -23,24 +23,24 @@ pub struct Sleeper {
 }
 
 #[derive(Default)]
-pub struct Sleepers {
-    pub living: BTreeMap<Pid, Sleeper>,
-    /// The findings of sleepers that were killed.
+pub struct StuckProcesses {
+    pub living: BTreeMap<Pid, Stuck>,
+    /// The findings of those that were killed.
     pub killed: Vec<Finding>,
 }
 
-impl Sleeper {
-    fn new() -> Sleeper {
-        Sleeper { since: Instant::now(), finding: None, was_warned_of: false }
+impl Stuck {
+    fn new() -> Stuck {
+        Stuck { since: Instant::now(), finding: None, was_warned_of: false }
     }
 }
 
-impl Sleepers {
+impl StuckProcesses {
     pub fn note_end(&mut self, pid: Pid, status: Status) {
-        // A sleeper that exits by itself was woken after all, by a signal.
+        // A process that exits by itself was woken after all, by a signal.
         let killed = self.living.remove(&pid).filter(|_| matches!(status, Status::Killed(_)));
         if self.killed.len() < NOTE_LIMIT {
-            self.killed.extend(killed.and_then(|sleeper| sleeper.finding));
+            self.killed.extend(killed.and_then(|process| process.finding));
         }
     }
 
@@ -49,12 +49,12 @@ impl Sleepers {
         self.living.retain(|&pid, _| activity.is_still(pid) || waits_on_itself(pid));
         for &pid in &activity.have_run {
             if !self.living.contains_key(&pid) && waits_on_itself(pid) {
-                self.living.insert(pid, Sleeper::new());
+                self.living.insert(pid, Stuck::new());
             }
         }
     }
 
-    /// Proves one sleeper stuck, as a proof may read the whole tree. Returns its finding if it has
+    /// Proves one process stuck, as a proof may read the whole tree. Returns its finding if it has
     /// been stuck for `patience`, and was not warned of before.
     pub(super) fn examine_next(
         &mut self,
@@ -62,21 +62,21 @@ impl Sleepers {
         prover: &mut Prover,
         patience: Duration,
     ) -> Option<Finding> {
-        let noted = self.living.values().filter(|sleeper| sleeper.finding.is_some()).count();
-        let is_due = |sleeper: &Sleeper| match sleeper.finding {
-            None => noted < NOTE_LIMIT && sleeper.since.elapsed() > NOTICED,
-            Some(_) => sleeper.since.elapsed() > patience && !sleeper.was_warned_of,
+        let noted = self.living.values().filter(|process| process.finding.is_some()).count();
+        let is_due = |process: &Stuck| match process.finding {
+            None => noted < NOTE_LIMIT && process.since.elapsed() > NOTICED,
+            Some(_) => process.since.elapsed() > patience && !process.was_warned_of,
         };
-        let due = self.living.iter_mut().filter(|(_, sleeper)| is_due(sleeper));
-        let (&pid, sleeper) = due.min_by_key(|(_, sleeper)| sleeper.since)?;
-        match prover.prove(tracer, pid, Premises::default()) {
-            None => *sleeper = Sleeper::new(),
-            Some(circle) if sleeper.finding.is_none() => {
-                sleeper.finding = Some(deadlock(tracer, &circle));
+        let due = self.living.iter_mut().filter(|(_, process)| is_due(process));
+        let (&pid, process) = due.min_by_key(|(_, process)| process.since)?;
+        match prover.prove(tracer, pid, Premises::NONE) {
+            None => *process = Stuck::new(),
+            Some(circle) if process.finding.is_none() => {
+                process.finding = Some(deadlock(tracer, &circle));
             }
             Some(_) => {
-                sleeper.was_warned_of = true;
-                return sleeper.finding.clone();
+                process.was_warned_of = true;
+                return process.finding.clone();
             }
         }
         None

@@ -1,11 +1,11 @@
-//! Looks for hangs in a running tree of processes, at a cost that idle processes do not raise.
+//! Looks for hangs in a user's own job, at a cost that idle processes do not raise.
 
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
 use super::activity::Activity;
-use super::sleepers::Sleepers;
+use super::stuck::StuckProcesses;
 use super::warnings::Warnings;
 use crate::model::Finding;
 use crate::proof::prover::Suspicion;
@@ -29,53 +29,60 @@ pub struct Rules<'a> {
     pub after_patience: Premises<'a>,
 }
 
-pub struct HangFinder {
-    root: Pid,
-    pub patience: Duration,
+pub struct Patience {
+    /// How long a process is stuck before a warning, or before the weaker premises apply.
+    pub time: Duration,
     /// Whether to search for the hangs that cannot be proved.
     pub seeks_causes: bool,
-    pub prover: Prover,
-    pub sleepers: Sleepers,
+    pub stuck: StuckProcesses,
     pub activity: Activity,
     /// The culprit that the rule after the patience has found at every look since some time.
     suspected: Option<(Pid, Instant)>,
     warnings: Warnings,
 }
 
-impl HangFinder {
-    pub fn new(root: Pid, prover: Prover, patience: Duration) -> HangFinder {
-        HangFinder {
-            root,
-            patience,
+impl Patience {
+    pub fn new(time: Duration) -> Patience {
+        Patience {
+            time,
             seeks_causes: true,
-            prover,
-            sleepers: Sleepers::default(),
+            stuck: StuckProcesses::default(),
             activity: Activity::new(),
             suspected: None,
             warnings: Warnings::new(),
         }
     }
 
-    pub fn look(&mut self, tracer: &mut Tracer, rules: Rules) -> Option<Hang> {
-        tracer.table.scan(self.root);
+    pub fn look(
+        &mut self,
+        tracer: &mut Tracer,
+        prover: &mut Prover,
+        root: Pid,
+        rules: Rules,
+    ) -> Option<Hang> {
+        tracer.table.scan(root);
         self.activity.read(&tracer.table.living());
-        self.sleepers.refresh(&self.activity);
-        self.blocker(tracer, rules).map(Hang::Blocked).or_else(|| {
-            let stuck = self.sleepers.examine_next(tracer, &mut self.prover, self.patience);
-            let other = || {
-                self.seeks_causes
-                    .then(|| self.warnings.next(tracer, &self.prover, self.patience))?
-            };
+        self.stuck.refresh(&self.activity);
+        self.blocker(tracer, prover, root, rules).map(Hang::Blocked).or_else(|| {
+            let stuck = self.stuck.examine_next(tracer, prover, self.time);
+            let other =
+                || self.seeks_causes.then(|| self.warnings.next(tracer, prover, self.time))?;
             stuck.or_else(other).map(Box::new).map(Hang::Warning)
         })
     }
 
-    fn blocker(&mut self, tracer: &mut Tracer, rules: Rules) -> Option<Circle> {
-        let suspect = |premises| self.prover.suspect(&tracer.table, self.root, premises);
+    fn blocker(
+        &mut self,
+        tracer: &mut Tracer,
+        prover: &mut Prover,
+        root: Pid,
+        rules: Rules,
+    ) -> Option<Circle> {
+        let suspect = |premises| prover.suspect(&tracer.table, root, premises);
         // The later rule assumes more, so the first one cannot hold where the later one does not.
         let idle_threads = &[rules.after_patience.idle_threads, rules.background_threads].concat();
         let is_unfounded =
-            |it: &Suspicion| !rules.background_threads.is_empty() && it.circle.culprit == self.root;
+            |it: &Suspicion| !rules.background_threads.is_empty() && it.circle.culprit == root;
         let later = match suspect(Premises { idle_threads, ..rules.after_patience }) {
             Some(suspicion) if is_unfounded(&suspicion) => suspect(rules.after_patience),
             other => other,
@@ -86,14 +93,14 @@ impl HangFinder {
         };
         self.suspected.take_if(|(culprit, _)| *culprit != later.circle.culprit);
         let (_, since) = self.suspected.get_or_insert((later.circle.culprit, Instant::now()));
-        let suspicion = match since.elapsed() >= self.patience {
+        let suspicion = match since.elapsed() >= self.time {
             true => later,
             false if later.set.keys().all(|&pid| self.activity.is_still(pid)) => {
                 suspect(rules.at_once)?
             }
             false => return None,
         };
-        let is_proved = !suspicion.may_await_signal() && self.prover.confirm(tracer, &suspicion);
+        let is_proved = !suspicion.may_await_signal() && prover.confirm(tracer, &suspicion);
         self.suspected.take_if(|_| is_proved);
         is_proved.then_some(suspicion.circle)
     }

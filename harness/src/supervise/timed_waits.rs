@@ -2,11 +2,11 @@
 
 use nix::unistd::Pid;
 
+use super::patience::Patience;
 use crate::inspect::evidence;
 use crate::inspect::waits::{self, Wait};
 use crate::model::{Finding, PythonFrame};
 use crate::proof::sleeps_outside_graph;
-use crate::supervise::hangs::HangFinder;
 
 /// The functions that wait for a worker, each with the end of its file's path.
 const WAITS_FOR_WORKER: [(&str, &[&str]); 7] = [
@@ -33,23 +33,22 @@ fn waits_for_worker(frame: &PythonFrame) -> bool {
 }
 
 /// The stuck process for which the runner waits. `own` are the processes that the test has started.
-pub fn awaited(finder: &HangFinder, runner: Pid, own: &[Pid]) -> Option<(Pid, Finding)> {
-    let sleepers = finder.sleepers.living.iter();
-    let stuck = Vec::from_iter(
-        sleepers.filter_map(|(&pid, it)| Some((pid, it.since, it.finding.as_ref()?))),
-    );
+pub fn awaited(patience: &Patience, runner: Pid, own: &[Pid]) -> Option<(Pid, Finding)> {
+    let living = patience.stuck.living.iter();
+    let stuck =
+        Vec::from_iter(living.filter_map(|(&pid, it)| Some((pid, it.since, it.finding.as_ref()?))));
     if stuck.is_empty() || !matches!(waits::wait_of(runner), Wait::Polling | Wait::Timed(_)) {
         return None;
     }
     let (_, frames) = evidence::python_frames(&[runner]).pop()?;
     // Another process of the test that has yet to wake may be the one that the runner waits for.
     let may_wake = |&pid: &Pid| matches!(waits::wait_of(pid), Wait::Running | Wait::Timed(_));
-    let is_stalled = finder.activity.calm_since.elapsed() >= finder.patience
+    let is_stalled = patience.activity.calm_since.elapsed() >= patience.time
         && frames.iter().any(waits_for_worker)
         && !own.iter().any(may_wake);
     let (pid, _, finding) = stuck.into_iter().find(|(pid, since, finding)| {
         let is_parked = finding.stacks.first().is_some_and(|stack| stack.waits_for_event());
-        let is_overdue = own.contains(pid) && since.elapsed() >= finder.patience && !is_parked;
+        let is_overdue = own.contains(pid) && since.elapsed() >= patience.time && !is_parked;
         of_data_loader(&frames, finding) || is_stalled && is_overdue
     })?;
     Some((pid, finding.clone()))

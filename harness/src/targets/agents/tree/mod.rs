@@ -1,9 +1,10 @@
 //! The agents of one job: asking them, ending them, and the one loop that waits on them all.
 
-mod judge;
+mod failures;
 mod start;
 mod timeline;
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use nix::libc::SIGKILL;
@@ -14,50 +15,51 @@ use crate::cache::Scheduler;
 use crate::inspect::evidence;
 use crate::keeper::{JobAbort, RunnerConnection};
 use crate::model::{Finding, StepRef, Verdict};
-use crate::proof::Prover;
 use crate::proof::clues::History;
 use crate::protocol::{Reply, Request};
-use crate::supervise::crash::CrashRecorder;
+use crate::supervise::policy::LeftoverChild;
+use crate::supervise::{Policy, Supervisor};
 use crate::sys::Status;
 use crate::trace::Tracer;
 
-pub use judge::LEAK_GRACE;
-
-/// How often a busy agent is checked for a deadlock. That is one small read while it is healthy.
+/// How often the agents are judged while nothing happens.
 const CHECK: Duration = Duration::from_millis(5);
 
 /// Most requests are answered within this time, and the keeper stays awake for it, as waking is slow.
 const PROMPT: Duration = Duration::from_millis(1);
 
-/// An index into [`Supervisor::agents`].
+/// An index into [`AgentTree::agents`].
 pub type AgentId = usize;
 
-pub struct Supervisor<'a> {
+pub struct AgentTree<'a> {
     pub tracer: &'a mut Tracer,
     pub runner: &'a mut RunnerConnection,
     pub agents: Vec<AgentProcess>,
-    pub judges_leaks: bool,
+    pub supervisor: Supervisor,
+    /// The commands that run beside the agents, each with the first crash among its children.
+    pub commands: HashMap<Pid, Option<String>>,
     /// The job waits for its runner's calls, and needs no turns of its own while no agent has a task.
     pub may_rest: bool,
-    prover: Prover,
     checked: Instant,
-    searched: Instant,
 }
 
-impl<'a> Supervisor<'a> {
-    pub fn new(tracer: &'a mut Tracer, runner: &'a mut RunnerConnection) -> Self {
-        tracer.observe(CrashRecorder::default());
+impl<'a> AgentTree<'a> {
+    pub fn new(
+        policy: &'static Policy,
+        tracer: &'a mut Tracer,
+        runner: &'a mut RunnerConnection,
+    ) -> Self {
+        let supervisor = Supervisor::new(policy, tracer);
         tracer.observe(History::default());
-        let (checked, searched, prover) = (Instant::now(), Instant::now(), Prover::default());
-        Supervisor {
+        let (agents, commands) = Default::default();
+        AgentTree {
             tracer,
             runner,
-            agents: Vec::new(),
-            judges_leaks: false,
+            agents,
+            supervisor,
+            commands,
             may_rest: false,
-            prover,
-            checked,
-            searched,
+            checked: Instant::now(),
         }
     }
 
@@ -166,7 +168,7 @@ impl<'a> Supervisor<'a> {
     ) -> Result<(), JobAbort> {
         // An earlier death must not pass for this one.
         self.tracer.take_news();
-        self.judge_ends(true)?;
+        self.take_ends(true)?;
         match self.agents[agent].living() {
             Some(_) if with_helpers => self.kill_branch(agent),
             Some(pid) => self.tracer.signal(pid, SIGKILL),
@@ -195,7 +197,9 @@ impl<'a> Supervisor<'a> {
     pub fn settle(&mut self) -> Result<(), JobAbort> {
         const LIMIT: Duration = Duration::from_secs(10);
         let began = Instant::now();
-        while self.judges_leaks && !self.tracer.is_empty() {
+        while self.supervisor.policy.leftover_child == LeftoverChild::Fails
+            && !self.tracer.is_empty()
+        {
             // A leak is found long before this, unless /proc hides the process.
             if began.elapsed() > LIMIT {
                 return Err(JobAbort::Failed(
@@ -234,13 +238,12 @@ impl<'a> Supervisor<'a> {
 
     fn judge_then_sleep(&mut self) -> Result<(), JobAbort> {
         let is_check_due = self.checked.elapsed() >= CHECK;
-        if self.judge_ends(is_check_due)? {
+        if self.take_ends(is_check_due)? {
             return Ok(());
         }
-        self.judge_channels()?;
+        self.check_channels()?;
         if is_check_due {
-            self.judge_waits()?;
-            self.judge_leaks()?;
+            self.supervise()?;
             self.checked = Instant::now();
         }
         // With no tracer, nothing announces the end of a grandchild, or a write to the cache.
@@ -250,7 +253,7 @@ impl<'a> Supervisor<'a> {
         let blind = self.tracer.table.untraced.is_some()
             && (self.tracer.observer::<Scheduler>().is_some() || self.agents.iter().any(ending));
         let at_rest = self.may_rest && self.agents.iter().all(|process| process.task.is_none());
-        let is_fresh = |task: &Task| !self.may_rest && task.began.elapsed() < PROMPT;
+        let is_fresh = |task: &Task| !self.may_rest && task.clock.began.elapsed() < PROMPT;
         let expects_answer =
             self.agents.iter().filter_map(|process| process.task.as_ref()).any(is_fresh);
         if expects_answer {
@@ -284,7 +287,7 @@ impl<'a> Supervisor<'a> {
             }
         }
         let ended = self.tracer.take_ended();
-        ended.into_iter().for_each(|pid| self.note_helper_crash(pid));
+        ended.into_iter().for_each(|pid| self.note_helper_end(pid));
         // Until its parent has named it, a new agent cannot be told from a helper.
         if self.agents.iter().all(|process| process.pid.is_some()) {
             let gone = self
@@ -304,17 +307,6 @@ impl<'a> Supervisor<'a> {
         self.agents.iter().position(|process| process.pid == Some(pid))
     }
 
-    fn note_helper_crash(&mut self, pid: Pid) {
-        if self.agent_of(pid).is_none()
-            && let Some(command) = CrashRecorder::command_of(self.tracer, pid)
-            && let Some(status) = self.tracer.table.status(pid)
-            && let Some(owner) =
-                self.tracer.table.lineage(pid).iter().find_map(|&pid| self.agent_of(pid))
-        {
-            self.agents[owner].ignored.get_or_insert(format!("its helper `{command}` {status}"));
-        }
-    }
-
     /// A finding about an agent, in the step under way.
     pub fn finding(&mut self, agent: AgentId, verdict: Verdict, detail: String) -> Finding {
         let mut finding = Finding::new(verdict, &self.agents[agent].name, detail);
@@ -324,10 +316,11 @@ impl<'a> Supervisor<'a> {
         self.in_step(agent, finding)
     }
 
-    fn in_step(&mut self, agent: AgentId, finding: Finding) -> Finding {
+    pub fn in_step(&mut self, agent: AgentId, finding: Finding) -> Finding {
         let process = &mut self.agents[agent];
         let step = process.task.as_ref().map(|task| &task.step).or(self.tracer.table.step.as_ref());
-        Finding { step: step.cloned(), output: process.output.tail(), ..finding }
+        let (step, role) = (finding.step.clone().or(step.cloned()), process.role.clone());
+        Finding { step, role, output: process.output.tail(), ..finding }
     }
 
     pub fn out_of_turn(&mut self, agent: AgentId) -> JobAbort {

@@ -1,0 +1,94 @@
+//! What a supervisor remembers from one look at a tree to the next.
+
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+
+use super::crash::CrashRecorder;
+use super::forks::{ChildEnds, ForkJudge, ForkRecorder};
+use super::pace::Pace;
+use super::patience::Patience;
+use super::policy::{Naming, Policy, StuckChild};
+use super::top::Top;
+use crate::inspect::name_of;
+use crate::model::{Finding, Gap};
+use crate::proof::Prover;
+use crate::trace::{ProcessTable, Tracer};
+
+pub struct Supervisor {
+    pub policy: &'static Policy,
+    pub(super) prover: Prover,
+    /// When the tops were last checked cheaply, and when the whole tree was last searched.
+    pub(super) checked: Instant,
+    pub(super) searched: Instant,
+    /// For a policy that is patient.
+    pub(super) pace: Pace,
+    pub(super) patience: Patience,
+    /// For a policy under which a fork can fail the run.
+    pub(super) forks: ForkJudge,
+    /// What the supervisor could not decide.
+    pub gaps: Vec<Gap>,
+}
+
+impl Supervisor {
+    /// Call this before the first process starts, as it adds the observers that the policy needs.
+    pub fn new(policy: &'static Policy, tracer: &mut Tracer) -> Supervisor {
+        if tracer.observer::<CrashRecorder>().is_none() {
+            tracer.observe(CrashRecorder::default());
+        }
+        if policy.stuck_child == StuckChild::Fails {
+            tracer.observe(ForkRecorder::default());
+        }
+        let (prover, forks, gaps) = Default::default();
+        let (checked, searched) = (Instant::now(), Instant::now());
+        let (pace, patience) = (Pace::new(), Patience::new(Duration::MAX));
+        Supervisor { policy, prover, checked, searched, pace, patience, forks, gaps }
+    }
+
+    /// For a user's own job. The prover knows the files that the job has inherited.
+    pub fn with_patience(self, patience: Duration, prover: Prover) -> Supervisor {
+        Supervisor { patience: Patience::new(patience), prover, ..self }
+    }
+
+    /// `usual` is how the forks of clean runs end. The first clean run has none.
+    pub fn with_usual_ends(mut self, usual: Option<ChildEnds>) -> Supervisor {
+        self.forks.usual = usual;
+        self
+    }
+
+    /// How the forks of this run have ended.
+    pub fn child_ends(&self) -> &ChildEnds {
+        &self.forks.ends
+    }
+
+    /// The findings of the stuck children that were killed, and of the living ones that `is_wanted`.
+    pub fn stuck_children(&self, is_wanted: impl Fn(Pid) -> bool) -> Vec<Finding> {
+        let stuck = &self.patience.stuck;
+        let living = stuck.living.iter().filter(|(pid, _)| is_wanted(**pid));
+        let living = living.filter_map(|(_, process)| process.finding.as_ref());
+        stuck.killed.iter().chain(living).cloned().collect()
+    }
+
+    /// Forgets the stuck children that were killed, as a new test begins.
+    pub fn forget_killed(&mut self) {
+        self.patience.stuck.killed.clear();
+    }
+
+    /// Forgets a stuck child that the caller ends for a ruling, so that it is not told twice.
+    pub fn forget_stuck(&mut self, pid: Pid) {
+        self.patience.stuck.living.remove(&pid);
+    }
+
+    /// What findings call a process of a top.
+    pub(super) fn name(&self, table: &ProcessTable, top: &Top, pid: Pid, command: &str) -> String {
+        match self.policy.naming {
+            Naming::Top => top.name.to_owned(),
+            Naming::Process => name_of(pid, command),
+            Naming::Role if pid == top.pid => top.name.to_owned(),
+            Naming::Role if table.processes.get(&pid).is_some_and(|it| it.is_copy) => {
+                "child".to_owned()
+            }
+            Naming::Role => format!("a process of {}", top.name),
+        }
+    }
+}
