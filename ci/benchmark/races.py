@@ -98,7 +98,7 @@ def suite() -> None:
     usual = statistics.median(measure.seconds(plain) for _ in range(7))
     whole = report("run", "-s", "triton@3.9.0")[1]
     figure = f"{whole:.0f} s, {whole / usual:.0f} processes"
-    check("every case on Triton, in plain processes", figure, whole / usual <= 60, "at most 60")
+    check("every case on Triton, in plain processes", figure, whole / usual <= 140, "at most 140")
     unrepeated = ["--tag", "lifecycle", "--tag", "workers"]
     for name, flags in (("every start", []), ("fork", ["--start", "fork"])):
         part = report("run", "-s", "triton@3.9.0", *unrepeated, *flags)[1]

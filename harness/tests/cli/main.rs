@@ -14,6 +14,7 @@ mod diagnosis;
 mod evidence;
 mod explore;
 mod files;
+mod gaps;
 mod habits;
 mod hangs;
 mod heavy;
@@ -23,6 +24,7 @@ mod manual;
 mod needs;
 mod own_kernel;
 mod plugin;
+mod policies;
 mod project;
 mod pythons;
 mod races;
@@ -31,6 +33,7 @@ mod real;
 mod reports;
 mod snapshots;
 mod stacks;
+mod stored;
 mod sweep;
 mod sweep_command;
 mod unchanged;
@@ -54,6 +57,9 @@ fn main() -> std::process::ExitCode {
     forkcheck::Setup::new().init();
     let modules = [
         ("verdicts", verdicts::TESTS),
+        ("policies", policies::TESTS),
+        ("gaps", gaps::TESTS),
+        ("stored", stored::TESTS),
         ("diagnosis", diagnosis::TESTS),
         ("stacks", stacks::TESTS),
         ("evidence", evidence::TESTS),

@@ -131,6 +131,7 @@ impl Monitor {
                 let about_cuda =
                     self.cuda.take_notes(&mut self.tracer, request == "failed", self.style);
                 self.notes.extend(about_cuda.into_iter().filter(|_| !self.test.is_exempt));
+                self.note_gaps();
                 self.board.set_has_notes(false);
                 writeln!(socket, "{}", serde_json::to_string(&std::mem::take(&mut self.notes))?)?;
                 match request.as_str() {
@@ -212,6 +213,16 @@ impl Monitor {
                 self.say_now(&self.test.name, "seems to hang, and goes on", &finding)
             }
             None => {}
+        }
+    }
+
+    /// A denial that could not have failed is no pass, so a gap fails the test under one.
+    fn note_gaps(&mut self) {
+        let is_denying = self.cuda.denies_init || self.cuda.denies_hazards;
+        let kind = if is_denying { NoteKind::Cuda } else { NoteKind::Warning };
+        for gap in self.tracer.take_gaps().into_iter().filter(|_| !self.test.is_exempt) {
+            let text = format!("gap: {}\nremedy: {}", gap.detail, gap.remedy);
+            self.notes.push(Note::plain(kind, &self.test.name, &text));
         }
     }
 

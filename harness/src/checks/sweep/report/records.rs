@@ -38,9 +38,11 @@ impl SweepReport {
             _ => Outcome::of(Covered { runs: self.tried().max(1), gaps }, failures),
         };
         let (tried, skipped) = (text::count(self.tried(), "site"), self.sites.len() - self.tried());
+        // A subject's fault that no site is to blame for ends its sweep.
+        let is_cut_short = self.unaimed.is_some() && self.scope != SweepScope::Command;
         let coverage = Coverage {
             is_complete: unfinished.is_none() && outcome.gaps().is_empty(),
-            is_whole: unfinished.is_none() && sweep.site.is_none(),
+            is_whole: unfinished.is_none() && sweep.site.is_none() && !is_cut_short,
             summary: format!("{tried} tried, {skipped} skipped"),
             limits: self.unseen().iter().map(|kind| format!("a sweep cannot see {kind}")).collect(),
         };
@@ -54,12 +56,11 @@ impl SweepReport {
             fake_gpu: self.has_fake_gpu.then(FakeGpu::default),
             ..self.blank(case).with(outcome)
         };
+        let loaded =
+            LoadedSubject { subject: self.subject.clone(), identity: self.identity.clone() };
         Run {
             records: vec![record.advised(&[])],
-            subjects: vec![LoadedSubject {
-                subject: self.subject.clone(),
-                identity: self.identity.clone(),
-            }],
+            subjects: Vec::from_iter((self.scope != SweepScope::Command).then_some(loaded)),
             interrupted: matches!(done, Err(SetupError::Interrupted)),
             unfinished,
             ..Run::default()
