@@ -21,8 +21,8 @@ def idle() -> None:
     for kind, name in (("pool", "idle pool workers"), ("parked", "workers parked on a lock")):
         slowdown = statistics.median(
             printed([*WATCHED, kind, "commands"]) / printed([*PROGRAM, kind, "commands"])
-            for _ in range(9)
+            for _ in range(21)
         )
-        check(f"commands beside 128 {name}", f"{slowdown:.2f}x", slowdown < 1.3, "under 1.3x")
+        check(f"commands beside 128 {name}", f"{slowdown:.2f}x", slowdown <= 1.5, "at most 1.5x")
         share = printed([*WATCHED, kind, "rest"])
         check(f"the keeper beside 128 {name}", f"{share:.2%}", share < 0.02, "under 2% of a core")

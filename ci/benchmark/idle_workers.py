@@ -9,12 +9,14 @@ import time
 from pathlib import Path
 
 WORKERS = 128
+# Few, so that a cost that `watch` has only once shows too.
+COMMANDS = 200
 
 
 def time_commands() -> float:
-    """The seconds that 1,000 short commands take."""
+    """The seconds that the first short commands take."""
     began = time.perf_counter()
-    for _ in range(1000):
+    for _ in range(COMMANDS):
         subprocess.run("/bin/true", check=True)
     return time.perf_counter() - began
 

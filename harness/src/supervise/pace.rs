@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::getpid;
 
 use crate::sys::proc;
+use crate::trace::Tracer;
 
 /// Each look earns a rest of this many times the CPU time that it took. A debug build's looks are
 /// far dearer, and it would notice a hang seconds later than a release does.
@@ -31,8 +32,10 @@ impl Pace {
         Pace { last_look: Instant::now(), rest_owed: Duration::ZERO }
     }
 
-    pub fn begin_if_due(&self) -> Option<Look> {
-        let rest = SHORTEST_REST.max(self.rest_owed.saturating_sub(SAVED_REST));
+    /// A job that keeps the tracer busy waits during each look, so saved rest is not spent then.
+    pub fn begin_if_due(&self, tracer: &Tracer) -> Option<Look> {
+        let saved = if tracer.is_busy() { Duration::ZERO } else { SAVED_REST };
+        let rest = SHORTEST_REST.max(self.rest_owed.saturating_sub(saved));
         (self.last_look.elapsed() >= rest).then(|| Look(own_cpu_time()))
     }
 

@@ -62,7 +62,7 @@ impl Patience {
     ) -> Option<Hang> {
         tracer.table.scan(root);
         self.activity.read(&tracer.table.living());
-        self.stuck.refresh(&self.activity);
+        self.stuck.refresh(&self.activity, tracer.is_busy());
         self.blocker(tracer, prover, root, rules).map(Hang::Blocked).or_else(|| {
             let stuck = self.stuck.examine_next(tracer, prover, self.time);
             let other =

@@ -69,7 +69,7 @@ impl Supervisor {
     /// After the session, ends each left-over process that gets stuck or blocks the top's exit. Call
     /// this often. `None` once no process is left that could.
     pub fn judge_exit(&mut self, tracer: &mut Tracer, top: &Top) -> Option<Vec<Ruling>> {
-        let Some(look) = self.pace.begin_if_due() else { return Some(Vec::new()) };
+        let Some(look) = self.pace.begin_if_due(tracer) else { return Some(Vec::new()) };
         let leftovers = Some(find(&tracer.table, top.pid)).filter(|all| !all.is_empty())?;
         let blocker = match self.find_hang(tracer, top, &[]) {
             Some(Hang::Blocked(circle)) => Some(circle),

@@ -10,9 +10,13 @@ use crate::model::Finding;
 use crate::proof::{Premises, Prover, deadlock, waits_on_itself};
 use crate::sys::Status;
 use crate::trace::Tracer;
+use indexmap::IndexSet;
 
 /// How long a process is stuck before its stacks are taken, in case its parent then ends it.
 const NOTICED: Duration = Duration::from_millis(500);
+
+/// How long one look reads waits while the job needs the tracer.
+const BUSY_READING: Duration = Duration::from_millis(2);
 
 /// A process that was seen to wait on itself at every look since some time.
 pub struct Stuck {
@@ -27,6 +31,8 @@ pub struct StuckProcesses {
     pub living: BTreeMap<Pid, Stuck>,
     /// The findings of those that were killed.
     pub killed: Vec<Finding>,
+    /// The processes that have run since their waits were last read, the longest unread first.
+    unread: IndexSet<Pid>,
 }
 
 impl Stuck {
@@ -44,11 +50,16 @@ impl StuckProcesses {
         }
     }
 
-    pub(super) fn refresh(&mut self, activity: &Activity) {
+    /// While the tracer `is_busy`, this reads only a few processes, and leaves the rest for later.
+    pub(super) fn refresh(&mut self, activity: &Activity, is_busy: bool) {
         // Without tracing, the end of a grandchild is never reported.
         self.living.retain(|&pid, _| activity.is_still(pid) || waits_on_itself(pid));
-        for &pid in &activity.have_run {
-            if !self.living.contains_key(&pid) && waits_on_itself(pid) {
+        self.unread.extend(activity.have_run.iter().filter(|pid| !self.living.contains_key(pid)));
+        let began = Instant::now();
+        while !(is_busy && began.elapsed() > BUSY_READING)
+            && let Some(pid) = self.unread.shift_remove_index(0)
+        {
+            if waits_on_itself(pid) {
                 self.living.insert(pid, Stuck::new());
             }
         }
@@ -63,11 +74,16 @@ impl StuckProcesses {
         patience: Duration,
     ) -> Option<Finding> {
         let noted = self.living.values().filter(|process| process.finding.is_some()).count();
-        let is_due = |process: &Stuck| match process.finding {
-            None => noted < NOTE_LIMIT && process.since.elapsed() > NOTICED,
+        // A first stack takes tens of milliseconds, for which a busy job waits only if a fork may be at fault.
+        let may_wait = |pid: Pid| tracer.is_busy() && tracer.table.lost(pid).is_empty();
+        let is_due = |pid: Pid, process: &Stuck| match process.finding {
+            None => {
+                noted < NOTE_LIMIT
+                    && process.since.elapsed() > if may_wait(pid) { patience } else { NOTICED }
+            }
             Some(_) => process.since.elapsed() > patience && !process.was_warned_of,
         };
-        let due = self.living.iter_mut().filter(|(_, process)| is_due(process));
+        let due = self.living.iter_mut().filter(|(pid, process)| is_due(**pid, process));
         let (&pid, process) = due.min_by_key(|(_, process)| process.since)?;
         match prover.prove(tracer, pid, Premises::NONE) {
             None => *process = Stuck::new(),

@@ -24,7 +24,7 @@ impl Supervisor {
     /// Call this often. It looks only as often as the policy says.
     pub fn judge_waits(&mut self, tracer: &mut Tracer, tops: &[Top]) -> Option<Ruling> {
         let BlockedTop::FailsAtOnce(interval) = self.policy.blocked_top else {
-            let look = self.pace.begin_if_due()?;
+            let look = self.pace.begin_if_due(tracer)?;
             let ruling = self.look_patiently(tracer, tops.first()?);
             // Only the looks at a healthy job slow that job down, and so call for a rest.
             match ruling.as_ref().is_some_and(|ruling| ruling.weight == Weight::Fails) {
@@ -120,13 +120,15 @@ impl Supervisor {
     }
 
     fn look_patiently(&mut self, tracer: &mut Tracer, top: &Top) -> Option<Ruling> {
-        let (own, earlier) = tracer.table.born_in_this_step(top.pid);
+        let has_tests = self.policy.stuck_child == StuckChild::FailsIfAwaited;
+        let (own, earlier) =
+            if has_tests { tracer.table.born_in_this_step(top.pid) } else { Default::default() };
         let warning = match self.find_hang(tracer, top, &earlier) {
             Some(Hang::Blocked(circle)) => return Some(self.deadlock(tracer, top, &circle)),
             Some(Hang::Warning(finding)) => Some(top.ruling(Weight::Warning, top.pid, *finding)),
             None => None,
         };
-        if self.policy.stuck_child == StuckChild::FailsIfAwaited
+        if has_tests
             && let Some((culprit, mut finding)) =
                 timed_waits::awaited(&self.patience, top.pid, &own)
         {

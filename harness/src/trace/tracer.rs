@@ -1,7 +1,7 @@
 //! The one launch, the one event loop, and the ending of every process.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::AsFd;
 use std::process::Command;
@@ -28,6 +28,10 @@ const DYING: Duration = Duration::from_secs(5);
 /// Stops come in bursts, and falling asleep costs more than waiting this long for the next.
 const LINGER: Duration = Duration::from_micros(100);
 
+/// The tracer is busy while it gets this many stops within this time.
+const BUSY_STOPS: usize = 10;
+const BUSY_TIME: Duration = Duration::from_millis(100);
+
 /// Owns every child of this process, and all that they start. A process has one tracer.
 pub struct Tracer {
     pub table: ProcessTable,
@@ -36,6 +40,8 @@ pub struct Tracer {
     unclaimed: HashMap<Pid, (Instant, Stopped)>,
     ended: Vec<Pid>,
     is_empty: bool,
+    /// When the latest few stops were taken in, the oldest first.
+    recent_stops: VecDeque<Instant>,
     /// Whether the processes that are born from now on are left untraced.
     pub spares_newborns: bool,
     /// Such processes, until their first stop.
@@ -63,6 +69,7 @@ impl Tracer {
             unclaimed,
             ended,
             is_empty: true,
+            recent_stops: VecDeque::new(),
             spares_newborns: false,
             spared: Vec::new(),
             survivors,
@@ -197,7 +204,12 @@ impl Tracer {
         let mut last_news: Option<Instant> = None;
         for _ in 0..BATCH {
             match sys::news(self.table.is_traced()) {
-                News::Stopped(thread) => self.resume(thread),
+                News::Stopped(thread) => {
+                    self.recent_stops
+                        .drain(..self.recent_stops.len().saturating_sub(BUSY_STOPS - 1));
+                    self.recent_stops.push_back(Instant::now());
+                    self.resume(thread);
+                }
                 News::Ended(tid, status) => self.note_end(tid, status),
                 News::JobControl(pid, signal) => {
                     // Each stop is a new one: the kernel reports no continuation that a stop has followed.
@@ -233,6 +245,11 @@ impl Tracer {
             std::thread::yield_now();
         }
         false
+    }
+
+    /// Whether the tracees stop so often that any other work of this process would hold them up.
+    pub fn is_busy(&self) -> bool {
+        self.recent_stops.len() == BUSY_STOPS && self.recent_stops[0].elapsed() < BUSY_TIME
     }
 
     /// The processes that have ended since the last call.

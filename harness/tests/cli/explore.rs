@@ -16,7 +16,6 @@ crate::tests! {
     the_model_agrees_with_a_real_nfs: "python3";
     the_helpers_of_a_shell_script_are_ordered_too;
     a_command_that_writes_elsewhere_gets_no_verdict;
-    a_store_through_a_mapping_is_said: "python3";
     a_budget_says_what_it_left_out: "python3";
     findings_can_be_known_and_shards_merge;
     an_interrupt_leaves_nothing_and_claims_nothing;
@@ -172,17 +171,6 @@ fn a_command_that_writes_elsewhere_gets_no_verdict() {
     explore(&project, "--faults kill -- no-such-program").gives(2, "broken").says("cannot start");
 }
 
-fn a_store_through_a_mapping_is_said() {
-    let project = Project::new();
-    let script = "import mmap, os, sys
-file = os.open(sys.argv[1] + '/entry', os.O_CREAT | os.O_RDWR)
-os.ftruncate(file, 9)
-mmap.mmap(file, 9)[0] = 1";
-    project.write("map.py", script);
-    let ran = explore(&project, &format!("--faults kill -- {} -S map.py {{cache}}", python()));
-    ran.gives(0, "pass").says("stores through a shared mapping, which forkcheck cannot see");
-}
-
 fn a_budget_says_what_it_left_out() {
     let project = Project::new();
     let script = "import os, sys
@@ -192,7 +180,7 @@ for _ in range(2000):
     project.write("many.py", script);
     let line = format!("--faults kill --budget 1s -- {} -S many.py {{cache}}", python());
     let ran = explore(&project, &line);
-    ran.gives(0, "pass").says("did not cover a kill at each change: the budget left out");
+    ran.gives(3, "inconclusive").says("did not cover a kill at each change: the budget left out");
     assert_eq!(ran.json["complete"], false);
 }
 

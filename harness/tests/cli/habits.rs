@@ -34,7 +34,7 @@ fn a_hit_is_claimed_only_where_one_was_seen() {
 
 fn operations_that_were_not_seen_give_no_pass() {
     let ran = run("cache-hit writer-killed --repeat 1 --timeout 2m", "looks-for-long");
-    ran.gives(2, "skipped skipped").says("over 20000 operations").omits("does not write");
+    ran.gives(3, "inconclusive inconclusive").says("over 20000 operations").omits("does not write");
 }
 
 fn a_leak_is_told_from_a_pool_and_names_its_line() {

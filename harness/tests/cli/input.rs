@@ -45,7 +45,7 @@ fn mistakes_are_refused_before_anything_runs() {
         ("key.toml", "did you mean `steps`?"),
         ("start.toml", "did you mean `fork`?"),
         ("huge.toml", "limit of 1 MiB"),
-        ("binary.toml", "not text"),
+        ("binary.toml", "not Unicode text"),
         ("blank.toml", "steps"),
         ("curly.toml", "straight quotes"),
         ("/dev/zero", "not a regular file"),
@@ -71,10 +71,11 @@ fn files_as_editors_save_them_work() {
         "mes cas/wide.TOML",
         Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes)),
     );
-    project.write("mes cas/latin.toml", Vec::from_iter(text.chars().map(|c| c as u8)));
     project.write("mes cas/._wide.toml", [0, 5, 22]);
-    project.run("'mes cas'").gives(0, "pass pass pass").says("é bom");
-    assert_eq!(project.forkcheck("list 'mes cas'").out.matches("café").count(), 3);
+    project.run("'mes cas'").gives(0, "pass pass").says("é bom");
+    assert_eq!(project.forkcheck("list 'mes cas'").out.matches("café").count(), 2);
+    project.write("latin.toml", Vec::from_iter(text.chars().map(|c| c as u8)));
+    project.run("latin.toml").gives(2, "").says("latin.toml is not Unicode text");
 }
 
 fn the_projects_file_names_the_subjects() {

@@ -67,7 +67,7 @@ fn a_program_that_keeps_its_forks_out_of_its_locks_passes() {
     for way in ["unneeded", "idle-child"] {
         gives(&script(way), 0, "pass", 0);
     }
-    script("own-time-limit").exits(0).says("not swept: 1 thread slept");
+    script("own-time-limit").exits(3).says("not swept: 1 thread slept");
 }
 
 fn a_native_program_is_swept() {

@@ -100,9 +100,15 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit.code())
 }
 
-/// The checks are listed beside `run`, which comes first.
+/// The checks are listed right after `run`, which comes first.
 fn command() -> clap::Command {
-    Cli::command().subcommands(CHECKS.iter().map(|kind| check::subcommand(kind).display_order(0)))
+    let checks =
+        CHECKS.iter().zip(1..).map(|(kind, place)| check::subcommand(kind).display_order(place));
+    let make_room = |other: clap::Command| match other.get_display_order() {
+        0 => other,
+        place => other.display_order(place + CHECKS.len()),
+    };
+    Cli::command().mut_subcommands(make_room).subcommands(checks)
 }
 
 fn perform(matches: &ArgMatches) -> Result<Exit, InputError> {
