@@ -53,6 +53,8 @@ fn build_stand_in(name: &str, library: &str) -> io::Result<()> {
     rustc.arg("-Copt-level=1");
     // With `nodelete`, a `dlclose` does not make the library forget that it was initialised.
     rustc.arg(format!("-Clink-arg=-Wl,-soname,{library},-z,nodelete"));
+    // For `forkcheck_load_beside`. Unlike a RUNPATH, an RPATH goes before LD_LIBRARY_PATH.
+    rustc.arg("-Clink-arg=-Wl,--disable-new-dtags,-rpath,$ORIGIN");
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     match rustc.status()?.success() {
         true => Ok(()),

@@ -1,9 +1,10 @@
 //! What both stand-ins need. They link nothing, and take these few functions from the program's libc.
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{CStr, c_char, c_int, c_void};
 
 unsafe extern "C" {
     safe fn abort() -> !;
+    fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
 }
 
 pub const SUCCESS: c_int = 0;
@@ -27,6 +28,15 @@ fn panic(_: &core::panic::PanicInfo) -> ! {
 #[inline(never)]
 extern "C" fn forkcheck_refuses(function: *const c_char) {
     core::hint::black_box(function);
+}
+
+/// Loads the file of this name from the stand-ins' folder. From then on the loader gives that file
+/// to anyone who asks for the name.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn forkcheck_load_beside(name: *const c_char) -> bool {
+    const RTLD_LAZY: c_int = 1;
+    // SAFETY: the caller passes a string.
+    !unsafe { dlopen(name, RTLD_LAZY) }.is_null()
 }
 
 pub fn note_refusal(function: &CStr) {

@@ -61,6 +61,8 @@ class LockReporter:
         # A lock that the main thread has taken is no compile's own, and is a site by itself.
         self.known: dict[int, object] = {}
         self.shared: dict[str, list[int]] = {}
+        # The addresses of the locks that each thread holds, the outermost first.
+        self.held: dict[int, list[int]] = {}
         # The lock that each thread is reporting, and so may be parked with.
         self.reported: dict[int, object] = {}
         # Such a lock, if an at-fork handler has waited for it, and whether that has freed it again.
@@ -112,7 +114,11 @@ class LockReporter:
             for at in frames
             if not (module and is_importer(at))
         ]
-        event = {"kind": kind, "key": key, "module": module, "frames": stack[:FRAME_LIMIT]}
+        held = self.held.setdefault(_thread.get_ident(), []) if lock is not None else []
+        if lock is not None:
+            held[:] = [*held[-FRAME_LIMIT:], id(lock)]
+        stack = stack[:FRAME_LIMIT]
+        event = {"kind": kind, "key": key, "module": module, "frames": stack, "held": held}
         self.reported[_thread.get_ident()] = lock
         self.report({"taken": event})
         del self.reported[_thread.get_ident()]
@@ -159,6 +165,10 @@ class LockReporter:
         def give_up(*arguments: Any) -> Any:
             result = release(*arguments)
             self.note_handler(arguments, frees=True)
+            # Any thread may release a plain lock.
+            for held in list(self.held.values()):
+                if arguments and id(arguments[0]) in held:
+                    held.remove(id(arguments[0]))
             if self.listens():
                 self.report("released")
             return result

@@ -119,6 +119,34 @@ pub fn command_line(words: &[std::ffi::OsString]) -> String {
     Vec::from_iter(words.iter().map(|word| shell_word(&word.to_string_lossy()))).join(" ")
 }
 
+/// The same for a replay, in which a word that is not Unicode keeps its bytes.
+pub fn exact_command_line(words: &[std::ffi::OsString]) -> String {
+    let exact = |word: &std::ffi::OsString| match word.to_str() {
+        Some(text) => shell_word(text),
+        None => printed_by_shell(word.as_encoded_bytes()),
+    };
+    Vec::from_iter(words.iter().map(exact)).join(" ")
+}
+
+/// A shell command as one line that is [`printable`] as it stands, and that does the same.
+pub fn runnable(command: &str) -> String {
+    match printable(command) == command {
+        true => command.to_owned(),
+        false => format!("eval {}", printed_by_shell(command.as_bytes())),
+    }
+}
+
+/// A word for which any POSIX shell puts these bytes.
+fn printed_by_shell(bytes: &[u8]) -> String {
+    let spell = |&byte: &u8| match byte {
+        b'\n' => "\\n".to_owned(),
+        b'\'' | b'\\' | b'%' | b'#' | ..b' ' | 0x7f.. => format!("\\{byte:03o}"),
+        plain => char::from(plain).to_string(),
+    };
+    let format = String::from_iter(bytes.iter().map(spell));
+    format!("\"$(printf -- '{format}')\"")
+}
+
 /// One word of a shell command, quoted only where the shell needs it.
 pub fn shell_word(word: &str) -> String {
     let safe = |c: char| c.is_alphanumeric() || "_-./@,=:+%".contains(c);
@@ -151,6 +179,18 @@ mod tests {
     fn a_slip_gets_a_guess_and_nonsense_gets_the_list() {
         assert_eq!(suggest("frok", ["fork", "spawn"]), "did you mean `fork`?");
         assert_eq!(suggest("xyz", ["fork", "spawn"]), "expected `fork` or `spawn`");
+    }
+
+    #[test]
+    fn a_line_that_cannot_be_shown_as_it_is_still_runs() {
+        use std::os::unix::ffi::OsStringExt;
+        let words: [&[u8]; 6] =
+            [b"a\nb\n", b"\t'\\n%s", b"##[x]", b"-\xff", "\u{202e}é".as_bytes(), b"$(x)\r"];
+        let command = words.map(|word| std::ffi::OsString::from_vec(word.to_vec()));
+        let line = runnable(&format!("printf %s {}", exact_command_line(&command)));
+        assert_eq!(printable(&line), line);
+        let printed = std::process::Command::new("sh").args(["-c", &line]).output().unwrap();
+        assert_eq!(printed.stdout, words.concat());
     }
 
     #[test]

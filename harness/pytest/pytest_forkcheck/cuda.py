@@ -34,8 +34,8 @@ def fake_gpu(config: pytest.Config) -> None:
         raise pytest.UsageError("forkcheck could not fake a GPU, for the reason above")
     # The loader reads the variable only when a program starts. Later it takes a library of the
     # right name that is loaded already.
-    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        ctypes.CDLL(os.path.join(folder, name))
+    for name in ("libcuda.so", "libnvidia-ml.so"):
+        ctypes.CDLL(os.path.join(folder, f"{name}.1")).forkcheck_load_beside(name.encode())
     environment = pytest.MonkeyPatch()
     config.add_cleanup(environment.undo)
     environment.setenv(SEARCH_PATH, ":".join(filter(None, [folder, os.environ.get(SEARCH_PATH)])))

@@ -9,10 +9,12 @@ import time
 import traceback
 from collections.abc import Generator
 from types import FrameType
+from typing import Any
 
 import pytest
 
 from . import children, cuda
+from .journal import Journal
 from .monitor import FAILING, HAS_NOTES, Monitor, Note
 from .summary import Summary
 
@@ -45,6 +47,17 @@ def can_fail_here(frame: FrameType | None) -> bool:
     )
 
 
+def fail_with(report: pytest.TestReport, note: Note, item: pytest.Item | None) -> None:
+    report.outcome, report.longrepr = "failed", note["text"]
+    vars(report).pop("wasxfail", None)
+    # From an exception, pytest also takes the line of its short summary.
+    if item is not None:
+        try:
+            pytest.fail(note["text"], pytrace=False)
+        except pytest.fail.Exception:
+            report.longrepr = item.repr_failure(pytest.ExceptionInfo.from_current())
+
+
 class Hooks:
     """Starts a monitor in each process that runs tests."""
 
@@ -72,8 +85,10 @@ class MonitoredTests:
         self.summary = summary
         # The notes that no report has taken yet.
         self.pending: list[Note] = []
-        # A skip, an xfail or a rerun drops a test's failure, and these then fail the session.
-        self.cuda_faults: list[Note] = []
+        # The faults that no failure has shown. A rerun drops one, and it then fails the session.
+        self.unshown: list[Note] = []
+        self.item: pytest.Item | None = None
+        self.journal = Journal(monitor, summary.config)
         self.earlier_handler = None
         if threading.current_thread() is threading.main_thread():
             self.earlier_handler = signal.signal(signal.SIGURG, self.interrupt)
@@ -96,8 +111,9 @@ class MonitoredTests:
         # What no report has taken is not about this test.
         if self.monitor.board[HAS_NOTES]:
             self.pending += self.monitor.notes("notes")
-        self.summary.notes += self.pending + self.cuda_faults
-        self.pending, self.cuda_faults = [], []
+        self.summary.notes += self.pending + self.unshown
+        self.pending, self.unshown = [], []
+        self.item = item
         is_exempt = item.get_closest_marker("no_forkcheck") is not None
         self.monitor.begin_test(item.nodeid, is_exempt)
 
@@ -114,40 +130,48 @@ class MonitoredTests:
     def pytest_timeout_cancel_timer(self) -> None:
         self.monitor.set_timer(0, 0)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    # As the outermost wrapper, this has the last word over `unittest`, `skip` and `xfail`.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        outcome = yield
         if call.excinfo is None and not self.pending and not self.monitor.board[HAS_NOTES]:
             return
         notes = self.pending + self.monitor.notes("notes" if call.excinfo is None else "failed")
         self.pending = []
+        if outcome.excinfo is not None:
+            self.unshown += [note for note in notes if note["kind"] in FAILING]
+            return
+        report: pytest.TestReport = outcome.get_result()
         # A blocked test may have caught the failure, or have met another one while it cleaned up.
         has_failed = call.excinfo is not None and call.excinfo.errisinstance(Exception)
-        kinds = ("blocked",) if has_failed else FAILING
+        kinds = ("blocked",) if has_failed and report.failed else FAILING
         failure = next((note for kind in kinds for note in notes if note["kind"] == kind), None)
         if failure:
-            try:
-                pytest.fail(failure["text"], pytrace=False)
-            except pytest.fail.Exception:
-                call.excinfo = pytest.ExceptionInfo.from_current()
+            fail_with(report, failure, item)
         for note in notes:
             if note["kind"] != "blocked" and note is not failure:
                 item.add_report_section(call.when, "forkcheck", note["text"] + "\n")
                 item.user_properties.append((f"forkcheck-{note['kind']}", note["text"]))
+                report.sections.append((f"Captured forkcheck {call.when}", note["text"] + "\n"))
+                report.user_properties.append(item.user_properties[-1])
         self.summary.notes += [note for note in notes if note["kind"] in SUMMARISED]
-        self.cuda_faults += [note for note in notes if note["kind"] == "cuda"]
+        self.unshown += [note for note in notes if note is failure or note["kind"] == "cuda"]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Under pytest-forked, a fork of this process made the report, and it had no notes."""
-        if report.failed:
-            self.cuda_faults = []
+        # Under pytest-forked, a fork of this process made the report, and it had no notes.
         blocked = self.take_blocked() if report.when != "setup" else []
         if blocked:
-            report.outcome = "failed"
-            report.longrepr = blocked[0]["text"]
+            fail_with(report, blocked[0], self.item)
             # The report of a fork that was killed has no phase, and JUnit would call it an error.
             if report.when != "teardown":
                 report.when = "call"
+        if report.failed and self.unshown:
+            shown = "".join([report.longreprtext, *(text for _, text in report.sections)])
+            self.unshown = [note for note in self.unshown if note["text"] not in shown]
+        self.journal.add(report)
 
     def take_blocked(self) -> list[Note]:
         blocked = [note for note in self.pending if note["kind"] == "blocked"]
@@ -161,7 +185,7 @@ class MonitoredTests:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self.summary.notes += self.pending + self.cuda_faults + self.monitor.finish()
+        self.summary.notes += self.pending + self.unshown + self.monitor.finish()
         children.restore_handler()
         if self.earlier_handler is not None:
             signal.signal(signal.SIGURG, self.earlier_handler)

@@ -21,7 +21,7 @@ PR_SET_PTRACER = 0x59616D61
 # The monitor answers at once unless it is taking stacks, so this only bounds a fault of its own.
 ANSWER_SECONDS = 60
 
-# The shared memory, as `monitor/board.rs` reads it.
+# The shared memory, as `front/pytest/board.rs` reads it. The journal follows it in its file.
 BOARD_SIZE = 1024
 HAS_NOTES = 0
 IS_EXEMPT = 1
@@ -56,11 +56,12 @@ class Monitor:
         self.socket.settimeout(ANSWER_SECONDS)
         self.answers = self.socket.makefile("rb")
         words = [program.path(), "pytest", "monitor", f"--runner={self.runner}", *flags]
-        with theirs, tempfile.TemporaryFile() as memory:
-            memory.write(bytes(BOARD_SIZE))
-            memory.flush()
-            self.board = mmap.mmap(memory.fileno(), BOARD_SIZE)
-            subprocess.run(words, stdin=theirs.fileno(), stdout=memory, start_new_session=True)
+        with theirs, contextlib.ExitStack() as stack:
+            self.file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            self.file.write(bytes(BOARD_SIZE))
+            self.board = mmap.mmap(self.file.fileno(), BOARD_SIZE)
+            subprocess.run(words, stdin=theirs.fileno(), stdout=self.file, start_new_session=True)
+            stack.pop_all()
         pid = self.answers.readline()
         if not pid:
             self.close()
@@ -88,6 +89,12 @@ class Monitor:
     def begin_test(self, name: str, is_exempt: bool) -> None:
         self.board[IS_EXEMPT] = is_exempt
         NAME.pack_into(self.board, NAME_OFFSET, name.encode(errors="replace"))
+
+    def append(self, line: bytes) -> None:
+        """Adds to the journal. A full disk must not fail a test."""
+        if os.getpid() == self.runner and not self.file.closed:
+            with contextlib.suppress(OSError):
+                self.file.write(line)
 
     def set_timer(self, thread_id: int, deadline_ns: int) -> None:
         TIMER.pack_into(self.board, TIMER_OFFSET, thread_id, deadline_ns)
@@ -126,6 +133,7 @@ class Monitor:
         return notes
 
     def close(self) -> None:
+        self.file.close()
         self.answers.close()
         self.socket.close()
 

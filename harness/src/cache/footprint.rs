@@ -71,9 +71,7 @@ impl Access {
     pub fn changes_name(&self) -> bool {
         match self.call.verb {
             Verb::Open => self.call.has_flag(libc::O_CREAT) && self.found.is_none(),
-            Verb::Mkdir | Verb::Rmdir | Verb::Unlink | Verb::Rename => true,
-            Verb::Link | Verb::Symlink => true,
-            _ => false,
+            verb => verb.changes_name(),
         }
     }
 
@@ -81,8 +79,7 @@ impl Access {
     pub fn changes_content(&self) -> bool {
         match self.call.verb {
             Verb::Open => self.call.has_flag(libc::O_TRUNC) && self.size() > 0,
-            Verb::Write | Verb::Truncate => true,
-            _ => false,
+            verb => verb.changes_content(),
         }
     }
 }
@@ -96,6 +93,10 @@ pub struct Files {
     written: HashSet<(Pid, FileId)>,
     mapped: HashSet<(Pid, FileId)>,
     locked: HashMap<(Pid, FileId), PathBuf>,
+    /// The files that each rank has ever locked, and ever written. A lock may cover some bytes, or
+    /// pass to a child, so any later close by that rank may be the one that frees or sends something.
+    ever_locked: HashSet<(usize, FileId)>,
+    ever_written: HashSet<(usize, FileId)>,
     /// The order in which names have appeared.
     appeared: IndexSet<PathBuf>,
     pub is_on_nfs: bool,
@@ -119,23 +120,32 @@ impl Files {
         Some((id, facts))
     }
 
+    /// Whether another rank could notice that this one closes a descriptor.
+    pub fn has_effect_of_close(&mut self, rank: usize, tid: Pid, call: &FileCall) -> bool {
+        let used = self.find(tid, call).map(|(file, _)| (rank, file));
+        used.is_some_and(|used| {
+            self.ever_locked.contains(&used) || self.ever_written.contains(&used)
+        })
+    }
+
     /// The bits of the errors that a real file system can give for this call.
     pub fn possible_errors(&self, access: &Access) -> u8 {
         let is_written = access.file().is_some_and(|id| self.written.contains(&(access.pid, id)));
         error_bits(match access.call.verb {
             Verb::Open if access.changes_name() => &[ENOSPC, EDQUOT, EROFS, EIO],
-            Verb::Mkdir | Verb::Link | Verb::Symlink if access.found.is_none() => {
+            Verb::Mkdir | Verb::Link | Verb::Symlink | Verb::Mknod if access.found.is_none() => {
                 &[ENOSPC, EDQUOT, EROFS, EIO]
             }
             Verb::Rename => &[ENOSPC, EDQUOT, EROFS, EIO, EBUSY],
             _ if access.found.is_none() => &[],
             Verb::Open if access.call.is_write() => &[EROFS, EIO],
             Verb::Open | Verb::Read | Verb::List => &[EIO],
-            Verb::Write => &[ENOSPC, EDQUOT, EROFS, EIO],
+            Verb::Write | Verb::Clone | Verb::Setxattr => &[ENOSPC, EDQUOT, EROFS, EIO],
+            Verb::Truncate if access.call.allocates() => &[ENOSPC, EDQUOT, EROFS, EIO],
             Verb::Fsync => &[ENOSPC, EDQUOT, EIO],
             // NFS sends the bytes when the file is closed, and only then learns that they do not fit.
             Verb::Close if is_written && self.is_on_nfs => &[ENOSPC, EDQUOT, EIO],
-            Verb::Truncate | Verb::Setattr => &[EROFS, EIO],
+            Verb::Truncate | Verb::Setattr | Verb::Chown => &[EROFS, EIO],
             Verb::Unlink | Verb::Rmdir => &[EROFS, EIO, EBUSY],
             _ => &[],
         })
@@ -173,9 +183,11 @@ impl Files {
         if has_succeeded && access.changes_name() && matches!(call.verb, Verb::Open | Verb::Mkdir) {
             call.path.metadata().ok().and_then(|new| self.ids.remove(&new.ino()));
         }
-        if let Some(file) = access.file().filter(|_| !access.is_folder() || call.verb == Verb::Lock)
-        {
-            self.note_file(access, file, has_succeeded, &mut reads, &mut writes);
+        if let Some(file) = access.file() {
+            self.note_lock(access, file, has_succeeded, &mut reads, &mut writes);
+            if !access.is_folder() {
+                self.note_content(access, file, has_succeeded, &mut reads, &mut writes);
+            }
         }
         let numbers = |keys: Vec<Key>| keys.into_iter().map(Key::number).collect();
         Footprint { reads: numbers(reads), writes: numbers(writes) }
@@ -187,7 +199,35 @@ impl Files {
         entries.min_by_key(|entry| (entry.is_dir(), self.appeared.get_index_of(entry)))
     }
 
-    fn note_file(
+    fn note_lock(
+        &mut self,
+        access: &Access,
+        file: FileId,
+        has_succeeded: bool,
+        reads: &mut Vec<Key>,
+        writes: &mut Vec<Key>,
+    ) {
+        match access.call.verb {
+            // A `flock` that fails to change a lock's kind has still released the lock.
+            Verb::Lock if has_succeeded || self.ever_locked.contains(&(access.rank, file)) => {
+                writes.push(Key::Lock(file));
+                self.ever_locked.insert((access.rank, file));
+                self.locked.insert((access.pid, file), access.call.path.clone());
+            }
+            Verb::Lock | Verb::TestLock => reads.push(Key::Lock(file)),
+            Verb::Unlock | Verb::Close | Verb::Autoclose
+                if self.ever_locked.contains(&(access.rank, file)) =>
+            {
+                writes.push(Key::Lock(file));
+                if access.call.verb.closes() {
+                    self.locked.remove(&(access.pid, file));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn note_content(
         &mut self,
         access: &Access,
         file: FileId,
@@ -196,32 +236,33 @@ impl Files {
         writes: &mut Vec<Key>,
     ) {
         let (verb, own) = (access.call.verb, (access.pid, file));
-        if has_succeeded && (access.changes_content() || verb == Verb::Setattr) {
+        if has_succeeded && (access.changes_content() || verb.changes_attributes()) {
             writes.push(Key::Content(file));
         } else if access.call.has_flag(libc::O_TRUNC) || access.call.has_flag(libc::O_APPEND) {
             reads.push(Key::Content(file));
         }
         match verb {
-            Verb::Stat | Verb::Exec => reads.push(Key::Content(file)),
-            Verb::Fstat | Verb::Read | Verb::Mmap => {
+            Verb::Stat | Verb::Exec | Verb::Getxattr => reads.push(Key::Content(file)),
+            Verb::Fstat | Verb::Read | Verb::Mmap | Verb::Seek => {
                 reads.push(Key::Content(file));
                 reads.extend(self.is_on_nfs.then_some(Key::Existence(file)));
                 self.mapped.extend((verb == Verb::Mmap).then_some(own));
             }
-            Verb::Write => _ = self.written.insert(own),
-            Verb::Unlink | Verb::Rename if has_succeeded => writes.push(Key::Existence(file)),
-            Verb::Lock if has_succeeded => {
-                writes.push(Key::Lock(file));
-                self.locked.insert(own, access.call.path.clone());
+            Verb::Write => {
+                self.written.insert(own);
+                self.ever_written.insert((access.rank, file));
             }
-            Verb::Lock => reads.push(Key::Lock(file)),
+            Verb::Unlink | Verb::Rename if has_succeeded => writes.push(Key::Existence(file)),
             _ => {}
         }
-        if matches!(verb, Verb::Close | Verb::Unlock) && self.locked.remove(&own).is_some() {
-            writes.push(Key::Lock(file));
+        if verb.closes() || verb == Verb::Fsync {
+            self.written.remove(&own);
         }
-        if matches!(verb, Verb::Close | Verb::Fsync) && self.written.remove(&own) {
-            writes.extend(self.is_on_nfs.then_some(Key::Content(file)));
+        // On NFS each of these sends the bytes that the node has written.
+        let sends = verb.closes()
+            || matches!(verb, Verb::Fsync | Verb::Stat | Verb::Fstat | Verb::Lock | Verb::Unlock);
+        if sends && self.is_on_nfs && self.ever_written.contains(&(access.rank, file)) {
+            writes.push(Key::Content(file));
         }
         // The use of a mapping cannot be seen. The close after it is the last chance to come between.
         if verb == Verb::Close && self.mapped.remove(&own) {

@@ -15,10 +15,8 @@ use super::operation::{Alteration, Operation};
 pub const OPERATION_LIMIT: usize = 20_000;
 const FOLDER_LIMIT: usize = 16;
 
-const UNSEEN_USE: GapKind = GapKind {
-    name: "unseen-file-use",
-    remedy: "check that part of the cache by other means, as no system call shows it",
-};
+const UNSEEN_USE: GapKind =
+    GapKind { name: "unseen-file-use", remedy: "check that part of the cache by other means" };
 const UNORDERED_THREADS: GapKind = GapKind {
     name: "unordered-threads",
     remedy: "explore a program in which each of them is a rank, or keep them apart by a lock",
@@ -79,7 +77,7 @@ impl Log {
         let unseen = self
             .unseen
             .iter()
-            .map(|way| UNSEEN_USE.gap(format!("a rank used {way}, which forkcheck cannot see")));
+            .map(|way| UNSEEN_USE.gap(format!("a rank used {way}, which forkcheck cannot follow")));
         let unordered = self.shared_by_threads.iter().map(|file| {
             UNORDERED_THREADS.gap(format!(
             "two threads or processes of one rank used `{file}` side by side, and were not ordered"

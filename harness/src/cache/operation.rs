@@ -35,6 +35,13 @@ pub struct Footprint {
     pub writes: Vec<u32>,
 }
 
+impl Footprint {
+    pub fn add(&mut self, other: Footprint) {
+        self.reads.extend(other.reads);
+        self.writes.extend(other.writes);
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Operation {
     pub rank: usize,

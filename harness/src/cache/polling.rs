@@ -65,7 +65,10 @@ impl Polling {
         let (has_slept, gap) = (std::mem::take(&mut self.sleeps) > 0, self.last_at.elapsed());
         self.last_thread = Some(tid);
         self.note_activity();
-        if !matches!(call.verb, Stat | Open | Lock | Mkdir | Link | Symlink | Rename | Fstat) {
+        if !matches!(
+            call.verb,
+            Stat | Open | Lock | Mkdir | Link | Symlink | Rename | Fstat | TestLock | Seek
+        ) {
             return false;
         }
         if self.seen.len() >= PATH_LIMIT {

@@ -72,12 +72,15 @@ impl Config {
                     Verdict::Inconclusive => record.is_partial(),
                     _ => record.may_miss_faults(),
                 };
-                *is_stale = !may_be_hidden && !record.shows(&known);
+                *is_stale =
+                    entry.options.trim() == run.options && !may_be_hidden && !record.shows(&known);
                 unknown.retain(|failure| !known.covers(*failure));
             }
             let subject = self.as_written(&record.subject);
             new.extend(
-                unknown.into_iter().map(|failure| table(&subject, record, failure, describe)),
+                unknown
+                    .into_iter()
+                    .map(|failure| table(&subject, &run.options, record, failure, describe)),
             );
         }
         let counts = (new.len(), stale.iter().filter(|&&is_stale| is_stale).count());
@@ -112,6 +115,7 @@ impl Config {
 
 fn table(
     subject: &str,
+    options: &str,
     record: &Record,
     (verdict, cause): (Verdict, Option<&str>),
     describe: fn(&Record) -> String,
@@ -129,6 +133,7 @@ fn table(
     };
     let mut table = Table::from_iter([("subject", subject), ("case", &record.case)]);
     table.extend(record.start.map(|start| ("start", start.name())));
+    table.extend((!options.is_empty()).then_some(("options", options)));
     table["verdict"] = value(verdict.to_string());
     table.extend(cause.map(|cause| ("cause", cause)));
     table["reason"] = value(text::printable(&text::shorten(&reason, 200)));

@@ -49,6 +49,9 @@ pub struct Written {
     #[serde(deserialize_with = "verdict")]
     verdict: Verdict,
     cause: Option<String>,
+    /// See [`Run::options`](crate::model::Run::options).
+    #[serde(default)]
+    pub options: String,
     reason: String,
 }
 

@@ -13,9 +13,15 @@ impl Config {
         entries.map(Entry::finding).collect()
     }
 
-    /// Gives each record of a run what is known of it.
+    /// Gives each record of a run what is known of it. A finding of other options is not expected.
     pub fn mark_known(&self, run: &mut Run) {
-        let of_record = |record: &Record| self.known(record, run.identity(&record.subject));
+        let of_record = |record: &Record| {
+            let applies = |entry: &&Entry| {
+                entry.covers(self.folder(), record, run.identity(&record.subject))
+                    && (entry.options.trim() == run.options || record.shows(&entry.finding()))
+            };
+            Vec::from_iter(self.file.known.iter().filter(applies).map(Entry::finding))
+        };
         let known = Vec::from_iter(run.records.iter().map(of_record));
         run.records.iter_mut().zip(known).for_each(|(record, known)| record.known = known);
     }

@@ -3,6 +3,7 @@
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeSet, HashMap};
 use std::ops::{Deref, Range};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -49,10 +50,12 @@ pub struct Library {
     index: Vec<(Range<u64>, Range<usize>)>,
 }
 
-type Opened = HashMap<(PathBuf, u64), Option<&'static RefCell<Library>>>;
+/// The size of a file, and the time of its last change.
+type Version = (u64, i64, i64);
+type Opened = HashMap<(PathBuf, u64, Option<Version>), Option<&'static RefCell<Library>>>;
 
 thread_local! {
-    /// The files opened so far, by path and inode. They are kept for the keeper's life.
+    /// The files opened so far, by path, inode and version. They are kept for the keeper's life.
     static OPENED: RefCell<Opened> = RefCell::default();
 }
 
@@ -73,7 +76,9 @@ impl Library {
             let library = Library::open(name.trim_end_matches(" (deleted)"), file)?;
             Some(&*Box::leak(Box::new(RefCell::new(library))))
         };
-        let key = (path.clone(), map.inode);
+        // `cp` rewrites a library in place, so that its inode stays.
+        let version = path.metadata().ok().map(|it| (it.len(), it.ctime(), it.ctime_nsec()));
+        let key = (path.clone(), map.inode, version);
         OPENED
             .with_borrow_mut(|opened| *opened.entry(key).or_insert_with(open))
             .map(RefCell::borrow_mut)
@@ -81,7 +86,8 @@ impl Library {
 
     fn open(name: &str, path: &Path) -> Option<Library> {
         // Opening a device that a driver has mapped could have effects.
-        let file = Rc::new(crate::sys::map_file(Some(path).filter(|path| path.is_file())?)?);
+        let file =
+            Rc::new(crate::sys::mapped_file::map(Some(path).filter(|path| path.is_file())?)?);
         let elf = Elf::parse(&**file).ok()?;
         let addresses = |name| {
             let section = elf.section_by_name(name)?;

@@ -11,6 +11,7 @@ pub mod process_limit;
 mod runner_connection;
 mod scratch;
 mod serve;
+pub mod view;
 
 pub use abort::JobAbort;
 pub use context::Context;

@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::abort::JobAbort;
+use super::view::PrivateView;
 use crate::protocol::{Answer, Channel};
 use crate::sys::{self, interrupt, signals};
 use crate::trace::Tracer;
@@ -49,6 +50,9 @@ impl RunnerConnection {
         }
         if self.channel.is_closed() || getppid() != self.pid || interrupt::is_raised() {
             return Err(JobAbort::Abandoned);
+        }
+        if let Some(why) = tracer.observer::<PrivateView>().and_then(|view| view.refusal.clone()) {
+            return Err(JobAbort::Failed(why));
         }
         ready.truncate(others.len());
         Ok(ready)

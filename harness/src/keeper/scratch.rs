@@ -6,6 +6,9 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+/// Holds the changes of a private view, which removes them itself.
+pub const VIEW_FOLDER: &str = "view";
+
 /// A private folder, made on first use and removed on drop.
 pub struct Scratch {
     root: PathBuf,
@@ -54,7 +57,9 @@ impl Scratch {
             return remove(&self.root);
         }
         let entries = self.root.read_dir()?.flatten().map(|entry| entry.path());
-        entries.filter(|path| !is_empty_folder(path)).try_for_each(|path| remove(&path))
+        entries
+            .filter(|path| !is_empty_folder(path) && !path.ends_with(VIEW_FOLDER))
+            .try_for_each(|path| remove(&path))
     }
 }
 

@@ -8,7 +8,8 @@ use serde::de::IgnoredAny;
 
 use super::abort::JobAbort;
 use super::context::Context;
-use crate::protocol::{Answer, Job};
+use super::view::PrivateView;
+use crate::protocol::{Answer, Job, JobHeading};
 use crate::sys::signals::{bit, swap_blocked};
 use crate::sys::{interrupt, proc};
 use crate::text;
@@ -26,7 +27,7 @@ pub trait Perform: Job {
 pub struct JobKind {
     name: &'static str,
     runs_in_foreground: bool,
-    answer: fn(&mut Context) -> io::Result<()>,
+    answer: fn(&mut Context, bool) -> io::Result<()>,
 }
 
 impl JobKind {
@@ -41,7 +42,7 @@ pub fn serve(folder: PathBuf, kinds: &[JobKind]) -> io::Result<()> {
     let context = &mut Context::new(folder)?;
     let inherited = swap_blocked(u64::MAX);
     swap_blocked(inherited & !(bit(SIGINT) | bit(SIGTERM) | bit(SIGHUP)));
-    while let Ok(name) = context.runner.next::<String>(&mut context.tracer) {
+    while let Ok(JobHeading { name, has_private_view }) = context.runner.next(&mut context.tracer) {
         let Some(kind) = kinds.iter().find(|kind| kind.name == name) else {
             return Err(io::Error::other(format!("there is no job `{name}`")));
         };
@@ -50,7 +51,7 @@ pub fn serve(folder: PathBuf, kinds: &[JobKind]) -> io::Result<()> {
         if !kind.runs_in_foreground {
             let _ = nix::unistd::setsid();
         }
-        (kind.answer)(context)?;
+        (kind.answer)(context, has_private_view)?;
         if kind.runs_in_foreground {
             // Signals for the command may come after its end, and are read to no effect.
             while context.runner.next::<IgnoredAny>(&mut context.tracer).is_ok() {}
@@ -60,9 +61,12 @@ pub fn serve(folder: PathBuf, kinds: &[JobKind]) -> io::Result<()> {
 }
 
 /// Reads a job, performs it, cleans up after it, and answers the runner.
-fn answer<J: Perform>(context: &mut Context) -> io::Result<()> {
+fn answer<J: Perform>(context: &mut Context, has_private_view: bool) -> io::Result<()> {
     let job = context.runner.next::<J>(&mut context.tracer);
-    let performed = job.and_then(|job| job.perform(context));
+    let performed = job.and_then(|job| {
+        PrivateView::renew(has_private_view, &mut context.tracer, &mut context.scratch)?;
+        job.perform(context)
+    });
     let survivors = context.tracer.end_all();
     let is_last = !survivors.is_empty();
     for &pid in survivors {
@@ -71,14 +75,16 @@ fn answer<J: Perform>(context: &mut Context) -> io::Result<()> {
             "forkcheck: warning: could not end process {pid} ({command}): it outlived SIGKILL by 5 s"
         );
     }
-    let answer: Answer<J::Update, J::Output> = match performed {
-        Ok(output) => Answer::Done { output, is_last },
-        Err(JobAbort::Abandoned) => return Ok(()),
-        Err(JobAbort::Failed(why)) => Answer::Failed(why),
-        Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) => {
-            Answer::Failed(finding.detail)
-        }
-    };
+    let changes = PrivateView::changes(&mut context.tracer);
+    let answer: Answer<J::Update, J::Output> =
+        match changes.and_then(|changed| Ok((performed?, changed))) {
+            Ok((output, changed)) => Answer::Done { output, is_last, changed },
+            Err(JobAbort::Abandoned) => return Ok(()),
+            Err(JobAbort::Failed(why)) => Answer::Failed(why),
+            Err(JobAbort::Finding(finding) | JobAbort::Refused(finding)) => {
+                Answer::Failed(finding.detail)
+            }
+        };
     context.runner.send(&answer)?;
     // The runner prepares its next job meanwhile.
     context.scratch.clear()

@@ -20,6 +20,11 @@ pub struct Run {
     pub is_exploration: bool,
     /// The fields that one check's JSON has beside those of every report.
     pub own_fields: serde_json::Map<String, serde_json::Value>,
+    /// The user's files that the runs changed in their private views.
+    pub private_changes: Vec<String>,
+    /// The options that decide what was tried, such as `--ranks 3`. A finding is gone only if a run
+    /// with the same ones lacks it.
+    pub options: String,
     pub interrupted: bool,
     /// Why a check did not get to its end, if that is so.
     pub unfinished: Option<String>,

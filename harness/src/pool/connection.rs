@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::job::{Call, KernelCall, KernelNews, PoolJob, Response};
 use crate::model::{Error, ErrorKind, Finding, Identity, Kernel, Traits};
+use crate::protocol::UserFiles;
 use crate::protocol::{Answer, Handle, Keeper};
 use crate::targets::agents::{Built, JobFailure};
 
@@ -33,7 +34,8 @@ impl PoolConnection {
     pub fn open(job: &PoolJob) -> Result<(PoolConnection, Identity, Traits), Error> {
         let keeper = Mutex::new(Ok(Keeper::start().map_err(unusable)?));
         let connection = PoolConnection { keeper, process: std::process::id() };
-        let opened = connection.exchange(|keeper| keeper.begin(job, Vec::new()), receive);
+        let opened = connection
+            .exchange(|keeper| keeper.begin(job, &UserFiles::Unguarded, Vec::new()), receive);
         let (identity, traits) = opened.map_err(|error| error.with_kind(ErrorKind::Setup))?;
         Ok((connection, identity, traits))
     }

@@ -3,6 +3,7 @@
 pub mod clues;
 mod finding;
 mod graph;
+mod handlers;
 pub mod prover;
 mod wakers;
 

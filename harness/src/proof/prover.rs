@@ -7,6 +7,7 @@ use nix::unistd::{Pid, getpid};
 
 use super::graph::node::{ClosedSet, Node};
 use super::graph::{self, Circle, Graph, Premises, Resource};
+use super::handlers::{self, Handlers};
 use super::wakers;
 use crate::inspect::waits::{self, Thread, Wait, is_private};
 use crate::sys::ptrace::{Stop, Stopped};
@@ -17,6 +18,8 @@ use crate::trace::{ProcessTable, Tracer};
 const ALARM_RESPITE: Duration = Duration::from_millis(500);
 /// How far an alarm may be from a known deadline, and still be taken for it.
 const DEADLINE_TOLERANCE: Duration = Duration::from_millis(200);
+/// How long a process that waits for a signal is left alone before its handlers are read again.
+const HANDLER_RESPITE: Duration = Duration::from_secs(10);
 
 /// Processes that were seen to wait only on each other. Only a [`Prover`] can tell that it holds.
 pub struct Suspicion<'a> {
@@ -28,6 +31,8 @@ pub struct Suspicion<'a> {
 #[derive(Default)]
 pub struct Prover {
     timer_seen: HashMap<Pid, Instant>,
+    /// When each process was last found to wait for a signal, by a handler that looked like a library's.
+    handler_seen: HashMap<Pid, Instant>,
     /// The files that the tree inherits, on which a process outside the tree may act.
     inherited: Vec<String>,
 }
@@ -102,7 +107,8 @@ impl Prover {
             let is_at_fault = |pid: &Pid| !circle.culprit_waits_on_itself || *pid == circle.culprit;
             let members =
                 Vec::from_iter(circle.steps.iter().map(|(pid, _)| *pid).filter(is_at_fault));
-            let is_excused = !premises.ignores_timers && suspicion.may_await_signal();
+            let is_excused =
+                !premises.ignores_timers && suspicion.may_await_signal(&Handlers::default());
             if checks == CHECK_LIMIT
                 || is_excused
                 || !is_wanted(circle)
@@ -142,6 +148,30 @@ impl Prover {
             && self.no_timer(tracer, suspicion)
     }
 
+    /// Like [`Self::confirm`], for a user's own job, which anyone may signal.
+    pub fn confirm_in_users_job(&mut self, tracer: &mut Tracer, suspicion: &Suspicion) -> bool {
+        let (mut handlers, culprit) = (Handlers::default(), suspicion.circle.culprit);
+        self.handler_seen.retain(|_, seen| seen.elapsed() < HANDLER_RESPITE);
+        if self.handler_seen.contains_key(&culprit)
+            || suspicion.may_await_signal(&handlers)
+            || !self.confirm(tracer, suspicion)
+        {
+            return false;
+        }
+        let mut tids = Vec::new();
+        for (&pid, node) in suspicion.set.iter().filter(|(pid, _)| handlers::may_have_llvms(**pid))
+        {
+            let mut thread = tracer.halt(node.threads[0].tid);
+            handlers.learn(pid, thread.as_mut().and_then(RemoteCall::new).as_ref());
+            tids.extend(thread.as_ref().map(Stopped::tid));
+            thread.into_iter().for_each(|thread| tracer.resume(thread));
+        }
+        await_sleep(tracer, &tids);
+        let is_excused = suspicion.may_await_signal(&handlers);
+        self.handler_seen.extend(is_excused.then(|| (culprit, Instant::now())));
+        !is_excused
+    }
+
     fn no_timer(&mut self, tracer: &mut Tracer, suspicion: &Suspicion) -> bool {
         // No handler can run until we resume its thread. So an alarm that has just gone off is
         // either pending, or has stopped a thread, and both show below.
@@ -174,15 +204,15 @@ impl Prover {
 
 impl Suspicion<'_> {
     /// Whether the waits may be for a signal from outside, as those of a server are.
-    pub fn may_await_signal(&self) -> bool {
+    fn may_await_signal(&self, handlers: &Handlers) -> bool {
         let Circle { culprit, culprit_waits_on_itself, steps, .. } = &self.circle;
         let mut above = steps.iter().take_while(|(pid, _)| pid != culprit);
         let is_main_program = above.all(|(_, wait)| matches!(wait, Resource::End(_)));
         let listens = |(&pid, node): (&Pid, &std::rc::Rc<Node>)| {
-            node.awaits_signal || wakers::expects_messages(pid)
+            node.awaits_signal || handlers.expects_messages(pid)
         };
-        wakers::expects_messages(*culprit)
-            || is_main_program && wakers::expects_request_to_end(*culprit)
+        handlers.expects_messages(*culprit)
+            || is_main_program && handlers.expects_request_to_end(*culprit)
             || !culprit_waits_on_itself && self.set.iter().any(listens)
     }
 

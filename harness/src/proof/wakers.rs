@@ -1,4 +1,4 @@
-//! The timers and signals that could end a wait.
+//! The timers and pending signals that could end a wait.
 
 use std::time::Duration;
 
@@ -45,35 +45,4 @@ pub fn socket_has_timeout(remote: &RemoteCall, socket: i32) -> bool {
 /// Whether a signal waits to be delivered to a thread.
 pub fn signal_is_pending(tid: Pid) -> bool {
     proc::status(tid).is_none_or(|status| (status.sigpnd | status.shdpnd) & !status.sigblk != 0)
-}
-
-/// Which of the signals that programs send each other a process handles. A fork has those of its parent.
-fn heard(pid: Pid) -> u64 {
-    let caught = proc::status(pid).map_or(0, |status| status.sigcgt);
-    let real_time = u64::MAX << (libc::SIGRTMIN() - 1);
-    // LLVM handles the others along with every fatal signal, down to SIGXCPU, and only to clean up.
-    match caught & bit(libc::SIGXCPU) {
-        0 => caught & (real_time | bit(libc::SIGUSR1) | bit(libc::SIGUSR2) | requests_to_end()),
-        _ => caught & real_time,
-    }
-}
-
-fn requests_to_end() -> u64 {
-    bit(libc::SIGTERM) | bit(libc::SIGHUP)
-}
-
-/// Whether a process handles a signal that programs send each other to say something.
-pub fn takes_messages(pid: Pid) -> bool {
-    heard(pid) & !requests_to_end() != 0
-}
-
-/// Whether a process has set such a handler itself, and did not only inherit it.
-pub fn expects_messages(pid: Pid) -> bool {
-    let inherited = proc::parent(pid).filter(|_| proc::is_fork(pid)).map_or(0, heard);
-    heard(pid) & !inherited & !requests_to_end() != 0
-}
-
-/// Whether a program handles SIGTERM or SIGHUP, as a server does that waits to be told to end.
-pub fn expects_request_to_end(pid: Pid) -> bool {
-    !proc::is_fork(pid) && heard(pid) & requests_to_end() != 0
 }

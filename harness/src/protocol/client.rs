@@ -1,5 +1,6 @@
 //! The one client of a keeper: starts the keeper, hands it jobs, and takes their typed answers.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
+use super::user_files::UserFiles;
 use super::{KEEPER_FLAG, this_program};
 use crate::model::Finding;
 use crate::sys::{self, files, interrupt, proc, signals};
@@ -22,9 +24,18 @@ const LEAVING: Duration = Duration::from_secs(30);
 /// Work for a keeper.
 pub trait Job: Serialize + DeserializeOwned {
     const NAME: &str;
+    /// What the job writes is meant to last, so it never has a private view.
+    const INSTALLS: bool = false;
     /// What the keeper may send any number of before the job ends.
     type Update: Serialize + DeserializeOwned;
     type Output: Serialize + DeserializeOwned;
+}
+
+/// What a keeper is told before each job.
+#[derive(Serialize, Deserialize)]
+pub struct JobHeading {
+    pub name: String,
+    pub has_private_view: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +45,8 @@ pub enum Answer<Update, Output> {
     Done {
         output: Output,
         is_last: bool,
+        /// The files that were changed in the job's private view.
+        changed: BTreeSet<String>,
     },
     /// The job could not be done, for a reason that says nothing of the subject's fork safety.
     Failed(String),
@@ -91,18 +104,20 @@ impl Keeper {
     pub fn run<J: Job>(
         idle: &mut Option<Keeper>,
         job: &J,
+        files: &UserFiles,
         mut on_update: impl FnMut(J::Update),
     ) -> Result<J::Output, SetupError> {
         if interrupt::is_raised() {
             return Err(SetupError::Interrupted);
         }
         let mut keeper = idle.take().map_or_else(Keeper::start, Ok)?;
-        keeper.begin(job, Vec::new())?;
+        keeper.begin(job, files, Vec::new())?;
         loop {
             match keeper.receive()? {
                 Answer::Update(update) => on_update(update),
                 Answer::Failed(why) => return Err(SetupError::Broken(why, None)),
-                Answer::Done { output, is_last } => {
+                Answer::Done { output, is_last, changed } => {
+                    files.note_changed(changed);
                     *idle = (!is_last).then_some(keeper);
                     return Ok(output);
                 }
@@ -114,8 +129,14 @@ impl Keeper {
         Pid::from_raw(self.process.id() as i32)
     }
 
-    pub fn begin<J: Job>(&mut self, job: &J, descriptors: Vec<OwnedFd>) -> io::Result<()> {
-        self.channel.queue(&J::NAME)?;
+    pub fn begin<J: Job>(
+        &mut self,
+        job: &J,
+        files: &UserFiles,
+        descriptors: Vec<OwnedFd>,
+    ) -> io::Result<()> {
+        let has_private_view = files.is_private() && !J::INSTALLS;
+        self.channel.queue(&JobHeading { name: J::NAME.to_owned(), has_private_view })?;
         self.channel.send(job, descriptors)
     }
 

@@ -4,10 +4,12 @@ mod agent;
 mod channel;
 mod client;
 pub mod probe;
+mod user_files;
 
 pub use agent::{BINARY_LIMIT, Handle, Reply, Request};
 pub use channel::Channel;
-pub use client::{Answer, Job, Keeper, SetupError};
+pub use client::{Answer, Job, JobHeading, Keeper, SetupError};
+pub use user_files::UserFiles;
 
 /// As the first argument, makes this program an agent, with its channel on standard input.
 pub const AGENT_FLAG: &str = "--forkcheck-agent";

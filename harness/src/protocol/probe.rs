@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::client::{Job, Keeper, SetupError};
+use super::user_files::UserFiles;
 
 pub const DEFAULT_LIMIT: Duration = Duration::from_secs(20);
 
@@ -38,7 +39,7 @@ pub fn output_within(
         variables: variables.collect(),
         limit,
     };
-    Keeper::run(&mut None, &job, drop)
+    Keeper::run(&mut None, &job, &UserFiles::Unguarded, drop)
 }
 
 pub fn output_of(command: &Command) -> Result<String, String> {

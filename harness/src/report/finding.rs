@@ -73,7 +73,9 @@ impl Style {
         if !also.is_empty() {
             lines.push(format!("also in: {}", abridged(also.iter().map(|twin| twin.title()), 6)));
         }
-        lines.extend(record.replay.iter().map(|replay| format!("replay: {replay}")));
+        lines.extend(
+            record.replay.iter().map(|replay| format!("replay: {}", text::runnable(replay))),
+        );
         lines
     }
 

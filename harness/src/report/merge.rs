@@ -56,6 +56,9 @@ fn absorb(whole: &mut Run, name: &str, run: Run, is_first: bool) -> Result<(), I
         whole.own_fields.clear();
     }
     whole.unfinished = whole.unfinished.take().or(run.unfinished);
+    whole.private_changes.extend(run.private_changes);
+    whole.private_changes.sort();
+    whole.private_changes.dedup();
     whole.warnings.extend(run.warnings);
     whole.cuda_inits.extend(run.cuda_inits);
     whole.merged_shards.extend(run.shard.into_iter().chain(run.merged_shards));

@@ -74,6 +74,13 @@ pub fn caveat_suffix(run: &Run) -> String {
     caveats(run).iter().map(|caveat| format!("; {caveat}")).collect()
 }
 
+/// Names the user's files that the runs have changed in their private views.
+pub fn private_changes(run: &Run) -> Option<String> {
+    let names = abridged(run.private_changes.iter().map(|name| format!("`{name}`")), 5);
+    (!names.is_empty())
+        .then(|| format!("it changed {names} in a private view, and your own files are untouched"))
+}
+
 /// What the counts do not show.
 pub fn caveats(run: &Run) -> Vec<String> {
     let denied = run
@@ -88,6 +95,7 @@ pub fn caveats(run: &Run) -> Vec<String> {
         .chain(run.why_incomplete().and_then(|why| Some(why.lines().next()?.to_owned())))
         .chain(denied)
         .chain(faked)
+        .chain(private_changes(run))
         .map(|part| printable(&part))
         .collect()
 }

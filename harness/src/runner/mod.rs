@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::config::Defaults;
 use crate::model::{Kernel, Record};
-use crate::protocol::{Job, Keeper, SetupError};
+use crate::protocol::{Job, Keeper, SetupError, UserFiles};
 
 pub use threads::{next, on_threads};
 
@@ -22,6 +22,7 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     pub trace: bool,
     pub own_kernel: Option<OwnKernel>,
+    pub user_files: UserFiles,
 }
 
 /// A user's kernel that stands in for the built-in ones.
@@ -42,7 +43,15 @@ impl Default for Settings {
         // Short, as people type it.
         let seed =
             seed_from_variable().unwrap_or_else(|| RandomState::new().hash_one(()) % 1_000_000);
-        Settings { repeat: None, effort: 1, seed, timeout: None, trace: !off, own_kernel: None }
+        Settings {
+            repeat: None,
+            effort: 1,
+            seed,
+            timeout: None,
+            trace: !off,
+            own_kernel: None,
+            user_files: UserFiles::Unguarded,
+        }
     }
 }
 
@@ -69,7 +78,17 @@ impl Settings {
         let timeout = self.timeout.map(|time| humantime::format_duration(time).to_string());
         let timeout = timeout.map(|time| format!(" --timeout {}", time.replace(' ', "")));
         let kernel = self.own_kernel.as_ref().map_or("", |own| &own.flags);
-        timeout.unwrap_or_default() + if self.trace { "" } else { " --no-trace" } + kernel
+        let in_place =
+            if matches!(self.user_files, UserFiles::InPlace) { " --in-place" } else { "" };
+        timeout.unwrap_or_default()
+            + if self.trace { "" } else { " --no-trace" }
+            + in_place
+            + kernel
+    }
+
+    /// The options that name the user's kernel, if there is one.
+    pub fn kernel_options(&self) -> &str {
+        self.own_kernel.as_ref().map_or("", |own| own.flags.trim())
     }
 
     /// The user's kernel, or else these built-in ones.
@@ -118,6 +137,6 @@ impl<'a> Slot<'a> {
         job: &J,
         on_update: impl FnMut(J::Update),
     ) -> Result<J::Output, SetupError> {
-        Keeper::run(&mut self.keeper, job, on_update)
+        Keeper::run(&mut self.keeper, job, &self.settings.user_files, on_update)
     }
 }

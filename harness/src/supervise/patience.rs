@@ -100,7 +100,7 @@ impl Patience {
             }
             false => return None,
         };
-        let is_proved = !suspicion.may_await_signal() && prover.confirm(tracer, &suspicion);
+        let is_proved = prover.confirm_in_users_job(tracer, &suspicion);
         self.suspected.take_if(|_| is_proved);
         is_proved.then_some(suspicion.circle)
     }

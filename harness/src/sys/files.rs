@@ -49,21 +49,33 @@ pub fn list(folder: &Path) -> Vec<PathBuf> {
 
 /// Copies what a folder holds into another, with the times by which a cache may judge it.
 pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    for entry in from.read_dir()? {
+    from.read_dir()?.try_for_each(|entry| {
         let entry = entry?;
-        let (source, target, facts) = (entry.path(), to.join(entry.file_name()), entry.metadata()?);
-        if facts.is_dir() {
-            fs::create_dir(&target)?;
-            copy(&source, &target)?;
-            fs::set_permissions(&target, facts.permissions())?;
-        } else if facts.is_symlink() {
-            std::os::unix::fs::symlink(source.read_link()?, &target)?;
-        } else if facts.is_file() {
-            fs::copy(&source, &target)?;
-            fs::File::open(&target)?.set_modified(facts.modified()?)?;
-        }
+        copy_entry(&entry.path(), &to.join(entry.file_name()))
+    })
+}
+
+fn copy_entry(source: &Path, target: &Path) -> io::Result<()> {
+    let facts = source.symlink_metadata()?;
+    if facts.is_dir() {
+        fs::create_dir(target)?;
+        copy(source, target)?;
+        fs::set_permissions(target, facts.permissions())?;
+    } else if facts.is_symlink() {
+        std::os::unix::fs::symlink(source.read_link()?, target)?;
+    } else if facts.is_file() {
+        fs::copy(source, target)?;
+        fs::File::open(target)?.set_modified(facts.modified()?)?;
     }
     Ok(())
+}
+
+/// Renames a file or a folder where the kernel cannot, as from one mount to another.
+pub fn move_by_copy(old: &Path, new: &Path) -> io::Result<()> {
+    let draft = new.with_file_name(".forkcheck-moving");
+    let moved = copy_entry(old, &draft).and_then(|()| fs::rename(&draft, new));
+    remove(if moved.is_ok() { old } else { &draft })?;
+    moved
 }
 
 pub fn matching(folder: &Path, pattern: &str) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {

@@ -10,7 +10,9 @@ mod gate;
 pub mod glibc;
 pub mod interrupt;
 mod machine;
+pub mod mapped_file;
 pub mod missed;
+pub mod mounts;
 pub mod proc;
 pub mod ptrace;
 mod remote_call;
@@ -54,14 +56,6 @@ pub fn fork() -> nix::Result<Option<Pid>> {
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(code) }
-}
-
-/// Maps a library for reading.
-pub fn map_file(path: &std::path::Path) -> Option<memmap2::Mmap> {
-    let file = std::fs::File::open(path).ok()?;
-    // SAFETY: the file is mapped as code by a running process, which a change in place would
-    // break as well. Installers and linkers replace such files by rename.
-    unsafe { memmap2::Mmap::map(&file) }.ok()
 }
 
 /// How a process ended.

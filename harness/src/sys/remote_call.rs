@@ -5,9 +5,11 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 use procfs::process::MMapPath;
 
-use super::arch::{RED_ZONE, Registers, SYSCALL_INSTRUCTION, Syscall};
+use super::arch::{self, PAGE, RED_ZONE, Registers, SYSCALL_INSTRUCTION, Syscall};
 use super::proc;
 use super::ptrace::{Stop, Stopped, await_stop, interrupt, signal_thread, swap_mask};
+
+const SIGNAL_SET_SIZE: u64 = 8;
 
 /// A borrowed thread. Afterwards the thread is in [`Stop::Paused`], and a signal that it had stopped
 /// for is pending again.
@@ -67,6 +69,33 @@ impl<'a> RemoteCall<'a> {
         let arguments = [socket, libc::SOL_SOCKET as u64, option as u64, value, length, 0];
         self.syscall(Syscall::getsockopt, arguments)?;
         Some([proc::word(self.tid(), value)?, proc::word(self.tid(), value + 8)?])
+    }
+
+    /// The address of the process's handler for a signal, and its flags.
+    pub fn signal_handler(&self, signal: i32) -> Option<(u64, u64)> {
+        let action = self.spare_stack();
+        self.syscall(Syscall::rt_sigaction, [signal as u64, 0, action, SIGNAL_SET_SIZE, 0, 0])?;
+        Some((proc::word(self.tid(), action)?, proc::word(self.tid(), action + 8)?))
+    }
+
+    /// Has the process outlive the breakpoints in its libraries, should its tracer be killed.
+    pub fn add_breakpoint_repair(&self) -> Option<()> {
+        self.signal_handler(libc::SIGTRAP)
+            .filter(|(handler, _)| *handler == libc::SIG_DFL as u64)?;
+        let page = self.map(PAGE, libc::PROT_READ | libc::PROT_WRITE)?;
+        let (code, action) = arch::breakpoint_repair(page);
+        proc::write_memory(self.tid(), page, code)?;
+        proc::write_memory(
+            self.tid(),
+            self.spare_stack(),
+            action.map(u64::to_ne_bytes).as_flattened(),
+        )?;
+        self.syscall(
+            Syscall::mprotect,
+            [page, PAGE, (libc::PROT_READ | libc::PROT_EXEC) as u64, 0, 0, 0],
+        )?;
+        let arguments = [libc::SIGTRAP as u64, self.spare_stack(), 0, SIGNAL_SET_SIZE, 0, 0];
+        self.syscall(Syscall::rt_sigaction, arguments).map(drop)
     }
 
     /// Calls a function on the stack that ends at `top`, until it returns a value, faults or blocks.

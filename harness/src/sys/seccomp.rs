@@ -2,10 +2,16 @@
 //!
 //! The filter is written out because a library's would kill a 32-bit program.
 
-use nix::libc::{self, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use nix::libc::{
+    self, BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W,
+    sock_filter,
+};
 
 use super::arch::{AUDIT_ARCH, Syscall, syscall};
-use super::calls::row::{Detail, LOCK_COMMANDS, Row, Verb, Waits};
+use super::calls::NEWEST_KNOWN;
+use super::calls::row::{
+    CHANGING_FLAGS, Detail, FILE_REQUEST_TYPES, LOCK_COMMANDS, LOCK_TESTS, Row, Verb, Waits,
+};
 use super::missed;
 use nix::errno::Errno;
 
@@ -37,7 +43,16 @@ fn has_flag(flag: i32, skip_if_so: u8, skip_if_not: u8) -> sock_filter {
     instruction(BPF_JMP | BPF_JSET, flag as u32, skip_if_so, skip_if_not)
 }
 
-pub(super) type Programs = [Vec<sock_filter>; 5];
+fn exceeds(value: u32, skip_if_so: u8, skip_if_not: u8) -> sock_filter {
+    instruction(BPF_JMP | BPF_JGT, value, skip_if_so, skip_if_not)
+}
+
+/// Stops the call if what was loaded has one of these values, and else lets it run.
+fn stop_at_any(values: impl IntoIterator<Item = u32>) -> Vec<sock_filter> {
+    values.into_iter().flat_map(|value| [equals(value, 0, 1), STOP]).chain([ALLOW]).collect()
+}
+
+pub(super) type Programs = [Vec<sock_filter>; 9];
 
 /// The calls at which a program is to stop.
 #[derive(Clone, Copy, Default)]
@@ -46,7 +61,9 @@ pub struct Filter {
     pub creations: bool,
     /// Those that map a file as code, as the loader does once for each library, but for libc.
     pub code_mappings: bool,
-    /// All that use a file or sleep, which includes both of the above.
+    /// Those that may change a file, but for the writes to one that is open for writing.
+    pub changes: bool,
+    /// All that use a file or sleep, which includes all of the above.
     pub file_calls: bool,
 }
 
@@ -55,6 +72,7 @@ impl Filter {
         Filter {
             creations: self.creations || other.creations,
             code_mappings: self.code_mappings || other.code_mappings,
+            changes: self.changes || other.changes,
             file_calls: self.file_calls || other.file_calls,
         }
     }
@@ -62,8 +80,12 @@ impl Filter {
     /// The filter's place in [`Self::programs`]. The first stops nothing.
     pub(super) fn index(self) -> u8 {
         match self.file_calls {
-            true => 4,
-            false => u8::from(self.creations) + 2 * u8::from(self.code_mappings),
+            true => 8,
+            false => {
+                u8::from(self.creations)
+                    + 2 * u8::from(self.code_mappings)
+                    + 4 * u8::from(self.changes)
+            }
         }
     }
 
@@ -71,7 +93,8 @@ impl Filter {
         let filter = |index: usize| Filter {
             creations: index & 1 != 0,
             code_mappings: index & 2 != 0,
-            file_calls: index & 4 != 0,
+            changes: index & 4 != 0,
+            file_calls: index & 8 != 0,
         };
         std::array::from_fn(|index| filter(index).program())
     }
@@ -84,6 +107,9 @@ impl Filter {
                 program.push(equals(row.call as u32, 0, test.len() as u8));
                 program.extend(test);
             }
+        }
+        if self.file_calls {
+            program.extend([exceeds(NEWEST_KNOWN as u32, 0, 1), STOP]);
         }
         program.push(ALLOW);
         program
@@ -108,11 +134,25 @@ impl Filter {
                 [&is_code[..], &is_file, &is_libc, &[STOP, ALLOW]].concat()
             }
             Some(Detail::LockCommand(command, _)) if self.file_calls => {
-                let tests = LOCK_COMMANDS.map(|locks| [equals(locks as u32, 0, 1), STOP]);
-                [&[argument(command)], tests.as_flattened(), &[ALLOW]].concat()
+                let commands = LOCK_COMMANDS.into_iter().chain(LOCK_TESTS).map(|it| it as u32);
+                [vec![argument(command)], stop_at_any(commands)].concat()
             }
-            Some(Detail::HidesFileUse(_)) if self.file_calls => vec![STOP],
-            _ if self.file_calls && (verb.is_some() || may_sleep) => vec![STOP],
+            Some(Detail::Request(request, _)) if self.file_calls => {
+                let load_type =
+                    vec![argument(request), instruction(BPF_ALU | BPF_AND, 0xff00, 0, 0)];
+                [load_type, stop_at_any(FILE_REQUEST_TYPES.map(|it| u32::from(it) << 8))].concat()
+            }
+            Some(Detail::SeekOrigin(origin)) if self.file_calls => {
+                vec![argument(origin), exceeds(libc::SEEK_CUR as u32, 0, 1), STOP, ALLOW]
+            }
+            Some(Detail::HidesFileUse(_)) if self.file_calls || self.changes => vec![STOP],
+            _ if self.file_calls && (verb.is_some() || row.closes.is_some() || may_sleep) => {
+                vec![STOP]
+            }
+            Some(Detail::OpenFlags(flags)) if self.changes => {
+                vec![argument(flags), has_flag(CHANGING_FLAGS, 0, 1), STOP, ALLOW]
+            }
+            _ if self.changes && row.may_change([0; 6]) => vec![STOP],
             Some(Detail::OpenFlags(flags)) if self.creations => {
                 vec![argument(flags), has_flag(libc::O_CREAT, 0, 1), STOP, ALLOW]
             }

@@ -30,6 +30,7 @@ pub struct InstallJob {
 
 impl Job for InstallJob {
     const NAME: &str = "install";
+    const INSTALLS: bool = true;
     /// A line that an installer wrote.
     type Update = String;
     type Output = ();

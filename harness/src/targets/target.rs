@@ -20,6 +20,14 @@ impl Target {
         }
     }
 
+    /// The words that name it to a check, after any other option.
+    pub fn words(&self) -> String {
+        match self {
+            Target::Subject(subject) => format!("-s {}", text::operand(&subject.spec.label)),
+            Target::Command(program) => format!("-- {}", text::exact_command_line(&program.words)),
+        }
+    }
+
     pub fn has_fake_gpu(&self) -> bool {
         match self {
             Target::Subject(subject) => subject.spec.has_fake_gpu,

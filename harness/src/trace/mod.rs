@@ -86,6 +86,12 @@ pub trait Observer: Any {
         false
     }
 
+    /// Whether the observer keeps programs from doing harm. It then outlasts [`Tracer::reset`], and
+    /// no program is launched that it could not watch.
+    fn is_guard(&self) -> bool {
+        false
+    }
+
     /// The calls at which the programs that are launched from now on are to stop.
     fn filter(&self) -> Filter {
         Filter::default()

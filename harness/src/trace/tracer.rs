@@ -81,7 +81,8 @@ impl Tracer {
     pub fn reset(&mut self, trace: bool) {
         let untraced = (!trace).then(|| "ptrace is switched off (--no-trace)".to_owned());
         self.table = ProcessTable { untraced, ..ProcessTable::default() };
-        (self.observers, self.restarter, self.unclaimed, self.ended) = Default::default();
+        self.observers.retain(|observer| observer.is_guard());
+        (self.restarter, self.unclaimed, self.ended) = Default::default();
         sys::missed::take_all();
     }
 
@@ -96,6 +97,11 @@ impl Tracer {
             && proc::living_name(gate.pid).is_some()
         {
             self.table.untraced = Some(format!("ptrace was refused ({})", error.desc()));
+        }
+        if self.observers.iter().any(|observer| observer.is_guard())
+            && let Some(why) = self.why_untraceable()
+        {
+            return Err(io::Error::other(format!("its use of files cannot be seen: {why}")));
         }
         if self.table.is_traced() {
             let filters = self.observers.iter().map(|observer| observer.filter());

@@ -86,7 +86,13 @@ impl Data {
                 self.ends.insert((rank, file), shortened.unwrap_or(access.size()));
             }
             // Each of these sends the node's bytes first, and a lock also has it ask for the size.
-            Verb::Close | Verb::Fsync | Verb::Stat | Verb::Fstat | Verb::Lock | Verb::Unlock => {
+            Verb::Close
+            | Verb::Autoclose
+            | Verb::Fsync
+            | Verb::Stat
+            | Verb::Fstat
+            | Verb::Lock
+            | Verb::Unlock => {
                 self.unsent.retain(|&written, unsent| written != file || unsent.rank != rank);
                 if access.call.verb == Verb::Lock {
                     let size = shortened.unwrap_or(access.size());

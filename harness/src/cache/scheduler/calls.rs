@@ -21,9 +21,11 @@ const RESTARTS: i64 = -512;
 
 impl Scheduler {
     pub(super) fn make(&mut self, rank: usize, pending: Pending) {
-        let Pending { pid, mut thread, call, point, is_poll, is_retry, .. } = pending;
+        let Pending { pid, mut thread, call, others, point, is_poll, is_retry, .. } = pending;
         let (tid, registers) = (thread.tid(), call.registers);
-        let access = Access { rank, pid, tid, found: self.files.find(tid, &call), call };
+        let mut access_of =
+            |call| Access { rank, pid, tid, found: self.files.find(tid, &call), call };
+        let (access, others) = (access_of(call), Vec::from_iter(others.into_iter().map(access_of)));
         let mut operation = Operation {
             is_write: access.call.is_write(),
             is_poll,
@@ -37,7 +39,9 @@ impl Scheduler {
                 Some((Alteration::Injected, Change::Rewrite(registers)))
             }
             Some(error) => Some((Alteration::Injected, Change::Answer(-(error as i64)))),
-            None => (self.nfs.before(&self.root, &access, is_poll))
+            None => std::iter::once(&access)
+                .chain(&others)
+                .find_map(|access| self.nfs.before(&self.root, access, is_poll))
                 .map(|(behaviour, change)| (Alteration::Nfs(behaviour), change)),
         };
         operation.alteration = change.as_ref().map(|(alteration, _)| *alteration);
@@ -48,7 +52,8 @@ impl Scheduler {
         // Once every rank has found its lock taken, the kernel makes them wait, and a deadlock shows.
         let may_try = self.vain_tries <= self.ranks.len();
         let trying = access.call.without_waiting().filter(|_| may_try);
-        let call = UnderWay { access, operation, error, is_try: trying.is_some(), is_retry };
+        let call =
+            UnderWay { access, others, operation, error, is_try: trying.is_some(), is_retry };
         match change.map(|(_, change)| change).or(trying.map(Change::Rewrite)) {
             Some(Change::Answer(result)) => {
                 let result = self.finish(call, result).unwrap_or(result);
@@ -57,16 +62,12 @@ impl Scheduler {
             Some(Change::Rewrite(changed)) => thread.set_registers(changed),
             None => {}
         }
-        match call.operation.verb {
-            // A process that becomes another program may come back with another thread's id.
-            Verb::Exec => {
-                let result = if call.access.found.is_some() { 0 } else { -(Errno::ENOENT as i64) };
-                self.finish(call, result);
-            }
-            _ => {
-                thread.follow_syscalls();
-                self.under_way.insert(tid, call);
-            }
+        if call.access.call.may_not_return() {
+            let result = if call.access.found.is_some() { 0 } else { -(Errno::ENOENT as i64) };
+            self.finish(call, result);
+        } else {
+            thread.follow_syscalls();
+            self.under_way.insert(tid, call);
         }
     }
 
@@ -104,12 +105,16 @@ impl Scheduler {
 
     /// Records a call. Returns its result, or `None` if it is to wait for its lock.
     fn finish(&mut self, call: UnderWay, mut result: i64) -> Option<i64> {
-        let UnderWay { access, mut operation, is_try, is_retry, .. } = call;
+        let UnderWay { access, others, mut operation, is_try, is_retry, .. } = call;
         let behaviour = self.nfs.after(&self.root, &access, &mut result);
         operation.alteration = operation.alteration.or(behaviour.map(Alteration::Nfs));
         operation.error = (-4095..0).contains(&result).then_some(-result as i32);
         let has_succeeded = operation.error.is_none();
         operation.footprint = self.files.note(&self.root, &access, has_succeeded);
+        for other in &others {
+            self.nfs.after(&self.root, other, &mut result);
+            operation.footprint.add(self.files.note(&self.root, other, has_succeeded));
+        }
         operation.is_change = has_succeeded && (access.changes_name() || access.changes_content());
         operation.bytes = match operation.verb {
             Verb::Read | Verb::Write if has_succeeded => result as u64,

@@ -45,8 +45,7 @@ struct Rank {
 /// Dropping the scheduler lets the held threads go on.
 #[derive(Default)]
 pub struct Scheduler {
-    /// The cache folder as the ranks were told it, and as the kernel names it.
-    given_root: PathBuf,
+    /// The cache folder as the kernel names it.
     root: PathBuf,
     plan: FaultPlan,
     names: Names,
@@ -74,7 +73,6 @@ impl Scheduler {
         let mut files = Files::default();
         files.is_on_nfs = !plan.nfs.is_empty();
         Ok(Scheduler {
-            given_root: root.to_owned(),
             root: root.canonicalize()?,
             current: plan.first,
             nfs: Nfs::new(plan.nfs.clone()),
@@ -153,30 +151,42 @@ impl Scheduler {
         upwards.find_map(|above| self.ranks.iter().position(|rank| rank.root == *above))
     }
 
-    /// The call of a stopped thread, if it is an operation on the cache.
-    fn operation_of(&mut self, rank: usize, pid: Pid, thread: &Stopped) -> Option<FileCall> {
-        let registers = thread.registers()?;
-        let row = Row::of(registers.syscall()?)?;
-        if row.is_sleep(registers.syscall_arguments()) {
-            self.ranks[rank].polling.note_sleep(pid, thread.tid());
-        } else if let Some(Detail::HidesFileUse(means)) = row.detail {
+    /// The uses of the cache that the call of a stopped thread makes.
+    fn uses_of(&mut self, rank: usize, pid: Pid, thread: &Stopped) -> Vec<FileCall> {
+        let Some(registers) = thread.registers() else { return Vec::new() };
+        let (tid, row) = (thread.tid(), registers.syscall().and_then(Row::of));
+        if row.is_some_and(|row| row.is_sleep(registers.syscall_arguments())) {
+            self.ranks[rank].polling.note_sleep(pid, tid);
+        } else if let Some(Detail::HidesFileUse(means)) = row.and_then(|row| row.detail) {
             self.log.unseen.insert(means.to_owned());
         }
-        let mut call = decode(thread.tid(), registers, |path| path.starts_with(&self.root))?;
-        let mut is_in_cache = false;
-        for path in [Some(&mut call.path), call.old_path.as_mut()].into_iter().flatten() {
-            if let Ok(rest) = path.strip_prefix(&self.given_root) {
-                *path = self.root.components().chain(rest.components()).collect();
+        let mut uses = decode(tid, registers, Some(&self.root));
+        uses.retain(|call| {
+            let is_in_cache =
+                call.old_path.iter().chain([&call.path]).any(|it| it.starts_with(&self.root));
+            match call.verb {
+                Verb::Open if !is_in_cache && call.is_write() => {
+                    self.log.note_write_elsewhere(&call.path)
+                }
+                Verb::Unknown if is_in_cache => _ = self.log.unseen.insert(call.name()),
+                Verb::Autoclose => {
+                    return is_in_cache && self.files.has_effect_of_close(rank, tid, call);
+                }
+                _ => {}
             }
-            is_in_cache |= path.starts_with(&self.root);
-        }
-        if !is_in_cache && call.verb == Verb::Open && call.is_write() {
-            self.log.note_write_elsewhere(&call.path);
-        }
-        is_in_cache.then_some(call)
+            is_in_cache && call.verb != Verb::Unknown
+        });
+        uses
     }
 
-    fn hold(&mut self, rank: usize, pid: Pid, thread: Stopped, call: FileCall) {
+    fn hold(
+        &mut self,
+        rank: usize,
+        pid: Pid,
+        thread: Stopped,
+        call: FileCall,
+        others: Vec<FileCall>,
+    ) {
         self.log.has_helpers |= pid != self.ranks[rank].root;
         let retry = self.retries.remove(&thread.tid()).filter(|_| call.verb == Verb::Lock);
         let point = retry.unwrap_or_else(|| {
@@ -189,7 +199,8 @@ impl Scheduler {
         let is_poll = !is_retry && self.ranks[rank].polling.note_call(thread.tid(), &call);
         let yields = is_poll || is_retry;
         let alternates = !yields && self.plan.alternate_from.is_some_and(|first| rank >= first);
-        let pending = Pending { pid, thread, call, point, is_poll, yields, alternates, is_retry };
+        let pending =
+            Pending { pid, thread, call, others, point, is_poll, yields, alternates, is_retry };
         match self.ranks[rank].has_ended {
             true => self.make(rank, pending),
             false => self.ranks[rank].held.push_back(pending),
@@ -280,8 +291,9 @@ impl Observer for Scheduler {
         thread: Stopped,
     ) -> Option<Stopped> {
         let Some(rank) = self.rank_of(table, pid) else { return Some(thread) };
-        let Some(call) = self.operation_of(rank, pid, &thread) else { return Some(thread) };
-        self.hold(rank, pid, thread, call);
+        let mut uses = self.uses_of(rank, pid, &thread).into_iter();
+        let Some(call) = uses.next() else { return Some(thread) };
+        self.hold(rank, pid, thread, call, uses.collect());
         self.dispatch();
         None
     }

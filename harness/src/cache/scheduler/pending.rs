@@ -11,6 +11,8 @@ use crate::sys::ptrace::Stopped;
 /// A call that the kernel is making.
 pub(super) struct UnderWay {
     pub access: Access,
+    /// The other files of the cache that the same call reads or closes.
+    pub others: Vec<Access>,
     pub operation: Operation,
     /// The error to give once the call has been made.
     pub error: Option<Errno>,
@@ -24,6 +26,7 @@ pub struct Pending {
     pub pid: Pid,
     pub thread: Stopped,
     pub call: FileCall,
+    pub others: Vec<FileCall>,
     pub point: Point,
     pub is_poll: bool,
     /// The rank is to give up its turn before this operation.

@@ -20,7 +20,7 @@ use crate::inspect::{evidence, name_of};
 use crate::model::CudaInit;
 use crate::sys::arch::Syscall;
 use crate::sys::ptrace::{Stop, Stopped};
-use crate::sys::{Filter, Status, proc};
+use crate::sys::{Filter, RemoteCall, Status, proc};
 use crate::trace::{Birth, Observer, ProcessTable, Tracer};
 use calls::Hit;
 use log::Fork;
@@ -62,7 +62,8 @@ impl CudaWatch {
     }
 
     /// Begins to watch a process that is running already. `earlier` says that it has initialised CUDA.
-    pub fn adopt(&mut self, thread: &Stopped, earlier: Option<CudaInit>) {
+    pub fn adopt(&mut self, thread: &mut Stopped, earlier: Option<CudaInit>) {
+        RemoteCall::new(thread).and_then(|remote| remote.add_breakpoint_repair());
         let process = self.processes.entry(thread.tid()).or_default();
         process.hooks.hook_loader(thread);
         process.hook_drivers(thread, &mut self.log);

@@ -29,11 +29,15 @@ pub struct Group {
     pub runs: usize,
     /// Present once a fresh replay has failed too.
     pub finding: Option<Finding>,
+    /// The trials that failed while the first was being replayed. If that does not fail again, they may.
+    pub waiting: Vec<Trial>,
 }
 
 pub struct Campaign {
     pub kind: FaultKind,
     source: Source,
+    /// Trials that have failed, and are to be made again for a replay of their own.
+    pub retries: Vec<Trial>,
     pub runs: usize,
     /// The runs that never came to their switch or their fault.
     pub strayed: usize,
@@ -60,7 +64,18 @@ impl Campaign {
             )),
         };
         let (runs, strayed, time, groups, hazards, gaps, has_shared_file) = Default::default();
-        Campaign { kind, source, runs, strayed, time, groups, hazards, gaps, has_shared_file }
+        Campaign {
+            kind,
+            source,
+            retries: Vec::new(),
+            runs,
+            strayed,
+            time,
+            groups,
+            hazards,
+            gaps,
+            has_shared_file,
+        }
     }
 
     pub fn add_gaps<'a>(&mut self, gaps: impl IntoIterator<Item = &'a Gap>) {
@@ -69,7 +84,15 @@ impl Campaign {
         }
     }
 
-    pub fn next(&mut self, aim: &Aim) -> Option<(Trial, Order)> {
+    /// The next trial, with its order unless it has been made before.
+    pub fn next(&mut self, aim: &Aim) -> Option<(Trial, Option<Order>)> {
+        match self.retries.pop() {
+            Some(trial) => Some((trial, None)),
+            None => self.next_new(aim).map(|(trial, order)| (trial, Some(order))),
+        }
+    }
+
+    fn next_new(&mut self, aim: &Aim) -> Option<(Trial, Order)> {
         let trial = |ranks, plan| Trial { world_size: aim.ranks, ranks, plan };
         let plan = FaultPlan { nfs: aim.nfs.clone(), ..FaultPlan::default() };
         Some(match &mut self.source {
@@ -87,11 +110,12 @@ impl Campaign {
 
     /// How many trials are known to be untried.
     pub fn left(&self) -> usize {
-        match &self.source {
-            Source::Orders(orders) => orders.left(),
-            Source::Injections(injections) => injections.left(),
-            Source::Replay(trial) => trial.iter().len(),
-        }
+        self.retries.len()
+            + match &self.source {
+                Source::Orders(orders) => orders.left(),
+                Source::Injections(injections) => injections.left(),
+                Source::Replay(trial) => trial.iter().len(),
+            }
     }
 
     /// Takes in a run that has followed its trial.
@@ -125,7 +149,7 @@ impl Campaign {
     /// How many of the untried trials belong to the first pass.
     pub fn left_of_first_pass(&self) -> usize {
         match &self.source {
-            Source::Orders(orders) => orders.left_within(FIRST_PASS),
+            Source::Orders(orders) => self.retries.len() + orders.left_within(FIRST_PASS),
             Source::Injections(_) | Source::Replay(_) => self.left(),
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::expected::Expected;
 use super::hits::Hit;
 use super::job::{Origin, Played, RankEnd, RankProgram, Round};
-use super::player::Player;
+use super::player::{Player, Setup};
 use crate::cache::{FaultPlan, Names};
 use crate::checks::cases::control::{OWN_LIMIT, deadline};
 use crate::model::{CONTROL, Identity};
@@ -80,7 +80,7 @@ fn play_series(player: &mut Player, cold: &Round) -> Result<Series, SetupError> 
 
 /// Does `work` for each number below `count`, each with a keeper and so a cache folder of its own.
 fn side_by_side<T: Send>(
-    target: &RankProgram,
+    setup: &Setup,
     count: usize,
     jobs: usize,
     work: impl Fn(&mut Player, usize) -> Result<T, SetupError> + Sync,
@@ -88,7 +88,7 @@ fn side_by_side<T: Send>(
     let (numbers, done) = (Mutex::new(0..count), Mutex::new(Vec::new()));
     on_threads(jobs.min(count), || {
         while let Some(number) = next(&numbers) {
-            let result = work(&mut Player::new(target), number);
+            let result = work(&mut Player::new(setup), number);
             done.lock().expect("no thread panics").push((number, result));
         }
     });
@@ -133,24 +133,24 @@ fn refuse_if_unused(played: &Played, target: &RankProgram) -> Result<(), SetupEr
 
 impl Control {
     pub fn learn(
-        target: &RankProgram,
+        setup: &Setup,
         ranks: usize,
         jobs: usize,
         timeout: Option<Duration>,
         may_fork: bool,
     ) -> Result<Control, SetupError> {
-        let own_limit = timeout.unwrap_or(OWN_LIMIT);
+        let (target, own_limit) = (&setup.program, timeout.unwrap_or(OWN_LIMIT));
         // Each rank of a command goes first once, and so is seen on a cold cache and on a warm one.
         let is_command = matches!(target, RankProgram::Command(_));
         let teams =
-            side_by_side(target, if is_command { ranks } else { 0 }, jobs, |player, first| {
+            side_by_side(setup, if is_command { ranks } else { 0 }, jobs, |player, first| {
                 let plan = FaultPlan { first, ..FaultPlan::default() };
                 let played = play_clean(player, &Round { plan, ..round(ranks, ranks, own_limit) })?;
                 refuse_if_unused(&played, target).map(|()| played)
             })?;
         let team_time = teams.iter().map(|played| played.time).max();
         let alone = |world_size, limit| {
-            side_by_side(target, 2, jobs, |player, _| {
+            side_by_side(setup, 2, jobs, |player, _| {
                 play_series(player, &round(1, world_size, limit))
             })
         };
@@ -212,7 +212,7 @@ impl Control {
             names,
         };
         if !is_command && may_fork {
-            control.origin = control.fastest_origin(target, &series[0], usual)?;
+            control.origin = control.fastest_origin(setup, &series[0], usual)?;
         }
         Ok(control)
     }
@@ -220,13 +220,13 @@ impl Control {
     /// A fork may stand in for a fresh process if it gives the same results by the same operations.
     fn fastest_origin(
         &self,
-        target: &RankProgram,
+        setup: &Setup,
         fresh: &Series,
         usual: Duration,
     ) -> Result<Origin, SetupError> {
         for origin in [Origin::Warmed, Origin::Loaded] {
             let cold = Round { origin, ..round(1, 1, 2 * usual + Duration::from_secs(2)) };
-            let forked = match play_series(&mut Player::new(target), &cold) {
+            let forked = match play_series(&mut Player::new(setup), &cold) {
                 Err(SetupError::Broken(..)) => continue,
                 other => other?,
             };

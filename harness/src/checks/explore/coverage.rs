@@ -1,6 +1,6 @@
 //! What one kind of fault has covered, what it has left out, and so its record.
 
-use super::campaign::Campaign;
+use super::campaign::{CAUSE_LIMIT, Campaign};
 use super::control::Control;
 use super::job::Origin;
 use super::options::Aim;
@@ -113,7 +113,7 @@ impl Campaign {
             );
         }
         let is_part = aim.replay.is_some() || aim.shard.1 > 1;
-        let is_whole = !is_part && !ending.is_early && left == 0;
+        let is_whole = !is_part && !ending.is_early && left == 0 && self.groups.len() < CAUSE_LIMIT;
         Coverage { is_complete: shortfall.is_none(), is_whole, summary, limits }
     }
 

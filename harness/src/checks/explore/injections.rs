@@ -63,12 +63,17 @@ impl Injections {
                     }));
             }
         }
-        // Each verb gets each fault once, and then each file, before any gets it again.
-        let mut counts = HashMap::new();
+        // Each verb gets each fault once, and then each kind of file, before any gets it again. Files
+        // whose names differ only in their numbers are of one kind.
+        let (mut of_verb, mut of_kind) = (HashMap::new(), HashMap::new());
         let mut ordered = Vec::from_iter(faults.into_iter().map(|(operation, error, action)| {
-            let count = counts.entry((operation.verb, error)).or_insert(0);
-            *count += 1;
-            ((operation.point.nth, *count), Fault { rank, at: operation.point, action })
+            let name = operation.path.replace(|c: char| c.is_ascii_digit(), "");
+            let count_of_kind = of_kind.entry((operation.verb, error, name)).or_insert(0);
+            let repeats = operation.point.nth.max(*count_of_kind);
+            let count_of_verb = of_verb.entry((operation.verb, error)).or_insert(0);
+            *count_of_kind += 1;
+            *count_of_verb += 1;
+            ((repeats, *count_of_verb), Fault { rank, at: operation.point, action })
         }));
         ordered.sort_by_key(|(turn, _)| *turn);
         let (shard, shards) = self.shard;

@@ -27,6 +27,7 @@ use crate::targets::Target;
 use control::Control;
 use job::RankProgram;
 use options::{Aim, Explore};
+use player::Setup;
 use search::Exploration;
 
 const KERNEL: &str = "sub";
@@ -51,6 +52,7 @@ impl Check for Explore {
             denies_hazards: !self.deny.is_empty(),
             shard: self.shard(&aim),
             is_exploration: true,
+            options: if aim.ranks > 2 { format!("--ranks {}", aim.ranks) } else { String::new() },
             ..Run::default()
         };
         match explore(target, &aim, means) {
@@ -90,8 +92,11 @@ fn explore(target: &Target, aim: &Aim, means: &Means) -> Result<Exploration, Set
     };
     // A replay is always made in fresh processes.
     let (timeout, may_fork) = (means.settings.timeout, aim.replay.is_none());
-    let control = Control::learn(&program, aim.ranks, aim.jobs, timeout, may_fork)?;
-    if let (Target::Subject(subject), RankProgram::Subject(launch, kernel)) = (target, &program) {
+    let setup = Setup { program, user_files: means.settings.user_files.clone() };
+    let control = Control::learn(&setup, aim.ranks, aim.jobs, timeout, may_fork)?;
+    if let (Target::Subject(subject), RankProgram::Subject(launch, kernel)) =
+        (target, &setup.program)
+    {
         let identity = control.identity.clone().unwrap_or_default();
         subject.spec.check_loaded(&identity).map_err(|why| SetupError::Broken(why, None))?;
         // A second cache outside the folder could answer for the ranks. Any case's control looks for one.
@@ -103,5 +108,5 @@ fn explore(target: &Target, aim: &Aim, means: &Means) -> Result<Exploration, Set
             subject.baseline(&subject.control_for(&script), launch, slot)?;
         }
     }
-    Ok(search::search(&program, control, aim, means.progress))
+    Ok(search::search(&setup, control, aim, means.progress))
 }

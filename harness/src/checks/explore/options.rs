@@ -100,16 +100,13 @@ pub struct Aim {
 impl Explore {
     pub fn aim(&self, target: &Target, means: &Means) -> Aim {
         let (label, replay) = (target.label(), self.replay.as_ref());
-        let explored = match target {
-            Target::Subject(_) => format!("-s {}", text::operand(&label)),
-            Target::Command(_) => format!("-- {label}"),
-        };
         let is_wanted = |kind: &FaultKind| match replay {
             Some(trial) => trial.kind() == *kind,
             None => self.faults.is_empty() || self.faults.contains(kind),
         };
         let nfs = replay.map_or_else(|| self.fs.behaviours(), |trial| trial.plan.nfs.clone());
-        let replay_words = format!("{}{} {explored}", target.flags(), means.settings.flags());
+        let replay_words =
+            format!("{}{} {}", target.flags(), means.settings.flags(), target.words());
         Aim {
             faults: FaultKind::iter().filter(is_wanted).collect(),
             case_suffix: match &nfs[..] {

@@ -1,18 +1,25 @@
 //! The runner's side of a keeper that plays rounds.
 
 use super::job::{ExploreJob, Played, RankProgram, Round};
-use crate::protocol::{Answer, Keeper, SetupError};
+use crate::protocol::{Answer, Keeper, SetupError, UserFiles};
 use crate::sys::interrupt;
+
+/// What every keeper of one exploration is given.
+#[derive(Clone)]
+pub struct Setup {
+    pub program: RankProgram,
+    pub user_files: UserFiles,
+}
 
 /// The keeper is started on first use, and again after it has failed.
 pub struct Player {
-    job: ExploreJob,
+    setup: Setup,
     keeper: Option<Keeper>,
 }
 
 impl Player {
-    pub fn new(target: &RankProgram) -> Player {
-        Player { job: ExploreJob { target: target.clone() }, keeper: None }
+    pub fn new(setup: &Setup) -> Player {
+        Player { setup: setup.clone(), keeper: None }
     }
 
     pub fn play(&mut self, round: &Round) -> Result<Played, SetupError> {
@@ -23,7 +30,8 @@ impl Player {
             Some(keeper) => keeper,
             None => {
                 let mut keeper = Keeper::start()?;
-                keeper.begin(&self.job, Vec::new())?;
+                let job = ExploreJob { target: self.setup.program.clone() };
+                keeper.begin(&job, &self.setup.user_files, Vec::new())?;
                 keeper
             }
         };
@@ -31,6 +39,7 @@ impl Player {
         match keeper.receive::<Answer<Played, ()>>()? {
             Answer::Update(played) => {
                 self.keeper = Some(keeper);
+                self.setup.user_files.note_changed(played.private_changes.iter().cloned());
                 Ok(played)
             }
             Answer::Failed(why) => Err(SetupError::Broken(why, None)),

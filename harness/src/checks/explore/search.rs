@@ -7,11 +7,10 @@ use super::campaign::{CAUSE_LIMIT, Campaign};
 use super::control::Control;
 use super::coverage::Ending;
 use super::excerpt::Trace;
-use super::job::RankProgram;
 use super::judge::{Care, Judge, Tried};
 use super::options::Aim;
 use super::orders::Order;
-use super::player::Player;
+use super::player::{Player, Setup};
 use super::shrink::shrink;
 use super::trial::Trial;
 use crate::cache::FaultPlan;
@@ -42,7 +41,7 @@ struct Search<'a> {
 }
 
 pub fn search(
-    target: &RankProgram,
+    setup: &Setup,
     control: Control,
     aim: &Aim,
     progress: &dyn ProgressListener,
@@ -56,7 +55,7 @@ pub fn search(
         began: Instant::now(),
         progress,
     };
-    on_threads(aim.jobs, || search.work(&mut Player::new(target)));
+    on_threads(aim.jobs, || search.work(&mut Player::new(setup)));
     let Shared { campaigns, error, .. } =
         search.shared.into_inner().unwrap_or_else(PoisonError::into_inner);
     let ending =
@@ -75,7 +74,7 @@ impl Search<'_> {
     fn work(&self, player: &mut Player) {
         while let Some((campaign, trial, order)) = self.take_trial() {
             let began = Instant::now();
-            let done = self.try_out(player, campaign, trial, &order);
+            let done = self.try_out(player, campaign, trial, order);
             let mut shared = self.shared();
             shared.campaigns[campaign].time += began.elapsed();
             shared.error = shared.error.take().or(done.err());
@@ -87,7 +86,7 @@ impl Search<'_> {
     }
 
     /// The kind of fault that has had the least time goes next.
-    fn take_trial(&self) -> Option<(usize, Trial, Order)> {
+    fn take_trial(&self) -> Option<(usize, Trial, Option<Order>)> {
         let mut shared = self.shared();
         while shared.error.is_none() && self.began.elapsed() < self.aim.budget {
             let mut numbers = Vec::from_iter(0..shared.campaigns.len());
@@ -113,7 +112,7 @@ impl Search<'_> {
         player: &mut Player,
         campaign: usize,
         trial: Trial,
-        order: &Order,
+        order: Option<Order>,
     ) -> Result<(), SetupError> {
         let care = if self.aim.replay.is_some() { Care::Full } else { Care::Quick };
         let mut tried = self.judge.run(player, &trial, care)?;
@@ -125,9 +124,12 @@ impl Search<'_> {
         let mut shared = self.shared();
         let own = &mut shared.campaigns[campaign];
         own.add_gaps(tried.rounds.iter().flat_map(|played| &played.gaps));
-        match tried.has_followed(&trial) {
-            true => own.take_in(&trial, order, &tried.rounds[0].log),
-            false => own.strayed += 1,
+        match order {
+            Some(order) if tried.has_followed(&trial) => {
+                own.take_in(&trial, &order, &tried.rounds[0].log)
+            }
+            Some(_) => own.strayed += 1,
+            None => {}
         }
         self.changed.notify_all();
         let Some(failure) = &tried.failure else {
@@ -141,7 +143,10 @@ impl Search<'_> {
         let is_full =
             own.groups.len() >= CAUSE_LIMIT && own.groups.values().any(|it| it.finding.is_some());
         if is_full || own.groups.contains_key(&cause) {
-            own.groups.entry(cause).and_modify(|group| group.runs += 1);
+            if let Some(group) = own.groups.get_mut(&cause) {
+                group.runs += 1;
+                group.waiting.extend(group.finding.is_none().then_some(trial));
+            }
             return Ok(());
         }
         own.groups.entry(cause.clone()).or_default().runs += 1;
@@ -178,8 +183,9 @@ impl Search<'_> {
             ));
             own.groups[&cause].finding = Some(finding);
         } else {
-            // The next run with this cause gets its own replay.
-            own.groups.shift_remove(&cause);
+            // Each other run with this cause gets its own replay.
+            own.retries
+                .extend(own.groups.shift_remove(&cause).into_iter().flat_map(|it| it.waiting));
             let detail = format!(
                 "a run gave {}, and its replays in fresh processes did not: {cause}",
                 failure.finding.verdict

@@ -53,6 +53,10 @@ pub struct Site {
     pub is_reached: bool,
     /// The address of a native lock, in the process that was swept.
     pub address: Option<u64>,
+    /// The lock's name in every run, which is the id of the first site that took it.
+    pub lock: Option<String>,
+    /// The names of the Python locks that the thread held already, the outermost first.
+    pub outer_locks: Vec<String>,
     pub holder: Option<Stack>,
     /// The fork waited until the lock was released.
     pub guarded: bool,
@@ -83,6 +87,8 @@ pub struct PythonLockEvent {
     key: Vec<String>,
     module: Option<String>,
     frames: Vec<PythonFrame>,
+    /// The addresses of the locks that the thread holds, of which this one is the last.
+    pub held: Vec<u64>,
 }
 
 impl Site {
@@ -98,6 +104,8 @@ impl Site {
             progress: SiteProgress::Missed,
             is_reached: false,
             address: None,
+            lock: None,
+            outer_locks: Vec::new(),
             holder: None,
             guarded: false,
             is_drained: false,
@@ -122,7 +130,7 @@ impl Site {
         Site { variable, caller, ..Site::new(kind, &format!("{key}{ordinal:?}")) }
     }
 
-    pub fn python(PythonLockEvent { kind, key, module, frames }: PythonLockEvent) -> Site {
+    pub fn python(PythonLockEvent { kind, key, module, frames, .. }: PythonLockEvent) -> Site {
         let site = Site::new(kind, &format!("{key:?} {module:?}"));
         Site { module, python: frames, ..site }
     }
@@ -143,6 +151,8 @@ pub struct SweepReport {
     pub scope: SweepScope,
     /// What repeats the whole sweep, but for the words of a swept command.
     pub command: String,
+    /// The words that name the target, after any option.
+    pub target_words: String,
     /// What repeats any one site, where `--site` cannot.
     pub replay: Option<String>,
     pub sites: Vec<Site>,
@@ -179,6 +189,7 @@ impl SweepReport {
             subject,
             scope,
             command,
+            target_words: target.words(),
             replay: means.replay.clone(),
             has_fake_gpu: target.has_fake_gpu(),
             ..SweepReport::empty()
@@ -194,6 +205,7 @@ impl SweepReport {
             identity,
             scope,
             command,
+            target_words: String::new(),
             replay: None,
             sites,
             unaimed,
@@ -224,7 +236,13 @@ mod tests {
             let sites = [
                 Site::native(kind(), Some(frame(0x1a)), Some(frame(0x2b)), None),
                 Site::native(kind(), Some(frame(0x1a)), None, Some(3)),
-                Site::python(PythonLockEvent { kind: kind(), key, module, frames: Vec::new() }),
+                Site::python(PythonLockEvent {
+                    kind: kind(),
+                    key,
+                    module,
+                    frames: Vec::new(),
+                    held: Vec::new(),
+                }),
             ];
             format!("{name} {}\n", sites.map(|site| site.id).join(" "))
         });

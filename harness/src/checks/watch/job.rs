@@ -1,8 +1,9 @@
 //! The keeper's side of `watch`.
 
 use crate::model::Gap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use nix::libc::{SIGCONT, SIGTERM};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +18,14 @@ use crate::protocol::Job;
 use crate::supervise::{
     Clock, DueEnd, Judgement, NOTE_LIMIT, Ruling, SupervisedCommand, Supervisor, Weight, policy,
 };
-use crate::sys::Status;
+use crate::sys::{Status, proc};
 use crate::targets::command::{CommandUpdate, RunningCommand, UserCommand};
+use crate::trace::ProcessTable;
 
 /// The longest that the keeper sleeps.
 const TICK: Duration = Duration::from_millis(100);
+/// How long what is left gets to end once the user has interrupted forkcheck.
+const AFTER_INTERRUPT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WatchJob {
@@ -85,6 +89,7 @@ impl Perform for WatchJob {
                 "`--fake-gpu` and `--deny` need tracing, but {why}"
             )));
         }
+        let session = proc::stat(command.pid).map(|stat| stat.session);
         command.open_gate();
         let mut watcher = Watcher {
             context,
@@ -95,17 +100,46 @@ impl Perform for WatchJob {
         watcher.follow(&mut supervisor, self.timeout)?;
         watcher.context.tracer.table.living().into_iter().for_each(|pid| watcher.note_threads(pid));
         watcher.note_cuda();
+        let is_interrupted = watcher.command.is_interrupted();
         let Watcher { context, watched, .. } = watcher;
         // A deadlock that has ended the command shows its stuck processes itself.
         let is_deadlock =
             watched.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock);
-        Ok(Watched {
+        let watched = Watched {
             parked: supervisor.stuck_children(|_| !is_deadlock),
             untraced: context.tracer.table.untraced.clone(),
             gaps: context.tracer.take_gaps(),
             ..watched
-        })
+        };
+        // A deadlock or a timeout is no fault of a daemon that the command has started.
+        let mut healthy = context.tracer.table.living();
+        healthy.retain(|&pid| {
+            watched.status.is_some() || proc::stat(pid).map(|it| it.session) != session
+        });
+        let limit = if is_interrupted { AFTER_INTERRUPT } else { self.patience };
+        ask_to_end(&healthy, limit, context)?;
+        Ok(watched)
     }
+}
+
+/// Sends SIGTERM, and gives the processes time to save their work.
+fn ask_to_end(pids: &[Pid], limit: Duration, context: &mut Context) -> Result<(), JobAbort> {
+    let began = Instant::now();
+    for &pid in pids {
+        context.tracer.signal(pid, SIGTERM);
+        context.tracer.signal(pid, SIGCONT);
+    }
+    // A handler may leave the saving to a process that it starts.
+    let is_left = |table: &ProcessTable| {
+        let is_asked = |pid: &Pid| {
+            pids.contains(pid) || table.lineage(*pid).iter().any(|it| pids.contains(it))
+        };
+        table.living().iter().any(is_asked)
+    };
+    while is_left(&context.tracer.table) && began.elapsed() < limit {
+        context.turn(None, TICK)?;
+    }
+    Ok(())
 }
 
 impl Watcher<'_> {

@@ -14,6 +14,7 @@ use super::run::accept;
 use crate::checks::check::{Check, CheckKind, Checked, Means, Progress};
 use crate::config::Config;
 use crate::input::{InputError, parse_timeout};
+use crate::protocol::UserFiles;
 use crate::report::{Exit, Style};
 use crate::runner::Settings;
 use crate::subject::{Registry, Spec};
@@ -38,6 +39,9 @@ pub struct Arguments {
     /// Give the processes a stand-in for NVIDIA's driver, where there is no GPU
     #[arg(long)]
     fake_gpu: bool,
+    /// Let every run change your files, in place of a private view of them
+    #[arg(long)]
+    in_place: bool,
     /// Record the findings and gaps in forkcheck.toml as known, and remove those that are gone
     #[arg(long)]
     accept: bool,
@@ -69,7 +73,9 @@ pub fn run(name: &str, check: &dyn Check, arguments: &Arguments) -> Result<Exit,
         config.check_acceptable()?;
     }
     let own_kernel = arguments.kernel.read(&Vec::from_iter(&spec))?;
-    let settings = Settings { timeout: arguments.timeout, own_kernel, ..Settings::default() };
+    let user_files = if arguments.in_place { UserFiles::InPlace } else { UserFiles::private() };
+    let settings =
+        Settings { timeout: arguments.timeout, own_kernel, user_files, ..Settings::default() };
     if !settings.trace {
         return Err(InputError::new(format!(
             "`{name}` needs ptrace, and FORKCHECK_NO_TRACE is set"
@@ -92,6 +98,8 @@ pub fn run(name: &str, check: &dyn Check, arguments: &Arguments) -> Result<Exit,
         let jobs = arguments.jobs.map(|jobs| jobs as usize);
         check.run(&target, &Means { settings: &settings, jobs, progress, replay: None })
     };
+    run.private_changes = settings.user_files.changed();
+    run.options = format!("{} {}", run.options, settings.kernel_options()).trim().to_owned();
     run.machine = crate::sys::this_machine();
     run.denies_hazards |= config.defaults().denies_hazards;
     let has_answer = Exit::of(&run) != Exit::Trouble;

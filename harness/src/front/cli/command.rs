@@ -1,5 +1,6 @@
 //! What `watch` and `cotenant` share: a user's command under a keeper, with signals passed on.
 
+use crate::protocol::UserFiles;
 use crate::targets::Program;
 use std::ffi::OsString;
 use std::io;
@@ -74,7 +75,7 @@ impl Proxy<'_> {
         let mut witness = Witness::start(&queue)?;
         let streams =
             [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
-        keeper.begin(job, streams.into())?;
+        keeper.begin(job, &UserFiles::Unguarded, streams.into())?;
         let mut command = None;
         loop {
             let answer = keeper.receive_unless(Some(queue.descriptor()));

@@ -215,6 +215,7 @@ impl<'a> RunPlan<'a> {
         Run {
             records: rows(records).flat_map(advised).collect(),
             subjects: loaded.collect(),
+            options: self.settings.kernel_options().to_owned(),
             machine: crate::sys::this_machine(),
             interrupted: interrupt::is_raised(),
             ..Run::default()

@@ -3,6 +3,7 @@
 //! `pytest_forkcheck/monitor.py` has the same layout.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
@@ -57,6 +58,13 @@ impl Board {
             timer_thread: (timer_thread != 0).then(|| Pid::from_raw(timer_thread)),
             deadline: Duration::from_nanos(u64::from_ne_bytes(*bytes[DEADLINE..].first_chunk()?)),
         })
+    }
+
+    /// What the plugin has added to the file after the shared memory.
+    pub fn journal(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; (self.file.metadata()?.len() as usize).saturating_sub(SIZE)];
+        self.file.read_exact_at(&mut bytes, SIZE as u64)?;
+        Ok(bytes)
     }
 
     pub fn set_has_notes(&self, has_notes: bool) {

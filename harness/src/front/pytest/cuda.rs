@@ -31,7 +31,7 @@ impl CudaRules {
         if !(self.are_strict() || self.was_initialised || crate::gpu::may_have_driver()) {
             return;
         }
-        let Some(thread) = tracer.halt(runner) else { return };
+        let Some(mut thread) = tracer.halt(runner) else { return };
         let earlier = self.was_initialised.then(|| CudaInit {
             process: "pytest".to_owned(),
             step: None,
@@ -47,7 +47,7 @@ impl CudaRules {
             is_fake: false,
         });
         let mut watch = CudaWatch::new(LoadNotice::Breakpoint);
-        watch.adopt(&thread, earlier);
+        watch.adopt(&mut thread, earlier);
         tracer.observe(watch);
         tracer.resume(thread);
     }

@@ -5,6 +5,7 @@
 
 mod board;
 mod cuda;
+mod journal;
 mod notes;
 
 use std::fs::File;
@@ -26,6 +27,7 @@ use crate::sys::proc;
 use crate::trace::Tracer;
 use crate::{sys, text};
 use board::{Board, Test};
+use journal::Journal;
 use notes::{Note, NoteKind};
 
 pub use cuda::CudaRules;
@@ -270,6 +272,10 @@ impl Monitor {
                 "cannot be interrupted, so its process is killed",
                 finding,
             );
+            if let Err(error) = self.save_results(finding) {
+                let _ =
+                    writeln!(io::stderr(), "forkcheck: cannot save the results so far: {error}");
+            }
             own.iter().chain([&self.runner]).for_each(|&pid| self.tracer.signal(pid, SIGKILL));
             return;
         }
@@ -284,6 +290,14 @@ impl Monitor {
             self.supervisor.forget_stuck(pid);
         }
         self.await_ends(&victims);
+    }
+
+    /// Does for pytest what it would have done at its end.
+    fn save_results(&self, finding: &Finding) -> io::Result<()> {
+        let journal = Journal::read(&self.board.journal()?);
+        let _ = write!(io::stderr(), "{}", journal.failures());
+        let cause = Note::new(NoteKind::Blocked, &self.test.name, finding, self.style);
+        journal.write_junit(&cause.test, &cause.text)
     }
 
     /// The plugin gets its answer only after this, so that no SIGCHLD of these reaches a later test.

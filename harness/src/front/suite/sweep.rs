@@ -8,6 +8,7 @@ use crate::checks::check::{Check, Checked, Means};
 use crate::checks::sweep::Sweep;
 use crate::config::Config;
 use crate::model::{Standing, Verdict};
+use crate::protocol::UserFiles;
 use crate::report::Style;
 use crate::runner::{Notes, Settings};
 use crate::targets::Target;
@@ -25,6 +26,7 @@ pub fn run(
     settings: &Settings,
 ) -> Result<(), Failed> {
     let target = Target::Subject(subject.subject.clone());
+    let settings = &Settings { user_files: UserFiles::private(), ..settings.clone() };
     let means = Means { settings, jobs: None, progress: &Notes, replay: Some(replay) };
     let Checked { mut run, presentation } = Sweep { cold, ..Sweep::default() }.run(&target, &means);
     if let Some(why) = run.why_incomplete() {

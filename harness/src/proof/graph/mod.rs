@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 
+use super::handlers::Handlers;
 use super::wakers;
 use crate::inspect::waits::{self, Thread, Wait};
 use crate::sys::proc;
@@ -113,7 +114,7 @@ impl<'a> Graph<'a> {
     fn connect(&mut self, pid: Pid) -> Option<Node> {
         let asleep = self.asleep(pid)?;
         let tree = self.tree();
-        let hears_everyone = self.premises.whole_tree || wakers::takes_messages(pid);
+        let hears_everyone = self.premises.whole_tree || Handlers::default().takes_messages(pid);
         let mut others = Vec::new();
         for other in tree.iter().map(|other| other.pid) {
             let may_signal =

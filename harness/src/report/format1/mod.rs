@@ -52,6 +52,8 @@ struct Report {
     fake_gpu: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     cuda_inits: Vec<StoredCudaInit>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    private_changes: Vec<String>,
     #[serde(flatten)]
     exploration: Option<exploration::Summary>,
     #[serde(flatten)]
@@ -293,6 +295,7 @@ pub fn render(run: &Run) -> String {
         interrupted: run.interrupted,
         unfinished: run.unfinished.clone(),
         gaps: run.records.iter().flat_map(gaps).collect(),
+        private_changes: run.private_changes.clone(),
         own_fields: run.own_fields.clone(),
         denies_hazards: run.denies_hazards,
         shard: run.shard.clone().store(),
@@ -357,6 +360,8 @@ pub fn read(path: &Path) -> Result<Run, InputError> {
     Ok(Run {
         records: report.results.into_iter().map(record).collect(),
         warnings: report.warnings.into_iter().map(record).collect(),
+        private_changes: report.private_changes,
+        options: String::new(),
         own_fields: report.own_fields,
         unfinished: report.unfinished,
         cuda_inits: InReport::open(report.cuda_inits),

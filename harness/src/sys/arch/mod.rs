@@ -2,6 +2,8 @@
 
 mod x86_64;
 mod x86_64_atomics;
+mod x86_64_repair;
 
 pub use x86_64::*;
 pub use x86_64_atomics::*;
+pub use x86_64_repair::breakpoint_repair;

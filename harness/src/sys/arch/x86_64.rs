@@ -104,6 +104,11 @@ impl Registers {
         Some((read(self.0.rsp)?, self.0.rsp + 8))
     }
 
+    /// The number of the system call that is being made, also of one that has no name here.
+    pub fn syscall_number(&self) -> i64 {
+        self.0.orig_rax as i64
+    }
+
     /// What a function or a system call has just returned. A system call's error is negative.
     pub fn result(&self) -> i64 {
         self.0.rax as i64

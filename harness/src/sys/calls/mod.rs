@@ -1,10 +1,13 @@
 //! All that forkcheck knows of system calls: one table, and what is read from it.
 
+mod decode;
 pub mod file_call;
 pub mod path_use;
 mod place;
 pub mod row;
 mod table;
 
-pub use file_call::{FileCall, decode};
+pub use decode::decode;
+pub use file_call::FileCall;
 pub use row::Verb;
+pub use table::NEWEST_KNOWN;

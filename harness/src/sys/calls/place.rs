@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use nix::libc;
 use nix::unistd::Pid;
@@ -27,14 +27,67 @@ impl Place {
             descriptor => path_of(tid, descriptor)?,
         };
         let is_descriptor = name.as_os_str().is_empty() && folder != libc::AT_FDCWD;
-        Some((base.join(name), is_descriptor.then_some(folder)))
+        Some((
+            base.components().chain(name.components()).collect(),
+            is_descriptor.then_some(folder),
+        ))
     }
+
+    /// The descriptor at which the search for the file begins, unless its path is absolute.
+    pub(super) fn base(self, tid: Pid, arguments: [u64; 6]) -> Option<i32> {
+        let is_relative =
+            |name: usize| arguments[name] == 0 || proc::memory(tid, arguments[name], 1) != b"/";
+        match self {
+            Place::Path(name) => is_relative(name).then_some(libc::AT_FDCWD),
+            Place::PathAt(folder, name) => is_relative(name).then_some(arguments[folder] as i32),
+            Place::Descriptor(descriptor) => Some(arguments[descriptor] as i32),
+        }
+    }
+}
+
+/// Where an absolute path leads for the thread `tid`. No link within the folder `as_typed` is followed.
+pub(super) fn follow_links(
+    tid: Pid,
+    path: &Path,
+    follows_last: bool,
+    as_typed: Option<&Path>,
+) -> PathBuf {
+    /// Linux gives up after so many.
+    const LINK_LIMIT: usize = 40;
+    let (mut reached, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+    loop {
+        let mut parts = rest.components();
+        match parts.next() {
+            None => return reached,
+            Some(Component::ParentDir) => _ = reached.pop(),
+            Some(Component::CurDir) => {}
+            Some(part) => reached.push(part),
+        }
+        rest = parts.as_path().to_owned();
+        if reached == Path::new("/proc/self") || reached == Path::new("/proc/thread-self") {
+            reached.set_file_name(tid.to_string());
+        }
+        let is_kept = as_typed.is_some_and(|folder| reached.starts_with(folder))
+            || !follows_last && rest.as_os_str().is_empty();
+        if !is_kept
+            && links < LINK_LIMIT
+            && let Ok(target) = reached.read_link()
+        {
+            reached.pop();
+            (rest, links) = (without_deleted_mark(target).join(rest), links + 1);
+        }
+    }
+}
+
+/// In `/proc`, the link to a file that was removed ends with a mark.
+fn without_deleted_mark(target: PathBuf) -> PathBuf {
+    let plain = target.as_os_str().as_bytes().strip_suffix(b" (deleted)");
+    plain.map(|plain| OsStr::from_bytes(plain).into()).unwrap_or(target)
 }
 
 /// The path that an open file has, or had until it was removed.
 pub(super) fn path_of(tid: Pid, descriptor: i32) -> Option<PathBuf> {
-    let target = proc::target(tid, descriptor)?;
-    Some(target.strip_suffix(" (deleted)").unwrap_or(&target).into())
+    std::fs::read_link(format!("/proc/{tid}/fd/{descriptor}")).ok().map(without_deleted_mark)
 }
 
 impl Row {

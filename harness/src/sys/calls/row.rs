@@ -5,9 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::arch::Syscall;
 
-/// The commands of `fcntl` that take or release a lock.
+/// The commands of `fcntl` that take or release a lock, and those that ask about one.
 pub const LOCK_COMMANDS: [i32; 4] =
     [libc::F_SETLK, libc::F_SETLKW, libc::F_OFD_SETLK, libc::F_OFD_SETLKW];
+pub const LOCK_TESTS: [i32; 2] = [libc::F_GETLK, libc::F_OFD_GETLK];
+/// An `open` with none of these flags changes nothing.
+pub const CHANGING_FLAGS: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
+/// The second byte of each request of `ioctl` that goes to a file system.
+pub const FILE_REQUEST_TYPES: [u8; 3] = [b'f', b'X', 0x94];
 
 #[derive(Clone, Copy)]
 pub struct Row {
@@ -15,6 +20,9 @@ pub struct Row {
     /// What the call does to a file, and which file that is.
     pub file: Option<(Verb, Place)>,
     pub detail: Option<Detail>,
+    pub last_link: LastLink,
+    /// The descriptors that the call closes without being `close`.
+    pub closes: Option<Closes>,
     /// What a thread waits for while it sleeps in the call.
     pub waits: Option<Waits>,
     /// `None` if a tracer must not stop a thread that sleeps in the call.
@@ -49,6 +57,40 @@ pub enum Verb {
     Unlock,
     /// No call: a process has ended, which closes its files and frees its locks.
     Exit,
+    /// Closes a descriptor as part of something else: `dup2`, `close_range`, `exec` or `exit`.
+    Autoclose,
+    /// Asks whether a lock is taken.
+    TestLock,
+    /// Asks where a file or a hole in it ends.
+    Seek,
+    /// Makes a file share another's bytes.
+    Clone,
+    Mknod,
+    Chown,
+    Getxattr,
+    Setxattr,
+    /// Uses a file in a way that forkcheck has no model of.
+    Unknown,
+}
+
+/// What a call does if the last part of its path is a symbolic link.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LastLink {
+    Followed,
+    Kept,
+    /// It is kept if these flags have `AT_SYMLINK_NOFOLLOW`.
+    ByFlags(usize),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Closes {
+    /// The second argument, unless that is the first.
+    Replaced,
+    /// From the first argument to the second.
+    Range,
+    /// Those that are marked close-on-exec.
+    Marked,
+    All,
 }
 
 /// How a call names a file.
@@ -76,6 +118,14 @@ pub enum Detail {
     ReadsLink,
     /// The old name of a rename or a link.
     OldName(Place),
+    /// The same for a rename, with the flags that make it more than a plain one.
+    OldNameAndFlags(Place, usize),
+    /// The call reserves space on the disk.
+    Allocates,
+    /// The origin of `lseek`. Only some origins depend on the file.
+    SeekOrigin(usize),
+    /// The request of `ioctl`, and its operand.
+    Request(usize, usize),
     /// The descriptor that a copy reads from.
     CopiesFrom(usize),
     /// The flags of `unlinkat`, which may make it remove a folder.
@@ -137,6 +187,26 @@ pub enum AfterStop {
     Fails(Timeout, i32),
 }
 
+impl Verb {
+    /// Whether every such call adds or removes a name, if it succeeds.
+    pub const fn changes_name(self) -> bool {
+        use Verb::*;
+        matches!(self, Mkdir | Rmdir | Unlink | Rename | Link | Symlink | Mknod)
+    }
+
+    pub const fn changes_content(self) -> bool {
+        matches!(self, Verb::Write | Verb::Truncate | Verb::Clone)
+    }
+
+    pub const fn changes_attributes(self) -> bool {
+        matches!(self, Verb::Setattr | Verb::Chown | Verb::Setxattr)
+    }
+
+    pub const fn closes(self) -> bool {
+        matches!(self, Verb::Close | Verb::Autoclose)
+    }
+}
+
 impl Timeout {
     /// Whether these arguments give the call a time limit.
     pub fn is_set(self, arguments: [u64; 6]) -> bool {
@@ -150,11 +220,29 @@ impl Timeout {
 
 impl Row {
     pub(super) const fn new(call: Syscall) -> Row {
-        Row { call, file: None, detail: None, waits: None, after_stop: None }
+        let last_link = LastLink::Kept;
+        Row {
+            call,
+            file: None,
+            detail: None,
+            last_link,
+            closes: None,
+            waits: None,
+            after_stop: None,
+        }
     }
 
     pub(super) const fn file(self, verb: Verb, place: Place) -> Row {
-        Row { file: Some((verb, place)), ..self }
+        let last_link = if verb.changes_name() { LastLink::Kept } else { LastLink::Followed };
+        Row { file: Some((verb, place)), last_link, ..self }
+    }
+
+    pub(super) const fn last_link(self, last_link: LastLink) -> Row {
+        Row { last_link, ..self }
+    }
+
+    pub(super) const fn closes(self, closes: Closes) -> Row {
+        Row { closes: Some(closes), ..self }
     }
 
     pub(super) const fn with(self, detail: Detail) -> Row {
@@ -167,6 +255,16 @@ impl Row {
 
     pub(super) const fn after_stop(self, after_stop: AfterStop) -> Row {
         Row { after_stop: Some(after_stop), ..self }
+    }
+
+    /// Whether the call, with these arguments, may change a file that is not open for writing yet.
+    pub fn may_change(&self, arguments: [u64; 6]) -> bool {
+        match (self.file, self.detail) {
+            (_, Some(Detail::OpenFlags(flags))) => arguments[flags] as i32 & CHANGING_FLAGS != 0,
+            (Some((Verb::Open | Verb::Truncate, _)), _) => true,
+            (Some((verb, _)), _) => verb.changes_name() || verb.changes_attributes(),
+            (None, _) => false,
+        }
     }
 
     /// Whether the call, with these arguments, only lets time pass. `select` does with no descriptors.

@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 use nix::libc::{EAGAIN, ETIME, SO_RCVTIMEO, SO_SNDTIMEO};
 
 use super::row::AfterStop::{self, Fails, Resumes};
+use super::row::Closes;
 use super::row::Detail::*;
+use super::row::LastLink::{ByFlags, Kept};
 use super::row::Place::{Descriptor, Path, PathAt};
 use super::row::Row;
 use super::row::Timeout::{self, IoUring, Milliseconds, SocketOption, Timespec};
@@ -25,14 +27,14 @@ const TABLE: &[Row] = &[
     Row::new(read).file(Read, Descriptor(0)).waits(Transfer).after_stop(RECEIVES),
     Row::new(write).file(Write, Descriptor(0)).waits(Transfer).after_stop(SENDS),
     Row::new(close).file(Close, Descriptor(0)),
-    Row::new(newfstatat).file(Stat, PathAt(0, 1)).with(StatBuffer(2)),
+    Row::new(newfstatat).file(Stat, PathAt(0, 1)).with(StatBuffer(2)).last_link(ByFlags(3)),
     Row::new(fstat).file(Stat, Descriptor(0)).with(StatBuffer(1)),
     Row::new(openat).file(Open, PathAt(0, 1)).with(OpenFlags(2)).waits(FIFO),
     Row::new(openat2).file(Open, PathAt(0, 1)).with(OpenHow(2)).waits(FIFO),
-    Row::new(statx).file(Stat, PathAt(0, 1)).with(StatxBuffer(4)),
+    Row::new(statx).file(Stat, PathAt(0, 1)).with(StatxBuffer(4)).last_link(ByFlags(2)),
     Row::new(faccessat).file(Stat, PathAt(0, 1)),
-    Row::new(faccessat2).file(Stat, PathAt(0, 1)),
-    Row::new(readlinkat).file(Stat, PathAt(0, 1)).with(ReadsLink),
+    Row::new(faccessat2).file(Stat, PathAt(0, 1)).last_link(ByFlags(3)),
+    Row::new(readlinkat).file(Stat, PathAt(0, 1)).with(ReadsLink).last_link(Kept),
     Row::new(chdir).file(Stat, Path(0)),
     Row::new(readv).file(Read, Descriptor(0)).waits(Transfer).after_stop(RECEIVES),
     Row::new(pread64).file(Read, Descriptor(0)),
@@ -46,25 +48,57 @@ const TABLE: &[Row] = &[
     Row::new(copy_file_range).file(Write, Descriptor(2)).with(CopiesFrom(0)),
     Row::new(splice).file(Write, Descriptor(2)).with(CopiesFrom(0)),
     Row::new(mmap).file(Mmap, Descriptor(4)).with(MapFlags(3)),
-    Row::new(execve).file(Exec, Path(0)),
+    Row::new(lseek).file(Seek, Descriptor(0)).with(SeekOrigin(2)),
+    Row::new(ioctl).file(Unknown, Descriptor(0)).with(Request(1, 2)).waits(Unseen("a device")),
+    Row::new(execve).file(Exec, Path(0)).closes(Closes::Marked),
+    Row::new(execveat).file(Exec, PathAt(0, 1)).closes(Closes::Marked),
+    Row::new(dup3).closes(Closes::Replaced),
+    Row::new(close_range).closes(Closes::Range),
+    Row::new(exit_group).closes(Closes::All),
     Row::new(getdents64).file(List, Descriptor(0)),
     Row::new(truncate).file(Truncate, Path(0)),
     Row::new(ftruncate).file(Truncate, Descriptor(0)),
-    Row::new(fallocate).file(Truncate, Descriptor(0)),
+    Row::new(fallocate).file(Truncate, Descriptor(0)).with(Allocates),
     Row::new(fsync).file(Fsync, Descriptor(0)),
     Row::new(fdatasync).file(Fsync, Descriptor(0)),
     Row::new(mkdirat).file(Mkdir, PathAt(0, 1)),
     Row::new(unlinkat).file(Unlink, PathAt(0, 1)).with(UnlinkFlags(2)),
     Row::new(renameat).file(Rename, PathAt(2, 3)).with(OldName(PathAt(0, 1))),
-    Row::new(renameat2).file(Rename, PathAt(2, 3)).with(OldName(PathAt(0, 1))),
+    Row::new(renameat2).file(Rename, PathAt(2, 3)).with(OldNameAndFlags(PathAt(0, 1), 4)),
     Row::new(linkat).file(Link, PathAt(2, 3)).with(OldName(PathAt(0, 1))),
     Row::new(symlinkat).file(Symlink, PathAt(1, 2)),
     Row::new(fchmod).file(Setattr, Descriptor(0)),
     Row::new(fchmodat).file(Setattr, PathAt(0, 1)),
-    Row::new(utimensat).file(Setattr, PathAt(0, 1)),
+    Row::new(fchmodat2).file(Setattr, PathAt(0, 1)).last_link(ByFlags(3)),
+    Row::new(utimensat).file(Setattr, PathAt(0, 1)).last_link(ByFlags(3)),
+    Row::new(mknodat).file(Mknod, PathAt(0, 1)),
+    Row::new(fchown).file(Chown, Descriptor(0)),
+    Row::new(fchownat).file(Chown, PathAt(0, 1)).last_link(ByFlags(4)),
+    Row::new(getxattr).file(Getxattr, Path(0)),
+    Row::new(lgetxattr).file(Getxattr, Path(0)).last_link(Kept),
+    Row::new(fgetxattr).file(Getxattr, Descriptor(0)),
+    Row::new(listxattr).file(Getxattr, Path(0)),
+    Row::new(llistxattr).file(Getxattr, Path(0)).last_link(Kept),
+    Row::new(flistxattr).file(Getxattr, Descriptor(0)),
+    Row::new(setxattr).file(Setxattr, Path(0)),
+    Row::new(lsetxattr).file(Setxattr, Path(0)).last_link(Kept),
+    Row::new(fsetxattr).file(Setxattr, Descriptor(0)),
+    Row::new(removexattr).file(Setxattr, Path(0)),
+    Row::new(lremovexattr).file(Setxattr, Path(0)).last_link(Kept),
+    Row::new(fremovexattr).file(Setxattr, Descriptor(0)),
     Row::new(flock).file(Lock, Descriptor(0)).with(FlockOperation(1)).waits(Flock).after_stop(Resumes),
     Row::new(fcntl).file(Lock, Descriptor(0)).with(LockCommand(1, 2)).waits(RecordLock).after_stop(Resumes),
     Row::new(io_uring_setup).with(HidesFileUse("io_uring")),
+    Row::new(io_submit).with(HidesFileUse("Linux's asynchronous I/O")),
+
+    // Calls on files of which there is no model.
+    Row::new(inotify_add_watch).file(Unknown, Path(1)),
+    Row::new(fanotify_mark).file(Unknown, PathAt(3, 4)),
+    Row::new(name_to_handle_at).file(Unknown, PathAt(0, 1)),
+    Row::new(open_tree).file(Unknown, PathAt(0, 1)),
+    Row::new(mount).file(Unknown, Path(1)),
+    Row::new(sync_file_range).file(Unknown, Descriptor(0)),
+    Row::new(syncfs).file(Unknown, Descriptor(0)),
 
     // Calls that only wait.
     Row::new(futex).waits(Futex).after_stop(Resumes),
@@ -90,7 +124,6 @@ const TABLE: &[Row] = &[
     Row::new(connect).waits(Unseen("a socket's peer")).after_stop(Fails(Timeout::None, 0)),
     Row::new(semop).waits(SEMAPHORE).after_stop(Fails(Timeout::None, 0)),
     Row::new(semtimedop).waits(SEMAPHORE).after_stop(Fails(Timespec(3), -EAGAIN)),
-    Row::new(ioctl).waits(Unseen("a device")),
     Row::new(io_getevents).after_stop(Fails(Timespec(4), 0)),
     Row::new(io_uring_enter).after_stop(Fails(IoUring, -ETIME)),
 
@@ -98,9 +131,9 @@ const TABLE: &[Row] = &[
     Row::new(open).file(Open, Path(0)).with(OpenFlags(1)).waits(FIFO),
     Row::new(creat).file(Open, Path(0)).with(Creates),
     Row::new(stat).file(Stat, Path(0)).with(StatBuffer(1)),
-    Row::new(lstat).file(Stat, Path(0)).with(StatBuffer(1)),
+    Row::new(lstat).file(Stat, Path(0)).with(StatBuffer(1)).last_link(Kept),
     Row::new(access).file(Stat, Path(0)),
-    Row::new(readlink).file(Stat, Path(0)).with(ReadsLink),
+    Row::new(readlink).file(Stat, Path(0)).with(ReadsLink).last_link(Kept),
     Row::new(getdents).file(List, Descriptor(0)),
     Row::new(mkdir).file(Mkdir, Path(0)),
     Row::new(rmdir).file(Rmdir, Path(0)),
@@ -111,11 +144,21 @@ const TABLE: &[Row] = &[
     Row::new(chmod).file(Setattr, Path(0)),
     Row::new(utime).file(Setattr, Path(0)),
     Row::new(utimes).file(Setattr, Path(0)),
+    Row::new(futimesat).file(Setattr, PathAt(0, 1)),
+    Row::new(mknod).file(Mknod, Path(0)),
+    Row::new(chown).file(Chown, Path(0)),
+    Row::new(lchown).file(Chown, Path(0)).last_link(Kept),
+    Row::new(dup2).closes(Closes::Replaced),
     Row::new(poll).waits(Poll(Milliseconds(2))).after_stop(Resumes),
     Row::new(select).waits(Select).after_stop(Resumes),
     Row::new(epoll_wait).waits(Epoll(Milliseconds(3))).after_stop(Fails(Milliseconds(3), 0)),
     Row::new(pause).waits(Signal(Timeout::None)).after_stop(Resumes),
 ];
+
+/// The newest call that the table was checked against. The calls on files that have come since
+/// begin with a folder's descriptor and a path.
+pub const NEWEST_KNOWN: Syscall = mseal;
+pub(super) const NEWER: Row = Row::new(NEWEST_KNOWN).file(Unknown, PathAt(0, 1));
 
 impl Row {
     pub fn all() -> &'static [Row] {

@@ -60,9 +60,10 @@ impl Cluster<'_> {
         {
             return Ok(());
         }
-        if let Some((_, old, _)) = self.parent.take() {
-            self.tree.dismiss(old)?;
-        }
+        self.dismiss_parent()?;
+        // The parent gets an empty cache, and a round that goes on from another gets its own back.
+        let kept = self.scratch.folder("kept-cache")?;
+        std::fs::rename(&self.cache, &kept)?;
         self.empty_folders()?;
         let step = &StepRef::implicit("the parent of the ranks", "load");
         let (parent, load) = self.open_agent(launch, step, round.limit)?;
@@ -72,6 +73,8 @@ impl Cluster<'_> {
                 self.tree.ask(parent, &request, step, round.limit)?;
             }
         }
+        self.scratch.folder("cache")?;
+        std::fs::rename(&kept, &self.cache)?;
         self.parent = Some((round.origin, parent, self.temporary_files()?));
         Ok(())
     }

@@ -7,6 +7,7 @@ mod command_rank;
 mod round;
 mod state;
 
+use crate::keeper::view::PrivateView;
 use crate::model::Gap;
 use crate::supervise::policy;
 use crate::targets::Launcher;
@@ -115,6 +116,8 @@ pub struct Played {
     pub gaps: Vec<Gap>,
     /// Whether a rank wrote a file outside the keeper's scratch folder.
     pub writes_outside: bool,
+    /// The files that were changed in the round's private view.
+    pub private_changes: BTreeSet<String>,
 }
 
 /// What lasts from round to round.
@@ -150,6 +153,22 @@ impl Perform for ExploreJob {
 impl Cluster<'_> {
     fn temporary_files(&self) -> std::io::Result<Vec<PathBuf>> {
         Ok(self.tmp.read_dir()?.flatten().map(|entry| entry.path()).collect())
+    }
+
+    /// Brings back the user's files as they were. A parent would keep its forks in the old view.
+    fn undo_private_changes(&mut self) -> Result<(), JobAbort> {
+        if PrivateView::has_changes(self.tree.tracer) {
+            self.dismiss_parent()?;
+            PrivateView::renew(true, self.tree.tracer, self.scratch)?;
+        }
+        Ok(())
+    }
+
+    fn dismiss_parent(&mut self) -> Result<(), JobAbort> {
+        match self.parent.take() {
+            Some((_, parent, _)) => self.tree.dismiss(parent),
+            None => Ok(()),
+        }
     }
 
     fn empty_folders(&mut self) -> std::io::Result<()> {

@@ -1,5 +1,6 @@
 //! One round: starts the ranks, lets the scheduler order them, bounds them, and leaves none behind.
 
+use crate::keeper::view::PrivateView;
 use crate::model::Gap;
 use crate::model::GapKind;
 use crate::supervise::{Leftovers, Poll, Top, TopState, TurnTime};
@@ -53,6 +54,7 @@ impl Cluster<'_> {
     }
 
     pub(super) fn play(&mut self, round: &Round) -> Result<Played, JobAbort> {
+        self.undo_private_changes()?;
         // A parent needs the scheduler's filter too, as its forks inherit that.
         std::fs::create_dir_all(&self.cache)?;
         self.replace_scheduler(round)?;
@@ -87,7 +89,8 @@ impl Cluster<'_> {
             RankKind::Agent(rank) => rank.identity.take(),
             RankKind::Command(_) => None,
         };
-        Ok(Played { ends, log, state: state.flatten(), identity, time, gaps, writes_outside })
+        let (state, private_changes) = (state.flatten(), PrivateView::changes(self.tree.tracer)?);
+        Ok(Played { ends, log, state, identity, time, gaps, writes_outside, private_changes })
     }
 
     fn start_ranks(&mut self, round: &Round) -> Result<Vec<Rank>, JobAbort> {

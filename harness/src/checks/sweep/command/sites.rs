@@ -138,6 +138,9 @@ impl SiteTrials {
         let mut run = slot.run(&CommandSweepJob { aim: Some(aim), ..self.clean.clone() }, drop)?;
         self.gaps.lock().unwrap_or_else(PoisonError::into_inner).append(&mut run.gaps);
         let site = run.sites.pop().expect("an aimed run gives its site");
+        // Only the run that listed the sites has seen them all, and so which share a lock.
+        let site =
+            Site { lock: listed.lock.clone(), outer_locks: listed.outer_locks.clone(), ..site };
         // Only a fork that was aimed at the site has the holder's stack.
         let trial = match site.holder {
             Some(_) => (Site { finding: run.finding, ..site }, None),

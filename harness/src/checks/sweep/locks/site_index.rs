@@ -31,16 +31,24 @@ pub struct SiteIndex {
     /// By return address and lock, where the runtime is not in between.
     by_call: HashMap<(u64, u64), usize>,
     shared: HashMap<String, Vec<u64>>,
+    /// For the address of each lock that has been a site's first, the id of the earliest such site.
+    lock_names: HashMap<u64, String>,
 }
 
 impl SiteIndex {
     pub fn new(old: Rc<[MemoryMap]>) -> SiteIndex {
-        let (sites, names_by_offset, by_id, by_call, shared) = Default::default();
-        SiteIndex { sites, names_by_offset, old, by_id, by_call, shared }
+        let (sites, names_by_offset, by_id, by_call, shared, lock_names) = Default::default();
+        SiteIndex { sites, names_by_offset, old, by_id, by_call, shared, lock_names }
     }
 
-    pub fn index_of(&mut self, site: Site) -> usize {
+    /// `held` has the addresses of the locks that the thread is known to hold, the site's own last.
+    pub fn index_of(&mut self, mut site: Site, held: &[u64]) -> usize {
         *self.by_id.entry(site.id.clone()).or_insert_with(|| {
+            if let Some((&own, outer)) = held.split_last() {
+                site.lock = Some(self.lock_names.entry(own).or_insert(site.id.clone()).clone());
+                site.outer_locks =
+                    outer.iter().filter_map(|it| self.lock_names.get(it)).cloned().collect();
+            }
             self.sites.push(site);
             self.sites.len() - 1
         })
@@ -90,7 +98,7 @@ impl SiteIndex {
                 (site.progress, site.is_reached) = (SiteProgress::Excess, true);
             }
         }
-        let site = self.index_of(site);
+        let site = self.index_of(site, &[lock]);
         if !is_wrapper || is_atomic {
             self.by_call.insert((from, lock), site);
         }

@@ -1,5 +1,6 @@
 //! What a sweep found, with its sites grouped by the lock that the child blocks on.
 
+mod by_lock;
 mod json;
 mod records;
 mod sites;
@@ -7,14 +8,14 @@ mod text;
 
 use super::site::{Site, SiteProgress, SweepReport, SweepScope};
 use crate::checks::check::Presentation;
+use crate::model::Finding;
 use crate::model::Gap;
 use crate::model::GapKind;
 use crate::model::Run;
 use crate::model::SweptLock;
-use crate::model::{Finding, Verdict, is_python};
 use crate::report::Style;
-use crate::sys::glibc::lock_size;
 use crate::text::grouped;
+pub use by_lock::symptom;
 use serde_json::{Map, Value};
 use sites::{describe, describe_with, holder, remedy, why_skipped};
 
@@ -127,23 +128,9 @@ impl SweepReport {
     /// What repeats the sweep, with further options.
     fn command_with(&self, options: &str) -> String {
         match self.scope {
-            SweepScope::Command => format!("{}{options} -- {}", self.command, self.subject),
+            SweepScope::Command => format!("{}{options} {}", self.command, self.target_words),
             SweepScope::WarmCompiles | SweepScope::FirstCompiles => self.command.clone() + options,
         }
-    }
-
-    /// The site, no later than `index`, that took the lock on which that one's child blocks.
-    fn taker(&self, index: usize) -> Option<&Site> {
-        let finding = self.sites[index].finding.as_ref()?;
-        // A Python lock may lie in memory that a native one has left.
-        let waiter = finding.stacks.first()?.native.iter().find(|frame| !frame.is_runtime());
-        let in_python = waiter.and_then(|frame| frame.library.as_deref()).is_some_and(is_python);
-        let futex = finding.waits_on.filter(|_| !in_python)?;
-        let near = |site: &&Site| {
-            site.address.is_some_and(|at| (at..at + lock_size(site.kind)).contains(&futex))
-        };
-        // Of two locks side by side, the futex is in the one that begins last.
-        self.sites[..=index].iter().filter(near).max_by_key(|site| site.address)
     }
 
     /// The holder's stack says more than the list of the threads that the fork lost.
@@ -163,48 +150,15 @@ impl SweepReport {
     }
 
     fn locks(&self) -> Vec<Lock<'_>> {
-        let failed = self.sites.iter().enumerate();
-        let failed =
-            Vec::from_iter(failed.filter_map(|(index, site)| {
-                Some((site, site.finding.as_ref()?, self.taker(index)))
-            }));
-        // Each site of a command has a run of its own, so a taker is known only for some of them,
-        // and its address means nothing in another run.
-        let variable_behind = |finding: &Finding| {
-            let mut alike =
-                failed.iter().filter(|(_, other, _)| symptom(other) == symptom(finding));
-            alike.find_map(|(_, _, taker)| (*taker)?.variable.as_ref())
-        };
-        let groups = grouped(failed.iter().copied(), |(_, finding, taker)| match taker {
-            Some(Site { variable: Some(variable), .. }) => format!("{variable:?}"),
-            _ if self.scope == SweepScope::Command => variable_behind(finding)
-                .map_or_else(|| symptom(finding), |variable| format!("{variable:?}")),
-            Some(taker) => format!("{:?}", taker.address),
-            None => symptom(finding),
-        });
         let mut namesakes = std::collections::HashMap::<String, usize>::new();
-        let locks = groups.into_iter().map(|mut group| {
-            group.sort_by_key(|(site, _, taker)| {
-                taker.is_none_or(|taker| taker.address != site.address)
-            });
+        let locks = self.failures_by_lock().into_iter().map(|group| {
             // One function may take several locks, which only their order tells apart.
-            let name = crate::text::printable(&describe_with(group[0].0, true));
+            let name = crate::text::printable(&describe_with(group[0].site, true));
             let number = namesakes.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
             let cause = if *number == 1 { name } else { format!("{name}, number {number}") };
-            let sites = Vec::from_iter(group.iter().map(|(site, ..)| *site));
-            Lock { cause, finding: self.with_lock(group[0].1, &sites), sites }
+            let sites = Vec::from_iter(group.iter().map(|failure| failure.site));
+            Lock { cause, finding: self.with_lock(group[0].finding, &sites), sites }
         });
         locks.collect()
     }
-}
-
-/// Equal for the children that fail in the same way.
-pub fn symptom(finding: &Finding) -> String {
-    let Some(stack) = finding.stacks.first().filter(|_| finding.verdict == Verdict::Deadlock)
-    else {
-        return format!("{:?}", crate::report::summary::fault(finding));
-    };
-    let native = Vec::from_iter(stack.native.iter().filter(|frame| !frame.is_glue()));
-    let python = Vec::from_iter(stack.python.iter().filter(|frame| !frame.is_importlib()));
-    format!("{native:?} {python:?}")
 }

@@ -2,7 +2,7 @@
 
 use super::sites::{describe, why_skipped};
 use crate::checks::sweep::options::Sweep;
-use crate::checks::sweep::site::{Site, SweepReport, SweepScope};
+use crate::checks::sweep::site::{Site, SiteProgress, SweepReport, SweepScope};
 use crate::model::{
     Coverage, Covered, FailedRuns, FakeGpu, LoadedSubject, Outcome, Record, Run, Start, Verdict,
     unswept,
@@ -40,9 +40,13 @@ impl SweepReport {
         let (tried, skipped) = (text::count(self.tried(), "site"), self.sites.len() - self.tried());
         // A subject's fault that no site is to blame for ends its sweep.
         let is_cut_short = self.unaimed.is_some() && self.scope != SweepScope::Command;
+        let has_deferred = self.count(|site| site.progress == SiteProgress::Deferred) > 0;
         let coverage = Coverage {
             is_complete: unfinished.is_none() && outcome.gaps().is_empty(),
-            is_whole: unfinished.is_none() && sweep.site.is_none() && !is_cut_short,
+            is_whole: unfinished.is_none()
+                && sweep.site.is_none()
+                && !is_cut_short
+                && !has_deferred,
             summary: format!("{tried} tried, {skipped} skipped"),
             limits: self.unseen().iter().map(|kind| format!("a sweep cannot see {kind}")).collect(),
         };

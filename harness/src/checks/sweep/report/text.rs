@@ -95,7 +95,7 @@ impl SweepReport {
             false => "after the sites below, which ended the sweep",
         };
         let mut lines = style.evidence(&Record::of(finding));
-        lines.push(format!("replay: {}", self.command_with("")));
+        lines.push(format!("replay: {}", text::runnable(&self.command_with(""))));
         format!(
             "{}  {heading}\n{}",
             style.verdict(finding.verdict, finding.verdict),
@@ -105,7 +105,7 @@ impl SweepReport {
 
     fn lock_text(&self, lock: &Lock, mut lines: Vec<String>, style: Style) -> String {
         let (site, verdict) = (lock.sites[0], lock.finding.verdict);
-        lines.push(format!("replay: {}", self.replay(site)));
+        lines.push(format!("replay: {}", text::runnable(&self.replay(site))));
         let heading = style.paint(Effects::BOLD.into(), printable(&line(site)));
         format!("{}  {heading}\n{}", style.verdict(verdict, verdict), indented(&lines))
     }
@@ -151,6 +151,7 @@ impl SweepReport {
                 printable(why.lines().next().unwrap_or_default())
             ));
         }
+        lines.extend(crate::report::summary::private_changes(run).as_deref().map(printable));
         lines.extend(self.has_fake_gpu.then(|| crate::report::cuda::FAKED.to_owned()));
         if self.tried() == 0 && self.unaimed.is_none() {
             let passing = if is_command { "an unaimed fork" } else { "a fork between compiles" };

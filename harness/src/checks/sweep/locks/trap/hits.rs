@@ -147,7 +147,8 @@ impl LockTrap {
     fn on_python_lock(&mut self, tid: Pid, path: u64) -> Option<usize> {
         match python_news(tid, path)? {
             PythonLockNews::Taken(event) => {
-                let site = self.index.index_of(Site::python(event));
+                let held = event.held.clone();
+                let site = self.index.index_of(Site::python(event), &held);
                 self.claims(tid, site).then_some(site)
             }
             PythonLockNews::Released => self.yields(tid),
