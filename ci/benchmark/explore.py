@@ -50,7 +50,7 @@ def until_sampled(program: str, case: str, subject: str, seed: int) -> float:
         line = [program, "run", case, "--start", "spawn", "--seed", str(seed), "-s", subject]
         began = time.perf_counter()
         done = subprocess.run([*line, "--repeat", str(runs)], capture_output=True, timeout=900)
-        if done.returncode > 1:
+        if done.returncode not in (0, 1, 3):
             raise SystemExit(f"{line} gave status {done.returncode}")
         if done.returncode == 1:
             return time.perf_counter() - began

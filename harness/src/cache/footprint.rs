@@ -242,6 +242,8 @@ impl Files {
             reads.push(Key::Content(file));
         }
         match verb {
+            // On NFS a node learns the file's size when it opens it.
+            Verb::Open if self.is_on_nfs => reads.push(Key::Content(file)),
             Verb::Stat | Verb::Exec | Verb::Getxattr => reads.push(Key::Content(file)),
             Verb::Fstat | Verb::Read | Verb::Mmap | Verb::Seek => {
                 reads.push(Key::Content(file));

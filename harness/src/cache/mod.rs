@@ -7,9 +7,13 @@ mod nfs;
 mod operation;
 mod plan;
 mod polling;
+#[cfg(test)]
+mod recorded_nfs;
 mod scheduler;
 mod suspicion;
 
+#[cfg(test)]
+pub use footprint::{Access, Files};
 pub use log::{Log, too_many_operations};
 pub use names::Names;
 pub use operation::{Alteration, ERRORS, Operation, Point};

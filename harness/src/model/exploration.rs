@@ -27,6 +27,8 @@ pub enum NfsBehaviour {
     SillyRename,
     OtherDevice,
     LocalLocks,
+    RefusedCalls,
+    FolderLocks,
 }
 
 /// One operation on the cache, as a report shows it.

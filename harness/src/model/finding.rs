@@ -236,6 +236,7 @@ impl LostThread {
 
 /// Something that a fork left unsafe, whether or not the case then failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant)] // A run has few hazards.
 pub enum Hazard {
     Threads {
         process: String,

@@ -78,12 +78,18 @@ impl Schedule {
             () if needs(LocalLocks) => {
                 "mount without `nolock`; or build in a private folder, and rename it into place"
             }
+            () if needs(FolderLocks) => "lock a file in the folder, and not the folder",
+            () if needs(RefusedCalls) => {
+                "open a lock file for writing; publish with `link` or a plain `rename`, from a file that has a name"
+            }
             () if needs(OtherDevice) => "make the temporary file inside the cache folder",
             () if needs(StaleHandles) => {
                 "open the file again after ESTALE; or publish with `link`, which replaces no entry"
             }
             () if needs(SillyRename) => "close a file before its folder is removed",
-            () if needs(DataAtClose) => "close a file before another rank is told of it",
+            () if needs(DataAtClose) => {
+                "close a file before another rank is told of it, and have that one open it only then"
+            }
             () if needs(CachedNames) => {
                 "do not rely on an earlier lookup: take a failed open for a miss"
             }
@@ -104,7 +110,9 @@ fn describe(behaviour: NfsBehaviour) -> String {
         StaleHandles => {
             "stale handles: a file that one node has open is gone once another replaces it"
         }
-        CachedNames => "cached names: a node keeps the answer to its last lookup of a name",
+        CachedNames => {
+            "cached names: a node keeps the answer to its last lookup of a name, with the size and times"
+        }
         DataAtClose => {
             "data at close: other nodes see what is written only once the file is closed"
         }
@@ -116,6 +124,10 @@ fn describe(behaviour: NfsBehaviour) -> String {
                 .to_owned();
         }
         LocalLocks => "local locks: a file lock excludes no other node",
+        FolderLocks => "folder locks: a lock on a folder excludes no other node",
+        RefusedCalls => {
+            "refused calls: no `renameat2` with a flag, no O_TMPFILE, and on version 4 no exclusive `flock` of a read-only file"
+        }
     };
     let seen = match behaviour {
         StaleHandles => "NFS 3, and not on 4.2",

@@ -144,7 +144,11 @@ rename into the cache: EXDEV";
     // Each id is the plain run of two ranks: under `nfs,nolock`, and under `nfs`.
     for (id, seen) in [("223f45", SEEN), ("221f63", &SEEN.replace("flock: ok", "flock: EAGAIN"))] {
         let project = Project::new();
-        let line = format!("--replay {id} -- {} -S {} {{cache}}", python(), fixture("nodes.py"));
+        let line = format!(
+            "--replay {id} --in-place -- {} -S {} {{cache}}",
+            python(),
+            fixture("nodes.py")
+        );
         explore(&project, &line).gives(0, "pass");
         assert_eq!(project.read("seen.txt"), seen);
     }

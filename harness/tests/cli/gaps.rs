@@ -1,12 +1,10 @@
 //! A check that has not seen or tried something does not pass.
 
-use std::process::Command;
-
 use nix::libc::{SYS_process_vm_readv, SYS_seccomp};
 
 use crate::explore::python;
 use crate::plugin::with_fixture;
-use crate::project::{PROGRAM, Project, Ran, fixture};
+use crate::project::{PROGRAM, Project, Ran};
 
 crate::tests! {
     a_fork_that_polls_on_is_a_finding: "python3";
@@ -43,7 +41,7 @@ fn a_known_lock_hides_no_other_deadlock() {
     let project = with_fixture("unseen.py");
     sweep(&project, "--accept", "second_deadlock").gives(0, "deadlock");
     assert!(!project.read("forkcheck.toml").contains("subjects"), "a command is no subject");
-    let ran = sweep(project.write("once", ""), "", "second_deadlock");
+    let ran = sweep(project.write("once", ""), "--in-place", "second_deadlock");
     ran.gives(1, "deadlock").says("by none of the sites").says("other.acquire()");
 }
 
@@ -89,15 +87,7 @@ fn explore_says_what_it_could_not_see_or_try() {
 
 fn refused_calls_give_no_pass() {
     let project = with_fixture("faulty.py");
-    let mut cc = Command::new("cc");
-    assert!(
-        cc.arg(fixture("refuse.c"))
-            .arg("-o")
-            .arg(project.path("refuse"))
-            .status()
-            .unwrap()
-            .success()
-    );
+    project.program("refuse");
     for (call, kind) in [(SYS_process_vm_readv, "unreadable-memory"), (SYS_seccomp, "no-filter")] {
         let refused = |line: &str| {
             let line = format!("{call} {PROGRAM} {line}");

@@ -1,9 +1,11 @@
 //! The real program, run in throw-away projects. A test whose needs are absent is ignored.
 
+mod accept;
 #[path = "../../src/front/suite/arguments.rs"]
 mod arguments;
 mod attach;
 mod bounds;
+mod calls;
 mod cleanup;
 mod compare;
 mod config;
@@ -17,6 +19,7 @@ mod files;
 mod gaps;
 mod habits;
 mod hangs;
+mod harm;
 mod heavy;
 mod input;
 mod install;
@@ -38,6 +41,7 @@ mod sweep;
 mod sweep_command;
 mod unchanged;
 mod verdicts;
+mod view;
 mod watch;
 mod workers;
 
@@ -88,6 +92,10 @@ fn main() -> std::process::ExitCode {
         ("sweep_command", sweep_command::TESTS),
         ("races", races::TESTS),
         ("explore", explore::TESTS),
+        ("calls", calls::TESTS),
+        ("view", view::TESTS),
+        ("harm", harm::TESTS),
+        ("accept", accept::TESTS),
         ("own_kernel", own_kernel::TESTS),
         ("habits", habits::TESTS),
         ("install", install::TESTS),

@@ -67,6 +67,14 @@ impl Project {
         library.to_str().unwrap().to_owned()
     }
 
+    /// Builds a fixture as a program of the project.
+    pub fn program(&self, name: &str) -> PathBuf {
+        let mut cc = Command::new("cc");
+        cc.arg(fixture(&format!("{name}.c"))).arg("-o").arg(self.path(name));
+        assert!(cc.status().unwrap().success());
+        self.path(name)
+    }
+
     pub fn command_of(&self, program: impl AsRef<Path>, line: &str) -> Command {
         let mut command = Command::new(program.as_ref());
         command.args(shlex::split(line).unwrap()).current_dir(self.0.path());

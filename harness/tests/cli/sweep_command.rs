@@ -47,7 +47,8 @@ fn a_lock_that_the_main_thread_also_takes_is_not_called_guarded() {
 }
 
 fn a_commands_own_failure_is_not_blamed_on_a_site() {
-    let unlucky = script("unlucky");
+    let line = format!("--in-place -- {} {} unlucky", python(), fixture("forking.py"));
+    let unlucky = sweep(&Project::new(), &line);
     unlucky.exits(2).says("it fails by itself in some runs").says("exited with status 1");
     assert_eq!(unlucky.json["locks"], serde_json::json!([]), "{unlucky:?}");
 }

@@ -1,111 +1,263 @@
-//! What a node adds to a file, the others see only once it has closed the file.
+//! The size and the bytes of a file. A node sends what it has written when it closes the file, and
+//! asks for what others have sent when it opens the file.
+//!
+//! Every write goes to the local file at once, so the model keeps what the server has beside that.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 
+use nix::errno::Errno;
 use nix::libc;
-use nix::unistd::Pid;
 
 use super::change::Change;
-use crate::cache::footprint::{Access, FileId};
+use super::client::{Altered, Client};
+use super::node::overwrite;
+use super::server::Handle;
+use crate::cache::footprint::Access;
+use crate::model::NfsBehaviour::{CachedNames, DataAtClose, StaleHandles};
 use crate::sys::arch::Syscall;
 use crate::sys::calls::Verb;
 use crate::sys::proc;
 
-/// A larger append is made as on a local disk.
-const APPEND_LIMIT: u64 = 1 << 20;
+/// The bytes of a larger file are those of a local disk.
+const SIZE_LIMIT: u64 = 64 << 20;
 
-/// A file with bytes that the server does not have yet.
-struct Unsent {
-    rank: usize,
-    pid: Pid,
-    size_on_server: u64,
+fn stale() -> Altered {
+    Some((StaleHandles, Change::fail(Errno::ESTALE)?))
 }
 
-#[derive(Default)]
-pub struct Data {
-    unsent: HashMap<FileId, Unsent>,
-    /// Where each node that appends to a file takes its end to be.
-    ends: HashMap<(usize, FileId), u64>,
+fn local_bytes(access: &Access, offset: u64, length: usize) -> Option<Vec<u8>> {
+    let (file, mut bytes) = (File::open(access.descriptor()?.link()).ok()?, vec![0; length]);
+    let length = file.read_at(&mut bytes, offset).ok()?;
+    bytes.truncate(length);
+    Some(bytes)
 }
 
-impl Data {
-    /// The size that the caller's node sees, if another node has unsent bytes after that.
-    fn shortened_size(&self, access: &Access) -> Option<u64> {
-        let unsent = self.unsent.get(&access.file()?)?;
-        let own_end = self.ends.get(&(access.rank, access.file()?)).copied().unwrap_or(0);
-        let size = unsent.size_on_server.max(own_end);
-        (unsent.rank != access.rank && size < access.size()).then_some(size)
+impl Client<'_> {
+    /// Whether the server has said that a file is gone. `asks` says that the node asks it now.
+    fn is_stale(&mut self, file: Handle, asks: bool) -> bool {
+        let is_gone = asks && self.has(StaleHandles) && self.is_gone(file);
+        self.cached(file).is_stale |= is_gone;
+        self.cached(file).is_stale
     }
 
-    pub fn before(&mut self, access: &Access) -> Option<Change> {
-        let mut arguments = access.call.registers.syscall_arguments();
-        let [_, buffer, length, offset, ..] = arguments;
-        let position = match access.call.registers.syscall()? {
-            Syscall::write if length <= APPEND_LIMIT => return self.append(access, buffer, length),
-            Syscall::read if self.shortened_size(access).is_some() => {
-                access.descriptor()?.position()? as u64
+    /// Returns whether the size that the node has is good to use.
+    fn check_size(&mut self, file: Handle, trusts_memory: bool) -> bool {
+        let asks = self.cached(file).is_doubted || !trusts_memory;
+        let is_stale = self.is_stale(file, asks);
+        if asks && !is_stale {
+            self.refresh(file);
+        }
+        !is_stale
+    }
+
+    /// Sends what the node has written. Returns whether the server took it.
+    pub fn send(&mut self, file: Handle) -> bool {
+        let unsent = std::mem::take(&mut self.cached(file).unsent);
+        if unsent.is_empty() {
+            return true;
+        } else if self.is_stale(file, true) {
+            return false;
+        }
+        if let Some(bytes) = self.server[file].bytes.as_mut().map(Rc::make_mut) {
+            unsent.iter().for_each(|(offset, new)| overwrite(bytes, *offset, new));
+        }
+        self.update_local_file(file);
+        self.node.note_own_change(self.server, file);
+        true
+    }
+
+    /// Makes the local file what the server would have once every node has sent its bytes.
+    fn update_local_file(&mut self, file: Handle) -> Option<()> {
+        let (mut bytes, path) = (self.server[file].bytes.clone()?, self.server.path_to(file)?);
+        for (offset, new) in self.elsewhere(file).flat_map(|other| &other.unsent) {
+            overwrite(Rc::make_mut(&mut bytes), *offset, new);
+        }
+        if std::fs::read(&path).ok()? != *bytes {
+            let local = File::options().write(true).open(&path).ok()?;
+            local.write_all_at(&bytes, 0).and_then(|()| local.set_len(bytes.len() as u64)).ok()?;
+        }
+        self.server[file].facts = path.metadata().ok()?;
+        Some(())
+    }
+
+    /// For `stat` and `fstat`.
+    pub fn answer_stat(&mut self, access: &Access, file: Handle) -> Altered {
+        if !self.send(file) || !self.check_size(file, self.has(CachedNames)) {
+            return stale();
+        }
+        let is_same_file = self.local_file(access) == Some(file);
+        let is_behind = self.node.is_behind(self.server, file) || !is_same_file;
+        let own = self.cached(file);
+        if !is_behind && (own.size == access.size() || own.facts.is_dir()) {
+            return None;
+        }
+        match access.call.stat_buffer {
+            Some(buffer) => buffer.fill(access.tid, &own.facts, own.size)?,
+            None if access.found.is_none() && access.call.only_checks_access() => {}
+            None => return None,
+        }
+        Some((if is_behind { CachedNames } else { DataAtClose }, Change::Answer(0)))
+    }
+
+    pub fn answer_seek(&mut self, access: &Access, file: Handle) -> Altered {
+        let [descriptor, offset, origin, ..] = access.call.registers.syscall_arguments();
+        if !self.send(file) || !self.check_size(file, self.has(DataAtClose)) {
+            return stale();
+        }
+        let size = Some(self.cached(file).size)
+            .filter(|&size| size != access.size() && origin == libc::SEEK_END as u64)?;
+        let from_start = [descriptor, size.wrapping_add(offset), libc::SEEK_SET as u64, 0, 0, 0];
+        Some((
+            DataAtClose,
+            Change::Rewrite(access.call.registers.with_syscall_arguments(from_start)),
+        ))
+    }
+
+    pub fn answer_read(&mut self, access: &Access, file: Handle) -> Altered {
+        let is_gone = self.is_gone(file);
+        self.cached(file).is_doubted &= !is_gone;
+        if !self.check_size(file, self.has(DataAtClose) || is_gone) {
+            return stale();
+        }
+        let own = self.cached(file);
+        if !own.has_bytes && own.size > 0 {
+            if self.is_stale(file, true) {
+                return stale();
             }
+            // The use of a mapping cannot be seen, so its bytes may be fetched at any later time.
+            if access.call.verb == Verb::Mmap {
+                return None;
+            }
+            self.fetch(file);
+        }
+        self.read_from_memory(access, file).map(|change| (DataAtClose, change))
+    }
+
+    fn fetch(&mut self, file: Handle) {
+        if self.is_version_3 {
+            self.refresh(file);
+        }
+        let (mut bytes, size) = (self.server[file].bytes.clone(), self.server[file].size());
+        let own = self.cached(file);
+        if let Some(bytes) = &mut bytes {
+            own.unsent
+                .iter()
+                .for_each(|(offset, new)| overwrite(Rc::make_mut(bytes), *offset, new));
+        }
+        own.is_doubted |= size < own.size && own.unsent.is_empty();
+        (own.bytes, own.has_bytes) = (bytes, true);
+    }
+
+    /// `None` if the local file gives the same bytes.
+    fn read_from_memory(&mut self, access: &Access, file: Handle) -> Option<Change> {
+        let (registers, is_modelled) = (access.call.registers, self.server[file].bytes.is_some());
+        let [descriptor, buffer, length, offset, ..] = registers.syscall_arguments();
+        let start = match registers.syscall().filter(|_| is_modelled)? {
+            Syscall::read => access.descriptor()?.position()? as u64,
             Syscall::pread64 => offset,
             _ => return None,
         };
-        arguments[2] = self.shortened_size(access)?.saturating_sub(position);
-        let shortened = access.call.registers.with_syscall_arguments(arguments);
-        (arguments[2] < length).then_some(Change::Rewrite(shortened))
-    }
-
-    /// A node appends at the end that it knows, over what others have appended since.
-    fn append(&mut self, access: &Access, buffer: u64, length: u64) -> Option<Change> {
-        let end = *self.ends.get(&(access.rank, access.file()?))?;
-        let descriptor = access.descriptor()?;
-        if end >= access.size() || descriptor.flags()? & libc::O_APPEND == 0 {
+        let own = self.cached(file);
+        let kept = own.bytes.as_ref().filter(|_| own.has_bytes).map_or(&[][..], |bytes| bytes);
+        let mut bytes = kept
+            .get(start as usize..)
+            .unwrap_or_default()
+            .iter()
+            .take(length as usize)
+            .copied()
+            .collect::<Vec<u8>>();
+        bytes.resize(own.size.saturating_sub(start).min(length) as usize, 0);
+        let is_readable = access.descriptor()?.flags()? & libc::O_ACCMODE != libc::O_WRONLY;
+        if !is_readable
+            || local_bytes(access, start, length.min(bytes.len() as u64 + 1) as usize)? == bytes
+        {
             return None;
         }
-        let file = File::options().write(true).open(descriptor.link()).ok()?;
-        let bytes = proc::memory(access.tid, buffer, length as usize);
-        file.write_all_at(&bytes, end).ok()?;
-        Some(Change::Answer(bytes.len() as i64))
+        proc::write_memory(access.tid, buffer, &bytes)?;
+        let seek = [descriptor, start + bytes.len() as u64, libc::SEEK_SET as u64, 0, 0, 0];
+        Some(match registers.syscall()? {
+            Syscall::read => {
+                Change::Replace(registers.with_syscall(Syscall::lseek, seek), bytes.len() as i64)
+            }
+            _ => Change::Answer(bytes.len() as i64),
+        })
     }
 
-    /// Takes in a call that has returned. Returns whether a size in its answer was changed.
-    pub fn after(&mut self, access: &Access, result: i64) -> bool {
-        let Some(file) = access.file().filter(|_| result >= 0) else { return false };
-        let (rank, shortened) = (access.rank, self.shortened_size(access));
-        match access.call.verb {
-            Verb::Write => {
-                let size_on_server = access.size();
-                self.unsent.entry(file).or_insert(Unsent { rank, pid: access.pid, size_on_server });
-                self.ends.entry((rank, file)).and_modify(|end| *end += result as u64);
-            }
-            Verb::Truncate | Verb::Open if access.changes_content() => {
-                self.unsent.remove(&file);
-                self.ends.retain(|(_, appended), _| *appended != file);
-            }
-            Verb::Open if access.call.has_flag(libc::O_APPEND) => {
-                self.ends.insert((rank, file), shortened.unwrap_or(access.size()));
-            }
-            // Each of these sends the node's bytes first, and a lock also has it ask for the size.
-            Verb::Close
-            | Verb::Autoclose
-            | Verb::Fsync
-            | Verb::Stat
-            | Verb::Fstat
-            | Verb::Lock
-            | Verb::Unlock => {
-                self.unsent.retain(|&written, unsent| written != file || unsent.rank != rank);
-                if access.call.verb == Verb::Lock {
-                    let size = shortened.unwrap_or(access.size());
-                    self.ends.entry((rank, file)).and_modify(|end| *end = size);
-                }
-            }
-            _ => {}
+    /// An append needs the file's size.
+    pub fn before_write(&mut self, access: &Access, file: Handle) -> Altered {
+        let appends = access.descriptor()?.flags()? & libc::O_APPEND != 0;
+        let is_good = if appends {
+            self.check_size(file, self.has(DataAtClose))
+        } else {
+            !self.is_stale(file, false)
+        };
+        stale().filter(|_| !is_good)
+    }
+
+    /// For a file that is about to be opened or used. From now on its bytes on the server are kept
+    /// apart from the local file's.
+    pub fn load(&mut self, file: Handle) {
+        let known = &self.server[file];
+        if known.bytes.is_none()
+            && !known.is_local
+            && known.facts.is_file()
+            && known.size() <= SIZE_LIMIT
+        {
+            self.server[file].bytes =
+                self.server.path_to(file).and_then(|path| std::fs::read(path).ok()).map(Rc::new);
         }
-        let Some((buffer, size)) = access.call.stat_buffer.zip(shortened) else { return false };
-        proc::write_memory(access.tid, buffer.size_field, &size.to_ne_bytes()).is_some()
     }
 
-    pub fn note_end(&mut self, pid: Pid) {
-        self.unsent.retain(|_, unsent| unsent.pid != pid);
+    /// Takes in a write of so many bytes. Returns whether it has gone elsewhere than on a local disk.
+    pub fn note_write(&mut self, access: &Access, file: Handle, length: u64) -> bool {
+        let flags = access.descriptor().and_then(|open| open.flags()).unwrap_or_default();
+        let start = match access.call.registers.syscall() {
+            _ if flags & libc::O_APPEND != 0 => Some(access.size()),
+            Some(Syscall::pwrite64 | Syscall::pwritev) => {
+                Some(access.call.registers.syscall_arguments()[3])
+            }
+            Some(Syscall::write | Syscall::writev | Syscall::sendfile) => {
+                access.descriptor().and_then(|open| (open.position()? as u64).checked_sub(length))
+            }
+            _ => None,
+        };
+        let start =
+            start.filter(|start| start + length <= SIZE_LIMIT && self.server[file].bytes.is_some());
+        let Some((start, new)) =
+            start.and_then(|start| Some((start, local_bytes(access, start, length as usize)?)))
+        else {
+            self.note_direct_change(file);
+            return false;
+        };
+        // A node appends at the end that it knows, over what others have appended since.
+        let own = self.cached(file);
+        let offset = if flags & libc::O_APPEND != 0 { own.size } else { start };
+        if !own.has_bytes && offset == 0 && length >= own.size {
+            (own.bytes, own.has_bytes) = (Some(Rc::default()), true);
+        }
+        if let Some(bytes) = own.bytes.as_mut().filter(|_| own.has_bytes) {
+            overwrite(Rc::make_mut(bytes), offset as usize, &new);
+        }
+        own.size = own.size.max(offset + length);
+        own.unsent.push((offset as usize, new));
+        if flags & (libc::O_DSYNC | libc::O_DIRECT) != 0 || !self.has(DataAtClose) {
+            self.send(file);
+        }
+        offset != start
+    }
+
+    /// Takes in a change that the server has at once, such as a truncation.
+    pub fn note_direct_change(&mut self, file: Handle) {
+        let path = self.server.path_to(file);
+        if let Some(facts) = path.and_then(|path| path.metadata().ok()) {
+            self.server[file].facts = facts;
+        }
+        self.server[file].bytes = None;
+        self.load(file);
+        self.cached(file).unsent.clear();
+        self.node.note_own_change(self.server, file);
+        self.cached(file).has_bytes = false;
     }
 }

@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use super::Scheduler;
 use super::pending::{Pending, UnderWay};
 use crate::cache::footprint::Access;
+use crate::cache::nfs::Decision;
 use crate::cache::nfs::change::Change;
 use crate::cache::operation::{Alteration, ERRORS, Operation};
 use crate::cache::plan::{Action, Fault};
@@ -33,15 +34,20 @@ impl Scheduler {
             ..Operation::new(rank, point, access.call.verb, self.within(&access.call.path))
         };
         let error = self.injected_error(&operation);
-        let change = match error {
+        let uses = std::iter::once(&access).chain(&others);
+        let decisions = Vec::from_iter(uses.map(|used| match error {
+            Some(_) => Decision::default(),
+            None => self.nfs.before(used, is_poll),
+        }));
+        let change = match error.map(|error| -(error as i64)) {
             // A close that fails has still closed the descriptor.
-            Some(_) if operation.verb == Verb::Close => {
-                Some((Alteration::Injected, Change::Rewrite(registers)))
+            Some(result) if operation.verb == Verb::Close => {
+                Some((Alteration::Injected, Change::Replace(registers, result)))
             }
-            Some(error) => Some((Alteration::Injected, Change::Answer(-(error as i64)))),
-            None => std::iter::once(&access)
-                .chain(&others)
-                .find_map(|access| self.nfs.before(&self.root, access, is_poll))
+            Some(result) => Some((Alteration::Injected, Change::Answer(result))),
+            None => decisions
+                .iter()
+                .find_map(|it| it.change)
                 .map(|(behaviour, change)| (Alteration::Nfs(behaviour), change)),
         };
         operation.alteration = change.as_ref().map(|(alteration, _)| *alteration);
@@ -52,14 +58,19 @@ impl Scheduler {
         // Once every rank has found its lock taken, the kernel makes them wait, and a deadlock shows.
         let may_try = self.vain_tries <= self.ranks.len();
         let trying = access.call.without_waiting().filter(|_| may_try);
-        let call =
-            UnderWay { access, others, operation, error, is_try: trying.is_some(), is_retry };
+        let is_try = trying.is_some();
+        let mut call =
+            UnderWay { access, others, decisions, operation, result: None, is_try, is_retry };
         match change.map(|(_, change)| change).or(trying.map(Change::Rewrite)) {
             Some(Change::Answer(result)) => {
                 let result = self.finish(call, result).unwrap_or(result);
                 return thread.set_registers(registers.outside_syscall().with_result(result));
             }
             Some(Change::Rewrite(changed)) => thread.set_registers(changed),
+            Some(Change::Replace(changed, result)) => {
+                thread.set_registers(trying.unwrap_or(changed));
+                call.result = Some(result);
+            }
             None => {}
         }
         if call.access.call.may_not_return() {
@@ -92,7 +103,7 @@ impl Scheduler {
             return;
         }
         let is_rewritten = is_altered || call.is_try;
-        let result = call.error.map_or(returned.result(), |error| -(error as i64));
+        let result = call.result.unwrap_or(returned.result());
         match self.finish(call, result) {
             None => thread.set_registers(entered.repeating()),
             Some(result) if is_rewritten || result != returned.result() => {
@@ -105,14 +116,14 @@ impl Scheduler {
 
     /// Records a call. Returns its result, or `None` if it is to wait for its lock.
     fn finish(&mut self, call: UnderWay, mut result: i64) -> Option<i64> {
-        let UnderWay { access, others, mut operation, is_try, is_retry, .. } = call;
-        let behaviour = self.nfs.after(&self.root, &access, &mut result);
+        let UnderWay { access, others, decisions, mut operation, is_try, is_retry, .. } = call;
+        let behaviour = self.nfs.after(&access, &decisions[0], &mut result);
         operation.alteration = operation.alteration.or(behaviour.map(Alteration::Nfs));
         operation.error = (-4095..0).contains(&result).then_some(-result as i32);
         let has_succeeded = operation.error.is_none();
         operation.footprint = self.files.note(&self.root, &access, has_succeeded);
-        for other in &others {
-            self.nfs.after(&self.root, other, &mut result);
+        for (other, decision) in others.iter().zip(&decisions[1..]) {
+            self.nfs.after(other, decision, &mut result);
             operation.footprint.add(self.files.note(&self.root, other, has_succeeded));
         }
         operation.is_change = has_succeeded && (access.changes_name() || access.changes_content());

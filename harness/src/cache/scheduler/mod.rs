@@ -63,7 +63,7 @@ pub struct Scheduler {
     /// The thread that the plan's fault holds.
     stopped: Option<Pending>,
     files: Files,
-    nfs: Nfs,
+    pub(super) nfs: Nfs,
     threads: threads::ThreadUses,
     log: Log,
 }
@@ -75,7 +75,7 @@ impl Scheduler {
         Ok(Scheduler {
             root: root.canonicalize()?,
             current: plan.first,
-            nfs: Nfs::new(plan.nfs.clone()),
+            nfs: Nfs::new(&root.canonicalize()?, plan.nfs.clone()),
             files,
             plan,
             names,
@@ -317,7 +317,7 @@ impl Observer for Scheduler {
         let Some(rank) = self.rank_of(table, pid) else { return };
         self.ranks[rank].held.retain(|pending| pending.pid != pid);
         self.under_way.retain(|_, call| call.access.pid != pid);
-        self.nfs.note_end(pid);
+        self.nfs.note_end(rank, pid);
         for (path, footprint) in self.files.note_end(pid) {
             let exit = Operation::new(rank, Point::default(), Verb::Exit, self.within(&path));
             self.log.push(Operation { footprint, ..exit });

@@ -1,9 +1,9 @@
 //! A call on the cache: while it is held, and while the kernel makes it.
 
-use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use crate::cache::footprint::Access;
+use crate::cache::nfs::Decision;
 use crate::cache::operation::{Operation, Point};
 use crate::sys::calls::FileCall;
 use crate::sys::ptrace::Stopped;
@@ -13,9 +13,11 @@ pub(super) struct UnderWay {
     pub access: Access,
     /// The other files of the cache that the same call reads or closes.
     pub others: Vec<Access>,
+    /// What the model of NFS has decided about the call's own use, and then about those others.
+    pub decisions: Vec<Decision>,
     pub operation: Operation,
-    /// The error to give once the call has been made.
-    pub error: Option<Errno>,
+    /// The result to give once the call has been made.
+    pub result: Option<i64>,
     /// The call would have waited for a lock, and was changed so that it fails instead.
     pub is_try: bool,
     pub is_retry: bool,

@@ -182,7 +182,9 @@ impl<'a> Trace<'a> {
         let why = match operation.alteration {
             Some(Alteration::Injected) => Some("injected"),
             Some(Alteration::Stopped) => Some("before the call"),
-            Some(Alteration::Nfs(NfsBehaviour::LocalLocks)) => Some("another node has it too"),
+            Some(Alteration::Nfs(NfsBehaviour::LocalLocks | NfsBehaviour::FolderLocks)) => {
+                Some("another node has it too")
+            }
             Some(Alteration::Nfs(_)) => Some("on NFS"),
             Some(Alteration::Waits) => None,
             None if operation.verb == Verb::Open && operation.is_change => Some("now empty"),

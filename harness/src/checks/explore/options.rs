@@ -111,7 +111,7 @@ impl Explore {
             faults: FaultKind::iter().filter(is_wanted).collect(),
             case_suffix: match &nfs[..] {
                 [] => "",
-                [.., NfsBehaviour::LocalLocks] => "-nfs-nolock",
+                all if all.contains(&NfsBehaviour::LocalLocks) => "-nfs-nolock",
                 _ => "-nfs",
             },
             nfs,

@@ -98,8 +98,17 @@ impl PrivateView {
     }
 
     fn is_the_users(&self, path: &Path) -> bool {
+        // Whoever works in /tmp/project/part owns all of /tmp/project.
         let is_worked_in = |shared: &Path| {
-            self.own_folders.iter().any(|own| own.starts_with(shared) && path.starts_with(own))
+            let project_of = |own: &PathBuf| {
+                Some(
+                    shared
+                        .iter()
+                        .chain(own.strip_prefix(shared).ok()?.iter().take(1))
+                        .collect::<PathBuf>(),
+                )
+            };
+            self.own_folders.iter().filter_map(project_of).any(|project| path.starts_with(project))
         };
         let is_shared = |shared: &PathBuf| path.starts_with(shared) && !is_worked_in(shared);
         path.is_absolute()

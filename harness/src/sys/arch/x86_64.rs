@@ -18,9 +18,6 @@ pub const RED_ZONE: u64 = 128;
 pub const SIGNAL_RETURN: u64 = 0x0f00_0000_0fc0_c748;
 /// How a seccomp filter is told that a call has the numbers of [`Syscall`].
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
-/// The size of `struct stat`, and the offset of the file's size in it.
-pub const STAT_SIZE: usize = size_of::<libc::stat>();
-pub const STAT_SIZE_FIELD: u64 = std::mem::offset_of!(libc::stat, st_size) as u64;
 /// In `orig_rax`: the kernel must neither make nor restart a system call.
 const NO_SYSCALL: u64 = u64::MAX;
 
@@ -61,6 +58,19 @@ impl Registers {
 
     pub(in crate::sys) fn write(self, tid: Pid) -> Option<()> {
         ptrace::setregs(tid, self.0).ok()
+    }
+
+    /// From the registers with which a system call is entered, those that make another in its place.
+    pub fn with_syscall(self, call: Syscall, arguments: [u64; 6]) -> Registers {
+        Registers(user_regs_struct { orig_rax: call as u64, ..self.0 })
+            .with_syscall_arguments(arguments)
+    }
+
+    /// Those of a thread that is about to make this call.
+    #[cfg(test)]
+    pub fn entering(call: Syscall, arguments: [u64; 6]) -> Registers {
+        // SAFETY: the registers are plain numbers.
+        Registers(unsafe { std::mem::zeroed() }).with_syscall(call, arguments)
     }
 
     pub fn ip(&self) -> u64 {

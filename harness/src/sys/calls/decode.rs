@@ -5,17 +5,14 @@ use std::path::Path;
 use nix::libc;
 use nix::unistd::Pid;
 
-use super::file_call::{FileCall, StatBuffer};
+use super::file_call::FileCall;
 use super::place::{follow_links, path_of};
 use super::row::{Closes, Detail, LOCK_COMMANDS, LOCK_TESTS, LastLink, Place, Row, Verb};
+use super::stat_buffer::StatBuffer;
 use super::table::{NEWER, NEWEST_KNOWN};
-use crate::sys::arch::{Registers, STAT_SIZE, STAT_SIZE_FIELD};
+use crate::sys::arch::Registers;
 use crate::sys::descriptors::Descriptor;
 use crate::sys::proc;
-
-/// The size of `struct statx`, and the offset of the file's size in it.
-const STATX_SIZE: usize = 256;
-const STATX_SIZE_FIELD: u64 = 40;
 
 /// Each use of a file that the call makes: its own, the read of a copy's source, and its closes.
 /// Within the folder `as_typed`, a path keeps its symbolic links.
@@ -102,16 +99,12 @@ impl Decoder<'_> {
         };
         let mut call = FileCall { flags, ..FileCall::new(verb, path, descriptor, self.registers) };
         call.bases.extend(place.base(self.tid, self.arguments));
-        let buffer = |index: usize, length: usize, size_field: u64| {
-            let address = self.arguments[index];
-            Some(StatBuffer { address, length, size_field: address.wrapping_add(size_field) })
-        };
         match self.row.detail {
             Some(Detail::StatBuffer(index)) => {
-                call.stat_buffer = buffer(index, STAT_SIZE, STAT_SIZE_FIELD)
+                call.stat_buffer = Some(StatBuffer::Stat(self.arguments[index]))
             }
             Some(Detail::StatxBuffer(index)) => {
-                call.stat_buffer = buffer(index, STATX_SIZE, STATX_SIZE_FIELD)
+                call.stat_buffer = Some(StatBuffer::Statx(self.arguments[index]))
             }
             Some(Detail::OldName(old)) => self.add_old_name(&mut call, old),
             Some(Detail::OldNameAndFlags(old, flags)) => {

@@ -1,20 +1,14 @@
 //! What a system call of a stopped thread is about to do to a file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::libc;
+use nix::unistd::Pid;
 
-use super::row::{Closes, Detail, Row, Verb};
-use crate::sys::arch::{Registers, Syscall};
-
-/// Where a call of the `stat` family puts its answer.
-#[derive(Clone, Copy)]
-pub struct StatBuffer {
-    pub address: u64,
-    pub length: usize,
-    /// The address of the file's size.
-    pub size_field: u64,
-}
+use super::row::{Closes, Detail, Place, Row, Verb};
+use super::stat_buffer::StatBuffer;
+use crate::sys::arch::{RED_ZONE, Registers, Syscall};
+use crate::sys::proc;
 
 pub struct FileCall {
     pub verb: Verb,
@@ -88,6 +82,43 @@ impl FileCall {
     /// Whether the thread is not seen again if the call succeeds, as it exits or becomes another program.
     pub fn may_not_return(&self) -> bool {
         self.row().is_some_and(|row| matches!(row.closes, Some(Closes::Marked | Closes::All)))
+    }
+
+    pub fn is_exclusive_flock(&self) -> bool {
+        let operation = self.registers.syscall_arguments()[1] as i32;
+        self.registers.syscall() == Some(Syscall::flock) && operation & libc::LOCK_EX != 0
+    }
+
+    pub fn only_checks_access(&self) -> bool {
+        matches!(
+            self.registers.syscall(),
+            Some(Syscall::access | Syscall::faccessat | Syscall::faccessat2)
+        )
+    }
+
+    /// The registers of the same call of the thread `tid` on another absolute path.
+    pub fn with_path(&self, tid: Pid, path: &Path) -> Option<Registers> {
+        self.with_path_at(self.row()?.file?.1, tid, path)
+    }
+
+    /// The same for the old name of a rename or a link.
+    pub fn with_old_path(&self, tid: Pid, path: &Path) -> Option<Registers> {
+        let (Detail::OldName(place) | Detail::OldNameAndFlags(place, _)) = self.row()?.detail?
+        else {
+            return None;
+        };
+        self.with_path_at(place, tid, path)
+    }
+
+    fn with_path_at(&self, place: Place, tid: Pid, path: &Path) -> Option<Registers> {
+        let (Place::Path(index) | Place::PathAt(_, index)) = place else { return None };
+        let (name, mut arguments) = (
+            [path.as_os_str().as_encoded_bytes(), &[0]].concat(),
+            self.registers.syscall_arguments(),
+        );
+        arguments[index] = self.registers.sp() - RED_ZONE - name.len() as u64;
+        proc::write_memory(tid, arguments[index], &name)?;
+        Some(self.registers.with_syscall_arguments(arguments))
     }
 
     pub fn allocates(&self) -> bool {

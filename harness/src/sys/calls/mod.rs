@@ -2,9 +2,12 @@
 
 mod decode;
 pub mod file_call;
+#[cfg(test)]
+pub mod own_call;
 pub mod path_use;
 mod place;
 pub mod row;
+mod stat_buffer;
 mod table;
 
 pub use decode::decode;

@@ -224,7 +224,7 @@ impl WorkerPool {
             crate::case::PARENT => "worker".to_owned(),
             owner => format!("{owner}'s worker"),
         };
-        let numbered = AgentName::numbered(&role, self.started as usize);
+        let numbered = AgentName::numbered(&role, self.started);
         let name = numbered.as_str().to_owned();
         let agent = match client.start_child(self.owner, numbered, client.start, &self.step) {
             Err(JobAbort::Finding(finding)) if finding.process == name => {

@@ -5,6 +5,10 @@
 //! operations that conflict with what the other ranks did meanwhile.
 
 #[cfg(test)]
+mod file_programs;
+#[cfg(test)]
+mod pruning_tests;
+#[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;

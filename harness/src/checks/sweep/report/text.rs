@@ -19,7 +19,8 @@ impl SweepReport {
     pub(super) fn as_text(&self, run: &Run, style: Style) -> String {
         let whole = &run.records[0];
         if run.why_incomplete().is_some() && self.sites.is_empty() {
-            return String::new();
+            let said = "the sweep was interrupted before it had tried a site\n";
+            return if run.interrupted { said } else { "" }.to_owned();
         }
         let version = self.identity.version.as_deref().unwrap_or_default();
         let which = match self.scope {

@@ -1,0 +1,262 @@
+//! The calls that name a file by its path. A node answers them from its memory as far as it can.
+
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::libc;
+
+use super::change::Change;
+use super::client::{Altered, Client};
+use super::node::Entry;
+use super::server::Handle;
+use crate::cache::footprint::Access;
+use crate::model::NfsBehaviour::{CachedNames, RefusedCalls};
+use crate::sys::calls::Verb;
+
+/// Where a node's search for the folder of a path ends.
+enum Folder {
+    Found(Handle),
+    Missing,
+    /// The path leaves the cache, or passes a symbolic link.
+    Unknown,
+}
+
+fn from_memory(change: Option<Change>) -> Altered {
+    Some((CachedNames, change?))
+}
+
+impl Client<'_> {
+    fn entry(&mut self, folder: Handle, path: &Path) -> Option<Entry> {
+        let entry = self.cached(folder).entries.get(path.file_name()?).copied();
+        entry.filter(|_| self.has(CachedNames))
+    }
+
+    fn set_entry(&mut self, folder: Handle, path: &Path, entry: Option<Entry>) {
+        let (entries, name) =
+            (&mut self.cached(folder).entries, path.file_name().unwrap_or_default());
+        match entry {
+            Some(entry) => entries.insert(name.to_owned(), entry),
+            None => entries.remove(name),
+        };
+    }
+
+    /// `shows_folder` says that the server's answer also tells whether the folder has changed.
+    fn ask_server(&mut self, folder: Handle, path: &Path, shows_folder: bool) -> Option<Handle> {
+        let is_news = shows_folder && self.node.is_behind(self.server, folder);
+        if is_news {
+            self.refresh(folder);
+        }
+        let file = self.server.find(path);
+        file.inspect(|&file| self.refresh(file));
+        // An answer that came with news of its folder is itself asked for again.
+        let mut entry = file.map_or(Entry::Missing, Entry::Found);
+        let is_kept = !is_news || entry.doubt();
+        self.set_entry(folder, path, is_kept.then_some(entry));
+        file
+    }
+
+    fn look_up(&mut self, folder: Handle, path: &Path) -> Option<Handle> {
+        match self.entry(folder, path) {
+            Some(Entry::Missing) => None,
+            Some(Entry::Found(file)) => Some(file),
+            Some(Entry::Doubted(_)) | None => self.ask_server(folder, path, self.is_version_3),
+        }
+    }
+
+    /// For a name that is to be made. The node checks one that it has found, and no other.
+    fn check_new_name(&mut self, folder: Handle, path: &Path) -> Option<Handle> {
+        self.entry(folder, path).filter(|entry| *entry != Entry::Missing)?;
+        self.ask_server(folder, path, self.is_version_3)
+    }
+
+    fn folder_of(&mut self, path: &Path) -> Folder {
+        let mut steps = Vec::from_iter(path.ancestors().take_while(|above| *above != self.root));
+        let root = self.server.find(self.root).filter(|_| path.starts_with(self.root));
+        let Some(mut folder) = root.filter(|_| !steps.is_empty()) else { return Folder::Unknown };
+        while let Some(step) = steps.pop().filter(|_| !steps.is_empty()) {
+            let mut next = self.look_up(folder, step);
+            // A folder that is gone still answers for the names that the node has looked up in it.
+            if let Some(old) = next.filter(|&old| Some(old) != self.server.find(step))
+                && self.entry(old, steps[steps.len() - 1]).is_none()
+            {
+                next = self.ask_server(folder, step, self.is_version_3);
+            }
+            folder = match next {
+                Some(next) if self.server[next].facts.is_dir() => next,
+                Some(_) => return Folder::Unknown,
+                None => return Folder::Missing,
+            };
+        }
+        Folder::Found(folder)
+    }
+
+    /// Returns the file that the call uses for this node, if it is to use one.
+    pub fn before_path_call(&mut self, access: &Access) -> (Option<Handle>, Altered) {
+        let (call, local) = (&access.call, self.local_file(access));
+        if let Some(old) = call.old_path.as_deref() {
+            if self.seems_missing(old) {
+                let is_there = old.symlink_metadata().is_ok();
+                return (None, from_memory(Change::fail(Errno::ENOENT).filter(|_| is_there)));
+            } else if let Some(change) = self.check_old_name(access, old) {
+                return (None, Some(change));
+            }
+        }
+        let missing =
+            |is_there: bool| (None, from_memory(Change::fail(Errno::ENOENT).filter(|_| is_there)));
+        let folder = match self.folder_of(&call.path) {
+            Folder::Found(folder) => folder,
+            Folder::Missing => return missing(call.path.parent().is_some_and(Path::exists)),
+            Folder::Unknown => return (local, None),
+        };
+        let is_new_name = call.has_flag(libc::O_CREAT | libc::O_EXCL)
+            || matches!(call.verb, Verb::Mkdir | Verb::Link | Verb::Symlink | Verb::Mknod);
+        let remembered = match self.entry(folder, &call.path) {
+            _ if call.verb == Verb::Rename => return (local, None),
+            _ if is_new_name => {
+                if self.check_new_name(folder, &call.path).is_none() {
+                    self.set_entry(folder, &call.path, None);
+                }
+                return (None, None);
+            }
+            Some(Entry::Found(file)) => Some(file),
+            _ if call.has_flag(libc::O_CREAT) => self.ask_server(folder, &call.path, true),
+            _ => self.look_up(folder, &call.path),
+        };
+        let Some(file) = remembered else {
+            return missing(local.is_some() && !call.has_flag(libc::O_CREAT));
+        };
+        let is_link = self.server[file].facts.is_symlink();
+        if is_link || Some(file) == local {
+            return (local, None);
+        }
+        // The name has gone, or is another file's now.
+        let path = self.server.path_to(file);
+        match call.verb {
+            Verb::Stat
+                if path.is_some()
+                    || !self.cached(file).is_doubted && !self.cached(file).is_stale =>
+            {
+                (Some(file), None)
+            }
+            Verb::Open if path.is_some() => {
+                let registers = path.and_then(|path| call.with_path(access.tid, &path));
+                (Some(file), from_memory(registers.map(Change::Rewrite)))
+            }
+            Verb::Unlink | Verb::Rmdir => {
+                self.set_entry(folder, &call.path, Some(Entry::Missing));
+                (local, None)
+            }
+            _ => (
+                self.ask_server(
+                    folder,
+                    &call.path,
+                    self.is_version_3 || call.has_flag(libc::O_CREAT),
+                ),
+                None,
+            ),
+        }
+    }
+
+    fn seems_missing(&mut self, path: &Path) -> bool {
+        match self.folder_of(path) {
+            Folder::Found(folder) => self.look_up(folder, path).is_none(),
+            Folder::Missing => true,
+            Folder::Unknown => false,
+        }
+    }
+
+    /// For a rename or a link.
+    fn check_old_name(&mut self, access: &Access, old: &Path) -> Altered {
+        let (call, local) = (&access.call, self.server.find(old));
+        let Folder::Found(folder) = self.folder_of(old) else { return None };
+        let file = self.look_up(folder, old)?;
+        let Folder::Found(new_folder) = self.folder_of(&call.path) else { return None };
+        if call.verb == Verb::Link {
+            self.send(file);
+            let path = self.server.path_to(file).filter(|_| Some(file) != local);
+            if path.is_none() && Some(file) != local {
+                self.ask_server(folder, old, self.is_version_3);
+            }
+            // A file that is only kept open has no name to link from.
+            let path = path?;
+            return from_memory(match path.starts_with(self.root) {
+                true => call.with_old_path(access.tid, &path).map(Change::Rewrite),
+                false => Change::fail(Errno::ENOENT).filter(|_| access.found.is_none()),
+            });
+        }
+        let replaced = match self.entry(new_folder, &call.path) {
+            _ if call.rename_flags != 0 => self.check_new_name(new_folder, &call.path),
+            Some(Entry::Found(replaced)) => Some(replaced),
+            _ => None,
+        };
+        if let Some(refusal) = self.refuse_rename_flags(access, replaced.is_some()) {
+            return Some(refusal);
+        }
+        if replaced == Some(file) && call.rename_flags == 0 {
+            // Linux takes the two names to be of one file, and does nothing.
+            let is_so = local == self.server.find(&call.path) && local.is_some();
+            return from_memory((!is_so).then_some(Change::Answer(0)));
+        }
+        if local.is_none() {
+            self.set_entry(folder, old, Some(Entry::Missing));
+        }
+        None
+    }
+
+    /// Takes in a call that has added or removed a name.
+    pub fn note_name_change(&mut self, access: &Access) {
+        let (call, removed) = (&access.call, self.local_file(access));
+        let is_moved = matches!(call.verb, Verb::Rename | Verb::Link);
+        let now = if is_moved { self.server.find(&call.path) } else { self.server.add(&call.path) };
+        if removed.is_some() && removed == now {
+            return;
+        }
+        let mut entry = Some(now.map_or(Entry::Missing, Entry::Found));
+        if let Some(file) = removed {
+            self.server[file].version += 1;
+            if self.server.descriptors(file).any(|(node, _)| node == self.node.number)
+                && !access.is_folder()
+            {
+                self.server[file].hidden_by =
+                    call.path.parent().map(|it| (self.node.number, it.to_owned()));
+                entry = entry.filter(|entry| *entry != Entry::Missing);
+            }
+        }
+        if let Some((old, file)) = call.old_path.as_deref().zip(now) {
+            self.server[file].version += 1;
+            if call.verb == Verb::Link {
+                self.refresh(file);
+            } else {
+                if self.server[file].facts.is_dir() {
+                    self.server.note_move(old, &call.path);
+                }
+                // The node moves its entry, even one of a file that the name no longer had.
+                if let Some(Entry::Found(moved)) = self.note_in_folder(old, None) {
+                    entry = Some(Entry::Found(moved));
+                    self.cached(moved).is_doubted = true;
+                }
+                self.cached(file).is_doubted = true;
+            }
+        }
+        now.inspect(|&file| _ = self.cached(file));
+        self.note_in_folder(&call.path, entry);
+    }
+
+    /// Takes in this node's change to one name. Returns the entry that the name had.
+    fn note_in_folder(&mut self, path: &Path, entry: Option<Entry>) -> Option<Entry> {
+        let folder = self.server.find(path.parent().filter(|it| it.starts_with(self.root))?)?;
+        let earlier = self.entry(folder, path);
+        self.node.note_own_change(self.server, folder);
+        self.cached(folder).is_doubted = !self.is_version_3;
+        self.set_entry(folder, path, entry);
+        earlier
+    }
+
+    /// Linux's client has no `renameat2`. It first checks whether it knows the new name to be taken.
+    fn refuse_rename_flags(&self, access: &Access, is_taken: bool) -> Altered {
+        let flags = access.call.rename_flags;
+        let is_refused =
+            flags != 0 && !(is_taken && flags == libc::RENAME_NOREPLACE) && self.has(RefusedCalls);
+        Some((RefusedCalls, Change::fail(Errno::EINVAL).filter(|_| is_refused)?))
+    }
+}

@@ -1,0 +1,116 @@
+//! What one node remembers: names, whether it found them or not, and the size and bytes of files.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::rc::Rc;
+
+use nix::libc;
+
+use super::server::{Handle, Server};
+
+/// What a node has learnt of one name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Entry {
+    Missing,
+    Found(Handle),
+    /// It was found, and its folder has changed since.
+    Doubted(Handle),
+}
+
+/// A node's own copy of a file or a folder.
+pub struct Cached {
+    pub facts: Metadata,
+    version: u64,
+    pub size: u64,
+    /// The node has the bytes, and does not ask the server for them.
+    pub has_bytes: bool,
+    /// Those bytes, unless they are the local file's.
+    pub bytes: Option<Rc<Vec<u8>>>,
+    /// What it has written and not sent, each with its offset.
+    pub unsent: Vec<(usize, Vec<u8>)>,
+    /// It asks the server for the size before it next uses that.
+    pub is_doubted: bool,
+    /// The server has said that the file is gone.
+    pub is_stale: bool,
+    pub entries: HashMap<OsString, Entry>,
+}
+
+#[derive(Default)]
+pub struct Node {
+    pub number: usize,
+    pub files: HashMap<Handle, Cached>,
+}
+
+/// Writes over bytes, which grow with zeros as far as they must.
+pub fn overwrite(bytes: &mut Vec<u8>, offset: usize, new: &[u8]) {
+    bytes.resize(bytes.len().max(offset + new.len()), 0);
+    bytes[offset..offset + new.len()].copy_from_slice(new);
+}
+
+impl Node {
+    pub fn cached(&mut self, server: &Server, file: Handle) -> &mut Cached {
+        self.files.entry(file).or_insert_with(|| {
+            let (has_bytes, bytes, unsent, is_doubted, is_stale, entries) = Default::default();
+            let (facts, version, size) =
+                (server[file].facts.clone(), server[file].version, server[file].size());
+            Cached { facts, version, size, has_bytes, bytes, unsent, is_doubted, is_stale, entries }
+        })
+    }
+
+    pub fn is_behind(&mut self, server: &Server, file: Handle) -> bool {
+        self.cached(server, file).version != server[file].version
+    }
+
+    /// Asks the server about a file. If another node has changed it, what was kept of it is dropped.
+    pub fn refresh(&mut self, server: &Server, file: Handle) {
+        if self.is_behind(server, file) {
+            // Linux takes a change to a file that it has open for writing to be its own.
+            let is_writer = server.descriptors(file).any(|(node, open)| {
+                node == self.number
+                    && open.flags().is_some_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY)
+            });
+            let own = self.cached(server, file);
+            own.has_bytes &= is_writer;
+            own.doubt_entries();
+        }
+        let own = self.cached(server, file);
+        own.size = server[file].size().max(if own.unsent.is_empty() { 0 } else { own.size });
+        (own.facts, own.version, own.is_doubted) =
+            (server[file].facts.clone(), server[file].version, false);
+    }
+
+    /// Takes in a change that this node has made on the server.
+    pub fn note_own_change(&mut self, server: &mut Server, file: Handle) {
+        let was_behind = self.is_behind(server, file);
+        server[file].version += 1;
+        if !was_behind {
+            self.cached(server, file).version += 1;
+        }
+        self.refresh(server, file);
+    }
+
+    /// What becomes of a node's memory after some seconds.
+    pub fn forget(&mut self) {
+        for own in self.files.values_mut() {
+            own.is_doubted = true;
+            own.doubt_entries();
+        }
+    }
+}
+
+impl Cached {
+    fn doubt_entries(&mut self) {
+        self.entries.retain(|_, entry| entry.doubt());
+    }
+}
+
+impl Entry {
+    /// Has the node ask the server at its next use. Returns whether anything is left of the entry.
+    pub fn doubt(&mut self) -> bool {
+        if let Entry::Found(file) = *self {
+            *self = Entry::Doubted(file);
+        }
+        *self != Entry::Missing
+    }
+}
