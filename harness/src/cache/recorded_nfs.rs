@@ -19,6 +19,8 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 struct Cluster {
     tracer: Tracer,
     nodes: Vec<(PipeWriter, Output)>,
+    /// Readable when the main thread of the test has taken a SIGCHLD that the tracer waits for.
+    stray_signals: Output,
 }
 
 impl Cluster {
@@ -44,18 +46,20 @@ impl Cluster {
             gate.open();
             (steps, answers)
         });
-        Cluster { tracer, nodes: nodes.into() }
+        let (stray_signals, writer) = Output::new().unwrap();
+        signal_hook::low_level::pipe::register(nix::libc::SIGCHLD, writer).unwrap();
+        Cluster { tracer, nodes: nodes.into(), stray_signals }
     }
 
     fn ask(&mut self, step: &str) -> String {
         let (steps, answers) = &mut self.nodes[usize::from(step.starts_with('B'))];
         writeln!(steps, "{}", &step[2..]).unwrap();
-        // The tracer does not sleep, as the main thread of the test may take its SIGCHLD.
         loop {
-            self.tracer
-                .turn(&[answers.poll_fd().expect("the node lives")], Duration::ZERO)
-                .unwrap();
-            std::thread::yield_now();
+            let pipes =
+                [answers.poll_fd().expect("the node lives"), self.stray_signals.poll_fd().unwrap()];
+            self.tracer.sleep(&pipes, Duration::from_millis(10)).unwrap();
+            self.stray_signals.read();
+            self.tracer.take_news();
             if let Some(answer) = answers.read().strip_suffix(b"\n") {
                 return crate::text::from_bytes(answer);
             }

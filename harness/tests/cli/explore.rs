@@ -100,7 +100,7 @@ fn a_lock_file_names_its_killed_owner() {
 
 fn a_cache_that_stops_working_is_a_miss() {
     job("never-replaced", "--faults kill").gives(1, "cache-miss").says("does not recover");
-    let tired = job("tires", "--faults kill --deny hazards");
+    let tired = job("tires", "--faults kill --deny hazards --in-place");
     tired.exits(1).says("seems to miss even with no fault").says("hits could not be checked");
     assert_eq!(tired.json["complete"], false);
 }
@@ -204,8 +204,8 @@ fn findings_can_be_known_and_shards_merge() {
 fn an_interrupt_leaves_nothing_and_claims_nothing() {
     let project = Project::new();
     let script = "for n in $(seq 400); do echo $n >>$0/log.$$; done; echo >>runs; [ $(wc -l <runs) -lt 30 ] || echo >many";
-    let mut command =
-        project.command("explore --json report.json --faults kill,race --budget 5m -- sh -c");
+    let mut command = project
+        .command("explore --json report.json --faults kill,race --budget 5m --in-place -- sh -c");
     let running = project.start(command.args([script, "{cache}"]));
     project.await_file("many");
     running.signal(Signal::SIGINT);

@@ -19,10 +19,11 @@ crate::tests! {
 }
 
 /// What differs between two live runs, or between two machines, and what is shown in its place.
-const REDACTIONS: [(&str, &str); 11] = [
+const REDACTIONS: [(&str, &str); 12] = [
     (r"\b\d+ ms\b|\b\d+\.\d s\b", "[time]"),
     (r#""seconds": [0-9.e-]+"#, r#""seconds": "[time]""#),
     (r"process \d+", "process [id]"),
+    (r#""(pid|tid)": \d+"#, r#""$1": "[id]""#),
     (r#""(kernel|libc|driver|path|python)": ("[^"]*"|null)"#, r#""$1": "[local]""#),
     (r#"(?s)"gpus": \[.*?\]"#, r#""gpus": "[local]""#),
     (r#"(?ms)^( {8}"stacks": )\[$.*?^ {8}\]"#, r#"$1"[local]""#),

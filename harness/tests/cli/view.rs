@@ -64,7 +64,7 @@ fn files(folder: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
 }
 
 fn command(project: &Project, user: User, check: &str) -> Command {
-    let line = format!("{check} -- /usr/bin/python3 -S ../../job.py {{cache}}");
+    let line = format!("{check} -- /usr/bin/python3 ../../job.py {{cache}}");
     let mut command = match user {
         User::WithoutNamespaces => project
             .command_of(project.path("refuse"), &format!("{SYS_unshare} ../../forkcheck {line}")),

@@ -195,9 +195,11 @@ impl Nfs {
             // A node that has got a lock trusts nothing that it had of the file.
             Verb::Lock if !access.is_folder() => {
                 (client.cached(file).has_bytes, client.cached(file).is_doubted) = (false, true);
-                if !client.has(LocalLocks) {
-                    client.refresh(file);
-                }
+            }
+            Verb::List => client.note_listing(file, &call.path),
+            // On version 4 the answer to a close has the file's size.
+            Verb::Close | Verb::Autoclose if !client.is_version_3 && !access.is_folder() => {
+                client.refresh(file)
             }
             _ => {}
         }

@@ -172,6 +172,7 @@ impl Client<'_> {
         let file = self.look_up(folder, old)?;
         let Folder::Found(new_folder) = self.folder_of(&call.path) else { return None };
         if call.verb == Verb::Link {
+            self.check_new_name(new_folder, &call.path);
             self.send(file);
             let path = self.server.path_to(file).filter(|_| Some(file) != local);
             if path.is_none() && Some(file) != local {
@@ -185,8 +186,8 @@ impl Client<'_> {
             });
         }
         let replaced = match self.entry(new_folder, &call.path) {
-            _ if call.rename_flags != 0 => self.check_new_name(new_folder, &call.path),
             Some(Entry::Found(replaced)) => Some(replaced),
+            _ if call.rename_flags != 0 => self.check_new_name(new_folder, &call.path),
             _ => None,
         };
         if let Some(refusal) = self.refuse_rename_flags(access, replaced.is_some()) {
@@ -203,17 +204,42 @@ impl Client<'_> {
         None
     }
 
+    /// A listing that the node does not have yet comes with the facts of each file in it.
+    pub fn note_listing(&mut self, folder: Handle, path: &Path) {
+        if !std::mem::replace(&mut self.cached(folder).has_bytes, true) {
+            for entry in path.read_dir().into_iter().flatten().flatten() {
+                self.ask_server(folder, &entry.path(), false);
+            }
+        }
+    }
+
     /// Takes in a call that has added or removed a name.
     pub fn note_name_change(&mut self, access: &Access) {
         let (call, removed) = (&access.call, self.local_file(access));
         let is_moved = matches!(call.verb, Verb::Rename | Verb::Link);
         let now = if is_moved { self.server.find(&call.path) } else { self.server.add(&call.path) };
+        let mut entry = Some(now.map_or(Entry::Missing, Entry::Found));
         if removed.is_some() && removed == now {
+            // A rename between two names of one file does nothing, and the node drops the old one.
+            if let Some(old) = &call.old_path
+                && let Folder::Found(folder) = self.folder_of(old)
+            {
+                self.set_entry(folder, old, None);
+            }
             return;
         }
-        let mut entry = Some(now.map_or(Entry::Missing, Entry::Found));
+        // The search before a plain `open` has left no entry if it brought news of the folder.
+        if let (Some(file), Folder::Found(folder)) = (now, self.folder_of(&call.path))
+            && call.verb == Verb::Open
+            && !self.is_version_3
+            && (self.node.is_behind(self.server, folder)
+                || !call.has_flag(libc::O_EXCL) && self.entry(folder, &call.path).is_none())
+        {
+            entry = Some(Entry::Doubted(file));
+        }
         if let Some(file) = removed {
             self.server[file].version += 1;
+            self.cached(file).is_doubted = true;
             if self.server.descriptors(file).any(|(node, _)| node == self.node.number)
                 && !access.is_folder()
             {
@@ -246,7 +272,11 @@ impl Client<'_> {
     fn note_in_folder(&mut self, path: &Path, entry: Option<Entry>) -> Option<Entry> {
         let folder = self.server.find(path.parent().filter(|it| it.starts_with(self.root))?)?;
         let earlier = self.entry(folder, path);
+        // A removal that brings news of the folder leaves no entry.
+        let entry = entry
+            .filter(|entry| *entry != Entry::Missing || !self.node.is_behind(self.server, folder));
         self.node.note_own_change(self.server, folder);
+        self.cached(folder).has_bytes = false;
         self.cached(folder).is_doubted = !self.is_version_3;
         self.set_entry(folder, path, entry);
         earlier
@@ -255,8 +285,14 @@ impl Client<'_> {
     /// Linux's client has no `renameat2`. It first checks whether it knows the new name to be taken.
     fn refuse_rename_flags(&self, access: &Access, is_taken: bool) -> Altered {
         let flags = access.call.rename_flags;
-        let is_refused =
-            flags != 0 && !(is_taken && flags == libc::RENAME_NOREPLACE) && self.has(RefusedCalls);
-        Some((RefusedCalls, Change::fail(Errno::EINVAL).filter(|_| is_refused)?))
+        if is_taken && flags == libc::RENAME_NOREPLACE {
+            let is_so =
+                access.found.is_some() && access.call.old_path.iter().all(|old| old.exists());
+            return from_memory(Change::fail(Errno::EEXIST).filter(|_| !is_so));
+        }
+        Some((
+            RefusedCalls,
+            Change::fail(Errno::EINVAL).filter(|_| flags != 0 && self.has(RefusedCalls))?,
+        ))
     }
 }
