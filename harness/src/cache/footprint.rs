@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use indexmap::IndexSet;
 use nix::errno::Errno::{EBUSY, EDQUOT, EIO, ENOSPC, EROFS};
@@ -154,9 +154,13 @@ impl Files {
     /// Takes in a call that has returned. `root` is the cache folder.
     pub fn note(&mut self, root: &Path, access: &Access, has_succeeded: bool) -> Footprint {
         let (mut reads, mut writes, call) = (Vec::new(), Vec::new(), &access.call);
-        let target = self.has_links.then(|| call.path.canonicalize().ok()).flatten();
-        let names = [Some(&call.path), call.old_path.as_ref(), target.as_ref()];
-        for name in names.into_iter().flatten().filter(|_| call.descriptor.is_none()) {
+        let given = || {
+            std::iter::once(&call.path).chain(&call.old_path).filter(|_| call.descriptor.is_none())
+        };
+        let behind = Vec::from_iter(
+            given().filter(|_| self.has_links).flat_map(|path| paths_behind(path, root)),
+        );
+        for name in given().chain(&behind) {
             reads.extend(name.ancestors().take_while(|above| *above != root).map(Key::Name));
             if has_succeeded && access.changes_name() {
                 writes.push(Key::Name(name));
@@ -280,4 +284,29 @@ impl Files {
         let footprint = |file| Footprint { reads: vec![], writes: vec![Key::Lock(file).number()] };
         freed.map(|((_, file), path)| (path, footprint(file))).collect()
     }
+}
+
+/// Each path that this one becomes as its symbolic links are followed, whether or not a file is there.
+fn paths_behind(path: &Path, root: &Path) -> Vec<PathBuf> {
+    const LINK_LIMIT: usize = 40;
+    let follow_first_link = |path: &PathBuf| {
+        let link = path
+            .ancestors()
+            .take_while(|above| *above != root)
+            .filter(|it| it.is_symlink())
+            .last()?;
+        let mut followed = PathBuf::new();
+        let target = link.parent()?.join(link.read_link().ok()?);
+        for part in target.components().chain(path.strip_prefix(link).ok()?.components()) {
+            match part {
+                Component::ParentDir => _ = followed.pop(),
+                part => followed.push(part),
+            }
+        }
+        Some(followed)
+    };
+    std::iter::successors(Some(path.to_owned()), follow_first_link)
+        .skip(1)
+        .take(LINK_LIMIT)
+        .collect()
 }

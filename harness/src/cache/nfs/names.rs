@@ -290,9 +290,15 @@ impl Client<'_> {
                 access.found.is_some() && access.call.old_path.iter().all(|old| old.exists());
             return from_memory(Change::fail(Errno::EEXIST).filter(|_| !is_so));
         }
+        // A local disk would tell the node of a name that it does not know.
+        let behaviour = if access.found.is_some() && !self.has(RefusedCalls) {
+            CachedNames
+        } else {
+            RefusedCalls
+        };
         Some((
-            RefusedCalls,
-            Change::fail(Errno::EINVAL).filter(|_| flags != 0 && self.has(RefusedCalls))?,
+            behaviour,
+            Change::fail(Errno::EINVAL).filter(|_| flags != 0 && self.has(behaviour))?,
         ))
     }
 }

@@ -67,6 +67,7 @@ impl Campaign {
             && aim.replay.is_none()
             && self.runs > 0
             && !self.has_shared_file
+            && self.groups.is_empty()
         {
             gaps.push(
                 NOTHING_SHARED
