@@ -16,7 +16,7 @@ mod suspicion;
 pub use footprint::{Access, Files};
 pub use log::{Log, too_many_operations};
 pub use names::Names;
-pub use operation::{Alteration, ERRORS, Operation, Point};
+pub use operation::{Alteration, ERRORS, Footprint, Operation, Point};
 pub use plan::{Action, Fault, FaultPlan, Switch};
 pub use scheduler::Scheduler;
 pub use suspicion::{LaterUses, kill_points, suspicion};

@@ -36,6 +36,13 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    pub fn conflicts_with(&self, other: &Footprint) -> bool {
+        let disturbs = |writer: &Footprint, user: &Footprint| {
+            writer.writes.iter().any(|key| user.reads.contains(key) || user.writes.contains(key))
+        };
+        disturbs(self, other) || disturbs(other, self)
+    }
+
     pub fn add(&mut self, other: Footprint) {
         self.reads.extend(other.reads);
         self.writes.extend(other.writes);
@@ -87,10 +94,7 @@ impl Operation {
 
     /// Whether swapping the two could change what either does.
     pub fn conflicts_with(&self, other: &Operation) -> bool {
-        let disturbs = |writer: &Footprint, user: &Footprint| {
-            writer.writes.iter().any(|key| user.reads.contains(key) || user.writes.contains(key))
-        };
-        disturbs(&self.footprint, &other.footprint) || disturbs(&other.footprint, &self.footprint)
+        self.footprint.conflicts_with(&other.footprint)
     }
 
     /// `error` is a place in [`ERRORS`].

@@ -14,7 +14,7 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
 
-use crate::cache::{LaterUses, Log, Operation, Point, Switch, suspicion};
+use crate::cache::{Footprint, LaterUses, Log, Operation, Point, Switch, suspicion};
 use crate::sys::calls::Verb;
 
 pub const PREEMPTIONS: usize = 2;
@@ -38,6 +38,8 @@ struct Place {
     before: Point,
     is_free: bool,
     is_covered: bool,
+    /// That of the operation with no switch before it, where a switch back could follow.
+    footprint: Option<Box<Footprint>>,
 }
 
 struct Family {
@@ -208,9 +210,11 @@ impl Orders {
         else {
             return 0;
         };
-        // A call that failed after the others' turn may have changed its path before that turn.
+        // The operation may have used other files before the others' turn than it did after it.
+        let place = self.families[family].places.iter().find(|place| place.before == first.point);
+        let Some(earlier) = place.and_then(|place| place.footprint.as_deref()) else { return 0 };
         let could_conflict = |other: &Operation| {
-            first.conflicts_with(other) || first.is_write && first.error.is_some()
+            earlier.conflicts_with(&other.footprint) || first.conflicts_with(other)
         };
         operations[at..resumed].iter().position(could_conflict).map_or(0, |index| index + 1)
     }
@@ -242,6 +246,7 @@ impl Orders {
         let is_pointless = self.are_alike && is_new(rank) && is_new(to);
         // Ranks that poll could pass the turn around without end.
         let has_free = may_be_free && base.switches.len() - base.preemptions < self.ranks;
+        let may_switch_back = base.preemptions + usize::from(!has_free) < PREEMPTIONS;
         // The run itself has the switch at the end of the turn, and so covers the last places.
         let mut end = turn.end;
         if operations.get(end).is_some_and(|next| next.rank == to) {
@@ -266,7 +271,13 @@ impl Orders {
                     false => base.suspicion + suspicion(&operations[..=index]),
                 };
                 self.queue.push(Reverse((suspicion, number, places.len())));
-                places.push(Place { before: operation.point, is_free, is_covered: false });
+                let footprint = may_switch_back.then(|| Box::new(operation.footprint.clone()));
+                places.push(Place {
+                    before: operation.point,
+                    is_free,
+                    is_covered: false,
+                    footprint,
+                });
             }
         }
         self.place_count += places.len();

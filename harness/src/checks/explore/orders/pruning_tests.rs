@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Mutex;
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
@@ -9,6 +10,7 @@ use proptest::test_runner::TestRunner;
 use super::file_programs::{Program, programs, run};
 use super::{Orders, PREEMPTIONS};
 use crate::cache::Switch;
+use crate::runner::{next, on_threads};
 use crate::sys::calls::Verb;
 
 fn every_order(
@@ -44,15 +46,20 @@ fn pruned_orders(programs: &[Program], root: &Path, unnoticed: Option<Verb>) -> 
 }
 
 /// For each of so many programs, has `check` compare the outcomes of every order with a search's.
-fn for_programs(count: usize, mut check: impl FnMut(&[Program], &Path, &BTreeSet<String>)) {
-    let (mut runner, folder) = (TestRunner::new(crate::seeded()), tempfile::tempdir().unwrap());
-    let root = folder.path().canonicalize().unwrap();
-    for _ in 0..count {
-        let (programs, mut all) =
-            (programs().new_tree(&mut runner).unwrap().current(), BTreeSet::new());
-        every_order(&programs, &[], &root, &mut all);
-        check(&programs, &root, &all);
-    }
+fn for_programs(count: usize, check: impl Fn(&[Program], &Path, &BTreeSet<String>) + Sync) {
+    let mut runner = TestRunner::new(crate::seeded());
+    let all =
+        Vec::from_iter((0..count).map(|_| programs().new_tree(&mut runner).unwrap().current()));
+    let queue = Mutex::new(all.iter());
+    on_threads(crate::sys::cores(), || {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        while let Some(programs) = next(&queue) {
+            let mut outcomes = BTreeSet::new();
+            every_order(programs, &[], &root, &mut outcomes);
+            check(programs, &root, &outcomes);
+        }
+    });
 }
 
 fn assert_none_missed(programs: &[Program], root: &Path, all: &BTreeSet<String>) {
@@ -69,13 +76,19 @@ fn pruning_misses_no_outcome() {
 #[ignore = "takes minutes; ci/soak runs it"]
 fn pruning_misses_no_outcome_of_2000_programs_and_needs_each_conflict() {
     use Verb::*;
-    let mut needless = vec![
+    let needless = Mutex::new(vec![
         Stat, Open, Read, List, Write, Truncate, Close, Mkdir, Rmdir, Unlink, Rename, Link,
         Symlink, Lock, Unlock, Autoclose, TestLock, Seek,
-    ];
+    ]);
     for_programs(2000, |programs, root, all| {
         assert_none_missed(programs, root, all);
-        needless.retain(|&verb| pruned_orders(programs, root, Some(verb)).is_superset(all));
+        let mut noticed = needless.lock().unwrap().clone();
+        noticed.retain(|&verb| !pruned_orders(programs, root, Some(verb)).is_superset(all));
+        needless.lock().unwrap().retain(|verb| !noticed.contains(verb));
     });
-    assert_eq!(needless, [], "the test would not notice if these calls lost their conflicts");
+    assert_eq!(
+        needless.into_inner().unwrap(),
+        [],
+        "the test would not notice if these calls lost their conflicts"
+    );
 }
