@@ -78,6 +78,11 @@ impl Patience {
         root: Pid,
         rules: Rules,
     ) -> Option<Circle> {
+        // A tree that keeps the tracer busy does not sleep as a whole, and reading it would hold it up.
+        if rules.after_patience.whole_tree && tracer.is_busy() {
+            self.suspected = None;
+            return None;
+        }
         let suspect = |premises| prover.suspect(&tracer.table, root, premises);
         // The later rule assumes more, so the first one cannot hold where the later one does not.
         let idle_threads = &[rules.after_patience.idle_threads, rules.background_threads].concat();
