@@ -45,6 +45,7 @@ fn a_leak_is_told_from_a_pool_and_names_its_line() {
     pipes.gives(1, "leak").says("`pipe` was opened at habits.py:").omits("threads grew");
     run("growth --no-trace", "thread-each").gives(1, "leak");
     run("growth", "pool-fills").gives(0, "pass");
+    run("growth", "pool-follows-load").gives(0, "pass");
     run("growth", "file-in-cycle").gives(0, "pass");
 }
 

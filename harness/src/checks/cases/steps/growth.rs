@@ -70,22 +70,27 @@ impl Interpreter<'_> {
         }
         self.client.tree.pause_until(Instant::now() + LINGERING)?;
         let (before, halfway) = (Holdings::of(pid), counts[limit / 2]);
-        let leaks =
+        let suspects =
             [0, 1].map(|kind| is_growing(&counts)[kind] && before.counts()[kind] > halfway[kind]);
-        if leaks == [false; 2] {
+        if suspects == [false; 2] {
             return Ok(());
         }
 
         self.client.tree.tracer.observe(Births::new(pid));
         self.client.tree.follow(agent);
-        let has_grown =
-            |now: [usize; 2]| (0..2).all(|kind| !leaks[kind] || now[kind] > before.counts()[kind]);
+        // A pool that grew with its load is idle after the pause, and now uses what it has.
+        let mut leaks = [false; 2];
         for _ in 0..CALM_COMPILES {
             self.compile(agent, &id, step)?;
             id = id.next();
-            if has_grown(Holdings::of(pid).counts()) {
+            let now = Holdings::of(pid).counts();
+            leaks = [0, 1].map(|kind| suspects[kind] && now[kind] > before.counts()[kind]);
+            if leaks == suspects {
                 break;
             }
+        }
+        if leaks == [false; 2] {
+            return Ok(());
         }
         self.client.order(agent, &Request::CollectGarbage, step)?;
         let kinds =
