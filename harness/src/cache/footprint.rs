@@ -120,11 +120,11 @@ impl Files {
         Some((id, facts))
     }
 
-    /// Whether another rank could notice that this one closes a descriptor.
+    /// Whether it can matter that a rank closes a descriptor. On NFS the close tells it the file's size.
     pub fn has_effect_of_close(&mut self, rank: usize, tid: Pid, call: &FileCall) -> bool {
         let used = self.find(tid, call).map(|(file, _)| (rank, file));
         used.is_some_and(|used| {
-            self.ever_locked.contains(&used) || self.ever_written.contains(&used)
+            self.is_on_nfs || self.ever_locked.contains(&used) || self.ever_written.contains(&used)
         })
     }
 

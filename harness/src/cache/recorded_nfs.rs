@@ -108,11 +108,9 @@ fn compare(version: usize, nfs: Vec<NfsBehaviour>) {
         std::env::var("FORKCHECK_NFS_ANSWERS").unwrap_or(format!("{FIXTURES}/nfs-answers.txt"));
     let answers = std::fs::read_to_string(file).unwrap();
     let sequences = Vec::from_iter(answers.lines());
-    let mut found = differences(&sequences, version, nfs);
+    let found = differences(&sequences, version, nfs);
     println!("{} of {} sequences differ", found.len(), sequences.len());
-    let left_out = include_str!("../../tests/fixtures/nfs-left-out.txt");
-    found.retain(|line| !left_out.lines().any(|known| known == line));
-    assert!(found.is_empty(), "nfs-left-out.txt does not list these:\n{}", found.join("\n"));
+    assert!(found.is_empty(), "{}", found.join("\n"));
 }
 
 rusty_fork::rusty_fork_test! {

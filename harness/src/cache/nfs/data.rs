@@ -86,6 +86,8 @@ impl Client<'_> {
     pub fn answer_stat(&mut self, access: &Access, file: Handle) -> Altered {
         if !self.send(file) || !self.check_size(file, self.has(CachedNames)) {
             return stale();
+        } else if self.cached(file).is_nameless && access.call.verb == Verb::Fstat {
+            return Some((CachedNames, Change::fail(Errno::ESTALE)?));
         }
         let is_same_file = self.local_file(access) == Some(file);
         let is_behind = self.node.is_behind(self.server, file) || !is_same_file;
@@ -231,6 +233,8 @@ impl Client<'_> {
             self.note_direct_change(file);
             return false;
         };
+        let is_sent_at_once =
+            flags & (libc::O_DSYNC | libc::O_DIRECT) != 0 || !self.has(DataAtClose);
         // A node appends at the end that it knows, over what others have appended since.
         let own = self.cached(file);
         let offset = if flags & libc::O_APPEND != 0 { own.size } else { start };
@@ -241,8 +245,9 @@ impl Client<'_> {
             overwrite(Rc::make_mut(bytes), offset as usize, &new);
         }
         own.size = own.size.max(offset + length);
-        own.unsent.push((offset as usize, new));
-        if flags & (libc::O_DSYNC | libc::O_DIRECT) != 0 || !self.has(DataAtClose) {
+        let page = own.only_page().filter(|_| !is_sent_at_once);
+        own.unsent.push(page.map_or((offset as usize, new), |page| (0, page)));
+        if is_sent_at_once {
             self.send(file);
         }
         offset != start

@@ -4,6 +4,7 @@
 pub mod change;
 mod client;
 mod data;
+mod hidden;
 mod mappings;
 mod names;
 mod node;
@@ -24,7 +25,7 @@ use change::Change;
 use client::{Altered, Client};
 use mappings::Mappings;
 use node::Node;
-use server::{Handle, Server};
+use server::{Handle, HiddenFile, Server};
 
 /// A real node forgets within a minute. A rank that polls is spared most of that wait.
 const MOST_POLLS: u32 = 20;
@@ -34,8 +35,8 @@ const LONGEST_POLL: Duration = Duration::from_secs(1);
 pub struct Nfs {
     root: PathBuf,
     behaviours: Vec<NfsBehaviour>,
-    /// Each lookup and each read also shows whether its folder or file has changed. An exploration
-    /// takes the rule of version 4.2, by which a node learns that later.
+    /// Where the versions differ, an exploration takes the rule of 4.2, which shows more faults. On
+    /// version 3 a node learns sooner that a folder or a file has changed, and may skip a truncation.
     pub is_version_3: bool,
     server: Server,
     nodes: Vec<Node>,
@@ -52,6 +53,9 @@ pub struct Decision {
     /// The file that the call uses for its node, which need not be the one that has its name now.
     file: Option<Handle>,
     pub change: Altered,
+    /// What becomes of the file that the call removes, if the call succeeds.
+    hidden: Option<HiddenFile>,
+    skips_truncation: bool,
 }
 
 impl Nfs {
@@ -101,7 +105,9 @@ impl Nfs {
     }
 
     fn decide(&mut self, access: &Access) -> Decision {
+        self.server.remove_closed_files();
         let (call, (mut client, mappings)) = (&access.call, self.client(access.rank));
+        let skips_truncation = client.skips_truncation(access);
         let (file, by_name) = match call.descriptor {
             Some(_) => (client.local_file(access), None),
             None => client.before_path_call(access),
@@ -110,11 +116,12 @@ impl Nfs {
             client.behaviours.iter().find_map(|&it| Some((it, refusal(it, &client, access)?)));
         let change = by_name.or(refused);
         let Some(file) = file.filter(|_| !matches!(change, Some((_, Change::Answer(_))))) else {
-            return Decision { file: None, change };
+            return Decision { change, ..Decision::default() };
         };
         if !matches!(call.verb, Verb::Stat | Verb::Unlink | Verb::Rename) {
             client.load(file);
         }
+        let mut hidden = None;
         let of_data = match call.verb {
             Verb::Stat | Verb::Fstat => client.answer_stat(access, file),
             Verb::Seek if !access.is_folder() => client.answer_seek(access, file),
@@ -125,10 +132,12 @@ impl Nfs {
                 if call.has_flag(libc::O_TRUNC) {
                     client.send(file);
                 }
-                None
+                let registers = call.without_flag(libc::O_TRUNC).filter(|_| skips_truncation);
+                registers.map(|it| (CachedNames, Change::Rewrite(it)))
             }
             Verb::Unlink | Verb::Rename => {
                 mappings.before_removal(access, file);
+                hidden = client.hide_if_open(access, file);
                 None
             }
             Verb::Close | Verb::Autoclose if !may_write(access) => None,
@@ -142,7 +151,7 @@ impl Nfs {
             }
             _ => None,
         };
-        Decision { file: Some(file), change: change.or(of_data) }
+        Decision { file: Some(file), change: change.or(of_data), hidden, skips_truncation }
     }
 
     /// Takes in a call that has returned, and may change its result. Returns the behaviour that
@@ -150,7 +159,7 @@ impl Nfs {
     pub fn after(
         &mut self,
         access: &Access,
-        decision: &Decision,
+        decision: Decision,
         result: &mut i64,
     ) -> Option<NfsBehaviour> {
         if self.behaviours.is_empty() || matches!(decision.change, Some((_, Change::Answer(_)))) {
@@ -162,9 +171,12 @@ impl Nfs {
             .and_then(|file| self.share_lock(access, file, result));
         let (mut client, mappings) = self.client(access.rank);
         let is_redirected = call.verb == Verb::Open && decision.change.is_some();
+        if matches!(Errno::from_raw(-*result as i32), Errno::EEXIST | Errno::ENOTEMPTY) {
+            client.note_refusal(access);
+        }
         let changes_name = *result >= 0 && access.changes_name() && !is_redirected;
         if changes_name {
-            client.note_name_change(access);
+            client.note_name_change(access, decision.hidden);
         }
         if mappings.after_removal(&client) {
             return Some(StaleHandles);
@@ -174,9 +186,9 @@ impl Nfs {
         let file = file.or_else(made).filter(|_| *result >= 0)?;
         match call.verb {
             Verb::Open => {
-                client.server[file].openers.insert((access.rank, access.pid));
+                client.note_open(access, file);
                 client.load(file);
-                if call.has_flag(libc::O_TRUNC) && !changes_name {
+                if call.has_flag(libc::O_TRUNC) && !changes_name && !decision.skips_truncation {
                     client.note_direct_change(file);
                 }
             }
@@ -194,7 +206,8 @@ impl Nfs {
             Verb::Mmap => mappings.note_mapping(access, file),
             // A node that has got a lock trusts nothing that it had of the file.
             Verb::Lock if !access.is_folder() => {
-                (client.cached(file).has_bytes, client.cached(file).is_doubted) = (false, true);
+                let own = client.cached(file);
+                (own.has_bytes, own.is_doubted, own.was_locked) = (false, true, true);
             }
             Verb::List => client.note_listing(file, &call.path),
             // On version 4 the answer to a close has the file's size.
@@ -234,6 +247,7 @@ impl Nfs {
                 client.send(file);
             }
         }
+        self.server.remove_closed_files();
     }
 }
 
@@ -252,7 +266,10 @@ fn refusal(behaviour: NfsBehaviour, client: &Client, access: &Access) -> Option<
         {
             Errno::EXDEV
         }
-        SillyRename if call.verb == Verb::Rmdir && client.server.has_hidden_file(&call.path) => {
+        SillyRename
+            if call.verb == Verb::Rmdir
+                && client.server.hidden.iter().any(|it| it.folder == call.path) =>
+        {
             Errno::ENOTEMPTY
         }
         RefusedCalls if call.has_flag(libc::O_TMPFILE) && access.is_folder() => Errno::EOPNOTSUPP,

@@ -8,9 +8,9 @@ use nix::libc;
 use super::change::Change;
 use super::client::{Altered, Client};
 use super::node::Entry;
-use super::server::Handle;
+use super::server::{Handle, HiddenFile};
 use crate::cache::footprint::Access;
-use crate::model::NfsBehaviour::{CachedNames, RefusedCalls};
+use crate::model::NfsBehaviour::{CachedNames, RefusedCalls, StaleHandles};
 use crate::sys::calls::Verb;
 
 /// Where a node's search for the folder of a path ends.
@@ -28,7 +28,7 @@ fn from_memory(change: Option<Change>) -> Altered {
 impl Client<'_> {
     fn entry(&mut self, folder: Handle, path: &Path) -> Option<Entry> {
         let entry = self.cached(folder).entries.get(path.file_name()?).copied();
-        entry.filter(|_| self.has(CachedNames))
+        entry.filter(|entry| self.has(CachedNames) && *entry != Entry::WasMissing)
     }
 
     fn set_entry(&mut self, folder: Handle, path: &Path, entry: Option<Entry>) {
@@ -49,9 +49,8 @@ impl Client<'_> {
         let file = self.server.find(path);
         file.inspect(|&file| self.refresh(file));
         // An answer that came with news of its folder is itself asked for again.
-        let mut entry = file.map_or(Entry::Missing, Entry::Found);
-        let is_kept = !is_news || entry.doubt();
-        self.set_entry(folder, path, is_kept.then_some(entry));
+        let entry = file.map_or(Entry::Missing, Entry::Found);
+        self.set_entry(folder, path, Some(if is_news { entry.doubted() } else { entry }));
         file
     }
 
@@ -59,7 +58,9 @@ impl Client<'_> {
         match self.entry(folder, path) {
             Some(Entry::Missing) => None,
             Some(Entry::Found(file)) => Some(file),
-            Some(Entry::Doubted(_)) | None => self.ask_server(folder, path, self.is_version_3),
+            Some(Entry::Doubted(_) | Entry::WasMissing) | None => {
+                self.ask_server(folder, path, self.is_version_3)
+            }
         }
     }
 
@@ -132,6 +133,9 @@ impl Client<'_> {
         // The name has gone, or is another file's now.
         let path = self.server.path_to(file);
         match call.verb {
+            Verb::Stat if self.cached(file).is_nameless => {
+                (self.ask_server(folder, &call.path, true), None)
+            }
             Verb::Stat
                 if path.is_some()
                     || !self.cached(file).is_doubted && !self.cached(file).is_stale =>
@@ -139,6 +143,7 @@ impl Client<'_> {
                 (Some(file), None)
             }
             Verb::Open if path.is_some() => {
+                self.cached(file).is_nameless = self.server.name_of(file).is_none();
                 let registers = path.and_then(|path| call.with_path(access.tid, &path));
                 (Some(file), from_memory(registers.map(Change::Rewrite)))
             }
@@ -146,15 +151,24 @@ impl Client<'_> {
                 self.set_entry(folder, &call.path, Some(Entry::Missing));
                 (local, None)
             }
-            _ => (
-                self.ask_server(
-                    folder,
-                    &call.path,
-                    self.is_version_3 || call.has_flag(libc::O_CREAT),
-                ),
-                None,
-            ),
+            _ => {
+                self.cached(file).is_stale |= path.is_none() && self.has(StaleHandles);
+                let shows_folder = self.is_version_3 || call.has_flag(libc::O_CREAT);
+                (self.ask_server(folder, &call.path, shows_folder), None)
+            }
         }
+    }
+
+    /// Version 3 creates a file that it remembers as missing. If that is there, it is not truncated.
+    pub fn skips_truncation(&mut self, access: &Access) -> bool {
+        let call = &access.call;
+        let creates = call.has_flag(libc::O_CREAT | libc::O_TRUNC) && !call.has_flag(libc::O_EXCL);
+        if !(self.is_version_3 && creates && access.found.is_some()) {
+            return false;
+        }
+        let Folder::Found(folder) = self.folder_of(&call.path) else { return false };
+        let entry = call.path.file_name().and_then(|name| self.cached(folder).entries.get(name));
+        matches!(entry, Some(Entry::Missing | Entry::WasMissing))
     }
 
     fn seems_missing(&mut self, path: &Path) -> bool {
@@ -174,15 +188,18 @@ impl Client<'_> {
         if call.verb == Verb::Link {
             self.check_new_name(new_folder, &call.path);
             self.send(file);
-            let path = self.server.path_to(file).filter(|_| Some(file) != local);
-            if path.is_none() && Some(file) != local {
-                self.ask_server(folder, old, self.is_version_3);
+            if Some(file) == local {
+                return None;
+            } else if self.is_gone(file) {
+                // After ESTALE, Linux checks every part of the path again.
+                self.refresh(folder);
+                self.ask_server(folder, old, false);
+                return None;
             }
             // A file that is only kept open has no name to link from.
-            let path = path?;
-            return from_memory(match path.starts_with(self.root) {
-                true => call.with_old_path(access.tid, &path).map(Change::Rewrite),
-                false => Change::fail(Errno::ENOENT).filter(|_| access.found.is_none()),
+            return from_memory(match self.server.name_of(file) {
+                Some(name) => call.with_old_path(access.tid, &name).map(Change::Rewrite),
+                None => Change::fail(Errno::ENOENT).filter(|_| access.found.is_none()),
             });
         }
         let replaced = match self.entry(new_folder, &call.path) {
@@ -204,6 +221,16 @@ impl Client<'_> {
         None
     }
 
+    /// On version 3, the server's refusal of a name also tells whether its folder has changed.
+    pub fn note_refusal(&mut self, access: &Access) {
+        let path = &access.call.path;
+        if let (true, Folder::Found(folder)) = (self.is_version_3, self.folder_of(path))
+            && self.entry(folder, path).is_none()
+        {
+            self.refresh(folder);
+        }
+    }
+
     /// A listing that the node does not have yet comes with the facts of each file in it.
     pub fn note_listing(&mut self, folder: Handle, path: &Path) {
         if !std::mem::replace(&mut self.cached(folder).has_bytes, true) {
@@ -214,13 +241,16 @@ impl Client<'_> {
     }
 
     /// Takes in a call that has added or removed a name.
-    pub fn note_name_change(&mut self, access: &Access) {
+    pub fn note_name_change(&mut self, access: &Access, hidden: Option<HiddenFile>) {
         let (call, removed) = (&access.call, self.local_file(access));
         let is_moved = matches!(call.verb, Verb::Rename | Verb::Link);
         let now = if is_moved { self.server.find(&call.path) } else { self.server.add(&call.path) };
         let mut entry = Some(now.map_or(Entry::Missing, Entry::Found));
         if removed.is_some() && removed == now {
-            // A rename between two names of one file does nothing, and the node drops the old one.
+            // A rename between two names of one file does nothing, but the node moves its entry.
+            if let Folder::Found(folder) = self.folder_of(&call.path) {
+                self.set_entry(folder, &call.path, entry);
+            }
             if let Some(old) = &call.old_path
                 && let Folder::Found(folder) = self.folder_of(old)
             {
@@ -240,11 +270,8 @@ impl Client<'_> {
         if let Some(file) = removed {
             self.server[file].version += 1;
             self.cached(file).is_doubted = true;
-            if self.server.descriptors(file).any(|(node, _)| node == self.node.number)
-                && !access.is_folder()
-            {
-                self.server[file].hidden_by =
-                    call.path.parent().map(|it| (self.node.number, it.to_owned()));
+            if let Some(hidden) = hidden {
+                self.server.hidden.push(hidden);
                 entry = entry.filter(|entry| *entry != Entry::Missing);
             }
         }
@@ -255,6 +282,10 @@ impl Client<'_> {
             } else {
                 if self.server[file].facts.is_dir() {
                     self.server.note_move(old, &call.path);
+                }
+                let opened_as = &mut self.cached(file).opened_as;
+                if old.file_name().is_some_and(|name| opened_as.remove(name)) {
+                    opened_as.extend(call.path.file_name().map(ToOwned::to_owned));
                 }
                 // The node moves its entry, even one of a file that the name no longer had.
                 if let Some(Entry::Found(moved)) = self.note_in_folder(old, None) {

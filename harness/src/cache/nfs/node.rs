@@ -1,6 +1,6 @@
 //! What one node remembers: names, whether it found them or not, and the size and bytes of files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::Metadata;
 use std::rc::Rc;
@@ -13,6 +13,8 @@ use super::server::{Handle, Server};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Entry {
     Missing,
+    /// It was missing, and its folder has changed since.
+    WasMissing,
     Found(Handle),
     /// It was found, and its folder has changed since.
     Doubted(Handle),
@@ -33,7 +35,12 @@ pub struct Cached {
     pub is_doubted: bool,
     /// The server has said that the file is gone.
     pub is_stale: bool,
+    /// The server has said that the file has no name left, and keeps it only while it is open.
+    pub is_nameless: bool,
+    pub was_locked: bool,
     pub entries: HashMap<OsString, Entry>,
+    /// The names by which the node has it open.
+    pub opened_as: HashSet<OsString>,
 }
 
 #[derive(Default)]
@@ -50,11 +57,19 @@ pub fn overwrite(bytes: &mut Vec<u8>, offset: usize, new: &[u8]) {
 
 impl Node {
     pub fn cached(&mut self, server: &Server, file: Handle) -> &mut Cached {
-        self.files.entry(file).or_insert_with(|| {
-            let (has_bytes, bytes, unsent, is_doubted, is_stale, entries) = Default::default();
-            let (facts, version, size) =
-                (server[file].facts.clone(), server[file].version, server[file].size());
-            Cached { facts, version, size, has_bytes, bytes, unsent, is_doubted, is_stale, entries }
+        self.files.entry(file).or_insert_with(|| Cached {
+            facts: server[file].facts.clone(),
+            version: server[file].version,
+            size: server[file].size(),
+            has_bytes: false,
+            bytes: None,
+            unsent: Vec::new(),
+            is_doubted: false,
+            is_stale: false,
+            is_nameless: false,
+            was_locked: false,
+            entries: HashMap::new(),
+            opened_as: HashSet::new(),
         })
     }
 
@@ -100,17 +115,25 @@ impl Node {
 }
 
 impl Cached {
+    /// A node that has a page sends all of it for a write to a part, unless a lock may cover only that part.
+    /// The model does not know which pages of a longer file a node has.
+    pub fn only_page(&self) -> Option<Vec<u8>> {
+        const PAGE: u64 = 4096;
+        let is_sent = self.has_bytes && !self.is_doubted && !self.was_locked && self.size <= PAGE;
+        Some(self.bytes.as_ref().filter(|_| is_sent)?.get(..self.size as usize)?.to_vec())
+    }
+
     fn doubt_entries(&mut self) {
-        self.entries.retain(|_, entry| entry.doubt());
+        self.entries.values_mut().for_each(|entry| *entry = entry.doubted());
     }
 }
 
 impl Entry {
-    /// Has the node ask the server at its next use. Returns whether anything is left of the entry.
-    pub fn doubt(&mut self) -> bool {
-        if let Entry::Found(file) = *self {
-            *self = Entry::Doubted(file);
+    /// The entry that has the node ask the server at its next use.
+    pub fn doubted(self) -> Entry {
+        match self {
+            Entry::Found(file) | Entry::Doubted(file) => Entry::Doubted(file),
+            Entry::Missing | Entry::WasMissing => Entry::WasMissing,
         }
-        *self != Entry::Missing
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use nix::unistd::Pid;
+use tempfile::TempPath;
 
 use crate::sys::descriptors::Descriptor;
 use crate::sys::proc;
@@ -28,14 +29,22 @@ pub struct ServerFile {
     paths: Vec<PathBuf>,
     /// The processes that have opened it, each with its node.
     pub openers: HashSet<(usize, Pid)>,
-    /// The node that has removed it while it had it open, and the folder that then keeps it.
-    pub hidden_by: Option<(usize, PathBuf)>,
+}
+
+/// A file that a node has removed while it had it open.
+pub struct HiddenFile {
+    pub file: Handle,
+    pub node: usize,
+    /// The folder that has the hidden name on NFS.
+    pub folder: PathBuf,
+    pub name: TempPath,
 }
 
 #[derive(Default)]
 pub struct Server {
     by_inode: HashMap<u64, Handle>,
     files: Vec<ServerFile>,
+    pub hidden: Vec<HiddenFile>,
     /// As version 4 does, the server keeps a removed file while any node has it open.
     pub keeps_open_files: bool,
 }
@@ -63,17 +72,9 @@ impl ServerFile {
 impl Server {
     pub fn handle_of(&mut self, path: &Path, facts: &Metadata) -> Handle {
         let file = *self.by_inode.entry(facts.ino()).or_insert_with(|| {
-            let (version, bytes, is_local, paths, openers, hidden_by) = Default::default();
+            let (version, bytes, is_local, paths, openers) = Default::default();
             let facts = facts.clone();
-            self.files.push(ServerFile {
-                facts,
-                version,
-                bytes,
-                is_local,
-                paths,
-                openers,
-                hidden_by,
-            });
+            self.files.push(ServerFile { facts, version, bytes, is_local, paths, openers });
             Handle(self.files.len() - 1)
         });
         self[file].facts = facts.clone();
@@ -111,17 +112,17 @@ impl Server {
             .filter(move |(_, open)| self.is_same(file, open.metadata()))
     }
 
-    /// A local path that leads to a file. `None` if its handle is stale.
     pub fn path_to(&self, file: Handle) -> Option<PathBuf> {
         let named =
             self[file].paths.iter().find(|path| self.is_same(file, path.symlink_metadata().ok()));
-        let keeps = |node| {
-            self.keeps_open_files
-                || self[file].hidden_by.as_ref().is_some_and(|(by, _)| *by == node)
-        };
-        named.cloned().or_else(|| {
-            Some(self.descriptors(file).find(|(node, _)| keeps(*node))?.1.link().into())
-        })
+        let is_kept = self.keeps_open_files || self.hidden.iter().any(|it| it.file == file);
+        named.cloned().or_else(|| Some(self.descriptors(file).find(|_| is_kept)?.1.link().into()))
+    }
+
+    /// A local name that a file still has, be it a hidden one.
+    pub fn name_of(&self, file: Handle) -> Option<PathBuf> {
+        let hidden = self.hidden.iter().find(|it| it.file == file).map(|it| it.name.to_path_buf());
+        hidden.or_else(|| self.path_to(file).filter(|path| !path.starts_with("/proc")))
     }
 
     /// Takes in that a folder has moved, with all that it holds.
@@ -133,11 +134,10 @@ impl Server {
         }
     }
 
-    /// Whether a folder still has a file that was removed while its node had it open.
-    pub fn has_hidden_file(&self, folder: &Path) -> bool {
-        (0..self.files.len()).map(Handle).any(|file| {
-            let hider = self[file].hidden_by.as_ref().filter(|(_, place)| place == folder);
-            hider.is_some_and(|(by, _)| self.descriptors(file).any(|(node, _)| node == *by))
-        })
+    /// Removes the hidden name of each file that its node has closed.
+    pub fn remove_closed_files(&mut self) {
+        let mut hidden = std::mem::take(&mut self.hidden);
+        hidden.retain(|it| self.descriptors(it.file).any(|(node, _)| node == it.node));
+        self.hidden = hidden;
     }
 }

@@ -117,12 +117,13 @@ impl Scheduler {
     /// Records a call. Returns its result, or `None` if it is to wait for its lock.
     fn finish(&mut self, call: UnderWay, mut result: i64) -> Option<i64> {
         let UnderWay { access, others, decisions, mut operation, is_try, is_retry, .. } = call;
-        let behaviour = self.nfs.after(&access, &decisions[0], &mut result);
+        let mut decisions = decisions.into_iter();
+        let behaviour = self.nfs.after(&access, decisions.next().unwrap_or_default(), &mut result);
         operation.alteration = operation.alteration.or(behaviour.map(Alteration::Nfs));
         operation.error = (-4095..0).contains(&result).then_some(-result as i32);
         let has_succeeded = operation.error.is_none();
         operation.footprint = self.files.note(&self.root, &access, has_succeeded);
-        for (other, decision) in others.iter().zip(&decisions[1..]) {
+        for (other, decision) in others.iter().zip(decisions) {
             self.nfs.after(other, decision, &mut result);
             operation.footprint.add(self.files.note(&self.root, other, has_succeeded));
         }

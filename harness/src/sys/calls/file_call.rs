@@ -121,6 +121,14 @@ impl FileCall {
         Some(self.registers.with_syscall_arguments(arguments))
     }
 
+    /// The registers of the same `open` without one of its flags.
+    pub fn without_flag(&self, flag: i32) -> Option<Registers> {
+        let Detail::OpenFlags(index) = self.row()?.detail? else { return None };
+        let mut arguments = self.registers.syscall_arguments();
+        arguments[index] &= !(flag as u64);
+        Some(self.registers.with_syscall_arguments(arguments))
+    }
+
     pub fn allocates(&self) -> bool {
         self.row().is_some_and(|row| row.detail == Some(Detail::Allocates))
     }
