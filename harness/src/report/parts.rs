@@ -11,11 +11,11 @@ pub struct Part<'a> {
 }
 
 impl Run {
-    pub fn parts(&self) -> Vec<Part<'_>> {
+    pub fn parts(&self) -> impl Iterator<Item = Part<'_>> {
         let of_record = |(whole, row): (_, _)| {
             Record::parts(whole).into_iter().map(move |record| Part { record, whole, row })
         };
-        self.with_rows().flat_map(of_record).collect()
+        self.with_rows().flat_map(of_record)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A whole run as text: a table for each subject, each distinct finding once, and the count.
 
 use anstyle::Effects;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::parts::Part;
 use super::style::{Style, abridged};
@@ -20,11 +20,11 @@ pub fn render(run: &Run, style: Style) -> String {
 
 /// Each distinct finding and gap once, with the first part that has it. Known ones are left to `-v`.
 pub fn findings(run: &Run, style: Style) -> Vec<(Record, String)> {
-    let is_told = |Part { record, .. }: &&Part| {
+    let is_told = |Part { record, .. }: &Part| {
         record.is_news() || style.verbose && record.standing() == Standing::Known
     };
-    let parts = run.parts();
-    let groups = grouped(parts.iter().filter(is_told), |part| signature(&part.record));
+    let parts = Vec::from_iter(run.parts().filter(is_told));
+    let groups = grouped(parts.iter(), |part| signature(&part.record));
     let tell = |twins: Vec<&Part>| {
         let also = Vec::from_iter(twins[1..].iter().map(|part| &part.record));
         (twins[0].record.clone(), style.finding(&twins[0].record, twins[0].row, &also))
@@ -57,11 +57,14 @@ pub fn counts(run: &Run, style: Style) -> String {
         Standing::Known => "known".to_owned(),
         _ => record.cell(),
     };
-    let parts = run.parts();
-    let mut groups = grouped(parts.iter().map(|part| &part.record), |record| word(record));
-    groups.sort_by_key(|group| (group[0].standing() as u8, group[0].verdict() as u8));
-    let count = |group: &Vec<&Record>| {
-        paint(style, group[0], format!("{} {}", group.len(), word(group[0])))
+    // For each word, its first record and how many have it.
+    let mut groups = IndexMap::<String, (Record, usize)>::new();
+    for Part { record, .. } in run.parts() {
+        groups.entry(word(&record)).or_insert((record, 0)).1 += 1;
+    }
+    groups.sort_by_key(|_, (first, _)| (first.standing() as u8, first.verdict() as u8));
+    let count = |(word, (first, count)): (&String, &(Record, usize))| {
+        paint(style, first, format!("{count} {word}"))
     };
     match groups.is_empty() {
         true => "no result".to_owned(),

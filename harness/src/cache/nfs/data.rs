@@ -58,6 +58,7 @@ impl Client<'_> {
         if unsent.is_empty() {
             return true;
         } else if self.is_stale(file, true) {
+            self.cached(file).has_lost_writes = true;
             return false;
         }
         if let Some(bytes) = self.server[file].bytes.as_mut().map(Rc::make_mut) {
@@ -84,7 +85,8 @@ impl Client<'_> {
 
     /// For `stat` and `fstat`.
     pub fn answer_stat(&mut self, access: &Access, file: Handle) -> Altered {
-        if !self.send(file) || !self.check_size(file, self.has(CachedNames)) {
+        let trusts_memory = self.has(CachedNames) && !self.cached(file).has_old_access_time;
+        if !self.send(file) || !self.check_size(file, trusts_memory) {
             return stale();
         } else if self.cached(file).is_nameless && access.call.verb == Verb::Fstat {
             return Some((CachedNames, Change::fail(Errno::ESTALE)?));
@@ -138,6 +140,7 @@ impl Client<'_> {
     }
 
     fn fetch(&mut self, file: Handle) {
+        self.cached(file).has_old_access_time = true;
         if self.is_version_3 {
             self.refresh(file);
         }
@@ -193,7 +196,7 @@ impl Client<'_> {
         let is_good = if appends {
             self.check_size(file, self.has(DataAtClose))
         } else {
-            !self.is_stale(file, false)
+            !self.cached(file).has_lost_writes
         };
         stale().filter(|_| !is_good)
     }

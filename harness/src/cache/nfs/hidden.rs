@@ -8,7 +8,7 @@ use super::server::{Handle, HiddenFile};
 use crate::cache::footprint::Access;
 
 impl Client<'_> {
-    fn descriptor_count(&self, file: Handle) -> usize {
+    pub fn descriptor_count(&self, file: Handle) -> usize {
         self.server.descriptors(file).filter(|(node, _)| *node == self.node.number).count()
     }
 

@@ -141,8 +141,10 @@ impl Nfs {
                 None
             }
             Verb::Close | Verb::Autoclose if !may_write(access) => None,
-            Verb::Unlock => {
+            // These drop the error of the write.
+            Verb::Lock | Verb::Unlock => {
                 client.send(file);
+                client.cached(file).has_lost_writes = false;
                 None
             }
             // Each other call on a file sends its node's bytes first.

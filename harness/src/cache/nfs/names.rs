@@ -27,6 +27,9 @@ fn from_memory(change: Option<Change>) -> Altered {
 
 impl Client<'_> {
     fn entry(&mut self, folder: Handle, path: &Path) -> Option<Entry> {
+        if std::mem::take(&mut self.cached(folder).awaits_check) {
+            self.refresh(folder);
+        }
         let entry = self.cached(folder).entries.get(path.file_name()?).copied();
         entry.filter(|entry| self.has(CachedNames) && *entry != Entry::WasMissing)
     }
@@ -66,8 +69,11 @@ impl Client<'_> {
 
     /// For a name that is to be made. The node checks one that it has found, and no other.
     fn check_new_name(&mut self, folder: Handle, path: &Path) -> Option<Handle> {
-        self.entry(folder, path).filter(|entry| *entry != Entry::Missing)?;
-        self.ask_server(folder, path, self.is_version_3)
+        let entry = self.entry(folder, path).filter(|entry| *entry != Entry::Missing)?;
+        // A name that has changed unnoticed makes the node doubt its whole folder.
+        let has_changed =
+            matches!(entry, Entry::Found(file) if self.server.find(path).is_some_and(|now| now != file));
+        self.ask_server(folder, path, self.is_version_3 || has_changed)
     }
 
     fn folder_of(&mut self, path: &Path) -> Folder {
@@ -120,6 +126,13 @@ impl Client<'_> {
                 return (None, None);
             }
             Some(Entry::Found(file)) => Some(file),
+            _ if call.has_flag(libc::O_CREAT)
+                && self.is_version_3
+                && self.was_missing(folder, &call.path) =>
+            {
+                self.refresh(folder);
+                self.ask_server(folder, &call.path, false)
+            }
             _ if call.has_flag(libc::O_CREAT) => self.ask_server(folder, &call.path, true),
             _ => self.look_up(folder, &call.path),
         };
@@ -136,10 +149,7 @@ impl Client<'_> {
             Verb::Stat if self.cached(file).is_nameless => {
                 (self.ask_server(folder, &call.path, true), None)
             }
-            Verb::Stat
-                if path.is_some()
-                    || !self.cached(file).is_doubted && !self.cached(file).is_stale =>
-            {
+            Verb::Stat if path.is_some() || self.cached(file).needs_no_server() => {
                 (Some(file), None)
             }
             Verb::Open if path.is_some() => {
@@ -147,6 +157,8 @@ impl Client<'_> {
                 let registers = path.and_then(|path| call.with_path(access.tid, &path));
                 (Some(file), from_memory(registers.map(Change::Rewrite)))
             }
+            // On version 4 the node fails to hide a file that it has open, and keeps its name.
+            Verb::Unlink if !self.is_version_3 && local.is_none() && self.descriptor_count(file) > 0 => (None, None),
             Verb::Unlink | Verb::Rmdir => {
                 self.set_entry(folder, &call.path, Some(Entry::Missing));
                 (local, None)
@@ -167,7 +179,11 @@ impl Client<'_> {
             return false;
         }
         let Folder::Found(folder) = self.folder_of(&call.path) else { return false };
-        let entry = call.path.file_name().and_then(|name| self.cached(folder).entries.get(name));
+        self.was_missing(folder, &call.path)
+    }
+
+    fn was_missing(&mut self, folder: Handle, path: &Path) -> bool {
+        let entry = path.file_name().and_then(|name| self.cached(folder).entries.get(name));
         matches!(entry, Some(Entry::Missing | Entry::WasMissing))
     }
 
@@ -186,7 +202,9 @@ impl Client<'_> {
         let file = self.look_up(folder, old)?;
         let Folder::Found(new_folder) = self.folder_of(&call.path) else { return None };
         if call.verb == Verb::Link {
-            self.check_new_name(new_folder, &call.path);
+            if self.check_new_name(new_folder, &call.path).is_some() {
+                return from_memory(Change::fail(Errno::EEXIST).filter(|_| local.is_none()));
+            }
             self.send(file);
             if Some(file) == local {
                 return None;
@@ -221,13 +239,14 @@ impl Client<'_> {
         None
     }
 
-    /// On version 3, the server's refusal of a name also tells whether its folder has changed.
+    /// On version 3, the server's refusal of a name has the node ask whether its folder has changed.
     pub fn note_refusal(&mut self, access: &Access) {
         let path = &access.call.path;
         if let (true, Folder::Found(folder)) = (self.is_version_3, self.folder_of(path))
             && self.entry(folder, path).is_none()
         {
             self.refresh(folder);
+            self.cached(folder).awaits_check = access.call.verb == Verb::Link;
         }
     }
 
@@ -246,17 +265,8 @@ impl Client<'_> {
         let is_moved = matches!(call.verb, Verb::Rename | Verb::Link);
         let now = if is_moved { self.server.find(&call.path) } else { self.server.add(&call.path) };
         let mut entry = Some(now.map_or(Entry::Missing, Entry::Found));
-        if removed.is_some() && removed == now {
-            // A rename between two names of one file does nothing, but the node moves its entry.
-            if let Folder::Found(folder) = self.folder_of(&call.path) {
-                self.set_entry(folder, &call.path, entry);
-            }
-            if let Some(old) = &call.old_path
-                && let Folder::Found(folder) = self.folder_of(old)
-            {
-                self.set_entry(folder, old, None);
-            }
-            return;
+        if let Some((file, old)) = now.zip(call.old_path.as_deref()).filter(|_| removed == now) {
+            return self.note_vain_rename(file, old, &call.path);
         }
         // The search before a plain `open` has left no entry if it brought news of the folder.
         if let (Some(file), Folder::Found(folder)) = (now, self.folder_of(&call.path))
@@ -297,6 +307,19 @@ impl Client<'_> {
         }
         now.inspect(|&file| _ = self.cached(file));
         self.note_in_folder(&call.path, entry);
+    }
+
+    /// A rename between two names of one file does nothing. A node that does not know that moves its entry.
+    fn note_vain_rename(&mut self, file: Handle, old: &Path, new: &Path) {
+        let (Folder::Found(from), Folder::Found(to)) = (self.folder_of(old), self.folder_of(new))
+        else {
+            return;
+        };
+        if self.entry(to, new) != Some(Entry::Found(file)) {
+            self.set_entry(from, old, None);
+            self.set_entry(to, new, Some(Entry::Found(file)));
+            self.cached(file).is_doubted = true;
+        }
     }
 
     /// Takes in this node's change to one name. Returns the entry that the name had.

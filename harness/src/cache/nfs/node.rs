@@ -37,8 +37,14 @@ pub struct Cached {
     pub is_stale: bool,
     /// The server has said that the file has no name left, and keeps it only while it is open.
     pub is_nameless: bool,
+    /// The server has refused what the node wrote.
+    pub has_lost_writes: bool,
+    /// It has read the file, and so asks for the time of that at the next `stat`.
+    pub has_old_access_time: bool,
     pub was_locked: bool,
     pub entries: HashMap<OsString, Entry>,
+ /// It asks whether the folder has changed before it next uses one of those.
+ pub awaits_check: bool,
     /// The names by which the node has it open.
     pub opened_as: HashSet<OsString>,
 }
@@ -67,8 +73,11 @@ impl Node {
             is_doubted: false,
             is_stale: false,
             is_nameless: false,
+            has_lost_writes: false,
+            has_old_access_time: false,
             was_locked: false,
             entries: HashMap::new(),
+ awaits_check: false,
             opened_as: HashSet::new(),
         })
     }
@@ -91,6 +100,7 @@ impl Node {
         }
         let own = self.cached(server, file);
         own.size = server[file].size().max(if own.unsent.is_empty() { 0 } else { own.size });
+        own.has_old_access_time = false;
         (own.facts, own.version, own.is_doubted) =
             (server[file].facts.clone(), server[file].version, false);
     }
@@ -115,6 +125,11 @@ impl Node {
 }
 
 impl Cached {
+    /// Whether the node answers a `stat` from its memory alone.
+    pub fn needs_no_server(&self) -> bool {
+        !(self.is_doubted || self.is_stale || self.has_old_access_time) && self.unsent.is_empty()
+    }
+
     /// A node that has a page sends all of it for a write to a part, unless a lock may cover only that part.
     /// The model does not know which pages of a longer file a node has.
     pub fn only_page(&self) -> Option<Vec<u8>> {

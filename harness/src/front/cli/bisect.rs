@@ -190,7 +190,7 @@ impl Search<'_> {
         let run =
             match records.iter().find(lacks_answer).or(records.first().filter(|_| are_skipped)) {
                 Some(record) => Err(record.gist()),
-                None => Ok(plan.run_of(&subjects, &records)),
+                None => Ok(plan.run_of(&subjects, records)),
             };
         let said = run.as_ref().map_or_else(|why| format!("stepped over: {why}"), verdicts);
         say_on_stderr(&format!(

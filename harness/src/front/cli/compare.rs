@@ -138,7 +138,7 @@ fn observe(
                     None => all.push(record.clone()),
                 }
             }
-            *run = plan.run_of(subject, &all);
+            *run = plan.run_of(subject, all);
         }
     };
     run_units(&mut runs, &units, &plan.settings);

@@ -205,15 +205,17 @@ impl<'a> RunPlan<'a> {
         cases::run_all(units, settings, jobs.unwrap_or_else(crate::sys::cores), &meter)
     }
 
-    pub fn run_of(&self, subjects: &[Controlled], records: &[Record]) -> Run {
+    pub fn run_of(&self, subjects: &[Controlled], mut records: Vec<Record>) -> Run {
         let loaded = subjects.iter().map(|subject| LoadedSubject {
             subject: subject.spec.label.clone(),
             identity: subject.identity.get().cloned().unwrap_or_default(),
         });
-        let advised =
-            |row: &'_ [Record]| Vec::from_iter(row.iter().map(|r| r.clone().advised(row)));
+        let remedies_of =
+            |row: &'_ [Record]| Vec::from_iter(row.iter().map(|it| it.clone().advised(row).remedy));
+        let remedies = Vec::from_iter(rows(&records).flat_map(remedies_of));
+        records.iter_mut().zip(remedies).for_each(|(record, remedy)| record.remedy = remedy);
         Run {
-            records: rows(records).flat_map(advised).collect(),
+            records,
             subjects: loaded.collect(),
             options: self.settings.kernel_options().to_owned(),
             machine: crate::sys::this_machine(),

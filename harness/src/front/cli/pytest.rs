@@ -104,7 +104,7 @@ fn cases(options: &plan::Options, wanted: Option<&str>) -> Result<serde_json::Va
         return Err(InputError::new(format!("the project has no single case `{wanted}`")));
     };
     let subject = std::slice::from_ref(unit.subject);
-    let run = plan.run_of(subject, &plan.observe(subject, &units, &plan.settings));
+    let run = plan.run_of(subject, plan.observe(subject, &units, &plan.settings));
     let Some(mut record) = run.records.first().filter(|_| !run.interrupted).cloned() else {
         return Err(InputError::new("the run was interrupted"));
     };

@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit, InputError> {
     let records = plan.observe(&subjects, &units, &plan.settings);
     let denies_hazards =
         arguments.deny.contains(&Denied::Hazards) || plan.config.defaults().denies_hazards;
-    let mut run = Run { shard, denies_hazards, ..plan.run_of(&subjects, &records) };
+    let mut run = Run { shard, denies_hazards, ..plan.run_of(&subjects, records) };
     // A shard may have nothing to do, but not for want of every compiler.
     if run.shard.is_some() && !subjects.iter().any(|subject| subject.is_wanted()) {
         run.unfinished = Some("nothing ran".to_owned());

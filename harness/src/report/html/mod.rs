@@ -23,7 +23,7 @@ fn anchor(run: &Run, record: &Record) -> String {
 
 pub fn render(run: &Run) -> String {
     let counts = summary::counts(run, Style::default());
-    let parts = run.parts();
+    let parts = Vec::from_iter(run.parts());
     let mut findings = Vec::new();
     for parts in parts.chunk_by(|one, next| std::ptr::eq(one.whole, next.whole)) {
         let id = anchor(run, parts[0].whole);
