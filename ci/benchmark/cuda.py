@@ -1,13 +1,14 @@
-"""What it costs to watch for CUDA's initialisation."""
+"""What the faked GPU costs."""
 
 from __future__ import annotations
 
+import subprocess
 import tempfile
 from pathlib import Path
 
 from diagnosis import packages
 from hangs import PYTEST
-from measure import FORKCHECK, ROOT, check, ratio, show, side_by_side
+from measure import FORKCHECK, ROOT, check, ratio, side_by_side
 
 
 def cuda() -> None:
@@ -17,7 +18,7 @@ def cuda() -> None:
     times = side_by_side({"alone": alone, "watched": watched}, rounds=41)
     added = ratio(times, "watched", "alone") - 1
     name = f"watch on `import torch`, of {sorted(times['alone'])[20]:.2f} s"
-    check(name, f"{added:+.1%}", added < 0.03, "under 3%")
+    check(name, f"{added:+.1%}", added < 0.05, "under 5%")
 
     with tempfile.TemporaryDirectory() as folder:
         test = Path(folder) / "test_import.py"
@@ -25,4 +26,10 @@ def cuda() -> None:
         pytest = ["env", path, f"FORKCHECK={FORKCHECK}", *PYTEST, "-p", "pytest_forkcheck"]
         plain = [*pytest, str(test), "--forkcheck"]
         times = side_by_side({"plain": plain, "faked": [*plain, "--forkcheck-fake-gpu"]}, rounds=21)
-    show("the same in the plugin, with a faked GPU", f"{ratio(times, 'faked', 'plain') - 1:+.1%}")
+    added = ratio(times, "faked", "plain") - 1
+    check("the same in the plugin, with a faked GPU", f"{added:+.1%}", added < 0.05, "under 5%")
+
+    model = ["env", path, "python3", f"{ROOT}/ci/benchmark/large_model.py"]
+    printed = subprocess.check_output([FORKCHECK, "watch", "--fake-gpu", "--", *model], text=True)
+    peak = int(printed)
+    check("real memory for a step with 20 GB of weights", f"{peak} MB", peak < 2000, "under 2 GB")

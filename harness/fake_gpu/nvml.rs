@@ -1,171 +1,157 @@
-//! The stand-in for `libnvidia-ml.so.1`, with one device. As with NVIDIA's, a fork does it no harm.
-//!
-//! `build.rs` adds each function of `nvml.txt` that is not written here, as a refusal.
-#![no_std]
-#![allow(non_snake_case)]
+//! NVML. As with NVIDIA's, a fork does it no harm, and it shows the devices that CUDA hides.
 
-mod common;
+use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use core::ffi::{CStr, c_char, c_int, c_uint};
-use core::sync::atomic::{AtomicU32, Ordering};
+use crate::device::{self, CUDA_VERSION, Device};
+use crate::notes;
+use crate::status::{self, Error, Out, Status, Text, TextBuffer, error, require};
 
-use common::{CAPABILITY, CUDA_VERSION, MEMORY, NAME, Out, SUCCESS};
+const UNINITIALIZED: Error = error(1);
+const INVALID_ARGUMENT: Error = error(2);
+const NOT_SUPPORTED: Error = error(3);
+const NOT_FOUND: Error = error(6);
+const INSUFFICIENT_SIZE: Error = error(7);
 
-include!(concat!(env!("OUT_DIR"), "/nvml_refusals.rs"));
-
-const UNINITIALIZED: c_int = 1;
-const INVALID_ARGUMENT: c_int = 2;
-const NOT_SUPPORTED: c_int = 3;
-const INSUFFICIENT_SIZE: c_int = 7;
-
-/// Callers only hand a device's handle back.
-type Device = usize;
-const DEVICE: Device = 1;
+/// One more than the device's index.
+type Handle = usize;
 
 /// The calls of `nvmlInit` that no `nvmlShutdown` has matched.
 static USERS: AtomicU32 = AtomicU32::new(0);
 
-fn is_initialised() -> bool {
-    USERS.load(Ordering::SeqCst) > 0
+fn check() -> Status {
+    require(USERS.load(Ordering::SeqCst) > 0, UNINITIALIZED)
 }
 
-fn refuse(function: &CStr) -> c_int {
-    if !is_initialised() {
-        return UNINITIALIZED;
-    }
-    common::note_refusal(function);
-    NOT_SUPPORTED
+#[inline(never)]
+pub fn refuse(function: &CStr) -> Status {
+    check()?;
+    notes::refusal(function);
+    Err(NOT_SUPPORTED)
 }
 
-fn give<T>(out: Out<T>, value: T) -> c_int {
-    match out {
-        _ if !is_initialised() => UNINITIALIZED,
-        None => INVALID_ARGUMENT,
-        Some(out) => {
-            out.write(value);
-            SUCCESS
-        }
-    }
+fn give<T>(out: Out<T>, value: T) -> Status {
+    check()?;
+    status::give(out, value).or(Err(INVALID_ARGUMENT))
 }
 
-/// # Safety
-/// `buffer` is null, or has `length` bytes.
-unsafe fn give_text(text: &CStr, buffer: *mut c_char, length: c_uint) -> c_int {
-    if !is_initialised() {
-        return UNINITIALIZED;
-    }
-    // SAFETY: the caller vouches for the buffer.
-    let fits = unsafe { common::copy_text(text, buffer, length as usize) };
-    if fits { SUCCESS } else { INSUFFICIENT_SIZE }
+fn give_text(buffer: TextBuffer, length: c_int, text: &str) -> Status {
+    check()?;
+    buffer.fill(text, length).or(Err(INSUFFICIENT_SIZE))
+}
+
+fn device(handle: Handle) -> Result<Device, Error> {
+    check()?;
+    Device::all().nth(handle.wrapping_sub(1)).ok_or(INVALID_ARGUMENT)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlInit_v2() -> c_int {
+extern "C" fn nvmlInit_v2() -> Status {
     USERS.fetch_add(1, Ordering::SeqCst);
-    SUCCESS
+    Ok(())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlInit() -> c_int {
-    nvmlInit_v2()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn nvmlInitWithFlags(_flags: c_uint) -> c_int {
-    nvmlInit_v2()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn nvmlShutdown() -> c_int {
+extern "C" fn nvmlShutdown() -> Status {
     let left = USERS.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |users| users.checked_sub(1));
-    if left.is_ok() { SUCCESS } else { UNINITIALIZED }
+    require(left.is_ok(), UNINITIALIZED)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlErrorString(error: c_int) -> *const c_char {
-    let meaning = match error {
-        SUCCESS => c"Success",
-        UNINITIALIZED => c"Uninitialized",
-        INVALID_ARGUMENT => c"Invalid Argument",
-        NOT_SUPPORTED => c"forkcheck's faked GPU cannot do this",
-        INSUFFICIENT_SIZE => c"Insufficient Size",
-        _ => c"Unknown Error",
+extern "C" fn nvmlErrorString(status: Status) -> *const c_char {
+    let meaning = match status {
+        Ok(()) => c"Success",
+        Err(UNINITIALIZED) => c"Uninitialized",
+        Err(INVALID_ARGUMENT) => c"Invalid Argument",
+        Err(NOT_SUPPORTED) => c"forkcheck's faked GPU cannot do this",
+        Err(NOT_FOUND) => c"Not Found",
+        Err(INSUFFICIENT_SIZE) => c"Insufficient Size",
+        Err(_) => c"Unknown Error",
     };
     meaning.as_ptr()
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlSystemGetDriverVersion(version: *mut c_char, length: c_uint) -> c_int {
-    // SAFETY: the caller's buffer has that length.
-    unsafe { give_text(c"999.0.0", version, length) }
+extern "C" fn nvmlSystemGetDriverVersion(version: TextBuffer, length: c_int) -> Status {
+    give_text(version, length, "999.0.0")
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlSystemGetCudaDriverVersion(version: Out<c_int>) -> c_int {
+extern "C" fn nvmlSystemGetCudaDriverVersion(version: Out<c_int>) -> Status {
     give(version, CUDA_VERSION)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlSystemGetCudaDriverVersion_v2(version: Out<c_int>) -> c_int {
-    give(version, CUDA_VERSION)
+extern "C" fn nvmlDeviceGetCount(count: Out<c_uint>) -> Status {
+    give(count, Device::all().len() as c_uint)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetCount(count: Out<c_uint>) -> c_int {
-    give(count, 1)
+extern "C" fn nvmlDeviceGetHandleByIndex(index: c_uint, handle: Out<Handle>) -> Status {
+    give(handle, device(index as usize + 1)?.0 + 1)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetCount_v2(count: Out<c_uint>) -> c_int {
-    give(count, 1)
+extern "C" fn nvmlDeviceGetHandleByUUID(uuid: Text, handle: Out<Handle>) -> Status {
+    let uuid = uuid.bytes().or(Err(INVALID_ARGUMENT))?;
+    // As in `CUDA_VISIBLE_DEVICES`, the UUID of a real device names the first.
+    give(handle, Device::all().position(|it| it.uuid_text().as_bytes() == uuid).unwrap_or(0) + 1)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetHandleByIndex(index: c_uint, device: Out<Device>) -> c_int {
-    give(device.filter(|_| index == 0), DEVICE)
+extern "C" fn nvmlDeviceGetHandleByPciBusId(id: Text, handle: Out<Handle>) -> Status {
+    let id = id.bytes().or(Err(INVALID_ARGUMENT))?.to_ascii_uppercase();
+    give(
+        handle,
+        Device::all().position(|it| id.ends_with(it.bus_id().as_bytes())).ok_or(NOT_FOUND)? + 1,
+    )
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, device: Out<Device>) -> c_int {
-    nvmlDeviceGetHandleByIndex(index, device)
+extern "C" fn nvmlDeviceGetIndex(handle: Handle, index: Out<c_uint>) -> Status {
+    give(index, device(handle)?.0 as c_uint)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetHandleByUUID(_uuid: *const c_char, device: Out<Device>) -> c_int {
-    give(device, DEVICE)
+extern "C" fn nvmlDeviceGetName(handle: Handle, name: TextBuffer, length: c_int) -> Status {
+    give_text(name, length, &device(handle)?.name())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetIndex(_: Device, index: Out<c_uint>) -> c_int {
-    give(index, 0)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetName(_: Device, name: *mut c_char, length: c_uint) -> c_int {
-    // SAFETY: the caller's buffer has that length.
-    unsafe { give_text(NAME, name, length) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetUUID(_: Device, uuid: *mut c_char, length: c_uint) -> c_int {
-    // SAFETY: the caller's buffer has that length.
-    unsafe { give_text(c"GPU-fcfcfcfc-fcfc-fcfc-fcfc-fcfcfcfcfcfc", uuid, length) }
+extern "C" fn nvmlDeviceGetUUID(handle: Handle, uuid: TextBuffer, length: c_int) -> Status {
+    give_text(uuid, length, &device(handle)?.uuid_text())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetCudaComputeCapability(
-    _: Device,
+    handle: Handle,
     major: Out<c_int>,
     minor: Out<c_int>,
-) -> c_int {
-    match give(major, CAPABILITY.0) {
-        SUCCESS => give(minor, CAPABILITY.1),
-        error => error,
-    }
+) -> Status {
+    give(major, device(handle)?.get(device::MAJOR))?;
+    give(minor, device(handle)?.get(device::MINOR))
 }
 
 /// The bytes in all, free and used.
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetMemoryInfo(_: Device, memory: Out<[u64; 3]>) -> c_int {
-    give(memory, [MEMORY, MEMORY, 0])
+extern "C" fn nvmlDeviceGetMemoryInfo(handle: Handle, memory: Out<[usize; 3]>) -> Status {
+    let total = device(handle)?.memory();
+    give(memory, [total, total, 0])
+}
+
+/// In megahertz. The kinds of clock are graphics, multiprocessor, memory and video.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMaxClockInfo(handle: Handle, kind: c_int, rate: Out<c_int>) -> Status {
+    match kind {
+        0 | 1 => give(rate, device(handle)?.get(device::CLOCK_RATE) / 1000),
+        2 => give(rate, device(handle)?.get(device::MEMORY_CLOCK_RATE) / 1000),
+        _ => refuse(c"nvmlDeviceGetMaxClockInfo"),
+    }
+}
+
+/// No process is ever listed.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetComputeRunningProcesses(handle: Handle, count: Out<c_uint>) -> Status {
+    device(handle)?;
+    give(count, 0)
 }

@@ -15,8 +15,10 @@ import triton
 import triton.language as tl
 from forkcheck_agent import OPTIONS
 from forkcheck_cuda import Function
-from forkcheck_triton_import import LAUNCH_OPTIONS, tuned_constants, wrappers_of
+from forkcheck_triton_extract import rebuild
+from forkcheck_triton_import import LAUNCH_OPTIONS, outermost, tuned_constants, wrappers_of
 from forkcheck_triton_import import load as load_module
+from forkcheck_triton_types import type_of
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -27,7 +29,6 @@ os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
 
 BUILTIN = os.path.join(os.path.dirname(__file__), "forkcheck_kernels.py")
 VARIANT = "FORKCHECK_VARIANT"
-TAKES_A_POINTER = ("load", "store", "atomic_", "make_block_ptr", "make_tensor_descriptor")
 
 
 # The option that forkcheck adds where kernels are to be launched on the GPU.
@@ -70,6 +71,8 @@ def functions_in(module: str | None, path: str, source: str | None) -> dict[str,
 
 def chain_of(kernel: Any) -> list[Any]:
     """The entry, else the function named like the kernel, else the only one that none calls."""
+    if extracted := getattr(kernel, "extracted", None):
+        return [rebuild(extracted)]
     name = kernel.entry or kernel.like or kernel.name
     try:
         found = functions_in(kernel.module, kernel.path or BUILTIN, kernel.source)
@@ -78,50 +81,12 @@ def chain_of(kernel: Any) -> list[Any]:
         raise ImportError(f"cannot import {wanted}: {error}") from error
     if name in found:
         return found[name]
-    called = {word for chain in found.values() for word in chain[-1].fn.__code__.co_names}
-    outermost = [chain for name, chain in found.items() if name not in called]
-    if kernel.entry is None and kernel.path and len(outermost) == 1:
-        return outermost[0]
+    if kernel.path and (chain := outermost(found, kernel.entry)):
+        return chain
     raise LookupError(
         f"{kernel.module or kernel.path or 'forkcheck'} has no @triton.jit function `{name}`;"
         f" name the entry, one of {sorted(found)}"
     )
-
-
-def pointers_of(function: Any) -> set[str]:
-    """The names from which the addresses of loads and stores begin."""
-    tree = ast.parse(function.src)
-    values = {
-        target.id: node.value
-        for node in reversed(list(ast.walk(tree)))
-        if isinstance(node, ast.Assign)
-        for target in node.targets
-        if isinstance(target, ast.Name)
-    }
-    pointers = set()
-    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        if not getattr(call.func, "attr", "").startswith(TAKES_A_POINTER):
-            continue
-        bases = [word.value for word in call.keywords if word.arg in ("base", "pointer")]
-        node = next(iter(call.args + bases), None)
-        while node is not None:
-            if isinstance(node, ast.Name):
-                pointers.add(node.id)
-                node = values.pop(node.id, None)
-            else:
-                node = getattr(node, "left", None) or getattr(node, "value", None)
-    return pointers
-
-
-def type_of(name: str, annotation: Any, function: Any) -> str:
-    """From the annotation where that is a type; else `*fp32` for a pointer, and `i32`."""
-    if isinstance(annotation, tl.pointer_type):
-        return "*" + type_of(name, annotation.element_ty, function)
-    if isinstance(annotation, tl.dtype):
-        return str(annotation).replace("uint", "u").replace("int", "i")
-    if annotation is float:
-        return "fp32"
-    return "*fp32" if "ptr" in name.lower() or name in pointers_of(function) else "i32"
 
 
 def constant(value: Any) -> Any:

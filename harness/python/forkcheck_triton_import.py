@@ -64,6 +64,13 @@ def wrappers_of(value: Any) -> list[Any]:
     return []
 
 
+def outermost(chains: dict[str, list[Any]], entry: str | None) -> list[Any] | None:
+    """Where no entry is named: the only function that no other calls."""
+    called = {word for chain in chains.values() for word in chain[-1].fn.__code__.co_names}
+    uncalled = [chain for name, chain in chains.items() if name not in called]
+    return uncalled[0] if entry is None and len(uncalled) == 1 else None
+
+
 def tuned_constants(chain: list[Any], given: dict[str, Any], variant: int) -> dict[str, Any]:
     """The constants that are not given. The variants take an autotuned kernel's configs in turn."""
     found: dict[str, Any] = {}

@@ -24,7 +24,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--forkcheck-fake-gpu",
         action="store_true",
-        help="give the tests a stand-in for NVIDIA's driver; implies --forkcheck",
+        help="give the tests a faked GPU, which computes nothing; implies --forkcheck",
+    )
+    group.addoption(
+        "--forkcheck-gpu-arch",
+        metavar="ARCH",
+        default="sm_90",
+        help="the faked GPU's architecture: sm_80, sm_90 or sm_100 (default: sm_90)",
+    )
+    group.addoption(
+        "--forkcheck-gpus",
+        metavar="N",
+        default="1",
+        help="how many devices the faked GPU shows (default: 1)",
     )
     group.addoption(
         "--forkcheck-deny",

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from . import program
+from . import cuda, program
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -20,9 +20,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 def ask(node: pytest.Item | pytest.File, *words: str) -> Any:
-    command = [program.path(), "pytest", "cases", *words]
-    if node.config.getoption("forkcheck_fake_gpu"):
-        command.append("--fake-gpu")
+    command = [program.path(), "pytest", "cases", *words, *cuda.device_flags(node.config.option)]
     done = subprocess.run(
         command, cwd=node.path.parent, capture_output=True, encoding="utf-8", errors="replace"
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ctypes
+import json
 import os
 import shutil
 import subprocess
@@ -12,8 +13,6 @@ import tempfile
 import pytest
 
 from . import program
-
-SEARCH_PATH = "LD_LIBRARY_PATH"
 
 
 def is_asked_for(options: argparse.Namespace) -> bool:
@@ -24,21 +23,36 @@ def has_gpu() -> bool:
     return os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
 
 
-def fake_gpu(config: pytest.Config) -> None:
-    """Has this process, and those that it starts, find the stand-ins for the driver and NVML."""
+def device_flags(options: argparse.Namespace) -> list[str]:
+    flags = [f"--fake-gpu={options.forkcheck_gpu_arch}", f"--gpus={options.forkcheck_gpus}"]
+    return flags if options.forkcheck_fake_gpu else []
+
+
+def fake_gpu(config: pytest.Config, options: argparse.Namespace) -> None:
+    """Gives this process, and those that it starts, the faked GPU and private caches."""
     if hasattr(loaded_driver(), "forkcheck_refuses"):
+        # A worker of xdist has both from its controller.
+        if "FORKCHECK_FAKE_GPU" in os.environ:
+            return
         raise pytest.UsageError("a GPU can be faked only once in a process")
     folder = tempfile.mkdtemp(prefix="forkcheck-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-    if subprocess.run([program.path(), "pytest", "fake-gpu", folder]).returncode != 0:
+    words = [program.path(), "pytest", "fake-gpu", folder, *device_flags(options)]
+    done = subprocess.run(words, stdout=subprocess.PIPE)
+    if done.returncode != 0:
         raise pytest.UsageError("forkcheck could not fake a GPU, for the reason above")
-    # The loader reads the variable only when a program starts. Later it takes a library of the
-    # right name that is loaded already.
-    for name in ("libcuda.so", "libnvidia-ml.so"):
-        ctypes.CDLL(os.path.join(folder, f"{name}.1")).forkcheck_load_beside(name.encode())
     environment = pytest.MonkeyPatch()
     config.add_cleanup(environment.undo)
-    environment.setenv(SEARCH_PATH, ":".join(filter(None, [folder, os.environ.get(SEARCH_PATH)])))
+    for name, value in json.loads(done.stdout):
+        if value is None:
+            environment.delenv(name, raising=False)
+        else:
+            environment.setenv(name, value)
+    # The loader reads its variables only when a program starts. Later it takes a library of the
+    # right name that is loaded already, and the first global function of each name.
+    library = ctypes.CDLL(os.path.join(folder, "fake-gpu/libcuda.so.1"), os.RTLD_GLOBAL)
+    for name in (b"libcuda.so", b"libnvidia-ml.so", b"libnvidia-ml.so.1"):
+        library.forkcheck_load_beside(name)
 
 
 def loaded_driver() -> ctypes.CDLL | None:

@@ -13,18 +13,18 @@ from typing import Any
 
 import pytest
 
-from . import children, cuda
+from . import children, cuda, doubts
 from .journal import Journal
 from .monitor import FAILING, HAS_NOTES, Monitor, Note
 from .summary import Summary
 
-SUMMARISED = ("crashed", "hazard", "fake-gpu")
+SUMMARISED = ("crashed", "hazard", "fake-gpu", "refused")
 EARLY_MONITOR = pytest.StashKey[Monitor]()
 
 
 def start_monitor(config: pytest.Config, options: argparse.Namespace) -> Monitor:
     if options.forkcheck_fake_gpu:
-        cuda.fake_gpu(config)
+        cuda.fake_gpu(config, options)
     flags = [f"--patience={options.forkcheck_patience}", *cuda.monitor_flags(options)]
     # With `-p no:terminal` there is no such option.
     if getattr(options, "verbose", 0) > 1:
@@ -88,6 +88,7 @@ class MonitoredTests:
         # The faults that no failure has shown. A rerun drops one, and it then fails the session.
         self.unshown: list[Note] = []
         self.item: pytest.Item | None = None
+        self.doubts = doubts.Doubts()
         self.journal = Journal(monitor, summary.config)
         self.earlier_handler = None
         if threading.current_thread() is threading.main_thread():
@@ -114,6 +115,7 @@ class MonitoredTests:
         self.summary.notes += self.pending + self.unshown
         self.pending, self.unshown = [], []
         self.item = item
+        self.doubts.begin()
         is_exempt = item.get_closest_marker("no_forkcheck") is not None
         self.monitor.begin_test(item.nodeid, is_exempt)
 
@@ -150,8 +152,11 @@ class MonitoredTests:
         failure = next((note for kind in kinds for note in notes if note["kind"] == kind), None)
         if failure:
             fail_with(report, failure, item)
+        self.doubts.take(notes)
+        if call.excinfo and report.failed and (reason := self.doubts.reason_for(item)):
+            doubts.skip(report, item.location[1], reason)
         for note in notes:
-            if note["kind"] != "blocked" and note is not failure:
+            if note["kind"] not in ("blocked", "made-up") and note is not failure:
                 item.add_report_section(call.when, "forkcheck", note["text"] + "\n")
                 item.user_properties.append((f"forkcheck-{note['kind']}", note["text"]))
                 report.sections.append((f"Captured forkcheck {call.when}", note["text"] + "\n"))
@@ -177,6 +182,26 @@ class MonitoredTests:
         blocked = [note for note in self.pending if note["kind"] == "blocked"]
         self.pending = [note for note in self.pending if note["kind"] != "blocked"]
         return blocked
+
+    def take_doubt(self) -> str | None:
+        notes = self.monitor.notes("notes") if self.monitor.board[HAS_NOTES] else []
+        self.pending += notes
+        return self.doubts.take(notes)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, None, None]:
+        yield
+        if fixturedef.scope != "function" and (reason := self.take_doubt()):
+            self.doubts.of_fixtures[fixturedef.argname] = reason
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+        self.doubts.begin()
+        report: pytest.CollectReport = (yield).get_result()
+        if reason := self.take_doubt():
+            self.doubts.of_modules[report.nodeid] = reason
+            if report.failed and not self.doubts.has_finding:
+                doubts.skip(report, None, reason)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         # A module that was blocked while it was imported has its diagnosis in this report.

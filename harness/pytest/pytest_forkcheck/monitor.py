@@ -36,7 +36,16 @@ FAILING = ("blocked", "cuda")
 
 class Note(TypedDict):
     kind: Literal[
-        "blocked", "stuck", "crashed", "left-over", "cuda", "hazard", "fake-gpu", "warning"
+        "blocked",
+        "stuck",
+        "crashed",
+        "left-over",
+        "cuda",
+        "hazard",
+        "fake-gpu",
+        "made-up",
+        "refused",
+        "warning",
     ]
     test: str
     text: str

@@ -14,13 +14,14 @@ HEADINGS = {
     "crashed": "started a process that crashed",
     "cuda": "had a fault with CUDA",
     "hazard": "forked after CUDA was initialised",
+    "refused": "may not have run as it would on a real GPU",
     "left-over": "left a process behind",
 }
 
 
 def abridged(notes: list[Note]) -> list[Note]:
     """Once CUDA is initialised, each test that forks has a hazard. The first is told in full."""
-    kept = [note for note in notes if note["kind"] != "hazard"]
+    kept = [note for note in notes if note["kind"] not in ("hazard", "made-up")]
     hazards = [note for note in notes if note["kind"] == "hazard"]
     kept += hazards[:1]
     if others := [note["test"] or "pytest" for note in hazards[1:]]:

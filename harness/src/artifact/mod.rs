@@ -154,6 +154,7 @@ impl Artifact {
             std::fs::write(path, text)?;
         }
         Ok(Kernel {
+            extracted: None,
             constants_in_turn: Vec::new(),
             path: recipe.file.as_ref().map(|file| folder.join(file)),
             source: recipe.file.and_then(|file| recipe.files.get(&file).cloned()),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use crate::gpu::fake::FakeDevices;
 use crate::input::parse_timeout;
 use crate::model::Start;
 use crate::text;
@@ -28,7 +29,10 @@ pub struct Defaults {
     pub require: Vec<String>,
     #[serde(rename = "deny", deserialize_with = "denies_hazards")]
     pub denies_hazards: bool,
-    pub fake_gpu: bool,
+    #[serde(deserialize_with = "fake_gpu")]
+    fake_gpu: Option<FakeDevices>,
+    #[serde(deserialize_with = "count::<_, { FakeDevices::MOST as i64 }>")]
+    gpus: Option<usize>,
 }
 
 impl Default for Defaults {
@@ -45,8 +49,26 @@ impl Default for Defaults {
             jobs,
             require,
             denies_hazards,
-            fake_gpu: false,
+            fake_gpu: None,
+            gpus: None,
         }
+    }
+}
+
+impl Defaults {
+    pub fn fake_devices(&self) -> Option<FakeDevices> {
+        self.fake_gpu
+            .map(|one| FakeDevices { count: self.gpus.map_or(one.count, |it| it as u32), ..one })
+    }
+}
+
+fn fake_gpu<'de, D: Deserializer<'de>>(from: D) -> Result<Option<FakeDevices>, D::Error> {
+    match toml::Value::deserialize(from)? {
+        toml::Value::Boolean(is_faked) => Ok(is_faked.then(FakeDevices::default)),
+        toml::Value::String(name) => FakeDevices::parse(&name).map(Some).map_err(Error::custom),
+        _ => Err(Error::custom(
+            "write `true`, `false`, or an architecture in quotes, as in \"sm_80\"",
+        )),
     }
 }
 

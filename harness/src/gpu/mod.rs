@@ -22,7 +22,7 @@ pub struct Device {
     pub multiprocessors: u32,
 }
 
-fn has_device_file() -> bool {
+pub fn has_device_file() -> bool {
     // The second is how WSL offers a GPU.
     ["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| Path::new(file).exists())
 }

@@ -229,7 +229,7 @@ impl LostThread {
         let libraries = ["libcuda.so", "libnvidia-ml.so"];
         match &self.started_by {
             Some(frame) => libraries.iter().any(|library| frame.is_in(library)),
-            None => self.name.starts_with("cuda0"),
+            None => self.name.starts_with("cuda0") || self.name == "cuda-faked",
         }
     }
 }

@@ -18,6 +18,9 @@ pub struct Kernel {
     /// If there are any, each variant takes the next of these for its constants.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) constants_in_turn: Vec<BTreeMap<String, serde_json::Value>>,
+    /// For Triton, the function apart from its file, as `forkcheck_triton_extract.py` writes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) extracted: Option<String>,
     #[serde(rename = "module")]
     pub(crate) import: Option<String>,
     /// For each key, these stand in for the subject's options.

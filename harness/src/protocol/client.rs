@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::Channel;
 use super::user_files::UserFiles;
 use super::{KEEPER_FLAG, this_program};
-use crate::model::Finding;
+use crate::model::{Finding, Gap};
 use crate::sys::{self, files, interrupt, proc, signals};
 
 /// How long a keeper gets to clean up and leave. Removing a half-installed framework takes seconds.
@@ -58,6 +58,8 @@ pub enum SetupError {
     Interrupted,
     /// The set-up is at fault. The finding is the control's, where that failed.
     Broken(String, Option<Box<Finding>>),
+    /// The control has failed, and the faked GPU may be why.
+    Gap(Box<Gap>),
 }
 
 impl SetupError {
@@ -65,6 +67,7 @@ impl SetupError {
         match self {
             SetupError::Interrupted => "interrupted",
             SetupError::Broken(why, _) => why,
+            SetupError::Gap(gap) => &gap.detail,
         }
     }
 }

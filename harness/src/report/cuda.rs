@@ -33,7 +33,7 @@ impl Style {
     }
 
     /// Where something happened, as the rest of a sentence: in which step, and at which line.
-    pub(super) fn whereabouts(self, step: Option<&StepRef>, stack: Option<&Stack>) -> String {
+    pub fn whereabouts(self, step: Option<&StepRef>, stack: Option<&Stack>) -> String {
         let in_step = step.map(|step| format!(" in {step}")).unwrap_or_default();
         let joint = if step.is_some() { "," } else { "" };
         let in_native = |frame: &Frame| {
@@ -95,15 +95,15 @@ impl Style {
 pub const FAKED: &str = "the GPU was faked";
 
 /// What a reader must know of a run with `--fake-gpu`, beyond [`FAKED`].
-pub fn caveats(fake: &FakeGpu, has_failed: bool) -> Vec<String> {
+pub fn caveats(fake: &FakeGpu) -> Vec<String> {
     let FakeGpu { real_driver, was_hidden, .. } = fake;
     let real = real_driver
         .as_ref()
         .map(|path| format!("a real driver was loaded in place of the stand-in: {path}"));
     let hidden = was_hidden
         .then(|| "CUDA_VISIBLE_DEVICES hid the faked GPU, so a call of cuInit failed".to_owned());
-    let refused = fake.blame().filter(|_| has_failed);
-    real.into_iter().chain(hidden).chain(refused).collect()
+
+    real.into_iter().chain(hidden).collect()
 }
 
 impl Record {

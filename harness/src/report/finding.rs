@@ -67,7 +67,8 @@ impl Style {
         }
         if let Some(fake) = &record.fake_gpu {
             lines.push(cuda::FAKED.to_owned());
-            lines.extend(cuda::caveats(fake, record.may_need_real_gpu()));
+            lines.extend(cuda::caveats(fake));
+            lines.extend(fake.blame().filter(|_| record.may_need_real_gpu()));
         }
         lines.extend(record.remedy.iter().map(|remedy| format!("remedy: {remedy}")));
         if !also.is_empty() {

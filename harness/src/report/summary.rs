@@ -249,9 +249,7 @@ pub fn notes(records: &[Record]) -> Vec<String> {
         };
         notes.push(format!("results were not checked: {why}"));
     }
-    notes.extend(IndexSet::<String>::from_iter(
-        fakes.iter().flat_map(|fake| cuda::caveats(fake, false)),
-    ));
+    notes.extend(IndexSet::<String>::from_iter(fakes.iter().flat_map(|fake| cuda::caveats(fake))));
     let mut compared =
         Vec::from_iter(records.iter().filter(|record| record.compared).map(|record| &record.case));
     compared.dedup();

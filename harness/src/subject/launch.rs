@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::builtin::compiler::{AgentSetup, Builtin, Installation};
 use super::interface::{CACHE_PLACEHOLDER, DEVICE_OPTION, Options};
 use crate::gpu;
+use crate::gpu::fake::FakeDevices;
 use crate::protocol::{self, Request};
 
 const AGENT: (&str, &str) = ("forkcheck_agent.py", include_str!("../../python/forkcheck_agent.py"));
@@ -23,7 +24,7 @@ pub struct Launch {
     pub(super) name: String,
     pub(super) options: Options,
     pub(super) host: Host,
-    pub has_fake_gpu: bool,
+    pub fake_gpu: Option<FakeDevices>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,7 +64,7 @@ impl Launch {
 
     /// Whether it is worth watching for CUDA, which is a visible part of the shortest cases.
     pub fn may_use_cuda(&self) -> bool {
-        self.has_fake_gpu || self.runs_in_python() || gpu::may_have_driver()
+        self.fake_gpu.is_some() || self.runs_in_python() || gpu::may_have_driver()
     }
 
     /// The subject as a saved artifact names it. An adapter goes by its file's name.

@@ -46,7 +46,7 @@ pub fn locate(spec: &Spec) -> Presence {
             name: spec.name.clone(),
             options: spec.options_here(),
             host,
-            has_fake_gpu: spec.has_fake_gpu,
+            fake_gpu: spec.fake_gpu,
         }),
         Err(why) => Presence::Absent(why),
     }

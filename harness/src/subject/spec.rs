@@ -7,6 +7,7 @@ use super::interface::{DEVICE_OPTION, Options};
 use super::registry::Registry;
 use super::values::{check_value, check_version, interpreter};
 use super::version::release_of;
+use crate::gpu::fake::FakeDevices;
 use crate::input::{self, InputError, Source};
 use crate::model::{Identity, Kernel};
 use crate::{gpu, text};
@@ -29,7 +30,7 @@ pub struct Spec {
     pub python: Option<PathBuf>,
     pub options: Options,
     /// The subject gets a stand-in for NVIDIA's driver.
-    pub has_fake_gpu: bool,
+    pub fake_gpu: Option<FakeDevices>,
 }
 
 /// An error, and the part of the text that holds it.
@@ -102,13 +103,17 @@ impl Spec {
         })
     }
 
-    fn device(&self) -> Result<&'static gpu::Device, &'static str> {
-        if self.has_fake_gpu { Ok(&gpu::fake::DEVICE) } else { gpu::device() }
+    /// The compute capability and the name of the device that the subject has, or why it has none.
+    fn device(&self) -> Result<(u32, &'static str), &'static str> {
+        match self.fake_gpu {
+            Some(faked) => Ok((faked.capability, "faked GPU")),
+            None => gpu::device().map(|real| (real.capability, &*real.name)),
+        }
     }
 
     /// Why a built-in subject cannot launch on the GPU, if it cannot. A user's own is taken to.
     pub fn off_device(&self) -> Option<String> {
-        let device = match self.device() {
+        let (capability, name) = match self.device() {
             Ok(device) => device,
             Err(why) => return Some(why.to_owned()),
         };
@@ -119,8 +124,8 @@ impl Spec {
         let chosen = builtin.compiler.named_target(&self.options).or(self.options.get(key))?;
         let number =
             chosen.rsplit(['_', ':']).next().unwrap_or(chosen).trim_end_matches(['a', 'f']);
-        (number != device.capability.to_string())
-            .then(|| format!("`{chosen}` is not for the {} that is here", device.name))
+        (number != capability.to_string())
+            .then(|| format!("`{chosen}` is not for the {name} that is here"))
     }
 
     /// The subject's options, with the target of the GPU that is here unless they name another.
@@ -129,8 +134,8 @@ impl Spec {
             return self.options.clone();
         };
         let device = self.device().ok().filter(|_| self.off_device().is_none());
-        let here = device.iter().flat_map(|device| {
-            [(key, format!("{prefix}{}", device.capability)), (DEVICE_OPTION, "0".to_owned())]
+        let here = device.iter().flat_map(|(capability, _)| {
+            [(key, format!("{prefix}{capability}")), (DEVICE_OPTION, "0".to_owned())]
         });
         Options(
             here.map(|(key, value)| (key.to_owned(), value))
@@ -202,7 +207,7 @@ impl Spec {
             version: version.map(str::to_owned),
             python: None,
             options: Options::default(),
-            has_fake_gpu: false,
+            fake_gpu: None,
         };
         if registry.names().any(|name| name == head) {
             return Ok(spec(head, SubjectKind::Registered, None));

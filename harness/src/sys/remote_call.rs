@@ -119,6 +119,8 @@ impl<'a> RemoteCall<'a> {
                 Some(Stop::Syscall) => return self.thread.registers(),
                 // An interrupt that was asked for while the thread was stopping anyway.
                 Some(Stop::Paused) => continue,
+                // The call is one of those that the thread's filter stops.
+                Some(Stop::Event(libc::PTRACE_EVENT_SECCOMP)) => continue,
                 // SIGSTOP cannot be blocked, and must not be lost.
                 Some(Stop::Signal(libc::SIGSTOP)) => signal_thread(self.tid(), libc::SIGSTOP),
                 Some(_) => {}

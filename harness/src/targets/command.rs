@@ -44,6 +44,7 @@ pub enum CommandCall {
 
 pub struct RunningCommand {
     pub pid: Pid,
+    pub launcher: Launcher,
     gate: Gate,
     ending_since: Option<Instant>,
     reported_stop: Option<(i32, Instant)>,
@@ -57,8 +58,7 @@ impl RunningCommand {
             return Err(io::Error::other("the command's streams did not arrive"));
         };
         // A command that is given no files needs no scratch folder.
-        let support =
-            user.program.has_fake_gpu.then(|| context.scratch.path("support")).transpose()?;
+        let support = user.program.fake_gpu.map(|_| context.scratch.path("support")).transpose()?;
         let launcher = Launcher { private: None, support: support.unwrap_or_default() };
         let command = launcher.command(&user.program)?;
         let streams = [Some(stdin), Some(stdout), None];
@@ -70,7 +70,13 @@ impl RunningCommand {
         // A reader must see the end of a pipe as soon as the command closes it.
         sys::close_inherited(|_| false);
         context.runner.update(CommandUpdate::Launched(gate.pid.as_raw()))?;
-        Ok(RunningCommand { pid: gate.pid, gate, ending_since: None, reported_stop: None })
+        Ok(RunningCommand {
+            pid: gate.pid,
+            launcher,
+            gate,
+            ending_since: None,
+            reported_stop: None,
+        })
     }
 
     pub fn open_gate(&mut self) {

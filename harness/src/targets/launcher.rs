@@ -7,14 +7,13 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu;
+use crate::gpu::fake::FakeDevices;
 use crate::keeper::Scratch;
 use crate::protocol::Request;
 use crate::subject::{CACHE_PLACEHOLDER, CACHE_VARIABLE, Launch};
 
 /// Each variable that names a compiler's cache, and its folder within ours.
 const CACHES: [(&str, &str); 19] = [
-    ("XDG_CACHE_HOME", "xdg"),
     ("TRITON_CACHE_DIR", "triton"),
     ("TRITON_HOME", "triton-home"),
     ("NUMBA_CACHE_DIR", "numba"),
@@ -33,6 +32,7 @@ const CACHES: [(&str, &str); 19] = [
     ("CUTE_DSL_CACHE_DIR", "cute-dsl"),
     ("WARP_CACHE_PATH", "warp"),
     ("TVM_FFI_CACHE_DIR", "tvm-ffi"),
+    ("VLLM_CACHE_ROOT", "xdg/vllm"),
 ];
 
 /// The variables that would send Triton to a shared cache, past its folder.
@@ -52,7 +52,7 @@ const REMOTE_SWITCHES: [&str; 5] = [
 pub struct Program {
     /// Its name, and then its arguments.
     pub words: Vec<OsString>,
-    pub has_fake_gpu: bool,
+    pub fake_gpu: Option<FakeDevices>,
 }
 
 /// Where a process keeps what it would otherwise write among the user's files.
@@ -63,7 +63,8 @@ pub struct PrivateFolders {
 }
 
 pub struct Launcher {
-    /// `None` leaves the process the user's own caches, as `watch` does.
+    /// `None` leaves the process the user's own folders, as `watch` does. Under a faked GPU its
+    /// compilers still get private caches, in [`Self::compiler_caches`].
     pub private: Option<PrivateFolders>,
     /// For the files that forkcheck gives the process. Only two releases of one package may share it.
     pub support: PathBuf,
@@ -79,7 +80,7 @@ impl Launcher {
         };
         let mut command = Command::new(fill(&program.words[0]));
         command.args(program.words[1..].iter().map(fill));
-        self.set_environment(command, program.has_fake_gpu)
+        self.set_environment(command, program.fake_gpu)
     }
 
     /// The command of a subject's agent, and the request that has it load the subject.
@@ -87,18 +88,30 @@ impl Launcher {
         let PrivateFolders { cache, tmp } =
             self.private.as_ref().expect("a subject's caches are private");
         let (mut command, load) = launch.agent_program(cache, tmp, &self.support)?;
-        if launch.has_fake_gpu {
+        if launch.fake_gpu.is_some() {
             command.env_remove("CUDA_VISIBLE_DEVICES");
         }
-        Ok((self.set_environment(command, launch.has_fake_gpu)?, load))
+        Ok((self.set_environment(command, launch.fake_gpu)?, load))
     }
 
-    fn set_environment(&self, mut command: Command, has_fake_gpu: bool) -> io::Result<Command> {
-        if has_fake_gpu {
-            gpu::fake::offer(&mut command, &self.support.join("fake-gpu"))?;
+    pub fn compiler_caches(&self) -> PathBuf {
+        self.private.as_ref().map_or_else(|| self.support.join("cache"), |it| it.cache.clone())
+    }
+
+    fn set_environment(
+        &self,
+        mut command: Command,
+        fake_gpu: Option<FakeDevices>,
+    ) -> io::Result<Command> {
+        if let Some(devices) = fake_gpu {
+            devices.offer(&mut command, &self.support.join("fake-gpu"))?;
+        }
+        if fake_gpu.is_some() || self.private.is_some() {
+            redirect_caches(&mut command, &self.compiler_caches());
         }
         if let Some(PrivateFolders { cache, tmp }) = &self.private {
-            redirect_caches(&mut command, cache, tmp);
+            command.env(CACHE_VARIABLE, cache).env("XDG_CACHE_HOME", cache.join("xdg"));
+            command.env("TMPDIR", tmp);
         }
         Ok(command)
     }
@@ -112,8 +125,7 @@ impl Launcher {
 }
 
 /// Sets the variables that send each known compiler's cache into `cache`.
-fn redirect_caches(command: &mut Command, cache: &Path, tmp: &Path) {
-    command.env(CACHE_VARIABLE, cache).env("TMPDIR", tmp);
+fn redirect_caches(command: &mut Command, cache: &Path) {
     command.envs(CACHES.map(|(variable, folder)| (variable, cache.join(folder))));
     command.envs(REMOTE_SWITCHES.map(|variable| (variable, "0")));
     for variable in REMOTE_CACHES {

@@ -4,6 +4,7 @@ pub mod agents;
 pub mod command;
 mod install;
 pub mod install_job;
+pub mod kernel_trial;
 mod launcher;
 mod prepare;
 mod require;

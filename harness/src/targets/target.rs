@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::launcher::Program;
 use super::prepare::Prepared;
+use crate::gpu::fake::FakeDevices;
 use crate::text;
 
 pub enum Target {
@@ -28,15 +29,15 @@ impl Target {
         }
     }
 
-    pub fn has_fake_gpu(&self) -> bool {
+    pub fn fake_gpu(&self) -> Option<FakeDevices> {
         match self {
-            Target::Subject(subject) => subject.spec.has_fake_gpu,
-            Target::Command(program) => program.has_fake_gpu,
+            Target::Subject(subject) => subject.spec.fake_gpu,
+            Target::Command(program) => program.fake_gpu,
         }
     }
 
-    /// The option that a replay needs in order to launch it alike, after a space.
-    pub fn flags(&self) -> &'static str {
-        if self.has_fake_gpu() { " --fake-gpu" } else { "" }
+    /// The options that a replay needs in order to launch it alike, each after a space.
+    pub fn flags(&self) -> String {
+        self.fake_gpu().map(FakeDevices::flags).unwrap_or_default()
     }
 }

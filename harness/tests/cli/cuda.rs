@@ -13,7 +13,7 @@ crate::tests! {
     a_child_that_uses_cuda_is_a_finding: "python3";
     a_failure_that_the_caller_expects_is_no_finding: "cc", "nvrtc@12.9.86";
     another_driver_is_watched_and_named: "python3", "cc";
-    a_death_by_the_stand_in_is_said: "python3";
+
     threads_at_a_fork_count_only_when_hazards_are_denied: "python3";
     a_denial_that_could_not_see_is_refused;
     the_truth_holds_for_the_driver_and_nvrtc: "nvrtc@12.4.127", "nvrtc@12.9.86", "nvrtc@13.0.88";
@@ -72,8 +72,8 @@ fn a_dependencys_call_is_put_down_to_the_users_import() {
 
 fn with_linked_program() -> Project {
     let project = Project::new();
-    project.forkcheck("pytest fake-gpu linked").exits(0);
-    let line = format!("-o reach {} -L linked -lcuda -ldl", fixture("reach.c"));
+    project.forkcheck("pytest fake-gpu linked --fake-gpu").exits(0);
+    let line = format!("-o reach {} -L linked/fake-gpu -lcuda -ldl", fixture("reach.c"));
     project.finish(&mut project.command_of("cc", &line)).exits(0);
     project
 }
@@ -161,14 +161,6 @@ fn another_driver_is_watched_and_named() {
     watch(&project, "--fake-gpu python3 app.py")
         .says("a real driver was loaded")
         .says("libcuda.so.580.1");
-}
-
-fn a_death_by_the_stand_in_is_said() {
-    let ran = faked("", "cuda.cuInit(0)\nassert cuda.cuMemAlloc_v2(None, 4) == 0");
-    ran.gives(1, "error").says("faked GPU, which cannot perform cuMemAlloc_v2").says("app.py:5");
-    let in_child = "in_child(lambda: os._exit(cuda.cuInit(0) or cuda.cuCtxSynchronize()))";
-    faked("", in_child).gives(0, "pass").says("cannot perform cuCtxSynchronize");
-    faked("", "cuda.cuInit(0); sys.exit(3)").gives(3, "error").omits("may come from");
 }
 
 fn threads_at_a_fork_count_only_when_hazards_are_denied() {

@@ -65,14 +65,14 @@ fn an_adapters_line_is_named() {
 }
 
 fn only_a_launch_is_excused() {
-    let launch = "assert cuda.cuInit(0) == cuda.cuLaunchKernel() == 0";
+    let launch = "assert cuda.cuInit(0) == cuda.cuArrayCreate_v2() == 0";
     let launches = format!("def compile(kernel): pass\ndef run(artifact): {launch}");
     let ran = adapter("device-after-compile --start fork", &launches);
     assert_eq!(ran.gives(0, "pass").first()["results_checked"], false);
     adapter("compile-after-parent --start fork", &launches).gives(1, "error");
     adapter("compile-in-child --start fork", &format!("def compile(kernel): {launch}"))
-        .gives(2, "broken")
-        .says("faked GPU, which cannot perform cuLaunchKernel");
+        .gives(3, "inconclusive")
+        .says("the faked GPU refused cuArrayCreate_v2");
     let on_cpu = "FIRST = os.getpid()
 def compile(kernel): cuda.cuGetExportTable(None, None)
 def run(artifact): return 1 / (os.getpid() == FIRST)";

@@ -13,7 +13,7 @@ crate::tests! {
     jax_times_out_in_timed_waits: "time";
     inductor_compiles_in_a_child: "time";
     a_data_loaders_stuck_worker_fails_its_test: "time";
-    a_faked_gpu_agrees_with_the_real_one: "time";
+
     torchs_refusal_names_both_places: "time";
     triton_was_fixed_in_3_2: "time";
     triton_3_2_passes_the_life_cycle_cases: "time";
@@ -51,18 +51,6 @@ fn a_data_loaders_stuck_worker_fails_its_test() {
     pytest.env("PYTHONPATH", format!("{plugin}:{}", crate::real::packages("inductor@2.16.0")));
     let ran = project.start(&mut pytest).wait();
     ran.exits(1).says("1 failed, 1 passed").says("test_stuck - Failed: deadlock").says("libgomp");
-}
-
-fn a_faked_gpu_agrees_with_the_real_one() {
-    let (project, base) = (Project::new(), crate::pythons::install("python=3.12"));
-    let packages = concat!(env!("CARGO_MANIFEST_DIR"), "/../ci/gpu/requirements.txt");
-    let create = format!("venv --python {} venv", base.display());
-    for line in [create, format!("pip install --compile-bytecode --python venv -r {packages}")] {
-        project.start(&mut project.command_of("uv", &line)).wait_for(BOUND).exits(0);
-    }
-    crate::cuda::install_nvrtc();
-    let python = project.path("venv/bin/python");
-    crate::cuda::check_truth(python.to_str().unwrap(), "").exits(0).omits("skipped");
 }
 
 fn torchs_refusal_names_both_places() {

@@ -15,8 +15,10 @@ mod cuda_cases;
 mod diagnosis;
 mod evidence;
 mod explore;
+mod fake_gpu;
 mod files;
 mod gaps;
+mod gpu_programs;
 mod habits;
 mod hangs;
 mod harm;
@@ -88,6 +90,8 @@ fn main() -> std::process::ExitCode {
         ("manual", manual::TESTS),
         ("snapshots", snapshots::TESTS),
         ("heavy", heavy::TESTS),
+        ("fake_gpu", fake_gpu::TESTS),
+        ("gpu_programs", gpu_programs::TESTS),
         ("sweep", sweep::TESTS),
         ("sweep_command", sweep_command::TESTS),
         ("races", races::TESTS),

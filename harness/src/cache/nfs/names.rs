@@ -27,9 +27,6 @@ fn from_memory(change: Option<Change>) -> Altered {
 
 impl Client<'_> {
     fn entry(&mut self, folder: Handle, path: &Path) -> Option<Entry> {
-        if std::mem::take(&mut self.cached(folder).awaits_check) {
-            self.refresh(folder);
-        }
         let entry = self.cached(folder).entries.get(path.file_name()?).copied();
         entry.filter(|entry| self.has(CachedNames) && *entry != Entry::WasMissing)
     }
@@ -71,8 +68,7 @@ impl Client<'_> {
     fn check_new_name(&mut self, folder: Handle, path: &Path) -> Option<Handle> {
         let entry = self.entry(folder, path).filter(|entry| *entry != Entry::Missing)?;
         // A name that has changed unnoticed makes the node doubt its whole folder.
-        let has_changed =
-            matches!(entry, Entry::Found(file) if self.server.find(path).is_some_and(|now| now != file));
+        let has_changed = matches!(entry, Entry::Found(file) if self.server.find(path).is_some_and(|now| now != file));
         self.ask_server(folder, path, self.is_version_3 || has_changed)
     }
 
@@ -158,7 +154,11 @@ impl Client<'_> {
                 (Some(file), from_memory(registers.map(Change::Rewrite)))
             }
             // On version 4 the node fails to hide a file that it has open, and keeps its name.
-            Verb::Unlink if !self.is_version_3 && local.is_none() && self.descriptor_count(file) > 0 => (None, None),
+            Verb::Unlink
+                if !self.is_version_3 && local.is_none() && self.descriptor_count(file) > 0 =>
+            {
+                (None, None)
+            }
             Verb::Unlink | Verb::Rmdir => {
                 self.set_entry(folder, &call.path, Some(Entry::Missing));
                 (local, None)
@@ -239,14 +239,13 @@ impl Client<'_> {
         None
     }
 
-    /// On version 3, the server's refusal of a name has the node ask whether its folder has changed.
+    /// On version 3, the server's refusal of a name also tells whether its folder has changed.
     pub fn note_refusal(&mut self, access: &Access) {
         let path = &access.call.path;
         if let (true, Folder::Found(folder)) = (self.is_version_3, self.folder_of(path))
             && self.entry(folder, path).is_none()
         {
             self.refresh(folder);
-            self.cached(folder).awaits_check = access.call.verb == Verb::Link;
         }
     }
 

@@ -43,8 +43,7 @@ pub struct Cached {
     pub has_old_access_time: bool,
     pub was_locked: bool,
     pub entries: HashMap<OsString, Entry>,
- /// It asks whether the folder has changed before it next uses one of those.
- pub awaits_check: bool,
+
     /// The names by which the node has it open.
     pub opened_as: HashSet<OsString>,
 }
@@ -77,7 +76,7 @@ impl Node {
             has_old_access_time: false,
             was_locked: false,
             entries: HashMap::new(),
- awaits_check: false,
+
             opened_as: HashSet::new(),
         })
     }

@@ -116,7 +116,7 @@ impl Control {
         };
         self.script
             .runs()
-            .filter(|_| self.has_references || launch.launches() && !launch.has_fake_gpu)
+            .filter(|_| self.has_references || launch.launches() && launch.fake_gpu.is_none())
             .filter_map(reference)
             .collect()
     }
@@ -178,11 +178,14 @@ fn run(
             }
             Some(SideTask::Dump) if job.dumps => (job.dumps, fault) = (false, Some(*finding)),
             Some(SideTask::Dump) | None => {
+                if let Some(gap) = measured.excuse {
+                    return Err(SetupError::Gap(Box::new(gap)));
+                }
                 let step =
                     finding.step.as_ref().map_or_else(String::new, |place| format!(" in {place}"));
-                let refusal = measured.fake_gpu.and_then(|fake| fake.blame());
+
                 let why = format!("{what} failed{step} ({}): {}", finding.verdict, finding.detail);
-                let why = refusal.into_iter().fold(why, |why, refusal| format!("{refusal}\n{why}"));
+
                 return Err(SetupError::Broken(why, Some(finding)));
             }
         }

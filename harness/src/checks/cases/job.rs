@@ -80,6 +80,8 @@ pub struct Measured {
     /// Why there are no stacks, if that is so.
     pub untraced: Option<String>,
     pub fake_gpu: Option<FakeGpu>,
+    /// Why the faked GPU may be what has failed the run.
+    pub excuse: Option<Gap>,
     pub gaps: Vec<Gap>,
 }
 

@@ -1,5 +1,6 @@
 //! One subject, case and start: each run of it, and how many there are.
 
+use crate::gpu::fake::FakeDevices;
 use crate::model::Covered;
 use crate::model::FailedRuns;
 use crate::model::Outcome;
@@ -73,7 +74,7 @@ impl<'a> Unit<'a> {
     /// Why this subject could not run this case even if it were here.
     pub fn mismatch(&self) -> Option<String> {
         let spec = &self.subject.spec;
-        if self.case.needs_launch && spec.has_fake_gpu {
+        if self.case.needs_launch && spec.fake_gpu.is_some() {
             return Some("a faked GPU cannot launch a kernel".to_owned());
         }
         if self.case.needs_gpu
@@ -96,11 +97,11 @@ impl<'a> Unit<'a> {
     /// Waits until the GPU has room for this unit, if it uses the GPU.
     pub(super) fn turn(&self, launch: &Launch) -> Option<turns::Turn> {
         let uses_gpu = launch.launches() || self.case.needs_gpu;
-        (uses_gpu && !launch.has_fake_gpu).then(turns::Turn::take)
+        (uses_gpu && launch.fake_gpu.is_none()).then(turns::Turn::take)
     }
 
     pub fn lacks_required_gpu(&self) -> bool {
-        let lacks_it = || match self.subject.spec.has_fake_gpu {
+        let lacks_it = || match self.subject.spec.fake_gpu.is_some() {
             true => self.case.needs_launch,
             false => self.case.needs_gpu && crate::gpu::device().is_err(),
         };
@@ -147,7 +148,7 @@ impl<'a> Unit<'a> {
         record.replay = self.old_release.is_none().then(|| self.replay(slot.settings));
         record.always_forks = self.case.script.has(Rule::AlwaysForks);
         record.first_run = run;
-        record.fake_gpu = self.subject.spec.has_fake_gpu.then(FakeGpu::default);
+        record.fake_gpu = self.subject.spec.fake_gpu.is_some().then(FakeGpu::default);
         record.case_file = Some(self.case.argument.clone()).filter(|file| *file != self.case.name);
 
         record.racing =
@@ -166,6 +167,7 @@ impl<'a> Unit<'a> {
         match ran {
             Ok(record) => Some(record),
             Err(SetupError::Interrupted) => None,
+            Err(SetupError::Gap(gap)) => Some(record.with(Outcome::skipped("").with_gaps([*gap]))),
             Err(SetupError::Broken(why, finding)) => {
                 Some(record.with(Outcome::broken(&why, finding.map(|finding| *finding))))
             }
@@ -311,9 +313,7 @@ impl<'a> Unit<'a> {
         if self.case.is_racy {
             command += &format!(" --seed {}", settings.seed);
         }
-        if self.subject.spec.has_fake_gpu {
-            command += " --fake-gpu";
-        }
+        command.extend(self.subject.spec.fake_gpu.map(FakeDevices::flags));
         command + &settings.flags()
     }
 }

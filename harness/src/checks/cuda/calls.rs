@@ -70,15 +70,21 @@ impl Process {
         let tid = hit.thread.tid();
         match (hook, &self.driver) {
             (Hook::Loader, _) if hooks::maps_driver_or_nvml(tid) => {
-                self.hook_drivers(hit.thread, log)
+                self.hook_drivers(hit.thread, log);
+                if !self.hooks.needs_loader() {
+                    self.hooks.remove(hit.thread, hit.registers.ip());
+                }
             }
             (Hook::Loader, _) => self.hooks.forget_drivers(),
             (Hook::Refusal, _) => {
                 let bytes = proc::memory(tid, hit.registers.arguments()[0], 100);
-                let name = bytes.split(|&byte| byte == 0).next()?;
+                let what = text::from_bytes(bytes.split(|&byte| byte == 0).next()?);
+                log.doubts.note_refusal(hit.pid, &what, hit.stack().as_ref());
                 self.was_refused = true;
-                log.stand_in.refused = Some(text::from_bytes(name));
+                log.stand_in.refused = Some(what);
             }
+            (Hook::Launch, _) => log.has_launched = true,
+            (Hook::MadeUp, _) => log.doubts.note_made_up(hit.pid, hit.stack().as_ref()),
             (Hook::Init { is_fake }, Driver::Clean) => {
                 let (process, step, stack) = (hit.name(), hit.step.cloned(), hit.stack()?);
                 self.await_return(

@@ -1,4 +1,4 @@
-//! The breakpoints of one process: in NVIDIA's driver, in its stand-ins, in PyTorch and in the loader.
+//! The breakpoints of one process: in NVIDIA's driver, in its stand-in, in PyTorch and in the loader.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use crate::text;
 
 const DRIVER: &str = "libcuda.so";
 const NVML: &str = "libnvidia-ml.so";
-/// Only a stand-in has this function.
+/// Only the stand-in has this function.
 const REFUSAL: &str = "forkcheck_refuses";
 
 #[derive(Clone)]
@@ -26,8 +26,12 @@ pub enum Hook {
     Use(Rc<str>),
     /// PyTorch asks whether it is in such a fork.
     TorchCheck,
-    /// A stand-in cannot perform the function that its argument names.
+    /// The stand-in cannot do what its argument names.
     Refusal,
+    /// It is about to leave out a process's first launch.
+    Launch,
+    /// It gives the program a value that a launch should have computed.
+    MadeUp,
     /// The loader has mapped or unmapped a library.
     Loader,
 }
@@ -120,14 +124,27 @@ impl Hooks {
             };
             self.drivers.push((map.address.0, map.inode));
             if !earlier.contains(&(map.address.0, map.inode)) {
-                self.set_export(thread, map, REFUSAL, Hook::Refusal);
                 self.set_export(thread, map, "cuInit", Hook::Init { is_fake });
+                let of_stand_in = [
+                    (REFUSAL, Hook::Refusal),
+                    ("forkcheck_launches", Hook::Launch),
+                    ("forkcheck_makes_up", Hook::MadeUp),
+                ];
+                for (name, hook) in of_stand_in.into_iter().filter(|_| is_fake) {
+                    self.set_export(thread, map, name, hook);
+                }
             }
             if !is_fake && has_name(path, DRIVER) {
                 real = Some(path.clone());
             }
         }
         real
+    }
+
+    /// With the stand-in loaded, on a machine that has no GPU, no other driver is to come.
+    pub fn needs_loader(&self) -> bool {
+        crate::gpu::has_device_file()
+            || !self.hooks.values().any(|hook| matches!(hook, Hook::Refusal))
     }
 
     /// The next [`Self::hook_drivers`] hooks every driver, as one may be back at its old address.

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 
+use super::doubts::Doubts;
 use crate::model::{Clue, ClueKind, CudaInit, FakeGpu, Finding, Hazard, Stack, StepRef, Verdict};
 
 /// The most entries of each list. The processes of a large job repeat the same few places.
@@ -37,6 +38,9 @@ pub struct Log {
     pub forks: Vec<Rc<Fork>>,
     pub uses: Vec<Use>,
     pub stand_in: FakeGpu,
+    pub doubts: Doubts,
+    /// The faked GPU has been given a kernel to launch.
+    pub has_launched: bool,
 }
 
 fn is_same_place(one: Option<&Stack>, other: Option<&Stack>) -> bool {

@@ -4,6 +4,7 @@
 //! driver is mapped. The child of a later fork gets one on each of the driver's functions.
 
 mod calls;
+mod doubts;
 mod hooks;
 mod log;
 mod process;
@@ -23,9 +24,11 @@ use crate::sys::ptrace::{Stop, Stopped};
 use crate::sys::{Filter, RemoteCall, Status, proc};
 use crate::trace::{Birth, Observer, ProcessTable, Tracer};
 use calls::Hit;
+use hooks::Hook;
 use log::Fork;
 use process::{Driver, Process};
 
+pub use doubts::{Doubts, is_refusal};
 pub use log::{Log, Use};
 
 /// How a [`CudaWatch`] learns that a process has loaded the driver.
@@ -45,6 +48,10 @@ pub struct CudaWatch {
     /// The threads that are mapping a driver, each with its process.
     mapping: HashMap<Pid, Pid>,
     pub log: Log,
+    /// Whether the child of a fork is watched for its use of CUDA.
+    follows_forks: bool,
+    /// While this is `Some`, each thread that is about to launch on the faked GPU is held in it.
+    pub launching: Option<Vec<(Pid, Stopped)>>,
 }
 
 impl CudaWatch {
@@ -54,7 +61,19 @@ impl CudaWatch {
             processes: HashMap::new(),
             mapping: HashMap::new(),
             log: Log::default(),
+            follows_forks: true,
+            launching: None,
         }
+    }
+
+    /// For a check that only needs the [`Doubts`] of its faked GPU.
+    pub fn of_stand_in() -> CudaWatch {
+        CudaWatch { follows_forks: false, ..CudaWatch::new(LoadNotice::Filter) }
+    }
+
+    /// The doubts since the last call.
+    pub fn take_doubts(tracer: &mut Tracer) -> Doubts {
+        CudaWatch::log_of(tracer).map(|log| std::mem::take(&mut log.doubts)).unwrap_or_default()
     }
 
     pub fn log_of(tracer: &mut Tracer) -> Option<&mut Log> {
@@ -65,8 +84,10 @@ impl CudaWatch {
     pub fn adopt(&mut self, thread: &mut Stopped, earlier: Option<CudaInit>) {
         RemoteCall::new(thread).and_then(|remote| remote.add_breakpoint_repair());
         let process = self.processes.entry(thread.tid()).or_default();
-        process.hooks.hook_loader(thread);
         process.hook_drivers(thread, &mut self.log);
+        if process.hooks.needs_loader() {
+            process.hooks.hook_loader(thread);
+        }
         if let Some(init) = earlier.map(Rc::new) {
             process.driver = Driver::Initialised(init.clone());
             self.log.add_init(init);
@@ -117,8 +138,15 @@ impl Observer for CudaWatch {
             && let Some(registers) = process.hooks.breakpoints.hit(&mut thread)
         {
             let hit = Hit { pid, thread: &thread, registers, step: table.step.as_ref() };
+            let is_launch = matches!(process.hooks.at(registers.ip()), Some(Hook::Launch));
             process.on_breakpoint(&hit, &mut self.log);
             process.hooks.breakpoints.step_over(&mut thread, registers, false);
+            if let Some(held) =
+                self.launching.as_mut().filter(|_| is_launch && thread.stop() == Stop::Paused)
+            {
+                held.push((pid, thread));
+                return None;
+            }
         }
         Some(thread)
     }
@@ -134,7 +162,9 @@ impl Observer for CudaWatch {
             }
             return;
         }
-        if let Some(init) = process.init_before_fork(creator.tid()).filter(|_| is_copy) {
+        if let Some(init) =
+            process.init_before_fork(creator.tid()).filter(|_| is_copy && self.follows_forks)
+        {
             let stack = evidence::stack_of(parent, creator, "forked");
             // The child of `subprocess` only calls `exec`, and ends if there is no such program.
             let forker = stack.as_ref().and_then(|stack| stack.python.first());

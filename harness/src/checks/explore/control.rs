@@ -15,6 +15,7 @@ use crate::model::{CONTROL, Identity};
 use crate::protocol::SetupError;
 use crate::runner::{next, on_threads};
 use crate::subject::{CACHE_PLACEHOLDER, CACHE_VARIABLE};
+use crate::sys::Status;
 use crate::text;
 
 /// What the ranks of a subject compile, and what the processes after them do. Those begin with
@@ -64,6 +65,12 @@ fn round(ranks: usize, world_size: usize, limit: Duration) -> Round {
 
 fn play_clean(player: &mut Player, round: &Round) -> Result<Played, SetupError> {
     let played = player.play(round)?;
+    let has_failed = |end: &RankEnd| {
+        end.failure.is_some() || end.status.is_some_and(|it| it != Status::Exited(0))
+    };
+    if let Some(gap) = played.excuse.clone().filter(|_| played.ends.iter().any(has_failed)) {
+        return Err(SetupError::Gap(Box::new(gap)));
+    }
     match played.ends.iter().find_map(|end| end.failure.clone()) {
         Some(finding) => {
             let why = format!("the control failed ({}): {}", finding.verdict, finding.detail);
@@ -120,7 +127,7 @@ fn refuse_if_unused(played: &Played, target: &RankProgram) -> Result<(), SetupEr
         folders => format!("it wrote in {folders} instead"),
     };
     let words = played.ends.iter().find_map(|end| {
-        let status = end.status.filter(|status| *status != crate::sys::Status::Exited(0))?;
+        let status = end.status.filter(|status| *status != Status::Exited(0))?;
         Some(format!("\nit {status}: {}", end.messages.lines().last().unwrap_or_default()))
     });
     let why = format!(
@@ -161,7 +168,9 @@ impl Control {
         };
         let (lone_world_size, series) = match alone(ranks, patience) {
             Ok(series) if ends_alike(&series) => (ranks, series),
-            Ok(_) | Err(SetupError::Broken(..)) if is_command => (1, alone(1, own_limit)?),
+            Ok(_) | Err(SetupError::Broken(..) | SetupError::Gap(_)) if is_command => {
+                (1, alone(1, own_limit)?)
+            }
             other => (ranks, other?),
         };
         if !is_command {
@@ -227,7 +236,7 @@ impl Control {
         for origin in [Origin::Warmed, Origin::Loaded] {
             let cold = Round { origin, ..round(1, 1, 2 * usual + Duration::from_secs(2)) };
             let forked = match play_series(&mut Player::new(setup), &cold) {
-                Err(SetupError::Broken(..)) => continue,
+                Err(SetupError::Broken(..) | SetupError::Gap(_)) => continue,
                 other => other?,
             };
             let is_right = ends(&forked)

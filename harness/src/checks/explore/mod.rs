@@ -20,7 +20,7 @@ use super::cases::Controlled;
 use super::check::{Check, CheckKind, Checked, Means, Progress};
 use crate::case::{Action, Script};
 use crate::keeper::JobKind;
-use crate::model::{KernelId, LoadedSubject, Outcome, Run};
+use crate::model::{KernelId, LoadedSubject, Outcome, Record, Run};
 use crate::protocol::SetupError;
 use crate::runner::Slot;
 use crate::targets::Target;
@@ -63,21 +63,29 @@ impl Check for Explore {
                 );
                 match error {
                     Some(SetupError::Interrupted) => run.interrupted = true,
-                    Some(SetupError::Broken(why, _)) => {
-                        run.unfinished = Some(format!("the exploration ended early: {why}"))
+                    Some(error) => {
+                        run.unfinished =
+                            Some(format!("the exploration ended early: {}", error.why()))
                     }
                     None => {}
                 }
             }
             Err(SetupError::Interrupted) => run.interrupted = true,
             Err(SetupError::Broken(why, finding)) => {
-                let broken = Outcome::broken(&why, finding.map(|finding| *finding));
-                run.records.extend(
-                    aim.faults.iter().map(|&kind| aim.blank_record(kind).with(broken.clone())),
-                );
+                run.records = aim.records_of(Outcome::broken(&why, finding.map(|finding| *finding)))
+            }
+            Err(SetupError::Gap(gap)) => {
+                run.records = aim.records_of(Outcome::skipped("").with_gaps([*gap]))
             }
         }
         Checked { run, presentation: None }
+    }
+}
+
+impl Aim {
+    /// For an exploration that could not begin.
+    fn records_of(&self, outcome: Outcome) -> Vec<Record> {
+        self.faults.iter().map(|&kind| self.blank_record(kind).with(outcome.clone())).collect()
     }
 }
 

@@ -120,7 +120,7 @@ impl Explore {
             replay: replay.cloned(),
             jobs: means.jobs.unwrap_or_else(crate::sys::cores),
             shard: self.shard.unwrap_or((1, 1)),
-            has_fake_gpu: target.has_fake_gpu(),
+            has_fake_gpu: target.fake_gpu().is_some(),
             replay_words: replay_words.trim_start().to_owned(),
             label,
         }

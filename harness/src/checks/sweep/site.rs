@@ -173,8 +173,7 @@ pub struct SweepReport {
 
 impl SweepReport {
     pub fn new(target: &Target, sweep: &Sweep, means: &Means) -> SweepReport {
-        let (subject, flags) =
-            (target.label(), target.flags().to_owned() + &means.settings.flags());
+        let (subject, flags) = (target.label(), target.flags() + &means.settings.flags());
         let (scope, words) = match target {
             Target::Command(_) => (SweepScope::Command, flags),
             Target::Subject(_) if sweep.cold => {
@@ -191,7 +190,7 @@ impl SweepReport {
             command,
             target_words: target.words(),
             replay: means.replay.clone(),
-            has_fake_gpu: target.has_fake_gpu(),
+            has_fake_gpu: target.fake_gpu().is_some(),
             ..SweepReport::empty()
         }
     }

@@ -1,15 +1,18 @@
 //! The keeper's side of `watch`.
 
 use crate::model::Gap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::libc::{SIGCONT, SIGTERM};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::kept_cache;
 use crate::checks::cuda::{CudaWatch, LoadNotice};
 use crate::inspect::evidence;
 use crate::keeper::Perform;
+use crate::keeper::view::{GivenFiles, PrivateView};
 use crate::keeper::{Context, JobAbort};
 use crate::model::{CudaInit, FakeGpu, Finding, Hazard, Verdict};
 use crate::proof::Prover;
@@ -38,6 +41,10 @@ pub struct WatchJob {
     pub needs_tracing: bool,
     /// Whether a fork beside other threads is noted. Most are harmless.
     pub notes_threads: bool,
+    /// What the command writes after its first launch on a faked GPU goes to a private view.
+    pub guards_files: bool,
+    /// Where to copy the kernels that it has compiled for a faked GPU.
+    pub kept_cache: Option<PathBuf>,
 }
 
 impl Job for WatchJob {
@@ -65,12 +72,19 @@ pub struct Watched {
     pub hazards: Vec<Hazard>,
     pub stand_in: FakeGpu,
     pub gaps: Vec<Gap>,
+    /// The command has failed, and the first gap says why the faked GPU may be the cause.
+    pub is_excused: bool,
+    /// The files that were changed in its private view.
+    pub private_changes: Vec<String>,
+    /// How many kernels were copied to [`WatchJob::kept_cache`], or why that failed.
+    pub kept_kernels: Option<Result<usize, String>>,
 }
 
 struct Watcher<'a> {
     context: &'a mut Context,
     command: RunningCommand,
     notes_threads: bool,
+    given_files: GivenFiles,
     watched: Watched,
 }
 
@@ -82,19 +96,28 @@ impl Perform for WatchJob {
         let mut supervisor = Supervisor::new(&policy::WATCH, &mut context.tracer)
             .with_patience(self.patience, Prover::remembering_own_files());
         context.tracer.observe(History::with_files());
-        context.tracer.observe(CudaWatch::new(LoadNotice::Filter));
-        let mut command = RunningCommand::launch(&self.command, context)?;
+        let mut cuda = CudaWatch::new(LoadNotice::Filter);
+        if self.guards_files {
+            cuda.launching = Some(Vec::new());
+            PrivateView::prepare(&mut context.tracer, &mut context.scratch)?;
+        }
+        context.tracer.observe(cuda);
+        let launched = RunningCommand::launch(&self.command, context);
         if let Some(why) = context.tracer.why_untraceable().filter(|_| self.needs_tracing) {
             return Err(JobAbort::Failed(format!(
                 "`--fake-gpu` and `--deny` need tracing, but {why}"
             )));
         }
+        let mut command = launched?;
+        let (given_files, caches) =
+            (GivenFiles::of(command.pid), command.launcher.compiler_caches());
         let session = proc::stat(command.pid).map(|stat| stat.session);
         command.open_gate();
         let mut watcher = Watcher {
             context,
             command,
             notes_threads: self.notes_threads,
+            given_files,
             watched: Watched::default(),
         };
         watcher.follow(&mut supervisor, self.timeout)?;
@@ -105,10 +128,10 @@ impl Perform for WatchJob {
         // A deadlock that has ended the command shows its stuck processes itself.
         let is_deadlock =
             watched.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock);
-        let watched = Watched {
+        let mut watched = Watched {
             parked: supervisor.stuck_children(|_| !is_deadlock),
             untraced: context.tracer.table.untraced.clone(),
-            gaps: context.tracer.take_gaps(),
+            gaps: [watched.gaps.clone(), context.tracer.take_gaps()].concat(),
             ..watched
         };
         // A deadlock or a timeout is no fault of a daemon that the command has started.
@@ -118,6 +141,12 @@ impl Perform for WatchJob {
         });
         let limit = if is_interrupted { AFTER_INTERRUPT } else { self.patience };
         ask_to_end(&healthy, limit, context)?;
+        context.tracer.end_all();
+        watched.private_changes = Vec::from_iter(PrivateView::changes(&mut context.tracer)?);
+        context.tracer.remove_observer::<PrivateView>();
+        let keep =
+            |kept: &PathBuf| kept_cache::keep(&caches, kept).map_err(|error| error.to_string());
+        watched.kept_kernels = self.kept_cache.as_ref().map(keep);
         Ok(watched)
     }
 }
@@ -153,6 +182,7 @@ impl Watcher<'_> {
             SupervisedCommand { pid: self.command.pid, due: DueEnd::AnyStatus, clock, ended: None };
         loop {
             self.context.turn(None, TICK)?;
+            self.guard_files_at_launch()?;
             self.command.tend(self.context)?;
             let ended = self.context.tracer.take_ended();
             ended.iter().for_each(|&pid| self.note_threads(pid));
@@ -173,9 +203,34 @@ impl Watcher<'_> {
         }
     }
 
-    fn note(&mut self, Ruling { weight, finding, .. }: Ruling) -> Result<(), JobAbort> {
+    /// Opens the private view before the first launch on the faked GPU returns.
+    fn guard_files_at_launch(&mut self) -> std::io::Result<()> {
+        let tracer = &mut self.context.tracer;
+        let cuda = tracer.observer::<CudaWatch>().expect("the job has added it");
+        let Some(mut held) =
+            cuda.launching.as_mut().filter(|held| !held.is_empty()).map(std::mem::take)
+        else {
+            return Ok(());
+        };
+        PrivateView::take_in_running(tracer, &mut held, &self.given_files)?;
+        // After a refusal no thread may go on, as it still has the user's file open.
+        if PrivateView::has_refused(tracer) {
+            tracer.end_all();
+        }
+        tracer.observer::<CudaWatch>().expect("the job has added it").launching = None;
+        Ok(())
+    }
+
+    fn note(&mut self, Ruling { weight, finding, process, .. }: Ruling) -> Result<(), JobAbort> {
+        let doubts = CudaWatch::log_of(&mut self.context.tracer).map(|log| &log.doubts);
+        let is_doubted = doubts.is_some_and(|it| it.processes.contains(&process));
         let watched = &mut self.watched;
         match weight {
+            Weight::Reported | Weight::Hazard
+                if is_doubted && finding.verdict == Verdict::Crash =>
+            {
+                watched.gaps.extend(doubts.and_then(|it| it.gap(true)))
+            }
             Weight::Fails => watched.finding = Some(finding),
             Weight::Reported | Weight::Hazard => {
                 let alike = watched.others.iter().filter(|other| other.verdict == finding.verdict);
@@ -199,6 +254,15 @@ impl Watcher<'_> {
             .extend(log.uses.iter().map(|used| (used.finding(), used.fork.hazard(None))));
         watched.hazards.extend(log.take_hazards(|_| None));
         watched.stand_in = log.stand_in.clone();
+        // A proved deadlock, and a use of CUDA in a fork, are findings whatever the values were.
+        let is_proved = watched.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock);
+        let has_failed =
+            watched.status != Some(Status::Exited(0)) && !self.command.is_interrupted();
+        let needs_cause = has_failed && !is_proved && log.uses.is_empty();
+        if let Some(gap) = log.doubts.gap(needs_cause) {
+            watched.gaps.insert(0, gap);
+            watched.is_excused = needs_cause;
+        }
     }
 
     /// Notes the threads that a process has lost, once it is clear that it will not `exec`.

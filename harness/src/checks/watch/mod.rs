@@ -1,6 +1,7 @@
 //! Watches an unmodified command: ends it when a deadlock blocks it, and notes what else went wrong.
 
 mod job;
+mod kept_cache;
 mod records;
 
 use crate::keeper::JobKind;

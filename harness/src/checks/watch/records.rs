@@ -37,6 +37,7 @@ impl Recorder {
         });
         let gaps = Vec::from_iter(watched.gaps.iter().cloned().chain(untraced));
         let own = match (&watched.finding, watched.status) {
+            _ if watched.is_excused => Outcome::of(Covered { runs: 1, gaps: gaps.clone() }, []),
             (Some(finding), _) => Outcome::observed(finding.clone()),
             (None, Some(Status::Exited(0))) => {
                 Outcome::of(Covered { runs: 1, gaps: gaps.clone() }, [])
@@ -60,11 +61,13 @@ impl Recorder {
             );
         }
         records.extend(watched.others.iter().map(|finding| self.finding(finding)));
-        let warnings = watched.parked.iter().chain(&watched.unproved);
+        let excused = watched.finding.iter().filter(|_| watched.is_excused);
+        let warnings = watched.parked.iter().chain(&watched.unproved).chain(excused);
         Run {
             records,
             warnings: warnings.map(|finding| self.finding(finding)).collect(),
             cuda_inits: watched.cuda_inits.clone(),
+            private_changes: watched.private_changes.clone(),
             machine: crate::sys::this_machine(),
             ..Run::default()
         }

@@ -36,9 +36,8 @@ pub struct Arguments {
     /// How many runs are made at once [default: the number of cores]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
     jobs: Option<u32>,
-    /// Give the processes a stand-in for NVIDIA's driver, where there is no GPU
-    #[arg(long)]
-    fake_gpu: bool,
+    #[command(flatten)]
+    fake_gpu: super::fake_gpu::Options,
     /// Let every run change your files, in place of a private view of them
     #[arg(long)]
     in_place: bool,
@@ -63,7 +62,7 @@ pub fn subcommand(kind: &CheckKind) -> clap::Command {
 }
 
 pub fn run(name: &str, check: &dyn Check, arguments: &Arguments) -> Result<Exit, InputError> {
-    let (began, has_fake_gpu) = (Instant::now(), arguments.fake_gpu);
+    let (began, fake_gpu) = (Instant::now(), arguments.fake_gpu.devices());
     let parse = |text: &String| Spec::parse(text, &Registry::default());
     let spec = arguments.subject.as_ref().map(parse).transpose()?;
     let mut config = Config::load(arguments.config.as_deref())?;
@@ -72,7 +71,10 @@ pub fn run(name: &str, check: &dyn Check, arguments: &Arguments) -> Result<Exit,
     if arguments.accept {
         config.check_acceptable()?;
     }
-    let own_kernel = arguments.kernel.read(&Vec::from_iter(&spec))?;
+    let subject =
+        spec.map(|spec| Arc::new(Prepared::new(Spec { fake_gpu, ..spec }, &Required::default())));
+    listen_for_interrupt()?;
+    let own_kernel = arguments.kernel.read(&Vec::from_iter(subject.as_deref()))?;
     let user_files = if arguments.in_place { UserFiles::InPlace } else { UserFiles::private() };
     let settings =
         Settings { timeout: arguments.timeout, own_kernel, user_files, ..Settings::default() };
@@ -81,14 +83,10 @@ pub fn run(name: &str, check: &dyn Check, arguments: &Arguments) -> Result<Exit,
             "`{name}` needs ptrace, and FORKCHECK_NO_TRACE is set"
         )));
     }
-    let target = match spec {
-        Some(spec) => Target::Subject(Arc::new(Prepared::new(
-            Spec { has_fake_gpu, ..spec },
-            &Required::default(),
-        ))),
-        None => Target::Command(Program { words: arguments.command.clone(), has_fake_gpu }),
+    let target = match subject {
+        Some(subject) => Target::Subject(subject),
+        None => Target::Command(Program { words: arguments.command.clone(), fake_gpu }),
     };
-    listen_for_interrupt()?;
 
     let Checked { mut run, presentation } = {
         let progress = &match check.progress() {

@@ -10,6 +10,7 @@ use nix::libc::{SIGCONT, SIGINT, SIGTERM};
 use nix::unistd::{self, Pid};
 
 use super::witness::{ReceivedSignal, SignalQueue, Witness};
+use crate::gpu::fake::FakeDevices;
 use crate::input::InputError;
 use crate::model::Finding;
 use crate::protocol::{Answer, Job, Keeper};
@@ -20,7 +21,10 @@ use crate::targets::command::{CommandCall, CommandUpdate, UserCommand};
 use crate::text;
 
 /// Call this before any signal is handled. `words` is not empty.
-pub fn user_command(words: Vec<OsString>, has_fake_gpu: bool) -> Result<UserCommand, InputError> {
+pub fn user_command(
+    words: Vec<OsString>,
+    fake_gpu: Option<FakeDevices>,
+) -> Result<UserCommand, InputError> {
     let program = &words[0];
     if which::which(program).is_err() {
         let shown = text::shell_word(&program.to_string_lossy());
@@ -29,7 +33,7 @@ pub fn user_command(words: Vec<OsString>, has_fake_gpu: bool) -> Result<UserComm
         )));
     }
     Ok(UserCommand {
-        program: Program { words, has_fake_gpu },
+        program: Program { words, fake_gpu },
         inherited: Inherited::by_this_program(),
     })
 }

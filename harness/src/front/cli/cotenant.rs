@@ -55,7 +55,7 @@ fn parse_count(text: &str) -> Result<u32, &'static str> {
 }
 
 pub fn cotenant(arguments: &Arguments) -> Result<Exit, InputError> {
-    let command = user_command(arguments.command.clone(), false)?;
+    let command = user_command(arguments.command.clone(), None)?;
     for (name, device) in
         ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"].iter().zip(arguments.device.iter().cycle())
     {

@@ -6,11 +6,16 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::Value;
 
+use super::console::say_on_stderr;
 use crate::config::Config;
 use crate::input::InputError;
 use crate::model::Kernel;
-use crate::runner::OwnKernel;
+use crate::protocol::UserFiles;
+use crate::report::Style;
+use crate::runner::{Notes, OwnKernel, Settings, Slot};
 use crate::subject::Spec;
+use crate::targets::Prepared;
+use crate::targets::kernel_trial::KernelTrialJob;
 use crate::text;
 
 const COMBINATION_LIMIT: usize = 100_000;
@@ -49,8 +54,9 @@ impl Options {
         inputs
     }
 
-    pub fn read(&self, specs: &[&Spec]) -> Result<Option<OwnKernel>, InputError> {
+    pub fn read(&self, subjects: &[&Prepared]) -> Result<Option<OwnKernel>, InputError> {
         let Some(file) = &self.kernel else { return Ok(None) };
+        let specs = &Vec::from_iter(subjects.iter().map(|subject| &subject.spec));
         let (kernel, grid) =
             (read(file, &self.entry, &self.types, specs)?, Grid::parse(&self.defines)?);
         if grid.size() > VARIANT_COMBINATION_LIMIT {
@@ -61,6 +67,7 @@ impl Options {
         let constants = |index| grid.apply(index, Kernel::default()).constants;
         let kernel =
             Kernel { constants_in_turn: (0..grid.size()).map(constants).collect(), ..kernel };
+        let kernel = with_launches(kernel, subjects)?;
         let mut flags = format!(" --kernel {}", text::operand(&file.to_string_lossy()));
         for (flag, values) in
             [("-D", &self.defines[..]), ("-T", &self.types), ("--entry", self.entry.as_slice())]
@@ -69,6 +76,40 @@ impl Options {
         }
         Ok(Some(OwnKernel { kernel, flags }))
     }
+}
+
+/// For a Triton file: the kernel as the file launches it. Says what is taken, or guessed.
+fn with_launches(kernel: Kernel, subjects: &[&Prepared]) -> Result<Kernel, InputError> {
+    let settings = Settings { user_files: UserFiles::private(), ..Settings::default() };
+    let slot = &mut Slot::new(&settings);
+    let of_triton = subjects.iter().filter(|it| it.spec.name == "triton" && it.spec.reads(&kernel));
+    let mut trials = of_triton.filter_map(|subject| {
+        let launch = subject.launch(slot, &Notes).ok()?.clone();
+        slot.run(&KernelTrialJob { launch, kernel: kernel.clone() }, drop).ok()
+    });
+    let Some(trial) = trials.find(|it| !it.types.is_empty() || !it.choices.is_empty()) else {
+        return Ok(kernel);
+    };
+    if !trial.choices.is_empty() {
+        return Err(InputError::new(format!(
+            "the file launches {}",
+            text::list(&trial.choices, "and")
+        ))
+        .help("name one with `--entry`"));
+    }
+    let types =
+        text::list(trial.types.iter().map(|(name, kind)| format!("`{name}={kind}`")), "and");
+    let note = match (&trial.entry, trial.was_launched) {
+        (Some(entry), true) => {
+            format!("the types and constants of `{entry}` are those of its launch on a faked GPU")
+        }
+        _ => format!(
+            "the file launched no such kernel, so these types are guessed, and `-T` changes them: {types}"
+        ),
+    };
+    let style = Style { colour: true, verbose: false };
+    say_on_stderr(&format!("{}: {}\n", style.warning("note"), text::printable(&note)));
+    Ok(trial.applied_to(kernel))
 }
 
 /// Reads a kernel file, which at least one of the subjects must be able to compile.

@@ -10,6 +10,7 @@ mod console;
 mod cotenant;
 mod deny;
 mod doctor;
+mod fake_gpu;
 mod init;
 mod kernel;
 mod list;

@@ -45,9 +45,8 @@ pub struct Options {
     /// [env: FORKCHECK_REQUIRE]
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "all")]
     require: Vec<String>,
-    /// Give the subjects a stand-in for NVIDIA's driver, to find CUDA's faults with no GPU
-    #[arg(long)]
-    fake_gpu: bool,
+    #[command(flatten)]
+    fake_gpu: super::fake_gpu::Options,
     /// Do not use ptrace, as sanitizers need; there are then no stacks [env: FORKCHECK_NO_TRACE]
     #[arg(long)]
     no_trace: bool,
@@ -84,7 +83,9 @@ impl<'a> RunPlan<'a> {
             trace: own.trace && !options.no_trace,
             ..own
         };
-        if !settings.trace && (options.fake_gpu || config.defaults().fake_gpu) {
+        if !settings.trace
+            && options.fake_gpu.devices().or(config.defaults().fake_devices()).is_some()
+        {
             return Err(InputError::new("a faked GPU needs ptrace, which is switched off")
                 .help("leave out `--no-trace`, and unset FORKCHECK_NO_TRACE"));
         }
@@ -116,8 +117,8 @@ impl<'a> RunPlan<'a> {
     pub fn prepared(&self, specs: Vec<Spec>) -> Result<Vec<Controlled>, InputError> {
         let required =
             Required::new(&self.options.require, &self.config.defaults().require, &specs)?;
-        let has_fake_gpu = self.options.fake_gpu || self.config.defaults().fake_gpu;
-        let prepare = |spec| Controlled::new(Spec { has_fake_gpu, ..spec }, &required);
+        let fake_gpu = self.options.fake_gpu.devices().or(self.config.defaults().fake_devices());
+        let prepare = |spec| Controlled::new(Spec { fake_gpu, ..spec }, &required);
         Ok(specs.into_iter().map(prepare).collect())
     }
 

@@ -19,13 +19,18 @@ use crate::report::Exit;
 use crate::report::Style;
 use crate::subject::Registry;
 use crate::sys;
+use crate::targets::{Launcher, Program};
 
 #[derive(Subcommand)]
 pub enum Request {
     /// Watch the process that runs the tests; standard input is its socket, and standard output its shared memory
     Monitor(MonitorArguments),
-    /// Write the stand-ins of `--fake-gpu` into a folder
-    FakeGpu { folder: PathBuf },
+    /// Write the faked GPU into a folder, and print the changes to the environment that it needs
+    FakeGpu {
+        folder: PathBuf,
+        #[command(flatten)]
+        fake_gpu: super::fake_gpu::Options,
+    },
     /// Print the names of the project's cases, or run the one that is named
     Cases {
         #[command(flatten)]
@@ -62,8 +67,14 @@ pub fn answer(request: Request) -> Result<Exit, InputError> {
         }
         Request::Monitor(arguments) => monitor(&arguments)
             .map_err(|error| InputError::new(format!("the monitor failed: {error}")))?,
-        Request::FakeGpu { folder } => {
-            crate::gpu::fake::write(&folder).map_err(|error| InputError::new(error.to_string()))?
+        Request::FakeGpu { folder, fake_gpu } => {
+            let program = Program { words: vec!["pytest".into()], fake_gpu: fake_gpu.devices() };
+            let command = Launcher { private: None, support: folder }.command(&program);
+            let command = command.map_err(|error| InputError::new(error.to_string()))?;
+            let changes = command.get_envs().map(|(name, value)| {
+                (name.to_string_lossy(), value.map(|it| it.to_string_lossy()))
+            });
+            say(&json!(Vec::from_iter(changes)).to_string())
         }
         Request::Cases { plan, run } => say(&cases(&plan, run.as_deref())?.to_string()),
     }

@@ -49,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit, InputError> {
     let mut plan = RunPlan::new(&arguments.plan, &arguments.cases)?;
     let subjects =
         plan.prepared(plan.config.subjects(&arguments.subjects, &Registry::default())?)?;
-    plan.use_kernel(arguments.kernel.read(&Vec::from_iter(subjects.iter().map(|it| &it.spec)))?);
+    plan.use_kernel(arguments.kernel.read(&Vec::from_iter(subjects.iter().map(|it| &**it)))?);
     let mut units = plan.units(&subjects)?;
     let shard = arguments.shard.map(|(index, count)| keep_shard(&mut units, index, count));
     let outputs = Outputs::new(

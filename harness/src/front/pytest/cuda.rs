@@ -52,8 +52,8 @@ impl CudaRules {
         tracer.resume(thread);
     }
 
-    /// The notes of what has happened since the last call. `has_failed` is said of the current test.
-    pub fn take_notes(self, tracer: &mut Tracer, has_failed: bool, style: Style) -> Vec<Note> {
+    /// The notes of what has happened since the last call.
+    pub fn take_notes(self, tracer: &mut Tracer, style: Style) -> Vec<Note> {
         await_execs(tracer);
         let test = tracer.table.step.as_ref().map(|step| step.text.clone()).unwrap_or_default();
         let Some(log) = CudaWatch::log_of(tracer) else { return Vec::new() };
@@ -77,10 +77,11 @@ impl CudaRules {
             notes.push(Note::plain(kind, &test, &text));
         }
         if self.has_fake_gpu {
-            let is_explained = notes.iter().any(|note| note.kind == NoteKind::Cuda);
-            let blame = log.stand_in.blame().filter(|_| has_failed && !is_explained);
-            notes.extend(blame.map(|text| Note::plain(NoteKind::Warning, &test, &text)));
-            let caveats = cuda::caveats(&log.stand_in, false).into_iter();
+            let doubts = std::mem::take(&mut log.doubts);
+            let kind =
+                if doubts.gap(false).is_some() { NoteKind::Refused } else { NoteKind::MadeUp };
+            notes.extend(doubts.gap(true).map(|gap| Note::plain(kind, &test, &gap.detail)));
+            let caveats = cuda::caveats(&log.stand_in).into_iter();
             notes.extend(caveats.map(|text| Note::plain(NoteKind::FakeGpu, &test, &text)));
             (log.stand_in.real_driver, log.stand_in.was_hidden) = (None, false);
         }

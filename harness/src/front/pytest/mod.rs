@@ -130,8 +130,7 @@ impl Monitor {
                     "finish" => self.note_leftovers(),
                     _ => {}
                 }
-                let about_cuda =
-                    self.cuda.take_notes(&mut self.tracer, request == "failed", self.style);
+                let about_cuda = self.cuda.take_notes(&mut self.tracer, self.style);
                 self.notes.extend(about_cuda.into_iter().filter(|_| !self.test.is_exempt));
                 self.note_gaps();
                 self.board.set_has_notes(false);

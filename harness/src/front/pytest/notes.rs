@@ -21,6 +21,10 @@ pub enum NoteKind {
     Hazard,
     /// What the faked GPU may have changed.
     FakeGpu,
+    /// The faked GPU has made up a value. A test that then fails is skipped.
+    MadeUp,
+    /// It has refused a call. A test that then fails is skipped, and one that passes has a gap.
+    Refused,
     /// Something that is not proved, such as a hang.
     Warning,
 }

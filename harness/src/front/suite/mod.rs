@@ -15,6 +15,7 @@ use crate::case::{Case, Rule};
 use crate::checks::cases::Controlled;
 use crate::checks::cases::Unit;
 use crate::config::Config;
+use crate::gpu::fake::FakeDevices;
 use crate::input::InputError;
 use crate::model::{Record, Standing, Start, Verdict};
 use crate::report::Style;
@@ -69,7 +70,8 @@ pub struct Suite {
     tags: Vec<String>,
     timeout: Option<Duration>,
     deny_hazards: bool,
-    fake_gpu: bool,
+    /// Its architecture, and the number of devices.
+    fake_gpu: Option<(String, u32)>,
     sweeps: bool,
 }
 
@@ -138,10 +140,15 @@ impl Suite {
         self
     }
 
-    /// Gives the subjects a stand-in for NVIDIA's driver, so that a fork after CUDA was initialised
-    /// shows on a machine with no GPU. Nothing can then be launched.
-    pub fn fake_gpu(mut self) -> Suite {
-        self.fake_gpu = true;
+    /// Gives the subjects a faked GPU of `sm_90`, so that a fork after CUDA was initialised shows on a
+    /// machine with none. A launch on it computes nothing.
+    pub fn fake_gpu(self) -> Suite {
+        self.fake_gpus("sm_90", 1)
+    }
+
+    /// The same with 1 to 16 devices of `sm_80`, `sm_90` or `sm_100`.
+    pub fn fake_gpus(mut self, architecture: &str, count: u32) -> Suite {
+        self.fake_gpu = Some((architecture.to_owned(), count));
         self
     }
 
@@ -175,9 +182,21 @@ impl Suite {
         };
         let bare = self.registry.names().filter(|name| !named(name)).map(str::to_owned);
         let names = Vec::from_iter(bare.chain(self.subjects.clone()));
-        let has_fake_gpu = self.fake_gpu || config.defaults().fake_gpu;
+        let fake_gpu = match self.fake_gpu {
+            Some((ref architecture, count @ 1..=FakeDevices::MOST)) => Some(FakeDevices {
+                count,
+                ..FakeDevices::parse(architecture).map_err(InputError::new)?
+            }),
+            Some(_) => {
+                return Err(InputError::new(format!(
+                    "a faked GPU has 1 to {} devices",
+                    FakeDevices::MOST
+                )));
+            }
+            None => config.defaults().fake_devices(),
+        };
         let specs = config.subjects(&names, &self.registry)?.into_iter();
-        Ok(specs.map(|spec| Spec { has_fake_gpu, ..spec }).collect())
+        Ok(specs.map(|spec| Spec { fake_gpu, ..spec }).collect())
     }
 
     /// `is_listing` says that the tests are only listed, as nextest has them before it runs any.

@@ -5,6 +5,7 @@
 
 mod change;
 mod overlays;
+mod running;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -24,6 +25,7 @@ use crate::sys::ptrace::Stopped;
 use crate::sys::{Filter, files};
 use crate::trace::{Observer, Tracer};
 use overlays::Overlays;
+pub use running::GivenFiles;
 
 /// What is in these is not the user's, unless the user works there.
 const NOT_THE_USERS: [&str; 5] = ["/tmp", "/var/tmp", "/dev", "/proc", "/sys"];
@@ -38,6 +40,10 @@ pub struct PrivateView {
     /// The working folder and the home folder.
     own_folders: Vec<PathBuf>,
     not_the_users: Vec<PathBuf>,
+    /// The folders within those that are the user's all the same.
+    projects: Vec<PathBuf>,
+    /// Changes still go to the user's files. See [`PrivateView::prepare`].
+    is_waiting: bool,
     /// What has been changed in the view, but for bytecode.
     changed: BTreeSet<String>,
     /// Why a change was refused, if one was.
@@ -48,9 +54,15 @@ fn is_bytecode(path: &Path) -> bool {
     path.iter().any(|name| name == "__pycache__")
 }
 
+/// Whether a file holds what a tuner of Inductor or Triton has picked by timing.
+pub fn is_timing(path: &Path) -> bool {
+    let name = path.as_os_str().as_encoded_bytes();
+    name.ends_with(b".best_config") || name.ends_with(b".autotune.json")
+}
+
 impl PrivateView {
-    /// Every program that this process starts from now on has the view, until it is dropped.
-    fn open(scratch: &mut Scratch) -> io::Result<PrivateView> {
+    /// A view that takes no change yet.
+    fn new(scratch: &mut Scratch) -> io::Result<PrivateView> {
         static NAMESPACES: OnceLock<Option<Namespaces>> = OnceLock::new();
         let store = scratch.folder(VIEW_FOLDER)?.canonicalize()?;
         let (scratch, working) = (scratch.path("")?.canonicalize()?, std::env::current_dir()?);
@@ -59,21 +71,40 @@ impl PrivateView {
         own_folders.sort();
         let shared = NOT_THE_USERS.map(PathBuf::from).into_iter().chain([std::env::temp_dir()]);
         let namespaces = *NAMESPACES.get_or_init(mounts::enter_own);
-        let mut view = PrivateView {
+        let not_the_users = Vec::from_iter(shared.filter_map(|folder| folder.canonicalize().ok()));
+        // Whoever works in /tmp/project/part owns all of /tmp/project.
+        let project_of = |shared: &PathBuf, own: &PathBuf| {
+            Some(shared.iter().chain(own.strip_prefix(shared).ok()?.iter().take(1)).collect())
+        };
+        let projects_in =
+            |shared| own_folders.iter().filter_map(move |own| project_of(shared, own));
+        Ok(PrivateView {
             overlays: namespaces.map(|kind| Overlays::new(kind, scratch.clone(), store)),
-            not_the_users: shared.filter_map(|folder| folder.canonicalize().ok()).collect(),
+            projects: not_the_users.iter().flat_map(projects_in).collect(),
+            is_waiting: true,
             changed: BTreeSet::new(),
             refusal: None,
+            not_the_users,
             scratch,
             working,
             own_folders,
-        };
+        })
+    }
+
+    /// Every program that this process starts from now on has the view, until it is dropped.
+    fn open(&mut self) -> io::Result<()> {
+        self.is_waiting = false;
         // A folder that cannot be covered matters only once something in it is to be changed.
-        for folder in view.own_folders.clone() {
-            let _ = view.cover(&folder);
+        for folder in self.own_folders.clone() {
+            let _ = self.cover(&folder);
         }
-        std::env::set_current_dir(&view.working)?;
-        Ok(view)
+        std::env::set_current_dir(&self.working)
+    }
+
+    /// The tracer's programs change the user's own files, until [`Self::take_in_running`] is called.
+    pub fn prepare(tracer: &mut Tracer, scratch: &mut Scratch) -> io::Result<()> {
+        tracer.observe(PrivateView::new(scratch)?);
+        Ok(())
     }
 
     /// Gives the tracer's programs a view, or none. One that has no changes stays, with its bytecode.
@@ -82,13 +113,19 @@ impl PrivateView {
             tracer.remove_observer::<PrivateView>();
         }
         if is_wanted && tracer.observer::<PrivateView>().is_none() {
-            tracer.observe(PrivateView::open(scratch)?);
+            let mut view = PrivateView::new(scratch)?;
+            view.open()?;
+            tracer.observe(view);
         }
         Ok(())
     }
 
     pub fn has_changes(tracer: &mut Tracer) -> bool {
         tracer.observer::<PrivateView>().is_some_and(|view| !view.changed.is_empty())
+    }
+
+    pub fn has_refused(tracer: &mut Tracer) -> bool {
+        tracer.observer::<PrivateView>().is_some_and(|view| view.refusal.is_some())
     }
 
     /// The files that were changed in the tracer's view, or why a change was refused.
@@ -98,22 +135,10 @@ impl PrivateView {
     }
 
     fn is_the_users(&self, path: &Path) -> bool {
-        // Whoever works in /tmp/project/part owns all of /tmp/project.
-        let is_worked_in = |shared: &Path| {
-            let project_of = |own: &PathBuf| {
-                Some(
-                    shared
-                        .iter()
-                        .chain(own.strip_prefix(shared).ok()?.iter().take(1))
-                        .collect::<PathBuf>(),
-                )
-            };
-            self.own_folders.iter().filter_map(project_of).any(|project| path.starts_with(project))
-        };
-        let is_shared = |shared: &PathBuf| path.starts_with(shared) && !is_worked_in(shared);
+        let is_within = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
         path.is_absolute()
             && !path.starts_with(&self.scratch)
-            && !self.not_the_users.iter().any(is_shared)
+            && (!is_within(&self.not_the_users) || is_within(&self.projects) || is_timing(path))
     }
 
     fn cover(&mut self, folder: &Path) -> io::Result<()> {
@@ -129,7 +154,7 @@ impl PrivateView {
     }
 
     /// Makes sure that an overlay takes a change to this path.
-    fn divert(&mut self, tid: Pid, call: &FileCall, path: &Path) -> io::Result<()> {
+    fn divert(&mut self, tid: Pid, bases: &[i32], path: &Path) -> io::Result<()> {
         if !self.covers(path) {
             self.cover(path.parent().unwrap_or(path))?;
         }
@@ -138,7 +163,7 @@ impl PrivateView {
             let link = if *base == AT_FDCWD { "cwd".to_owned() } else { format!("fd/{base}") };
             overlays.is_bypassed_by(Path::new(&format!("/proc/{tid}/{link}")))
         };
-        if call.bases.iter().any(is_bypass) {
+        if bases.iter().any(is_bypass) {
             Err(io::Error::other(
                 "the program had entered its folder before the first change there",
             ))
@@ -149,6 +174,23 @@ impl PrivateView {
         }
     }
 
+    /// Notes a change that was diverted, or the refusal of one that could not be. Returns which.
+    fn note_change(&mut self, path: &Path, diverted: io::Result<()>) -> bool {
+        if let Err(why) = diverted {
+            self.refusal.get_or_insert(format!(
+                "it was stopped before it changed {}, as it can have no private copy: {why}\n\
+                 have it write below $TMPDIR, or pass `--in-place` to let it change your files",
+                path.display()
+            ));
+            return false;
+        }
+        let name = path.strip_prefix(&self.working).ok().filter(|it| it.file_name().is_some());
+        if self.changed.len() < NAME_LIMIT {
+            self.changed.insert(name.unwrap_or(path).display().to_string());
+        }
+        true
+    }
+
     /// The result that a call is to have in place of being made.
     fn answer(&mut self, tid: Pid, call: &FileCall) -> Option<io::Result<()>> {
         let paths = change::changed_paths(call);
@@ -156,18 +198,9 @@ impl PrivateView {
             if !self.is_the_users(path) || is_bytecode(path) {
                 continue;
             }
-            let name = path.strip_prefix(&self.working).ok().filter(|it| it.file_name().is_some());
-            let name = name.unwrap_or(path).display().to_string();
-            if let Err(why) = self.divert(tid, call, path) {
-                self.refusal.get_or_insert(format!(
-                    "it was stopped before it changed {}, as it can have no private copy: {why}\n\
-                     have it write below $TMPDIR, or pass `--in-place` to let every run change your files",
-                    path.display()
-                ));
+            let diverted = self.divert(tid, &call.bases, path);
+            if !self.note_change(path, diverted) {
                 return Some(Err(Errno::EROFS.into()));
-            }
-            if self.changed.len() < NAME_LIMIT {
-                self.changed.insert(name);
             }
         }
         let old = call.old_path.as_deref().filter(|_| !paths.is_empty())?;
@@ -195,7 +228,7 @@ impl Observer for PrivateView {
             Some(Detail::HidesFileUse(_)) if !self.covers(&self.working) => {
                 Some(Err(Errno::ENOSYS.into()))
             }
-            _ if !row.may_change(registers.syscall_arguments()) => None,
+            _ if self.is_waiting || !row.may_change(registers.syscall_arguments()) => None,
             _ => decode(thread.tid(), registers, None)
                 .first()
                 .and_then(|call| self.answer(thread.tid(), call)),

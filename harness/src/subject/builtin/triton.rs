@@ -13,7 +13,11 @@ use crate::protocol::probe;
 use crate::sys::files::matching;
 
 pub fn builtin() -> Builtin {
-    let adapter = ("forkcheck_triton.py", include_str!("../../../python/forkcheck_triton.py"));
+    macro_rules! python_file {
+        ($name:literal) => {
+            ($name, include_str!(concat!("../../../python/", $name)))
+        };
+    }
     Builtin {
         name: "triton",
         about: "Triton 3.0.0 or later, for the cuda and hip targets",
@@ -25,11 +29,11 @@ pub fn builtin() -> Builtin {
         saves: true,
         target_option: Some(("target", "cuda:")),
         python_files: vec![
-            adapter,
-            (
-                "forkcheck_triton_import.py",
-                include_str!("../../../python/forkcheck_triton_import.py"),
-            ),
+            python_file!("forkcheck_triton.py"),
+            python_file!("forkcheck_triton_extract.py"),
+            python_file!("forkcheck_triton_import.py"),
+            python_file!("forkcheck_triton_trial.py"),
+            python_file!("forkcheck_triton_types.py"),
             forkcheck_kernels::TRITON_MODULE,
         ],
         compiler: &Triton,

@@ -1,4 +1,4 @@
-//! CUDA in a case: a child that uses it in vain, and a launch that a faked GPU cannot make.
+//! CUDA in a case: a child that uses it in vain, and a launch on a faked GPU, which has no result.
 
 use nix::unistd::Pid;
 
@@ -8,6 +8,7 @@ use crate::keeper::JobAbort;
 use crate::model::{Finding, KernelId, StepRef};
 use crate::protocol::Handle;
 use crate::targets::agents::AgentId;
+use crate::trace::Tracer;
 
 impl Interpreter<'_> {
     fn name_of_agent(&self, pid: Pid) -> Option<String> {
@@ -42,10 +43,11 @@ impl Interpreter<'_> {
         let Some(log) = CudaWatch::log_of(self.client.tree.tracer) else { return };
         let mut log = std::mem::take(log);
         self.measured.hazards.extend(log.take_hazards(|pid| self.name_of_agent(pid)));
-        self.measured.fake_gpu = self.job.launch.has_fake_gpu.then_some(log.stand_in);
+        self.measured.excuse = log.doubts.gap(true);
+        self.measured.fake_gpu = self.job.launch.fake_gpu.is_some().then_some(log.stand_in);
     }
 
-    /// Runs an artifact in one process. A launch that only a faked GPU has failed gives no result.
+    /// Runs an artifact in one process. What a faked GPU has made up or refused is no result.
     pub(super) fn launch(
         &mut self,
         agent: AgentId,
@@ -53,13 +55,20 @@ impl Interpreter<'_> {
         handle: Handle,
         step: &StepRef,
     ) -> Result<Option<String>, JobAbort> {
+        let doubts_so_far =
+            |tracer: &mut Tracer| CudaWatch::log_of(tracer).map(|log| log.doubts.count);
+        let before = doubts_so_far(self.client.tree.tracer);
         let ran = self.client.run(agent, handle, step);
         let has_result = self.job.expected.iter().any(|it| it.id == *id && it.result.is_some());
+        let is_doubted = doubts_so_far(self.client.tree.tracer) != before;
         let log = CudaWatch::log_of(self.client.tree.tracer);
-        let was_refused =
-            log.is_some_and(|log| log.stand_in.refused.is_some() && log.uses.is_empty());
+        // A runtime asks only once for what is refused, and then fails each call.
+        let is_excused = log.is_some_and(|log| {
+            (is_doubted || log.doubts.gap(false).is_some()) && log.uses.is_empty()
+        });
         match ran {
-            Err(JobAbort::Refused(_)) if was_refused && !has_result => Ok(None),
+            Ok(_) if is_doubted && !has_result => Ok(None),
+            Err(JobAbort::Refused(_)) if is_excused && !has_result => Ok(None),
             other => other,
         }
     }

@@ -129,7 +129,7 @@ impl<'a> Interpreter<'a> {
             matches!(step.action, Start(_) | StartPool(_) | DamageCache(_) | KillHelpers(_))
         };
         let parent = self.client.open(command, steps.iter().any(starts))?;
-        if self.job.launch.has_fake_gpu
+        if self.job.launch.fake_gpu.is_some()
             && let Some(why) = self.client.tree.tracer.why_untraceable()
         {
             return Err(JobAbort::Failed(format!("a faked GPU needs tracing, but {why}")));

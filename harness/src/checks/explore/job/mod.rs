@@ -20,6 +20,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{FaultPlan, Log, Names};
+use crate::checks::cuda::CudaWatch;
 use crate::keeper::Perform;
 use crate::keeper::{Context, JobAbort, Scratch};
 use crate::model::{Finding, Identity, Kernel};
@@ -114,6 +115,8 @@ pub struct Played {
     pub identity: Option<Identity>,
     pub time: Duration,
     pub gaps: Vec<Gap>,
+    /// Why the faked GPU may be what has failed a rank, if one has failed.
+    pub excuse: Option<Gap>,
     /// Whether a rank wrote a file outside the keeper's scratch folder.
     pub writes_outside: bool,
     /// The files that were changed in the round's private view.
@@ -136,6 +139,13 @@ impl Perform for ExploreJob {
     fn perform(&self, context: &mut Context) -> Result<(), JobAbort> {
         let Context { tracer, runner, scratch } = context;
         tracer.reset(true);
+        let fake_gpu = match &self.target {
+            RankProgram::Subject(launch, _) => launch.fake_gpu,
+            RankProgram::Command(program) => program.fake_gpu,
+        };
+        if fake_gpu.is_some() {
+            tracer.observe(CudaWatch::of_stand_in());
+        }
         let launcher = Launcher::in_scratch(scratch)?;
         let PrivateFolders { cache, tmp } =
             launcher.private.clone().expect("its caches are private");

@@ -1,5 +1,6 @@
 //! One round: starts the ranks, lets the scheduler order them, bounds them, and leaves none behind.
 
+use crate::checks::cuda::CudaWatch;
 use crate::keeper::view::PrivateView;
 use crate::model::Gap;
 use crate::model::GapKind;
@@ -66,7 +67,7 @@ impl Cluster<'_> {
         }
         let began = Instant::now();
         let mut ranks = self.start_ranks(round)?;
-        let ends = self.await_ranks(&mut ranks, round)?;
+        let mut ends = self.await_ranks(&mut ranks, round)?;
         let time = began.elapsed();
         let (mut log, mut gaps) = self.clean_up(&ranks)?;
         if let Some(gap) = missed::FILTER.take() {
@@ -74,6 +75,13 @@ impl Cluster<'_> {
         }
         gaps.extend(self.tree.tracer.take_gaps());
         gaps.extend(log.gaps());
+        let doubts = CudaWatch::take_doubts(self.tree.tracer);
+        gaps.extend(doubts.gap(false));
+        // Made-up values are what the memory happened to hold, so two right runs may give different ones.
+        for end in ends.iter_mut().filter(|_| doubts.has_made_up) {
+            end.stdout.clear();
+            end.answers.iter_mut().for_each(|answer| answer.result = None);
+        }
         gaps.extend(ranks.iter().filter_map(|rank| match &rank.program {
             RankKind::Command(command) => command.gap(),
             RankKind::Agent(_) => None,
@@ -90,7 +98,17 @@ impl Cluster<'_> {
             RankKind::Command(_) => None,
         };
         let (state, private_changes) = (state.flatten(), PrivateView::changes(self.tree.tracer)?);
-        Ok(Played { ends, log, state, identity, time, gaps, writes_outside, private_changes })
+        Ok(Played {
+            ends,
+            log,
+            state,
+            identity,
+            time,
+            gaps,
+            excuse: doubts.gap(true),
+            writes_outside,
+            private_changes,
+        })
     }
 
     fn start_ranks(&mut self, round: &Round) -> Result<Vec<Rank>, JobAbort> {

@@ -3,6 +3,7 @@
 pub mod job;
 mod sites;
 
+use crate::checks::cuda::is_refusal;
 use crate::checks::sweep::Means;
 use crate::model::GapKind;
 use crate::targets::Program;
@@ -95,7 +96,8 @@ fn observe(
     match &control.finding {
         Some(finding) if control.forkers.is_empty() || !stands_alone(finding) => {
             report.unaimed = None;
-            return Err(broken("it fails by itself", Some(finding)));
+            let excuse = control.excuse.map(|gap| SetupError::Gap(Box::new(gap)));
+            return Err(excuse.unwrap_or(broken("it fails by itself", Some(finding))));
         }
         Some(finding) => {
             report
@@ -109,7 +111,9 @@ fn observe(
 
     let (quiet, limit) =
         (control.time.max(LEAST_PATIENCE), timeout.unwrap_or(deadline(control.time)));
-    let forker = choose_forker(&control, report)?;
+    let refusal = control.gaps.iter().find(|gap| is_refusal(gap));
+    let or_refusal = |error| refusal.map_or(error, |gap| SetupError::Gap(Box::new(gap.clone())));
+    let forker = choose_forker(&control, report).map_err(or_refusal)?;
     report.gaps.extend(control.gaps.clone());
     let list = |sleep_limit| CommandSweepJob {
         program: program.clone(),

@@ -1,6 +1,7 @@
 //! A sweep as the records of a run.
 
 use super::sites::{describe, why_skipped};
+use crate::checks::cuda::is_refusal;
 use crate::checks::sweep::options::Sweep;
 use crate::checks::sweep::site::{Site, SiteProgress, SweepReport, SweepScope};
 use crate::model::{
@@ -18,9 +19,11 @@ impl SweepReport {
     /// The whole sweep as one record, with a failure for each lock. `done` is how the sweep ended.
     pub fn run(&self, sweep: &Sweep, done: Result<(), SetupError>) -> Run {
         let unfinished = match &done {
+            Ok(()) if self.gaps.iter().any(is_refusal) => None,
             Ok(()) => self.want_of_verdict(sweep.site.as_deref()),
             Err(SetupError::Interrupted) => Some("interrupted".to_owned()),
             Err(SetupError::Broken(why, _)) => Some(why.clone()),
+            Err(SetupError::Gap(_)) => None,
         };
         let of_locks = self.locks().into_iter().map(|lock| FailedRuns {
             cause: lock.cause,
@@ -32,6 +35,9 @@ impl SweepReport {
         let mut gaps =
             [unswept(self.unaimed_forks, self.sleeping_threads), self.gaps.clone()].concat();
         gaps.extend(self.untried_sites());
+        if let Err(SetupError::Gap(gap)) = &done {
+            gaps.insert(0, *gap.clone());
+        }
         let outcome = match &unfinished {
             Some(why) if failures.is_empty() => Outcome::broken(why, None),
             // A subject with no site has still had its child compile beside an idle thread.

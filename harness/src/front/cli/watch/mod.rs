@@ -4,7 +4,7 @@ mod printer;
 
 use crate::checks::watch::Recorder;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::time::Instant;
 
@@ -18,7 +18,7 @@ use crate::checks::watch::WatchJob;
 use crate::input::{InputError, parse_timeout};
 use crate::model::Run;
 use crate::report::Exit;
-use crate::report::{Style, format1};
+use crate::report::{Style, format1, summary};
 use crate::runner::Settings;
 use crate::sys::Status;
 use crate::text;
@@ -35,14 +35,19 @@ pub struct Arguments {
     /// Warn of a process that has been stuck for this long
     #[arg(long, value_name = "TIME", value_parser = parse_timeout, default_value = "15s")]
     patience: Duration,
-    /// Give the command a stand-in for NVIDIA's driver, to find CUDA's faults with no GPU
-    #[arg(long, conflicts_with = "no_trace")]
-    fake_gpu: bool,
+    #[command(flatten)]
+    fake_gpu: super::fake_gpu::Options,
+    /// Keep the kernels that Triton compiles for the faked GPU, in DIR/triton
+    #[arg(long, value_name = "DIR", requires = "fake_gpu")]
+    keep_cache: Option<PathBuf>,
+    /// Let the command change your files after its first launch on the faked GPU, too
+    #[arg(long, requires = "fake_gpu")]
+    in_place: bool,
     /// Exit with 1 if this happens; may repeat
     #[arg(long, value_name = "KIND", value_delimiter = ',', conflicts_with = "no_trace")]
     deny: Vec<Denied>,
     /// Do not use ptrace, as sanitizers and debuggers need; there are then no stacks
-    #[arg(long)]
+    #[arg(long, conflicts_with = "fake_gpu")]
     no_trace: bool,
     /// Show every frame of every thread
     #[arg(short, long)]
@@ -52,12 +57,28 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
+/// Makes the folder of `--keep-cache` first, so that no run is lost to a slip in its name.
+fn make_folder(path: &Path) -> Result<PathBuf, InputError> {
+    let made = std::fs::create_dir_all(path.join("triton")).and_then(|()| {
+        crate::output::check_writable(&path.join("triton/entry"))?;
+        std::path::absolute(path)
+    });
+    made.map_err(|error| {
+        InputError::new(format!("cannot keep a cache in {}: {}", path.display(), error.kind()))
+    })
+}
+
 pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
-    let Arguments { json, timeout, patience, fake_gpu, deny, no_trace, verbose, command } =
+    let (devices, kept_cache) = (
+        arguments.fake_gpu.devices(),
+        arguments.keep_cache.as_deref().map(make_folder).transpose()?,
+    );
+    let Arguments { json, timeout, patience, in_place, deny, no_trace, verbose, command, .. } =
         arguments;
+    let fake_gpu = devices.is_some();
     let words: Vec<String> =
         command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
-    let command = user_command(command, fake_gpu)?;
+    let command = user_command(command, devices)?;
     let (denies_init, denies_hazards) =
         (deny.contains(&Denied::CudaInit), deny.contains(&Denied::Hazards));
     let json =
@@ -77,6 +98,8 @@ pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
         trace: Settings::default().trace && !no_trace,
         needs_tracing: fake_gpu || !deny.is_empty(),
         notes_threads: denies_hazards,
+        guards_files: fake_gpu && !in_place,
+        kept_cache,
     };
     let mut proxy =
         Proxy { ends_with_group: false, report: json.as_ref(), interrupts: Interrupts::default() };
@@ -110,12 +133,22 @@ pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
             "this process could not wake, which may be why the command failed",
         );
     }
+    for finding in watched.finding.iter().filter(|_| watched.is_excused) {
+        printer.warn(&recorder.finding(finding), "this may come from the faked GPU");
+    }
     let with_evidence = run.records.iter().filter(|record| record.outcome.finding.is_some());
     with_evidence.for_each(|record| printer.tell(record));
     let shows_inits = (fake_gpu || verbose) && !denies_init;
     printer.tell_rest(&run.records, if shows_inits { &watched.cuda_inits } else { &[] });
     style.untraced(&run.records).inspect(|note| say_on_stderr(note));
+    summary::private_changes(&run).inspect(|note| printer.note(note));
     written.transpose()?;
+    if let Some((kernels, folder)) = watched.kept_kernels.clone().zip(job.kept_cache) {
+        let folder = folder.join("triton").display().to_string();
+        let kernels =
+            kernels.map_err(|why| InputError::new(format!("cannot write {folder}: {why}")))?;
+        printer.note(&format!("kept {} in {folder}", text::count(kernels, "kernel")));
+    }
     interrupts.die_like(watched.status);
 
     let exit = Exit::of_watched(&run, watched.status);

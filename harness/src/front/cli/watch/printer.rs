@@ -1,7 +1,7 @@
 //! What `watch` writes to standard error.
 
 use crate::front::cli::console::say_on_stderr;
-use crate::model::{ClueKind, CudaInit, Hazard, Record};
+use crate::model::{CudaInit, Hazard, Record};
 use crate::report::{Style, cuda};
 use crate::text;
 
@@ -47,17 +47,13 @@ impl Printer {
             say_on_stderr(&format!("{}: {line}\n", self.style.warning("gap")));
         }
         if let Some(fake) = &own.fake_gpu {
-            let has_use = records.iter().any(|record| record.has_clue(ClueKind::CudaAfterFork));
-            let has_failed = own.may_need_real_gpu() || fake.was_fatal;
-            let caveats = cuda::caveats(fake, has_failed && !has_use);
-            for line in [cuda::FAKED.to_owned()].into_iter().chain(caveats) {
-                say_on_stderr(&format!(
-                    "{}: {}\n",
-                    self.style.warning("note"),
-                    text::printable(&line)
-                ));
-            }
+            self.note(cuda::FAKED);
+            cuda::caveats(fake).iter().for_each(|line| self.note(line));
         }
+    }
+
+    pub fn note(&self, line: &str) {
+        say_on_stderr(&format!("{}: {}\n", self.style.warning("note"), text::printable(line)));
     }
 
     pub fn warn(&self, record: &Record, why: &str) {

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use crate::checks::cuda::CudaWatch;
 use crate::checks::sweep::locks::{Choice, CommandTrap, Forker, TrapSetting, TrapState};
 use crate::checks::sweep::site::Site;
 use crate::keeper::Perform;
@@ -78,6 +79,8 @@ pub struct CommandRun {
     /// The run's time, without the wait for those.
     pub time: Duration,
     pub gaps: Vec<Gap>,
+    /// Why the faked GPU may be what has failed the run, if that has failed.
+    pub excuse: Option<Gap>,
 }
 
 impl Job for CommandSweepJob {
@@ -100,6 +103,9 @@ impl Perform for CommandSweepJob {
         let mut supervisor = Supervisor::new(&policy::SWEEP, &mut context.tracer)
             .with_usual_ends(self.usual.clone());
         context.tracer.observe(CommandTrap::new(self.aim.as_ref().map(CommandAim::setting)));
+        if self.program.fake_gpu.is_some() {
+            context.tracer.observe(CudaWatch::of_stand_in());
+        }
         let command = command(self, context)?;
         let mut helper = Helper::start(&mut context.tracer, &command, true)?;
         if let Some(why) = &context.tracer.table.untraced {
@@ -119,7 +125,9 @@ impl Perform for CommandSweepJob {
             }
             Timing::Clean | Timing::Aims(_) => (0, Duration::ZERO),
         };
-        let gaps = [context.tracer.take_gaps(), supervisor.gaps.clone()].concat();
+        let doubts = CudaWatch::take_doubts(&mut context.tracer);
+        let mut gaps = [context.tracer.take_gaps(), supervisor.gaps.clone()].concat();
+        gaps.extend(doubts.gap(false));
         let parents =
             context.tracer.observer::<ForkRecorder>().map(|it| it.parents()).unwrap_or_default();
         let trap = trap(context);
@@ -140,6 +148,7 @@ impl Perform for CommandSweepJob {
                 && trap.gate.as_ref().is_some_and(|it| it.was_reached),
             sleepers,
             gaps,
+            excuse: doubts.gap(true),
             time: began.elapsed().saturating_sub(time_in_vain),
         })
     }
