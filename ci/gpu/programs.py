@@ -43,7 +43,7 @@ def run(program: Path, wrapper: list[str], folder: Path) -> tuple[Ending, str]:
     done = subprocess.run(
         [*wrapper, sys.executable, *launcher, str(program)],
         cwd=folder / "work",
-        env=os.environ | caches,
+        env=os.environ | caches | {"PYTHONHASHSEED": "0"},
         capture_output=True,
         text=True,
         timeout=LIMIT_SECONDS,

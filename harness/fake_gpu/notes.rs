@@ -19,10 +19,11 @@ extern "C" fn forkcheck_launches() {
     black_box("launches");
 }
 
+/// The tracer sets the flag if a library asserts that the value is true.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn forkcheck_makes_up() {
-    black_box("makes up");
+extern "C" fn forkcheck_makes_up(is_asserted: *mut bool) {
+    black_box((is_asserted, "makes up"));
 }
 
 pub fn refusal(what: &CStr) {
@@ -43,9 +44,12 @@ pub fn has_launched() -> bool {
     HAS_LAUNCHED.load(Ordering::SeqCst)
 }
 
-/// For a call that gives the program bytes or a time from the device.
-pub fn read() {
+/// For a call that gives the program bytes or a time from the device. Returns whether they are made up,
+/// and a library asserts that they are true.
+pub fn read() -> bool {
+    let mut is_asserted = false;
     if has_launched() {
-        forkcheck_makes_up();
+        black_box(forkcheck_makes_up as extern "C" fn(*mut bool))(&raw mut is_asserted);
     }
+    is_asserted
 }

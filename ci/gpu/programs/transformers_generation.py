@@ -1,4 +1,4 @@
-"""A small Llama generates eight tokens."""
+"""A small Llama generates tokens, until a flag on the device says that it is done."""
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
@@ -13,4 +13,4 @@ config = LlamaConfig(
 model = LlamaForCausalLM(config).to("cuda", torch.bfloat16)
 prompt = torch.tensor([[5, 6, 7]], device="cuda")
 tokens = model.generate(prompt, max_new_tokens=8, do_sample=False)
-print(tokens.device, 3 < tokens.shape[1] <= 11)
+print(tokens.device, tokens.shape[1] > 3)

@@ -2,6 +2,7 @@
 //! so that a large model takes little real memory; one that is left out counts as a launch.
 
 use std::ffi::c_uint;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::memory::{self, Allocation, MEMORY};
 use super::queue::{Work, lock};
@@ -69,24 +70,40 @@ pub fn bytes_at(address: usize, size: usize) -> Vec<u8> {
     bytes
 }
 
+/// A loop that waits for a kernel to set a flag, as the generation of text does, would never end. So
+/// after many made-up flags, a few are given the other value.
+fn is_time_to_invert_flags() -> bool {
+    const PLAIN: usize = 256;
+    const INVERTED: usize = 16;
+    static FLAGS: AtomicUsize = AtomicUsize::new(0);
+    FLAGS.fetch_add(1, Ordering::Relaxed) % (PLAIN + INVERTED) >= PLAIN
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemcpyAsync(to: usize, from: usize, size: usize, stream: Handle) -> Status {
     let queue = streams::queue(stream)?;
     let (target, source) = (check_range(to, size)?, check_range(from, size)?);
-    if source.is_some_and(|it| it.kind != memory::Kind::Pinned)
-        && !target.is_some_and(|it| it.is_on_device())
-    {
-        notes::read();
-    }
+    let is_read = source.is_some_and(|it| it.kind != memory::Kind::Pinned)
+        && !target.is_some_and(|it| it.is_on_device());
+    let is_asserted = is_read && notes::read();
+    let is_made_up_flag = is_read && size == 1 && notes::has_launched();
+    let inverts = is_made_up_flag && is_time_to_invert_flags();
+    let transfer = move || {
+        copy(to, from, size);
+        if is_made_up_flag && (is_asserted || inverts) {
+            // SAFETY: the byte has just been written.
+            unsafe { *(to as *mut u8) = u8::from(is_asserted || *(to as *const u8) == 0) };
+        }
+    };
     // The program may use its ordinary memory as soon as the call returns.
     if target.is_none() {
         queue.mark_for_host()?.wait();
-        copy(to, from, size);
+        transfer();
     } else if source.is_none() && !queue.is_idle() {
         let bytes = bytes_at(from, size);
         queue.submit(Work::quick(move || copy(to, bytes.as_ptr() as usize, size)));
     } else {
-        queue.submit(Work::quick(move || copy(to, from, size)));
+        queue.submit(Work::quick(transfer));
     }
     Ok(())
 }

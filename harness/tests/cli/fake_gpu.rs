@@ -125,10 +125,21 @@ fn a_failure_after_a_made_up_value_is_a_gap() {
         watch("--fake-gpu --timeout 5s", &format!("start(); launch(); read(on_device(1))\n{then}"))
     };
     after_read("").gives(0, "pass");
+    let awaits_flag = "flag = on_device(0)\nwhile not ask('cuMemcpyDtoH_v2', ctypes.c_bool, flag, c_size_t(1)): pass";
+    watch("--fake-gpu --timeout 2m", &format!("start(); launch(); {awaits_flag}")).gives(0, "pass");
     after_read("os.abort()").gives(134, "inconclusive").says("this may come from the faked GPU");
     after_read("threading.Event().wait()").gives(1, "deadlock");
     after_read("sys.exit(os.wait()[1] >> 8 if os.fork() else cuda.cuCtxSynchronize())")
         .gives(3, "error error");
+    let checks = "from gpu import *\nflag = ctypes.c_bool(); start(); x = on_device(0); launch()
+assert cuda.cuMemcpyDtoH_v2(byref(flag), x, c_size_t(1)) == 0 and flag";
+    for (module, status) in
+        [("site-packages/checks", 0), ("site-packages/test_checks", 1), ("checks", 1)]
+    {
+        let project = project_with(&format!("import {}", module.rsplit('/').next().unwrap()));
+        faked(project.write(&format!("{module}.py"), checks), "watch --fake-gpu python3 app.py")
+            .exits(status);
+    }
     // With no launch, a copy gives the true bytes.
     watch("--fake-gpu", "start(); assert read(on_device(1)) == 2").gives(1, "error");
     watch("--fake-gpu", "start(); launch(); sys.exit(4)").gives(4, "error");

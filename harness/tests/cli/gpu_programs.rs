@@ -46,7 +46,7 @@ fn compare(python: &Path, flags: &str) -> Ran {
 
 fn torch_runs_as_on_a_real_gpu() {
     let python = environment("torch", "python3".as_ref(), "torch==2.11.0");
-    let programs = "runtime_answers triton_tuned fault_dataset_on_device";
+    let programs = "fault_runtime_answers triton_tuned fault_dataset_on_device";
     compare(&python, &format!("--other-packages --only {programs}"))
         .exits(0)
         .says("3 alike, 0 gaps");
