@@ -21,6 +21,10 @@ HERE = Path(__file__).resolve().parent
 LIMIT_SECONDS = 400
 # What a fork that cannot use CUDA prints, by way of PyTorch and of the runtime.
 FORK_ERRORS = ("Cannot re-initialize CUDA", "initialization error")
+# Inductor's workers would give some kernels other keys from run to run.
+SAME_KEYS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+# These choose a kernel by a value that they read from the device.
+DEPEND_ON_VALUES = ("liger_loss",)
 LEAST_ALIKE = 0.88
 CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUPY_CACHE_DIR")
 
@@ -43,7 +47,7 @@ def run(program: Path, wrapper: list[str], folder: Path) -> tuple[Ending, str]:
     done = subprocess.run(
         [*wrapper, sys.executable, *launcher, str(program)],
         cwd=folder / "work",
-        env=os.environ | caches | {"PYTHONHASHSEED": "0"},
+        env=os.environ | caches | SAME_KEYS,
         capture_output=True,
         text=True,
         timeout=LIMIT_SECONDS,
@@ -80,7 +84,7 @@ def judge(program: Path, real: Ending, options: argparse.Namespace) -> str:
         return f"WRONG  {'a false pass' if is_fault else 'a false alarm'}\n{errors}"
     # `watch` exits with 1 where a program has hidden its fault.
     wanted = {**real, "status": real["status"] or int(is_fault)}
-    if options.other_packages:
+    if options.other_packages or program.stem in DEPEND_ON_VALUES:
         wanted["kernels"] = faked["kernels"] if bool(faked["kernels"]) else real["kernels"]
     differing = [
         f"{key}: {it!r}, not {wanted[key]!r}" for key, it in faked.items() if it != wanted[key]

@@ -21,6 +21,8 @@ const LAST_MOMENTS: Duration = Duration::from_millis(700);
 pub struct UserCommand {
     pub program: Program,
     pub inherited: Inherited,
+    /// Each of these is set, unless the user has set it.
+    pub default_variables: Vec<(String, String)>,
 }
 
 /// From the keeper, while a command runs.
@@ -60,7 +62,13 @@ impl RunningCommand {
         // A command that is given no files needs no scratch folder.
         let support = user.program.fake_gpu.map(|_| context.scratch.path("support")).transpose()?;
         let launcher = Launcher { private: None, support: support.unwrap_or_default() };
-        let command = launcher.command(&user.program)?;
+        let mut command = launcher.command(&user.program)?;
+        command.envs(
+            user.default_variables
+                .iter()
+                .filter(|(name, _)| std::env::var_os(name).is_none())
+                .cloned(),
+        );
         let streams = [Some(stdin), Some(stdout), None];
         let surroundings =
             Surroundings { streams, has_own_group: false, inherited: user.inherited };

@@ -35,6 +35,7 @@ pub fn user_command(
     Ok(UserCommand {
         program: Program { words, fake_gpu },
         inherited: Inherited::by_this_program(),
+        default_variables: Vec::new(),
     })
 }
 

@@ -78,7 +78,14 @@ pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
     let fake_gpu = devices.is_some();
     let words: Vec<String> =
         command.iter().map(|word| text::shell_word(&word.to_string_lossy())).collect();
-    let command = user_command(command, devices)?;
+    let mut command = user_command(command, devices)?;
+    if kept_cache.is_some() {
+        // Triton 3.6 gives the first kernel of a process another key than it would have later. With
+        // Inductor's workers, chance would decide which kernels are first.
+        command
+            .default_variables
+            .push(("TORCHINDUCTOR_COMPILE_THREADS".to_owned(), "1".to_owned()));
+    }
     let (denies_init, denies_hazards) =
         (deny.contains(&Denied::CudaInit), deny.contains(&Denied::Hazards));
     let json =
