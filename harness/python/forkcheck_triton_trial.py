@@ -119,8 +119,8 @@ def main() -> None:
             return
         chains = {name: chain for name, it in values.items() if (chain := wrappers_of(it))}
         stem = os.path.splitext(os.path.basename(path))[0]
-        if chain := chains.get(REQUEST["entry"] or stem) or outermost(chains, REQUEST["entry"]):
-            return answer_by_guess(chain)
+        if chosen := chains.get(REQUEST["entry"] or stem) or outermost(chains, REQUEST["entry"]):
+            return answer_by_guess(chosen)
 
 
 main()

@@ -51,6 +51,7 @@ impl RunnerConnection {
         if self.channel.is_closed() || getppid() != self.pid || interrupt::is_raised() {
             return Err(JobAbort::Abandoned);
         }
+        PrivateView::open_at_launch(tracer)?;
         if let Some(why) = tracer.observer::<PrivateView>().and_then(|view| view.refusal.clone()) {
             return Err(JobAbort::Failed(why));
         }

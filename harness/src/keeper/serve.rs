@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use super::abort::JobAbort;
 use super::context::Context;
 use super::view::PrivateView;
-use crate::protocol::{Answer, Job, JobHeading};
+use crate::protocol::{Answer, Job, JobHeading, ViewStart};
 use crate::sys::signals::{bit, swap_blocked};
 use crate::sys::{interrupt, proc};
 use crate::text;
@@ -27,7 +27,7 @@ pub trait Perform: Job {
 pub struct JobKind {
     name: &'static str,
     runs_in_foreground: bool,
-    answer: fn(&mut Context, bool) -> io::Result<()>,
+    answer: fn(&mut Context, Option<ViewStart>) -> io::Result<()>,
 }
 
 impl JobKind {
@@ -42,7 +42,7 @@ pub fn serve(folder: PathBuf, kinds: &[JobKind]) -> io::Result<()> {
     let context = &mut Context::new(folder)?;
     let inherited = swap_blocked(u64::MAX);
     swap_blocked(inherited & !(bit(SIGINT) | bit(SIGTERM) | bit(SIGHUP)));
-    while let Ok(JobHeading { name, has_private_view }) = context.runner.next(&mut context.tracer) {
+    while let Ok(JobHeading { name, view }) = context.runner.next(&mut context.tracer) {
         let Some(kind) = kinds.iter().find(|kind| kind.name == name) else {
             return Err(io::Error::other(format!("there is no job `{name}`")));
         };
@@ -51,7 +51,7 @@ pub fn serve(folder: PathBuf, kinds: &[JobKind]) -> io::Result<()> {
         if !kind.runs_in_foreground {
             let _ = nix::unistd::setsid();
         }
-        (kind.answer)(context, has_private_view)?;
+        (kind.answer)(context, view)?;
         if kind.runs_in_foreground {
             // Signals for the command may come after its end, and are read to no effect.
             while context.runner.next::<IgnoredAny>(&mut context.tracer).is_ok() {}
@@ -61,10 +61,10 @@ pub fn serve(folder: PathBuf, kinds: &[JobKind]) -> io::Result<()> {
 }
 
 /// Reads a job, performs it, cleans up after it, and answers the runner.
-fn answer<J: Perform>(context: &mut Context, has_private_view: bool) -> io::Result<()> {
+fn answer<J: Perform>(context: &mut Context, view: Option<ViewStart>) -> io::Result<()> {
     let job = context.runner.next::<J>(&mut context.tracer);
     let performed = job.and_then(|job| {
-        PrivateView::renew(has_private_view, &mut context.tracer, &mut context.scratch)?;
+        PrivateView::renew(view, &mut context.tracer, &mut context.scratch)?;
         job.perform(context)
     });
     let survivors = context.tracer.end_all();

@@ -13,7 +13,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
-use super::user_files::UserFiles;
+use super::user_files::{UserFiles, ViewStart};
 use super::{KEEPER_FLAG, this_program};
 use crate::model::{Finding, Gap};
 use crate::sys::{self, files, interrupt, proc, signals};
@@ -35,7 +35,7 @@ pub trait Job: Serialize + DeserializeOwned {
 #[derive(Serialize, Deserialize)]
 pub struct JobHeading {
     pub name: String,
-    pub has_private_view: bool,
+    pub view: Option<ViewStart>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -138,8 +138,8 @@ impl Keeper {
         files: &UserFiles,
         descriptors: Vec<OwnedFd>,
     ) -> io::Result<()> {
-        let has_private_view = files.is_private() && !J::INSTALLS;
-        self.channel.queue(&JobHeading { name: J::NAME.to_owned(), has_private_view })?;
+        let view = files.view().filter(|_| !J::INSTALLS);
+        self.channel.queue(&JobHeading { name: J::NAME.to_owned(), view })?;
         self.channel.send(job, descriptors)
     }
 

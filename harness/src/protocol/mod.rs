@@ -9,7 +9,7 @@ mod user_files;
 pub use agent::{BINARY_LIMIT, Handle, Reply, Request};
 pub use channel::Channel;
 pub use client::{Answer, Job, JobHeading, Keeper, SetupError};
-pub use user_files::UserFiles;
+pub use user_files::{UserFiles, ViewStart};
 
 /// As the first argument, makes this program an agent, with its channel on standard input.
 pub const AGENT_FLAG: &str = "--forkcheck-agent";

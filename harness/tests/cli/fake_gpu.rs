@@ -13,6 +13,7 @@ crate::tests! {
     a_refusal_is_a_gap_even_if_it_is_hidden: "python3";
     nothing_written_after_a_launch_reaches_the_user: "python3";
     with_no_namespaces_the_first_such_write_ends_the_run: "python3", "cc";
+    a_case_keeps_what_follows_a_launch_private: "python3";
     no_timing_reaches_a_cache: "python3";
     the_plugin_skips_only_what_it_cannot_judge: "pytest";
     a_kernel_takes_its_types_from_its_launch: "triton@3.9.0";
@@ -199,6 +200,17 @@ fn with_no_namespaces_the_first_such_write_ends_the_run() {
     let (ran, model) =
         refused("with open('model', 'w') as file: file.write('true')\nstart(); launch()");
     assert_eq!((ran.code, &*model), (Some(0), "true"));
+}
+
+fn a_case_keeps_what_follows_a_launch_private() {
+    let project = project_with("def compile(kernel): open('compiled', 'w').close()
+def run(artifact): start(); x = on_device(os.getpid()); launch(); open('result', 'w').close(); return read(x)");
+    let case = "compile-in-child --start spawn --fake-gpu -s app.py";
+    let ran = project.run(case);
+    ran.gives(0, "pass").says("not checked").says("`result` in a private view");
+    assert!(project.path("compiled").exists() && !project.path("result").exists());
+    project.run(&format!("{case} --in-place")).gives(0, "pass");
+    assert!(project.path("result").exists());
 }
 
 fn no_timing_reaches_a_cache() {

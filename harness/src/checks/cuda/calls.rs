@@ -92,7 +92,7 @@ impl Process {
                 self.was_refused = true;
                 log.stand_in.refused = Some(what);
             }
-            (Hook::Launch, _) => log.has_launched = true,
+            (Hook::Launch, _) => {}
             (Hook::MadeUp, _) => {
                 let stack = hit.stack();
                 log.doubts.note_made_up(hit.pid, stack.as_ref());

@@ -39,8 +39,6 @@ pub struct Log {
     pub uses: Vec<Use>,
     pub stand_in: FakeGpu,
     pub doubts: Doubts,
-    /// The faked GPU has been given a kernel to launch.
-    pub has_launched: bool,
 }
 
 fn is_same_place(one: Option<&Stack>, other: Option<&Stack>) -> bool {

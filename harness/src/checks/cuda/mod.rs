@@ -12,12 +12,13 @@ mod process;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::path::Path;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use nix::libc::SIGTRAP;
 use nix::unistd::Pid;
 
 use crate::inspect::{evidence, name_of};
+use crate::keeper::view::AwaitedLaunch;
 use crate::model::CudaInit;
 use crate::sys::arch::Syscall;
 use crate::sys::ptrace::{Stop, Stopped};
@@ -50,8 +51,8 @@ pub struct CudaWatch {
     pub log: Log,
     /// Whether the child of a fork is watched for its use of CUDA.
     follows_forks: bool,
-    /// While this is `Some`, each thread that is about to launch on the faked GPU is held in it.
-    pub launching: Option<Vec<(Pid, Stopped)>>,
+    /// A private view that is to be open before a launch on the faked GPU returns.
+    awaited: Weak<AwaitedLaunch>,
 }
 
 impl CudaWatch {
@@ -62,8 +63,14 @@ impl CudaWatch {
             mapping: HashMap::new(),
             log: Log::default(),
             follows_forks: true,
-            launching: None,
+            awaited: Weak::new(),
         }
+    }
+
+    /// For the programs that a keeper's tracer is about to launch.
+    pub fn add_to(tracer: &mut Tracer) {
+        let awaited = AwaitedLaunch::of(tracer);
+        tracer.observe(CudaWatch { awaited, ..CudaWatch::new(LoadNotice::Filter) });
     }
 
     /// For a check that only needs the [`Doubts`] of its faked GPU.
@@ -141,10 +148,10 @@ impl Observer for CudaWatch {
             let is_launch = matches!(process.hooks.at(registers.ip()), Some(Hook::Launch));
             process.on_breakpoint(&hit, &mut self.log);
             process.hooks.breakpoints.step_over(&mut thread, registers, false);
-            if let Some(held) =
-                self.launching.as_mut().filter(|_| is_launch && thread.stop() == Stop::Paused)
+            if let Some(awaited) =
+                self.awaited.upgrade().filter(|_| is_launch && thread.stop() == Stop::Paused)
             {
-                held.push((pid, thread));
+                awaited.threads.borrow_mut().push((pid, thread));
                 return None;
             }
         }

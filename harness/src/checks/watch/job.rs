@@ -9,10 +9,10 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::kept_cache;
-use crate::checks::cuda::{CudaWatch, LoadNotice};
+use crate::checks::cuda::CudaWatch;
 use crate::inspect::evidence;
 use crate::keeper::Perform;
-use crate::keeper::view::{GivenFiles, PrivateView};
+use crate::keeper::view::{AwaitedLaunch, PrivateView};
 use crate::keeper::{Context, JobAbort};
 use crate::model::{CudaInit, FakeGpu, Finding, Hazard, Verdict};
 use crate::proof::Prover;
@@ -41,8 +41,6 @@ pub struct WatchJob {
     pub needs_tracing: bool,
     /// Whether a fork beside other threads is noted. Most are harmless.
     pub notes_threads: bool,
-    /// What the command writes after its first launch on a faked GPU goes to a private view.
-    pub guards_files: bool,
     /// Where to copy the kernels that it has compiled for a faked GPU.
     pub kept_cache: Option<PathBuf>,
 }
@@ -84,7 +82,7 @@ struct Watcher<'a> {
     context: &'a mut Context,
     command: RunningCommand,
     notes_threads: bool,
-    given_files: GivenFiles,
+
     watched: Watched,
 }
 
@@ -96,12 +94,7 @@ impl Perform for WatchJob {
         let mut supervisor = Supervisor::new(&policy::WATCH, &mut context.tracer)
             .with_patience(self.patience, Prover::remembering_own_files());
         context.tracer.observe(History::with_files());
-        let mut cuda = CudaWatch::new(LoadNotice::Filter);
-        if self.guards_files {
-            cuda.launching = Some(Vec::new());
-            PrivateView::prepare(&mut context.tracer, &mut context.scratch)?;
-        }
-        context.tracer.observe(cuda);
+        CudaWatch::add_to(&mut context.tracer);
         let launched = RunningCommand::launch(&self.command, context);
         if let Some(why) = context.tracer.why_untraceable().filter(|_| self.needs_tracing) {
             return Err(JobAbort::Failed(format!(
@@ -109,15 +102,16 @@ impl Perform for WatchJob {
             )));
         }
         let mut command = launched?;
-        let (given_files, caches) =
-            (GivenFiles::of(command.pid), command.launcher.compiler_caches());
+        let caches = command.launcher.compiler_caches();
+        AwaitedLaunch::of(&mut context.tracer)
+            .upgrade()
+            .inspect(|it| it.spare_files_of(command.pid));
         let session = proc::stat(command.pid).map(|stat| stat.session);
         command.open_gate();
         let mut watcher = Watcher {
             context,
             command,
             notes_threads: self.notes_threads,
-            given_files,
             watched: Watched::default(),
         };
         watcher.follow(&mut supervisor, self.timeout)?;
@@ -182,7 +176,7 @@ impl Watcher<'_> {
             SupervisedCommand { pid: self.command.pid, due: DueEnd::AnyStatus, clock, ended: None };
         loop {
             self.context.turn(None, TICK)?;
-            self.guard_files_at_launch()?;
+
             self.command.tend(self.context)?;
             let ended = self.context.tracer.take_ended();
             ended.iter().for_each(|&pid| self.note_threads(pid));
@@ -201,24 +195,6 @@ impl Watcher<'_> {
                 return Ok(());
             }
         }
-    }
-
-    /// Opens the private view before the first launch on the faked GPU returns.
-    fn guard_files_at_launch(&mut self) -> std::io::Result<()> {
-        let tracer = &mut self.context.tracer;
-        let cuda = tracer.observer::<CudaWatch>().expect("the job has added it");
-        let Some(mut held) =
-            cuda.launching.as_mut().filter(|held| !held.is_empty()).map(std::mem::take)
-        else {
-            return Ok(());
-        };
-        PrivateView::take_in_running(tracer, &mut held, &self.given_files)?;
-        // After a refusal no thread may go on, as it still has the user's file open.
-        if PrivateView::has_refused(tracer) {
-            tracer.end_all();
-        }
-        tracer.observer::<CudaWatch>().expect("the job has added it").launching = None;
-        Ok(())
     }
 
     fn note(&mut self, Ruling { weight, finding, process, .. }: Ruling) -> Result<(), JobAbort> {

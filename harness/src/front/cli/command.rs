@@ -73,6 +73,7 @@ impl Proxy<'_> {
     pub fn supervise<J: Job<Update = CommandUpdate>>(
         &mut self,
         job: &J,
+        files: &UserFiles,
         mut on_warning: impl FnMut(Finding),
     ) -> io::Result<Result<J::Output, String>> {
         let queue = SignalQueue::new()?;
@@ -80,7 +81,7 @@ impl Proxy<'_> {
         let mut witness = Witness::start(&queue)?;
         let streams =
             [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
-        keeper.begin(job, &UserFiles::Unguarded, streams.into())?;
+        keeper.begin(job, files, streams.into())?;
         let mut command = None;
         loop {
             let answer = keeper.receive_unless(Some(queue.descriptor()));

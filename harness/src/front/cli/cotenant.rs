@@ -13,6 +13,7 @@ use crate::cotenant::CotenantJob;
 use crate::gpu::{self, Share};
 use crate::input::{InputError, parse_pause, parse_timeout};
 use crate::protocol::COTENANT_FLAG;
+use crate::protocol::UserFiles;
 use crate::report::Exit;
 use crate::text::printable;
 
@@ -79,7 +80,7 @@ pub fn cotenant(arguments: &Arguments) -> Result<Exit, InputError> {
     let job = CotenantJob { command, cotenant, log, wait: arguments.wait, grace: arguments.grace };
     let mut proxy =
         Proxy { ends_with_group: true, report: None, interrupts: Interrupts::default() };
-    let answer = proxy.supervise(&job, drop);
+    let answer = proxy.supervise(&job, &UserFiles::Unguarded, drop);
     if let Ok(Ok(status)) = answer {
         proxy.interrupts.die_like(status);
     }

@@ -13,6 +13,7 @@ use crate::checks::cases::{self, Unit};
 use crate::config::Config;
 use crate::input::{InputError, parse_timeout};
 use crate::model::{LoadedSubject, Record, Run, Start, rows};
+use crate::protocol::UserFiles;
 use crate::report::Style;
 use crate::runner::{OwnKernel, Settings, Slot};
 use crate::subject::Spec;
@@ -47,6 +48,9 @@ pub struct Options {
     require: Vec<String>,
     #[command(flatten)]
     fake_gpu: super::fake_gpu::Options,
+    /// Let the subjects change your files after a launch on the faked GPU, too
+    #[arg(long)]
+    in_place: bool,
     /// Do not use ptrace, as sanitizers need; there are then no stacks [env: FORKCHECK_NO_TRACE]
     #[arg(long)]
     no_trace: bool,
@@ -76,16 +80,16 @@ impl<'a> RunPlan<'a> {
         let cases = config.tagged(named, !cases.is_empty(), &options.tags)?;
         let starts = options.starts.clone();
         let own = Settings::from(config.defaults());
+        let is_faked = options.fake_gpu.devices().or(config.defaults().fake_devices()).is_some();
         let settings = Settings {
+            user_files: UserFiles::of_single_run(is_faked, options.in_place),
             repeat: options.repeat.map(|count| count as usize).or(own.repeat),
             seed: options.seed.unwrap_or(own.seed),
             timeout: options.timeout.or(own.timeout),
             trace: own.trace && !options.no_trace,
             ..own
         };
-        if !settings.trace
-            && options.fake_gpu.devices().or(config.defaults().fake_devices()).is_some()
-        {
+        if !settings.trace && is_faked {
             return Err(InputError::new("a faked GPU needs ptrace, which is switched off")
                 .help("leave out `--no-trace`, and unset FORKCHECK_NO_TRACE"));
         }
@@ -218,6 +222,7 @@ impl<'a> RunPlan<'a> {
         Run {
             records,
             subjects: loaded.collect(),
+            private_changes: self.settings.user_files.changed(),
             options: self.settings.kernel_options().to_owned(),
             machine: crate::sys::this_machine(),
             interrupted: interrupt::is_raised(),

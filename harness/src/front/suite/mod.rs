@@ -18,6 +18,7 @@ use crate::config::Config;
 use crate::gpu::fake::FakeDevices;
 use crate::input::InputError;
 use crate::model::{Record, Standing, Start, Verdict};
+use crate::protocol::UserFiles;
 use crate::report::Style;
 use crate::runner::{Notes, Settings, Slot};
 use crate::subject::{Registry, Spec, Subject, SubjectKind};
@@ -272,7 +273,9 @@ impl Suite {
 
     fn settings(&self, config: &Config) -> Settings {
         let own = Settings::from(config.defaults());
-        Settings { timeout: self.timeout.or(own.timeout), ..own }
+        let is_faked = self.fake_gpu.is_some() || config.defaults().fake_devices().is_some();
+        let user_files = UserFiles::of_single_run(is_faked, false);
+        Settings { timeout: self.timeout.or(own.timeout), user_files, ..own }
     }
 
     /// Where any fork after a compile is known to fail, one during a compile could only say so again.

@@ -10,6 +10,7 @@ mod running;
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::OnceLock;
 
 use nix::errno::Errno;
@@ -18,6 +19,7 @@ use nix::unistd::Pid;
 
 use super::abort::JobAbort;
 use super::scratch::{Scratch, VIEW_FOLDER};
+use crate::protocol::ViewStart;
 use crate::sys::calls::row::{Detail, Row};
 use crate::sys::calls::{FileCall, Verb, decode};
 use crate::sys::mounts::{self, Namespaces};
@@ -25,7 +27,7 @@ use crate::sys::ptrace::Stopped;
 use crate::sys::{Filter, files};
 use crate::trace::{Observer, Tracer};
 use overlays::Overlays;
-pub use running::GivenFiles;
+pub use running::AwaitedLaunch;
 
 /// What is in these is not the user's, unless the user works there.
 const NOT_THE_USERS: [&str; 5] = ["/tmp", "/var/tmp", "/dev", "/proc", "/sys"];
@@ -42,8 +44,8 @@ pub struct PrivateView {
     not_the_users: Vec<PathBuf>,
     /// The folders within those that are the user's all the same.
     projects: Vec<PathBuf>,
-    /// Changes still go to the user's files. See [`PrivateView::prepare`].
-    is_waiting: bool,
+    /// Present while changes still go to the user's files.
+    awaited: Option<Rc<AwaitedLaunch>>,
     /// What has been changed in the view, but for bytecode.
     changed: BTreeSet<String>,
     /// Why a change was refused, if one was.
@@ -81,7 +83,7 @@ impl PrivateView {
         Ok(PrivateView {
             overlays: namespaces.map(|kind| Overlays::new(kind, scratch.clone(), store)),
             projects: not_the_users.iter().flat_map(projects_in).collect(),
-            is_waiting: true,
+            awaited: Some(Rc::default()),
             changed: BTreeSet::new(),
             refusal: None,
             not_the_users,
@@ -93,7 +95,7 @@ impl PrivateView {
 
     /// Every program that this process starts from now on has the view, until it is dropped.
     fn open(&mut self) -> io::Result<()> {
-        self.is_waiting = false;
+        self.awaited = None;
         // A folder that cannot be covered matters only once something in it is to be changed.
         for folder in self.own_folders.clone() {
             let _ = self.cover(&folder);
@@ -101,20 +103,23 @@ impl PrivateView {
         std::env::set_current_dir(&self.working)
     }
 
-    /// The tracer's programs change the user's own files, until [`Self::take_in_running`] is called.
-    pub fn prepare(tracer: &mut Tracer, scratch: &mut Scratch) -> io::Result<()> {
-        tracer.observe(PrivateView::new(scratch)?);
-        Ok(())
-    }
-
     /// Gives the tracer's programs a view, or none. One that has no changes stays, with its bytecode.
-    pub fn renew(is_wanted: bool, tracer: &mut Tracer, scratch: &mut Scratch) -> io::Result<()> {
-        if !is_wanted || PrivateView::has_changes(tracer) {
-            tracer.remove_observer::<PrivateView>();
+    pub fn renew(
+        start: Option<ViewStart>,
+        tracer: &mut Tracer,
+        scratch: &mut Scratch,
+    ) -> io::Result<()> {
+        let is_reusable =
+            |view: &mut PrivateView| view.awaited.is_none() && view.changed.is_empty();
+        if start == Some(ViewStart::AtOnce) && tracer.observer().is_some_and(is_reusable) {
+            return Ok(());
         }
-        if is_wanted && tracer.observer::<PrivateView>().is_none() {
+        tracer.remove_observer::<PrivateView>();
+        if let Some(start) = start {
             let mut view = PrivateView::new(scratch)?;
-            view.open()?;
+            if start == ViewStart::AtOnce {
+                view.open()?;
+            }
             tracer.observe(view);
         }
         Ok(())
@@ -122,10 +127,6 @@ impl PrivateView {
 
     pub fn has_changes(tracer: &mut Tracer) -> bool {
         tracer.observer::<PrivateView>().is_some_and(|view| !view.changed.is_empty())
-    }
-
-    pub fn has_refused(tracer: &mut Tracer) -> bool {
-        tracer.observer::<PrivateView>().is_some_and(|view| view.refusal.is_some())
     }
 
     /// The files that were changed in the tracer's view, or why a change was refused.
@@ -228,7 +229,7 @@ impl Observer for PrivateView {
             Some(Detail::HidesFileUse(_)) if !self.covers(&self.working) => {
                 Some(Err(Errno::ENOSYS.into()))
             }
-            _ if self.is_waiting || !row.may_change(registers.syscall_arguments()) => None,
+            _ if self.awaited.is_some() || !row.may_change(registers.syscall_arguments()) => None,
             _ => decode(thread.tid(), registers, None)
                 .first()
                 .and_then(|call| self.answer(thread.tid(), call)),

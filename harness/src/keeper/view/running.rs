@@ -3,10 +3,12 @@
 //! A new mount does not change what a process has open. So each is made to enter its working folder
 //! again, and to open and map anew each file that it may write to.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
 
 use nix::libc;
 use nix::unistd::Pid;
@@ -19,14 +21,27 @@ use crate::sys::ptrace::{Stop, Stopped};
 use crate::sys::{RemoteCall, proc};
 use crate::trace::Tracer;
 
-/// The files that a command was started with, such as the target of `> log`. They stay as they are.
-pub struct GivenFiles(HashSet<(u64, u64)>);
+/// What a view that opens at the first launch on a faked GPU is told before then.
+#[derive(Default)]
+pub struct AwaitedLaunch {
+    /// The threads that are about to launch, each with its process. They go on once the view is open.
+    pub threads: RefCell<Vec<(Pid, Stopped)>>,
+    /// The device and inode of each file that stays as it is.
+    spared: RefCell<HashSet<(u64, u64)>>,
+}
 
-impl GivenFiles {
-    pub fn of(pid: Pid) -> GivenFiles {
+impl AwaitedLaunch {
+    /// It leads nowhere once the view is open, or if there is no such view.
+    pub fn of(tracer: &mut Tracer) -> Weak<AwaitedLaunch> {
+        let awaited = tracer.observer::<PrivateView>().and_then(|view| view.awaited.as_ref());
+        awaited.map(Rc::downgrade).unwrap_or_default()
+    }
+
+    /// Spares the files that a command is started with, such as the target of `> log`.
+    pub fn spare_files_of(&self, pid: Pid) {
         let facts =
             proc::descriptors(pid).filter_map(|number| Descriptor { pid, number }.metadata());
-        GivenFiles(facts.map(|file| (file.dev(), file.ino())).collect())
+        self.spared.borrow_mut().extend(facts.map(|file| (file.dev(), file.ino())));
     }
 }
 
@@ -77,13 +92,13 @@ impl Writer {
 
 impl PrivateView {
     /// `tid` is a living thread of the process.
-    fn writers(&self, tid: Pid, given: &GivenFiles) -> Vec<(PathBuf, Writer)> {
+    fn writers(&self, tid: Pid, spared: &HashSet<(u64, u64)>) -> Vec<(PathBuf, Writer)> {
         let of_descriptor = |number| {
             let open = Descriptor { pid: tid, number };
             let file = open.metadata().filter(|file| file.is_file() && file.nlink() > 0)?;
             let writes = open.flags()? & libc::O_ACCMODE != libc::O_RDONLY;
             let path = std::fs::read_link(open.link()).ok()?;
-            (writes && !given.0.contains(&(file.dev(), file.ino())))
+            (writes && !spared.contains(&(file.dev(), file.ino())))
                 .then_some((path, Writer::Descriptor(open)))
         };
         let of_mapping = |map: MemoryMap| match map.pathname.clone() {
@@ -101,9 +116,9 @@ impl PrivateView {
         all.filter(|(path, _)| self.is_the_users(path) && !is_bytecode(path)).collect()
     }
 
-    fn take_in(&mut self, thread: &mut Stopped, given: &GivenFiles) -> Option<()> {
+    fn take_in(&mut self, thread: &mut Stopped, spared: &HashSet<(u64, u64)>) -> Option<()> {
         let (tid, remote) = (thread.tid(), RemoteCall::new(thread)?);
-        for (path, writer) in self.writers(tid, given) {
+        for (path, writer) in self.writers(tid, spared) {
             let failure = || io::Error::other("it has the file open, and could not open it anew");
             let moved = self
                 .divert(tid, &[], &path)
@@ -119,21 +134,37 @@ impl PrivateView {
         Some(())
     }
 
-    /// Opens a view that was [prepared](Self::prepare). `held` has threads that wait for this, with their processes.
-    pub fn take_in_running(
+    /// Opens a view that waits for a launch, if one has come.
+    pub fn open_at_launch(tracer: &mut Tracer) -> io::Result<()> {
+        let awaited = AwaitedLaunch::of(tracer).upgrade();
+        let Some(awaited) = awaited.filter(|it| !it.threads.borrow().is_empty()) else {
+            return Ok(());
+        };
+        let mut held = awaited.threads.take();
+        let opened = PrivateView::take_in_running(tracer, &mut held, &awaited.spared.take());
+        // No thread may go on that still has one of the user's files open.
+        if opened.is_err()
+            || tracer.observer::<PrivateView>().is_some_and(|view| view.refusal.is_some())
+        {
+            tracer.end_all();
+        }
+        opened
+    }
+
+    fn take_in_running(
         tracer: &mut Tracer,
         held: &mut [(Pid, Stopped)],
-        given: &GivenFiles,
+        spared: &HashSet<(u64, u64)>,
     ) -> io::Result<()> {
         /// Each round finds the processes that were started, or were busy, during the last.
         const ROUNDS: usize = 16;
         fn view(tracer: &mut Tracer) -> &mut PrivateView {
-            tracer.observer().expect("the view was prepared")
+            tracer.observer().expect("the view has awaited the launch")
         }
         view(tracer).open()?;
         let mut done = HashSet::new();
         for (pid, thread) in held {
-            done.extend(view(tracer).take_in(thread, given).map(|()| *pid));
+            done.extend(view(tracer).take_in(thread, spared).map(|()| *pid));
         }
         let living_thread =
             |pid| proc::threads(pid).into_iter().find(|&tid| proc::living_name(tid).is_some());
@@ -147,13 +178,13 @@ impl PrivateView {
                     continue;
                 };
                 if thread.stop() == Stop::Paused {
-                    done.extend(view(tracer).take_in(&mut thread, given).map(|()| pid));
+                    done.extend(view(tracer).take_in(&mut thread, spared).map(|()| pid));
                 }
                 tracer.resume(thread);
             }
         }
         for tid in left.into_iter().filter(|pid| !done.contains(pid)).filter_map(living_thread) {
-            for (path, _) in view(tracer).writers(tid, given) {
+            for (path, _) in view(tracer).writers(tid, spared) {
                 let why = io::Error::other("a process that has it open could not be stopped");
                 view(tracer).note_change(&path, Err(why));
             }

@@ -25,7 +25,7 @@ use super::conclusion::{self, Conclusion, Sighting};
 use super::job::{CaseJob, Measured, Timing};
 use crate::cache::Scheduler;
 use crate::case::{Action, PARENT, Rule, Step};
-use crate::checks::cuda::{CudaWatch, LoadNotice};
+use crate::checks::cuda::CudaWatch;
 use crate::keeper::Perform;
 use crate::keeper::{Context, JobAbort, process_limit};
 use crate::model::{Hazard, KernelId, Start, StepRef};
@@ -55,7 +55,7 @@ impl Perform for CaseJob {
             client.tree.tracer.observe(Scheduler::default());
         }
         if self.launch.may_use_cuda() {
-            client.tree.tracer.observe(CudaWatch::new(LoadNotice::Filter));
+            CudaWatch::add_to(client.tree.tracer);
         }
         let mut interpreter = Interpreter {
             job: self,

@@ -24,7 +24,7 @@ use crate::checks::cuda::CudaWatch;
 use crate::keeper::Perform;
 use crate::keeper::{Context, JobAbort, Scratch};
 use crate::model::{Finding, Identity, Kernel};
-use crate::protocol::Job;
+use crate::protocol::{Job, ViewStart};
 use crate::subject::Launch;
 use crate::sys::{Status, files};
 use crate::targets::agents::{AgentId, AgentTree};
@@ -169,7 +169,7 @@ impl Cluster<'_> {
     fn undo_private_changes(&mut self) -> Result<(), JobAbort> {
         if PrivateView::has_changes(self.tree.tracer) {
             self.dismiss_parent()?;
-            PrivateView::renew(true, self.tree.tracer, self.scratch)?;
+            PrivateView::renew(Some(ViewStart::AtOnce), self.tree.tracer, self.scratch)?;
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ use super::witness::ReceivedSignal;
 use crate::checks::watch::WatchJob;
 use crate::input::{InputError, parse_timeout};
 use crate::model::Run;
+use crate::protocol::UserFiles;
 use crate::report::Exit;
 use crate::report::{Style, format1, summary};
 use crate::runner::Settings;
@@ -105,12 +106,12 @@ pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
         trace: Settings::default().trace && !no_trace,
         needs_tracing: fake_gpu || !deny.is_empty(),
         notes_threads: denies_hazards,
-        guards_files: fake_gpu && !in_place,
+
         kept_cache,
     };
     let mut proxy =
         Proxy { ends_with_group: false, report: json.as_ref(), interrupts: Interrupts::default() };
-    let answer = proxy.supervise(&job, |finding| {
+    let answer = proxy.supervise(&job, &UserFiles::of_single_run(fake_gpu, in_place), |finding| {
         let why = match finding.goes_on {
             true => "the command goes on, as this hang is not proved",
             false => "this process cannot wake; the command goes on, as it may yet end it",
