@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::case::PARENT;
+use crate::checks::cuda::CudaWatch;
 use crate::inspect::file_use::{FileRecorder, FileUse};
 use crate::keeper::Perform;
 use crate::keeper::{Context, JobAbort};
@@ -104,6 +105,10 @@ fn compile(
 ) -> Result<HashMap<PathBuf, FileUse>, JobAbort> {
     context.tracer.reset(true);
     let (mut client, command) = AgentClient::new(context, &job.launch, Start::Spawn, job.limits)?;
+    if job.launch.fake_gpu.is_some() {
+        // The watch opens the private view at a launch.
+        CudaWatch::add_to(client.tree.tracer);
+    }
     let step = &StepRef::implicit(PARENT, "compile");
     let compile_and_exit = || {
         let agent = client.open(command, false)?;
