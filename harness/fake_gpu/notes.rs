@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Some memory of the device holds other bytes than it would on a real one.
 static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
+/// The program has read such bytes.
+static HAS_READ: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -49,7 +51,12 @@ pub fn has_launched() -> bool {
 pub fn read() -> bool {
     let mut is_asserted = false;
     if has_launched() {
+        HAS_READ.store(true, Ordering::SeqCst);
         black_box(forkcheck_makes_up as extern "C" fn(*mut bool))(&raw mut is_asserted);
     }
     is_asserted
+}
+
+pub fn has_read() -> bool {
+    HAS_READ.load(Ordering::SeqCst)
 }

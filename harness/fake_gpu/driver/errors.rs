@@ -26,3 +26,9 @@ extern "C" fn cuGetErrorName(code: c_int, name: Out<*const c_char>) -> Status {
 extern "C" fn cuGetErrorString(code: c_int, text: Out<*const c_char>) -> Status {
     give_text(text, describe(code, "CUDA_").map(|(_, text)| text))
 }
+
+/// The driver's log of errors is always empty.
+#[unsafe(no_mangle)]
+extern "C" fn cuLogsDumpToMemory(_position: usize, _buffer: usize, size: Out<usize>) -> Status {
+    give(size, 0)
+}

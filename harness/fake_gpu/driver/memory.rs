@@ -214,3 +214,24 @@ extern "C" fn cuPointerGetAttribute(value: Answer, attribute: c_uint, address: u
         _ => init::refuse_number("cuPointerGetAttribute", attribute),
     }
 }
+
+/// An address that is not the driver's is no error here, and leaves the answers as they were.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuPointerGetAttributes(
+    count: c_uint,
+    attributes: *const c_uint,
+    values: *const Answer,
+    address: usize,
+) -> Status {
+    init::check()?;
+    for index in (0..count as usize).filter(|_| find(address).is_some()) {
+        // SAFETY: both arrays have `count` elements.
+        let (attribute, value) =
+            unsafe { (attributes.add(index).read(), values.add(index).read()) };
+        require(
+            cuPointerGetAttribute(value, attribute, address) != Err(NOT_SUPPORTED),
+            NOT_SUPPORTED,
+        )?;
+    }
+    Ok(())
+}

@@ -103,3 +103,18 @@ extern "C" fn cudnnGetBatchNormalizationTrainingExReserveSpaceSize(
 extern "C" fn cudnnDropoutGetStatesSize(_handle: usize, size: Out<usize>) -> Status {
     give(size, 1024)
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn cudnnGetCTCLossWorkspaceSize(
+    _handle: usize,
+    _scores: usize,
+    _gradients: usize,
+    _labels: usize,
+    _label_lengths: usize,
+    _input_lengths: usize,
+    _algorithm: c_int,
+    _descriptor: usize,
+    size: Out<usize>,
+) -> Status {
+    give(size, 0)
+}

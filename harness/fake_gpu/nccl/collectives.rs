@@ -228,10 +228,9 @@ extern "C" fn ncclSend(
     let size = count * element_size(element)?;
     require((peer as usize) < handle.count, INVALID_ARGUMENT)?;
     let send = move || {
-        let (signature, is_made_up) = ([POINT_TO_POINT, size as u64, 0], notes::has_launched());
         handle
             .peers
-            .send(peer as usize, &Message { signature, is_made_up, bytes: read(from, size) });
+            .send(peer as usize, &Message::new([POINT_TO_POINT, size as u64, 0], read(from, size)));
     };
     group::add(Call::Send(queue_of(handle, stream)?, Work::quick(send)))
 }

@@ -33,17 +33,19 @@ pub type Handle = &'static Communicator;
 struct Id([u64; 16]);
 
 impl Communicator {
-    /// Sends each rank its message, and waits for one from each. `None` if it is aborted meanwhile.
+    /// Sends each rank its message, and waits for one from each. `None` if one is not to be had.
     pub fn exchange(
         &self,
         signature: Signature,
         bytes_for: impl Fn(usize) -> Vec<u8>,
     ) -> Option<Vec<Message>> {
         for rank in 0..self.count {
-            let is_made_up = crate::notes::has_launched();
-            self.peers.send(rank, &Message { signature, is_made_up, bytes: bytes_for(rank) });
+            self.peers.send(rank, &Message::new(signature, bytes_for(rank)));
         }
-        (0..self.count).map(|rank| self.peers.receive(rank, signature)).collect()
+        // Each rank's message is taken, whatever the others' were.
+        let messages =
+            Vec::from_iter((0..self.count).map(|rank| self.peers.receive(rank, signature)));
+        messages.into_iter().collect()
     }
 }
 

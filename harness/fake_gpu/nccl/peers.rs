@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use crate::driver::queue::{lock, start_thread};
+use crate::notes;
 
 /// What the ranks must agree on for one call. The first number is the kind of call.
 pub type Signature = [u64; 3];
@@ -19,8 +20,23 @@ pub struct Message {
     pub signature: Signature,
     /// The sender has launched a kernel, so the bytes may be made up.
     pub is_made_up: bool,
+    /// The sender has read a made-up value, so the size may be one.
+    has_read: bool,
     /// Empty for a large buffer, whose bytes are not passed on.
     pub bytes: Vec<u8>,
+}
+
+impl Message {
+    pub fn new(signature: Signature, bytes: Vec<u8>) -> Message {
+        Message { signature, is_made_up: notes::has_launched(), has_read: notes::has_read(), bytes }
+    }
+
+    /// Whether this answers a call. A size that may be made up must not hang the job.
+    fn answers(&self, signature: Signature) -> bool {
+        let ([kind, size, root], [own_kind, own_size, own_root]) = (self.signature, signature);
+        (kind, root) == (own_kind, own_root)
+            && (size == own_size || self.has_read || notes::has_read())
+    }
 }
 
 #[derive(Default)]
@@ -44,10 +60,15 @@ fn read_words<const COUNT: usize>(mut socket: &UnixStream) -> io::Result<[u64; C
 }
 
 fn read_message(mut socket: &UnixStream) -> io::Result<Message> {
-    let [kind, size, root, is_made_up, length] = read_words(socket)?;
+    let [kind, size, root, is_made_up, has_read, length] = read_words(socket)?;
     let mut bytes = vec![0; length as usize];
     socket.read_exact(&mut bytes)?;
-    Ok(Message { signature: [kind, size, root], is_made_up: is_made_up != 0, bytes })
+    Ok(Message {
+        signature: [kind, size, root],
+        is_made_up: is_made_up != 0,
+        has_read: has_read != 0,
+        bytes,
+    })
 }
 
 impl Peers {
@@ -97,7 +118,14 @@ impl Peers {
     /// A message to a rank that has ended is lost.
     pub fn send(&self, rank: usize, message: &Message) {
         let [kind, size, root] = message.signature;
-        let header = [kind, size, root, message.is_made_up.into(), message.bytes.len() as u64];
+        let header = [
+            kind,
+            size,
+            root,
+            message.is_made_up.into(),
+            message.has_read.into(),
+            message.bytes.len() as u64,
+        ];
         match lock(&self.sockets).get_mut(&rank) {
             Some(socket) => {
                 _ = socket.write_all(
@@ -110,14 +138,18 @@ impl Peers {
     }
 
     /// Waits for a rank's next message. As on a real machine, the wait goes on if that rank has made
-    /// another call, or has ended. `None` once the communicator is closed.
+    /// another call, or has ended. `None` if its size is another, and once the communicator is closed.
     pub fn receive(&self, rank: usize, signature: Signature) -> Option<Message> {
         let (key, mut inbox) = ((rank, signature[0] == POINT_TO_POINT), lock(&self.inbox));
         while !inbox.is_closed {
             let next =
-                inbox.messages.entry(key).or_default().pop_front_if(|it| it.signature == signature);
-            if next.is_some() {
-                return next;
+                inbox.messages.entry(key).or_default().pop_front_if(|it| it.answers(signature));
+            if let Some(message) = next {
+                if message.signature != signature {
+                    notes::refusal(c"a call of NCCL whose size differs between the ranks, after a made-up value");
+                    notes::launch();
+                }
+                return Some(message).filter(|it| it.signature == signature);
             }
             inbox = self.arrival.wait(inbox).ok()?;
         }
