@@ -153,7 +153,7 @@ class MonitoredTests:
         if failure:
             fail_with(report, failure, item)
         self.doubts.take(notes)
-        if call.excinfo and report.failed and (reason := self.doubts.reason_for(item)):
+        if report.failed and (reason := self.doubts.reason_for(item)):
             doubts.skip(report, item.location[1], reason)
         for note in notes:
             if note["kind"] not in ("blocked", "made-up") and note is not failure:

@@ -109,7 +109,7 @@ pub trait ProgressListener: Sync {
     /// One more run is over, or was not needed; with its record, if it was the last for that.
     fn ran(&self, _record: Option<&Record>) {}
     /// An exploration has made so many runs in this much of its budget.
-    fn explored(&self, _time: Duration, _runs: usize, _left: usize) {}
+    fn explored(&self, _time: Duration, _budget: Duration, _runs: usize, _left: usize) {}
 }
 
 /// Progress for a library's user, whose standard output is not ours.

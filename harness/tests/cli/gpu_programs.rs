@@ -71,8 +71,7 @@ fn the_first_cuinit_agrees_with_a_real_gpu() {
 fn a_launch_shows_the_stale_read_of_tritons_helper() {
     let command = format!("{} {FOLDER}/programs/triton_tuned.py", as_recorded().display());
     let project = Project::new();
-    let mut explore = project
-        .command(&format!("explore --fake-gpu --fs nfs --faults race --budget 3m -- {command}"));
+    let mut explore = project.command(&format!("explore --fake-gpu --fs nfs -- {command}"));
     let ran = project.start(explore.env_remove("CUDA_VISIBLE_DEVICES")).wait_for(BOUND);
     ran.exits(1).says("cuda_utils").says("ESTALE");
 }

@@ -25,6 +25,10 @@ pub const LATER_VARIANTS: &[u32] = &[1, 0];
 /// A rank may poll for this long, or for as long as a few clean runs take.
 const POLL_FLOOR: Duration = Duration::from_secs(10);
 
+/// A command gets the time of 20 clean runs of all its ranks, within these bounds. A subject gets the least.
+pub const LEAST_BUDGET: Duration = Duration::from_secs(60);
+const MOST_BUDGET: Duration = Duration::from_secs(600);
+
 pub struct Control {
     pub names: Names,
     /// For each rank among all the others, and for one that runs alone.
@@ -41,6 +45,8 @@ pub struct Control {
     pub gaps: Vec<Gap>,
     pub limit: Duration,
     pub poll_limit: Duration,
+    /// The budget, unless the user gives one.
+    pub default_budget: Duration,
 }
 
 /// A cold run of one rank, and the two runs after it.
@@ -218,6 +224,7 @@ impl Control {
             gaps: all().flat_map(|played| played.gaps.clone()).collect(),
             limit: timeout.unwrap_or(deadline(usual)),
             poll_limit: timeout.unwrap_or(POLL_FLOOR.max(3 * usual)),
+            default_budget: (20 * team_time.unwrap_or_default()).clamp(LEAST_BUDGET, MOST_BUDGET),
             names,
         };
         if !is_command && may_fork {

@@ -43,7 +43,7 @@ pub const CHECK: CheckKind = CheckKind {
 
 impl Check for Explore {
     fn progress(&self) -> Progress {
-        Progress::Budget(self.budget)
+        Progress::Budget(self.budget.unwrap_or(control::LEAST_BUDGET))
     }
 
     fn run(&self, target: &Target, means: &Means) -> Checked {

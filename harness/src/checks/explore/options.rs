@@ -25,9 +25,9 @@ pub struct Explore {
     /// How many ranks race
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(2..=MOST_RANKS as i64)))]
     ranks: u32,
-    /// Begin no run after this time, counted from the end of the clean runs
-    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_timeout))]
-    pub budget: Duration,
+    /// Begin no run after this time, counted from the end of the clean runs [default: 60s, or longer for a slow command]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME", value_parser = parse_timeout))]
+    pub budget: Option<Duration>,
     /// Make only this run again. The id holds its fault, its file system and its ranks
     #[cfg_attr(feature = "cli", arg(long, value_name = "ID", value_parser = Trial::parse, conflicts_with_all = ["shard", "accept"]))]
     replay: Option<Trial>,
@@ -85,7 +85,7 @@ pub struct Aim {
     pub faults: Vec<FaultKind>,
     pub nfs: Vec<NfsBehaviour>,
     pub ranks: usize,
-    pub budget: Duration,
+    pub budget: Option<Duration>,
     pub replay: Option<Trial>,
     pub jobs: usize,
     pub shard: (usize, usize),

@@ -37,6 +37,7 @@ struct Search<'a> {
     shared: Mutex<Shared>,
     changed: Condvar,
     began: Instant,
+    budget: Duration,
     progress: &'a dyn ProgressListener,
 }
 
@@ -49,6 +50,7 @@ pub fn search(
     let campaigns = aim.faults.iter().map(|&kind| Campaign::new(kind, aim, &control)).collect();
     let search = Search {
         aim,
+        budget: aim.budget.unwrap_or(control.default_budget),
         judge: Judge { control, memory: Mutex::default() },
         shared: Mutex::new(Shared { campaigns, busy: 0, error: None }),
         changed: Condvar::new(),
@@ -81,14 +83,19 @@ impl Search<'_> {
             shared.busy -= 1;
             self.changed.notify_all();
             let sum = |count: fn(&Campaign) -> usize| shared.campaigns.iter().map(count).sum();
-            self.progress.explored(self.began.elapsed(), sum(|it| it.runs), sum(|it| it.left()));
+            self.progress.explored(
+                self.began.elapsed(),
+                self.budget,
+                sum(|it| it.runs),
+                sum(|it| it.left()),
+            );
         }
     }
 
     /// The kind of fault that has had the least time goes next.
     fn take_trial(&self) -> Option<(usize, Trial, Option<Order>)> {
         let mut shared = self.shared();
-        while shared.error.is_none() && self.began.elapsed() < self.aim.budget {
+        while shared.error.is_none() && self.began.elapsed() < self.budget {
             let mut numbers = Vec::from_iter(0..shared.campaigns.len());
             numbers.sort_by_key(|&number| shared.campaigns[number].time);
             for number in numbers {

@@ -63,8 +63,9 @@ impl ProgressListener for ProgressMeter {
         }
     }
 
-    fn explored(&self, time: Duration, runs: usize, left: usize) {
+    fn explored(&self, time: Duration, budget: Duration, runs: usize, left: usize) {
         if !self.0.is_hidden() {
+            self.0.set_length(budget.as_millis() as u64);
             self.0.set_position(time.as_millis() as u64);
             self.0
                 .set_message(format!("{}, and {left} known to be left", text::count(runs, "run")));
