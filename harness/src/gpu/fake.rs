@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::text;
 
-const LIBRARY: (&str, &[u8]) =
-    ("libcuda.so.1", include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1")));
+/// The name of the library's file. That of a real driver ends in its release.
+pub const FILE: &str = "libcuda.so.1";
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"));
 /// The other names by which a linker or a program looks for it.
 const ALIASES: [&str; 3] = ["libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so"];
 const ATTRIBUTES: &str = include_str!("../../fake_gpu/attributes.txt");
@@ -68,7 +69,7 @@ impl FakeDevices {
         let searched = [Some(folder.into()), value_for(command, "LD_LIBRARY_PATH")];
         // A space would end an entry of LD_PRELOAD.
         let has_space = folder.as_os_str().as_encoded_bytes().contains(&b' ');
-        let library = if has_space { LIBRARY.0.into() } else { folder.join(LIBRARY.0).into() };
+        let library = if has_space { FILE.into() } else { folder.join(FILE).into() };
         let preloaded = [value_for(command, "LD_PRELOAD"), Some(library)];
         for (variable, entries) in [("LD_LIBRARY_PATH", searched), ("LD_PRELOAD", preloaded)] {
             command.env(variable, Vec::from_iter(entries.into_iter().flatten()).join(":".as_ref()));
@@ -108,6 +109,6 @@ fn write(folder: &Path) -> io::Result<()> {
     if folder.as_os_str().as_encoded_bytes().iter().any(|byte| b":;$".contains(byte)) {
         return refuse("LD_LIBRARY_PATH cannot hold that name");
     }
-    fs::write(folder.join(LIBRARY.0), LIBRARY.1)?;
-    ALIASES.iter().try_for_each(|name| symlink(LIBRARY.0, folder.join(name)))
+    fs::write(folder.join(FILE), LIBRARY)?;
+    ALIASES.iter().try_for_each(|name| symlink(FILE, folder.join(name)))
 }

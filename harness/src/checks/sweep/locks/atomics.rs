@@ -69,8 +69,8 @@ pub fn kind_of(swap: &Swap) -> LockKind {
     }
 }
 
-/// Whether the code that wants the lock is the interpreter's, our agent's, the driver's, or that which
-/// ends a thread. No fork can use the driver, or its stand-in.
+/// Whether the code that wants the lock is the interpreter's, our agent's, the faked GPU's, or that
+/// which ends a thread.
 fn is_ours(frames: &[Frame]) -> bool {
     let is_closure =
         |frame: &Frame| frame.function.as_ref().is_some_and(|it| it.ends_with(RUST_THREAD));
@@ -78,7 +78,7 @@ fn is_ours(frames: &[Frame]) -> bool {
     frames.iter().find(|frame| !frame.is_runtime()).map_or(ends_thread, |frame| {
         let function = frame.function.as_deref().unwrap_or_default();
         frame.library.as_deref().is_some_and(is_python)
-            || frame.is_in("libcuda.so")
+            || frame.library.as_deref() == Some(crate::gpu::fake::FILE)
             || function.starts_with("forkcheck::agent::background")
     })
 }
