@@ -30,6 +30,7 @@ pub struct Suspicion<'a> {
 
 #[derive(Default)]
 pub struct Prover {
+    /// The processes that have a timer, and until when each is left alone.
     timer_seen: HashMap<Pid, Instant>,
     /// When each process was last found to wait for a signal, by a handler that looked like a library's.
     handler_seen: HashMap<Pid, Instant>,
@@ -142,7 +143,7 @@ impl Prover {
         if !tracer.table.is_traced() || suspicion.premises.ignores_timers {
             return suspicion.holds_untouched(&tracer.table);
         }
-        self.timer_seen.retain(|_, seen| seen.elapsed() < ALARM_RESPITE);
+        self.timer_seen.retain(|_, until| Instant::now() < *until);
         !suspicion.set.keys().any(|pid| self.timer_seen.contains_key(pid))
             && suspicion.is_closed(&tracer.table)
             && self.no_timer(tracer, suspicion)
@@ -184,12 +185,11 @@ impl Prover {
             let is_paused = thread.stop() == Stop::Paused;
             let deadline = suspicion.premises.deadline.filter(|&(owner, _)| owner == pid);
             let deadline = deadline.map(|(_, when)| when);
-            let has_timer = is_paused && has_timer(pid, node, &mut thread, deadline);
+            let respite =
+                is_paused.then(|| respite_for_timer(pid, node, &mut thread, deadline)).flatten();
             held.push(thread);
-            if has_timer {
-                self.timer_seen.insert(pid, Instant::now());
-            }
-            is_paused && !has_timer && !wakers::signal_is_pending(tid)
+            self.timer_seen.extend(respite.map(|respite| (pid, Instant::now() + respite)));
+            is_paused && respite.is_none() && !wakers::signal_is_pending(tid)
         });
         let quiet = quiet && suspicion.is_unchanged(&held);
         let tids = Vec::from_iter(held.iter().map(Stopped::tid));
@@ -256,9 +256,17 @@ impl Suspicion<'_> {
 
 /// Asks a paused thread for the timers that `/proc` does not show. An alarm that goes off
 /// at about `deadline` does not count.
-fn has_timer(pid: Pid, node: &Node, thread: &mut Stopped, deadline: Option<Instant>) -> bool {
+/// If there is one, returns how long the process is to be left alone.
+fn respite_for_timer(
+    pid: Pid,
+    node: &Node,
+    thread: &mut Stopped,
+    deadline: Option<Instant>,
+) -> Option<Duration> {
     let Some(remote) = RemoteCall::new(thread) else {
-        return wakers::handles_alarm(pid) || sockets_in_transfer(node).next().is_some();
+        let may_have_timer =
+            wakers::handles_alarm(pid) || sockets_in_transfer(node).next().is_some();
+        return may_have_timer.then_some(ALARM_RESPITE);
     };
     let asked = Instant::now();
     let is_deadline = |left: Duration| {
@@ -266,11 +274,16 @@ fn has_timer(pid: Pid, node: &Node, thread: &mut Stopped, deadline: Option<Insta
             asked + left - DEADLINE_TOLERANCE..Instant::now() + left + DEADLINE_TOLERANCE;
         deadline.is_some_and(|when| possible.contains(&when))
     };
-    let has_alarm = match wakers::alarm_left(&remote) {
+    let left = wakers::alarm_left(&remote);
+    let has_alarm = match left {
         Some(left) => !left.is_zero() && !is_deadline(left),
         None => wakers::handles_alarm(pid),
     };
-    has_alarm || sockets_in_transfer(node).any(|socket| wakers::socket_has_timeout(&remote, socket))
+    let has_timer = has_alarm
+        || sockets_in_transfer(node).any(|socket| wakers::socket_has_timeout(&remote, socket));
+    // An alarm that goes off while we hold this thread goes to another one, and ends no wait of this one.
+    let until_alarm = left.filter(|left| *left < 4 * ALARM_RESPITE).unwrap_or_default();
+    has_timer.then_some(until_alarm + ALARM_RESPITE)
 }
 
 /// The sockets that a process reads or writes without `poll`, so that their own timeouts apply.
