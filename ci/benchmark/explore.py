@@ -116,7 +116,7 @@ def megabytes(pid: int) -> float:
 
 def memory() -> None:
     # Any two of these writes conflict, so no order is skipped.
-    script = 'exec 3>>"$0/log"; n=0; while [ $n -lt 150 ]; do echo x >&3; n=$((n + 1)); done'
+    script = 'exec >>"$0/log"; n=0; while [ $n -lt 150 ]; do echo x; n=$((n + 1)); done'
     flags = ["--faults", "race", "--budget", "10m", "--json", "-"]
     command = [FORKCHECK, "explore", *flags, "--", "sh", "-c", script, "{cache}"]
     sizes = []
@@ -135,7 +135,7 @@ def memory() -> None:
 
 
 def long_job() -> None:
-    script = 'exec 3>"$0/$$"; n=0; while [ $n -lt 100000 ]; do echo x >&3; n=$((n + 1)); done'
+    script = 'exec >"$0/$$"; n=0; while [ $n -lt 100000 ]; do echo x; n=$((n + 1)); done'
     found, seconds = report("explore", "--budget", "20s", "--", "sh", "-c", script, "{cache}")
     figure = f"{found['runs']} runs in {seconds:.0f} s"
     check("100,000 operations, with a budget of 20 s", figure, seconds < 120, "under 120 s")
