@@ -9,7 +9,9 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::guide::Turnout;
 use super::operation::{Alteration, Operation};
+use super::plan::{Fault, MOST_RANKS, Switch};
 
 /// The operations of one run past this many are scheduled, but not recorded.
 pub const OPERATION_LIMIT: usize = 20_000;
@@ -17,10 +19,8 @@ const FOLDER_LIMIT: usize = 16;
 
 const UNSEEN_USE: GapKind =
     GapKind { name: "unseen-file-use", remedy: "check that part of the cache by other means" };
-const UNORDERED_THREADS: GapKind = GapKind {
-    name: "unordered-threads",
-    remedy: "explore a program in which each of them is a rank, or keep them apart by a lock",
-};
+const MANY_RANKS: GapKind =
+    GapKind { name: "too-many-ranks", remedy: "explore a job with fewer ranks" };
 
 /// The gap of a run that has [unrecorded](Log::unrecorded) operations.
 pub fn too_many_operations() -> Gap {
@@ -38,16 +38,22 @@ pub struct Log {
     /// In the order in which they were made.
     pub operations: Vec<Operation>,
     pub unrecorded: usize,
-    /// For each switch of the plan that was made, how many operations came before it.
+    /// For each of [`Self::switches`], how many operations came before it.
     pub switched_at: Vec<usize>,
-    /// Whether the plan's fault was reached.
-    pub has_fired: bool,
+    /// The switches that were made, by the plan or by a guide.
+    pub switches: Vec<Switch>,
+    /// The last fault that was reached.
+    pub fired: Option<Fault>,
+    /// How each meeting, fault or step aside of a guide has turned out, if the run came to it.
+    pub turnouts: Vec<Turnout>,
     /// The folders outside the cache in which files were opened for writing.
     pub written_elsewhere: BTreeSet<String>,
     /// The ways of using files that the ranks had, and that cannot be seen.
     pub unseen: BTreeSet<String>,
-    /// A file that one thread of a rank wrote and another used, while both ran.
-    pub shared_by_threads: Option<String>,
+    /// The files that one thread or process of a rank changed and another used, in an order that nothing fixed.
+    pub shared_by_threads: BTreeSet<String>,
+    /// How many ranks a command has started by itself: the highest rank, and one.
+    pub own_ranks: usize,
     /// Whether a process that a rank started made an operation.
     pub has_helpers: bool,
 }
@@ -78,10 +84,8 @@ impl Log {
             .unseen
             .iter()
             .map(|way| UNSEEN_USE.gap(format!("a rank used {way}, which forkcheck cannot follow")));
-        let unordered = self.shared_by_threads.iter().map(|file| {
-            UNORDERED_THREADS.gap(format!(
-            "two threads or processes of one rank used `{file}` side by side, and were not ordered"
-        ))
+        let unordered = (self.own_ranks > MOST_RANKS).then(|| {
+            MANY_RANKS.gap(format!("of {} ranks, only {MOST_RANKS} were ordered", self.own_ranks))
         });
         unseen.chain(unordered).chain((self.unrecorded > 0).then(too_many_operations)).collect()
     }

@@ -56,6 +56,10 @@ pub struct Operation {
     pub verb: Verb,
     /// Within the cache folder.
     pub path: String,
+    /// For a rename or a link, the old name.
+    pub old_path: Option<String>,
+    /// Counts the threads of the run, in the order of their first operations.
+    pub thread: usize,
     pub error: Option<i32>,
     /// How many bytes were read, mapped or written.
     pub bytes: u64,
@@ -80,6 +84,8 @@ impl Operation {
             point,
             verb,
             path,
+            old_path: None,
+            thread: 0,
             error: None,
             bytes: 0,
             is_write: false,

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::operation::Point;
 use crate::model::NfsBehaviour;
 
+/// An id has three bits for a rank.
+pub const MOST_RANKS: usize = 8;
+
 /// Without a switch, a rank keeps its turn until it ends or waits. The next by number then gets it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FaultPlan {
@@ -19,6 +22,9 @@ pub struct FaultPlan {
 }
 
 /// Before an operation of one rank, the turn goes to another.
+///
+/// A switch of a rank to itself orders its threads and processes. The one that makes the operation
+/// steps aside until the others have come to rest, and one that has stepped aside earlier goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Switch {
     pub rank: usize,

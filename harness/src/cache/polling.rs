@@ -18,6 +18,8 @@ const SLOW_GAP: Duration = Duration::from_millis(10);
 /// sleeps, and if it is in one timed wait, which may stand for a compile.
 const SHORT_PATIENCE: Duration = Duration::from_millis(30);
 const LONG_PATIENCE: Duration = Duration::from_millis(1300);
+/// One long sleep, with nothing else going on, is more likely a pause than a wait for another rank.
+const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
 const SAMPLING: Duration = Duration::from_millis(10);
 const PATH_LIMIT: usize = 50_000;
 
@@ -32,12 +34,14 @@ pub struct Polling {
     sampled_at: Instant,
     threads: Vec<Thread>,
     asleep_since: Option<Instant>,
+    /// A thread has woken for a moment since then.
+    has_stirred: bool,
     /// The path that the rank polls, until it does something new.
     pub polled: Option<PathBuf>,
 }
 
-impl Polling {
-    pub fn new() -> Polling {
+impl Default for Polling {
+    fn default() -> Polling {
         let (seen, repeats, now) = (HashSet::new(), HashMap::new(), Instant::now());
         let (last_thread, threads, asleep_since, polled) = Default::default();
         let (last_at, sampled_at) = (now, now);
@@ -50,10 +54,13 @@ impl Polling {
             sampled_at,
             threads,
             asleep_since,
+            has_stirred: false,
             polled,
         }
     }
+}
 
+impl Polling {
     /// A main thread counts too, as a shell script has another process sleep for it.
     pub fn note_sleep(&mut self, pid: Pid, tid: Pid) {
         self.sleeps += u32::from(tid == pid || Some(tid) == self.last_thread);
@@ -107,12 +114,18 @@ impl Polling {
 
     /// Call this often while the rank has the turn. Returns whether the rank seems to wait for
     /// another by some other means than the cache, such as a barrier on a socket.
-    pub fn has_fallen_asleep(&mut self, processes: impl FnOnce() -> Vec<Pid>) -> bool {
+    /// The thread that has stepped `aside` does not count.
+    pub fn has_fallen_asleep(
+        &mut self,
+        processes: impl FnOnce() -> Vec<Pid>,
+        aside: Option<Pid>,
+    ) -> bool {
         if self.last_at.elapsed() < SAMPLING || self.sampled_at.elapsed() < SAMPLING {
             return false;
         }
         self.sampled_at = Instant::now();
-        let threads = Vec::from_iter(processes().into_iter().flat_map(waits::sample));
+        let mut threads = Vec::from_iter(processes().into_iter().flat_map(waits::sample));
+        threads.retain(|thread| Some(thread.tid) != aside);
         // A thread that is stopped only waits for the tracer.
         let is_awake = |thread: &Thread| matches!(thread.wait, Wait::Running | Wait::Stopped);
         let has_stirred = std::mem::replace(&mut self.threads, threads) != self.threads;
@@ -124,7 +137,12 @@ impl Polling {
             self.asleep_since = None;
             return false;
         }
+        self.has_stirred = self.asleep_since.is_some() && (self.has_stirred || has_stirred);
+        let pauses = (self.sleeps > 0 || aside.is_some())
+            && !self.has_stirred
+            && self.threads.iter().any(|thread| thread.wait == waits::SLEEP);
         let patience = match is_timed && self.sleeps < SLOW_REPEATS {
+            true if pauses => PAUSE_PATIENCE,
             true => LONG_PATIENCE,
             false => SHORT_PATIENCE,
         };

@@ -1,7 +1,5 @@
 //! What a check is: something that runs a target many times, and says what that has covered.
 
-use std::time::Duration;
-
 use serde_json::{Map, Value};
 
 use crate::keeper::JobKind;
@@ -12,17 +10,8 @@ use crate::targets::Target;
 
 /// A check with its options.
 pub trait Check {
-    fn progress(&self) -> Progress;
-
     /// Each record of the run gets its verdict from an [`Outcome`](crate::model::Outcome).
     fn run(&self, target: &Target, means: &Means) -> Checked;
-}
-
-/// How the progress of a check is measured.
-pub enum Progress {
-    /// By a count of these things.
-    Counting(&'static str),
-    Budget(Duration),
 }
 
 /// What every check is given to work with.

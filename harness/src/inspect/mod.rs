@@ -5,6 +5,7 @@ pub mod evidence;
 pub mod file_use;
 mod library;
 mod python;
+pub mod ranks;
 pub mod source;
 pub mod stack;
 pub mod waits;

@@ -16,6 +16,9 @@ use crate::text;
 /// The most descriptors that are followed for one `poll` or `select`.
 const FILE_LIMIT: u64 = 4096;
 
+/// The wait of a thread that only lets time pass.
+pub const SLEEP: Wait = Wait::Timed("sleeping");
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
     Running,
@@ -201,7 +204,7 @@ fn read_wait(tid: Pid, waits: Waits, arguments: [u64; 6]) -> Option<Wait> {
         Waits::Futex => {
             Wait::Futex { address: first, private: second & libc::FUTEX_PRIVATE_FLAG as u64 != 0 }
         }
-        Waits::Sleep => Wait::Timed("sleeping"),
+        Waits::Sleep => SLEEP,
         Waits::Child => Wait::Child((first as i32 > 0).then(|| Pid::from_raw(first as i32))),
         Waits::ChildByKind => {
             Wait::Child((first as u32 == libc::P_PID).then(|| Pid::from_raw(second as i32)))
@@ -211,7 +214,7 @@ fn read_wait(tid: Pid, waits: Waits, arguments: [u64; 6]) -> Option<Wait> {
         Waits::Poll(_) => files(polled(tid, first, second)),
         Waits::Epoll(_) => files(epolled(tid, first)),
         Waits::Select if fifth == 0 => files(selected(tid, first, [second, third, fourth])),
-        Waits::Select if first == 0 => Wait::Timed("sleeping"),
+        Waits::Select if first == 0 => SLEEP,
         Waits::Select => Wait::Polling,
         // A signal hides the call's number but leaves its arguments. Of the calls that resume
         // this way, only `poll` can be untimed.
@@ -221,7 +224,7 @@ fn read_wait(tid: Pid, waits: Waits, arguments: [u64; 6]) -> Option<Wait> {
             }
             Some(function) if function.contains("futex") => Wait::Timed("on a lock or condition"),
             // Only `clock_nanosleep` begins with a small number, its clock, in place of an address.
-            _ if first <= libc::CLOCK_TAI as u64 => Wait::Timed("sleeping"),
+            _ if first <= libc::CLOCK_TAI as u64 => SLEEP,
             _ => Wait::Timed("resumed after a stop or a signal"),
         },
         Waits::Signal(timeout) if timeout.is_set(arguments) => Wait::Timed("for a signal"),

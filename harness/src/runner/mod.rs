@@ -108,8 +108,8 @@ pub trait ProgressListener: Sync {
     fn detail(&self, _line: &str) {}
     /// One more run is over, or was not needed; with its record, if it was the last for that.
     fn ran(&self, _record: Option<&Record>) {}
-    /// An exploration has made so many runs in this much of its budget.
-    fn explored(&self, _time: Duration, _budget: Duration, _runs: usize, _left: usize) {}
+    /// What a check has done so far, and how much longer it should take if that can be told.
+    fn status(&self, _done: &str, _rest: Option<Duration>) {}
 }
 
 /// Progress for a library's user, whose standard output is not ours.

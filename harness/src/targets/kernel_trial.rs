@@ -36,6 +36,8 @@ pub struct KernelTrial {
     pub was_launched: bool,
     pub types: BTreeMap<String, String>,
     pub constants_in_turn: Vec<BTreeMap<String, Value>>,
+    /// The last line that the run printed.
+    pub last_words: String,
 }
 
 impl Job for KernelTrialJob {
@@ -70,11 +72,17 @@ impl Perform for KernelTrialJob {
         let (mut helper, began) =
             (Helper::start(&mut context.tracer, &command, true)?, Instant::now());
         while helper.turn(context)?.1.is_none() && began.elapsed() < LIMIT {}
-        Ok(serde_json::from_slice(&std::fs::read(answer).unwrap_or_default()).unwrap_or_default())
+        let trial = serde_json::from_slice(&std::fs::read(answer).unwrap_or_default());
+        let last_words = helper.output.tail().lines().last().unwrap_or_default().to_owned();
+        Ok(KernelTrial { last_words, ..trial.unwrap_or_default() })
     }
 }
 
 impl KernelTrial {
+    pub fn has_answer(&self) -> bool {
+        !self.types.is_empty() || !self.choices.is_empty()
+    }
+
     /// The kernel with what was found. What the user has given with `-D` and `-T` stays.
     pub fn applied_to(self, given: Kernel) -> Kernel {
         let Some(extracted) = self.extracted else { return given };

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 
-use super::Scheduler;
 use super::pending::{Pending, UnderWay};
+use super::{Scheduler, Sources};
 use crate::cache::footprint::Access;
 use crate::cache::nfs::Decision;
 use crate::cache::nfs::change::Change;
@@ -30,6 +30,8 @@ impl Scheduler {
         let mut operation = Operation {
             is_write: access.call.is_write(),
             is_poll,
+            old_path: access.call.old_path.as_ref().map(|path| self.within(path)),
+            thread: self.threads.number(tid),
             possible_errors: self.files.possible_errors(&access),
             ..Operation::new(rank, point, access.call.verb, self.within(&access.call.path))
         };
@@ -52,8 +54,11 @@ impl Scheduler {
         };
         operation.alteration = change.as_ref().map(|(alteration, _)| *alteration);
         let is_fault = self.plan.fault.is_some_and(|fault| (fault.rank, fault.at) == (rank, point));
-        if is_fault || self.notes_sources && point.nth < SOURCES_OF_A_KIND && !is_retry {
+        let is_shown = self.sources == Sources::Exact && point.nth < SOURCES_OF_A_KIND && !is_retry;
+        if is_fault || is_shown {
             operation.source = source::of(pid, &thread);
+        } else if self.sources == Sources::Places && access.call.descriptor.is_none() {
+            operation.source = self.places.of(pid, tid).filter(|_| self.log.unrecorded == 0);
         }
         // Once every rank has found its lock taken, the kernel makes them wait, and a deadlock shows.
         let may_try = self.vain_tries <= self.ranks.len();
@@ -87,9 +92,11 @@ impl Scheduler {
         else {
             return None;
         };
-        let is_due = operation.point == at || is_lasting && self.log.has_fired;
+        let is_due = operation.point == at || is_lasting && self.log.fired.is_some();
         let fails = operation.rank == rank && is_due && operation.can_give(error);
-        self.log.has_fired |= fails;
+        if fails {
+            self.note_fired();
+        }
         fails.then_some(ERRORS[error])
     }
 
@@ -156,8 +163,10 @@ impl Scheduler {
             return None;
         }
         self.vain_tries = 0;
-        if self.log.unrecorded == 0 && self.threads.note_use(access.pid, access.tid, &operation) {
-            self.log.shared_by_threads.get_or_insert_with(|| self.names.shape(&operation.path));
+        if self.log.unrecorded == 0 {
+            self.log
+                .shared_by_threads
+                .extend(self.threads.note_use(access.pid, access.tid, &operation));
         }
         self.log.push(operation);
         Some(result)

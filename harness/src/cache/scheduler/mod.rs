@@ -4,42 +4,44 @@
 
 mod calls;
 mod pending;
+mod rank;
 mod threads;
+mod turns;
+mod whose;
 
-use crate::trace::Birth;
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
 use super::footprint::Files;
+use super::guide::{Guide, Guiding};
 use super::log::Log;
 use super::names::Names;
 use super::nfs::Nfs;
-use super::operation::{Alteration, Operation, Point};
-use super::plan::{Action, FaultPlan};
-use super::polling::Polling;
-use crate::inspect::source;
+use super::operation::{Operation, Point};
+use super::plan::FaultPlan;
+use crate::inspect::source::Places;
 use crate::sys::calls::row::{Detail, Row};
 use crate::sys::calls::{FileCall, Verb, decode};
 use crate::sys::ptrace::Stopped;
 use crate::sys::{Filter, Status};
-use crate::trace::{Observer, ProcessTable};
+use crate::trace::{Birth, Observer, ProcessTable};
 use pending::{Pending, UnderWay};
+use rank::Rank;
+pub use whose::FailedRank;
+use whose::Membership;
 
-/// A rank that computes for this long with no operation may be spinning until another acts.
-const LONGEST_TURN: Duration = Duration::from_secs(30);
-
-struct Rank {
-    root: Pid,
-    held: VecDeque<Pending>,
-    has_ended: bool,
-    counts: HashMap<u16, u32>,
-    polling: Polling,
-    /// How long the rank has had the turn, in all and since it began to poll.
-    spent: Duration,
-    spent_polling: Duration,
+/// Which operations get their line of source. That of a fault always does.
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Sources {
+    #[default]
+    None,
+    /// Each gets its Python line, or its program.
+    Places,
+    /// The first of each kind get their Python line, or their native function, which is slow.
+    Exact,
 }
 
 /// Dropping the scheduler lets the held threads go on.
@@ -49,9 +51,14 @@ pub struct Scheduler {
     root: PathBuf,
     plan: FaultPlan,
     names: Names,
-    /// Whether to note the source line of every operation, which is slow.
-    pub notes_sources: bool,
+    guide: Option<Guiding>,
+    pub sources: Sources,
+    places: Places,
     ranks: Vec<Rank>,
+    members: Membership,
+    /// Set this while some ranks have not been started. [`Self::has_waited`] then tells when they are needed.
+    pub has_latecomers: bool,
+    has_waited: bool,
     current: usize,
     /// When the turn's time was last counted, and when the turn last changed hands or was used.
     clock: Option<(Instant, Instant)>,
@@ -83,19 +90,40 @@ impl Scheduler {
         })
     }
 
+    pub fn follow(&mut self, guide: Guide) {
+        self.guide = Some(Guiding::new(guide));
+    }
+
     /// Makes a process, with all that it starts, the next rank. Add every rank before any runs.
     pub fn add_rank(&mut self, root: Pid) {
-        let (held, counts, spent, spent_polling) = Default::default();
-        let polling = Polling::new();
-        self.ranks.push(Rank {
-            root,
-            held,
-            has_ended: false,
-            counts,
-            polling,
-            spent,
-            spent_polling,
-        });
+        self.members.add(root, self.ranks.len());
+        self.ranks.push(Rank::default());
+    }
+
+    /// Takes the ranks that a command starts by itself for the ranks. What it does beside them is not ordered.
+    pub fn add_launcher(&mut self, root: Pid, ranks: usize) {
+        self.members.launcher = Some(root);
+        self.ranks.resize_with(ranks, Rank::default);
+    }
+
+    /// Has [`Self::own_ranks`] counted.
+    pub fn seek_own_ranks(&mut self) {
+        self.members.seeks_own_ranks = true;
+    }
+
+    /// How many ranks the command has been seen to start by itself.
+    pub fn own_ranks(&self) -> usize {
+        self.members.own_ranks
+    }
+
+    /// The first of a launcher's ranks that has failed.
+    pub fn failed_rank(&self) -> Option<FailedRank> {
+        self.members.first_failure
+    }
+
+    /// Whether a rank has waited for a latecomer.
+    pub fn has_waited(&self) -> bool {
+        self.has_waited
     }
 
     /// The rank has done its work, or has been killed. What it left running is scheduled no more.
@@ -103,10 +131,17 @@ impl Scheduler {
         let Some(ended) = self.ranks.get_mut(rank) else { return };
         ended.has_ended = true;
         self.vain_tries = 0;
-        while let Some(pending) = self.ranks[rank].held.pop_front() {
+        while let Some(pending) = self.ranks[rank].take_any() {
             self.make(rank, pending);
         }
         self.dispatch();
+    }
+
+    /// A launcher may start more ranks than were expected, or one rank several times in a row.
+    fn begin_own_rank(&mut self, rank: Option<usize>) {
+        let Some(rank) = rank else { return };
+        self.ranks.resize_with(self.ranks.len().max(rank + 1), Rank::default);
+        self.ranks[rank].has_ended = false;
     }
 
     pub fn end_ranks(&mut self) {
@@ -135,7 +170,8 @@ impl Scheduler {
     }
 
     pub fn take_log(&mut self) -> Log {
-        std::mem::take(&mut self.log)
+        let turnouts = self.guide.take().map(Guiding::finish).unwrap_or_default();
+        Log { turnouts, own_ranks: self.own_ranks(), ..std::mem::take(&mut self.log) }
     }
 
     fn within(&self, path: &Path) -> String {
@@ -144,11 +180,6 @@ impl Scheduler {
             Ok(rest) => rest.display().to_string(),
             Err(_) => format!("(outside)/{}", path.file_name().unwrap_or_default().display()),
         }
-    }
-
-    fn rank_of(&self, table: &ProcessTable, pid: Pid) -> Option<usize> {
-        let mut upwards = std::iter::once(&pid).chain(table.lineage(pid));
-        upwards.find_map(|above| self.ranks.iter().position(|rank| rank.root == *above))
     }
 
     /// The uses of the cache that the call of a stopped thread makes.
@@ -187,93 +218,34 @@ impl Scheduler {
         call: FileCall,
         others: Vec<FileCall>,
     ) {
-        self.log.has_helpers |= pid != self.ranks[rank].root;
+        self.log.has_helpers |= !self.members.is_root(pid);
+        let path = self.within(&call.path);
         let retry = self.retries.remove(&thread.tid()).filter(|_| call.verb == Verb::Lock);
         let point = retry.unwrap_or_else(|| {
-            let kind = self.names.kind(call.verb, call.is_write(), &self.within(&call.path));
-            let count = self.ranks[rank].counts.entry(kind).or_default();
-            *count += 1;
-            Point { kind, nth: *count - 1 }
+            self.ranks[rank].next_point(self.names.kind(call.verb, call.is_write(), &path))
         });
         let is_retry = retry.is_some();
         let is_poll = !is_retry && self.ranks[rank].polling.note_call(thread.tid(), &call);
         let yields = is_poll || is_retry;
         let alternates = !yields && self.plan.alternate_from.is_some_and(|first| rank >= first);
-        let pending =
-            Pending { pid, thread, call, others, point, is_poll, yields, alternates, is_retry };
+        let guide = self.guide.as_mut().filter(|_| !is_retry);
+        let position = guide.and_then(|guide| guide.locate(rank, point.kind, &path));
+        let pending = Pending {
+            pid,
+            thread,
+            call,
+            others,
+            point,
+            position,
+            is_poll,
+            yields,
+            alternates,
+            is_retry,
+        };
         match self.ranks[rank].has_ended {
             true => self.make(rank, pending),
             false => self.ranks[rank].held.push_back(pending),
         }
-    }
-
-    /// Makes the operations of the rank that has the turn, and passes the turn on where it must.
-    fn dispatch(&mut self) {
-        while self.stopped.is_none() && self.ranks.iter().any(|rank| !rank.has_ended) {
-            let rank = self.current;
-            if self.ranks[rank].has_ended {
-                self.give_turn(self.next_rank(|_| true));
-                continue;
-            }
-            let Some(mut pending) = self.ranks[rank].held.pop_front() else { return };
-            let is_here = |at: (usize, Point)| at == (rank, pending.point);
-            let switch = self.plan.switches.iter().position(|it| is_here((it.rank, it.before)));
-            let fault = self.plan.fault.filter(|fault| is_here((fault.rank, fault.at)));
-            let next = if std::mem::take(&mut pending.yields) {
-                self.next_rank(|_| true)
-            } else if std::mem::take(&mut pending.alternates) {
-                self.next_rank(|other| Some(other) >= self.plan.alternate_from)
-            } else if let Some(switch) = switch {
-                self.log.switched_at.push(self.log.operations.len());
-                self.plan.switches.remove(switch).to
-            } else if fault.is_some_and(|fault| fault.action == Action::Stop) {
-                return self.stop(rank, pending);
-            } else {
-                self.make(rank, pending);
-                continue;
-            };
-            self.ranks[rank].held.push_front(pending);
-            self.give_turn(next);
-        }
-    }
-
-    /// The next rank by number that has not ended and `is_fit`, or else the one that has the turn.
-    fn next_rank(&self, is_fit: impl Fn(usize) -> bool) -> usize {
-        let count = self.ranks.len();
-        let mut others = (1..count).map(|step| (self.current + step) % count);
-        let next = others.find(|&other| !self.ranks[other].has_ended && is_fit(other));
-        next.unwrap_or(self.current)
-    }
-
-    fn give_turn(&mut self, rank: usize) {
-        self.count_time();
-        self.current = rank.min(self.ranks.len() - 1);
-        self.ranks[self.current].polling.note_activity();
-        self.clock = Some((Instant::now(), Instant::now()));
-    }
-
-    fn count_time(&mut self) {
-        let now = Instant::now();
-        let (counted, _) = self.clock.get_or_insert((now, now));
-        let (rank, time) = (&mut self.ranks[self.current], now - std::mem::replace(counted, now));
-        rank.spent += time;
-        rank.spent_polling = match rank.polling.polled {
-            Some(_) => rank.spent_polling + time,
-            None => Duration::ZERO,
-        };
-    }
-
-    fn stop(&mut self, rank: usize, pending: Pending) {
-        let operation =
-            Operation::new(rank, pending.point, pending.call.verb, self.within(&pending.call.path));
-        self.log.has_fired = true;
-        self.log.push(Operation {
-            is_write: pending.call.is_write(),
-            alteration: Some(Alteration::Stopped),
-            source: source::of(pending.pid, &pending.thread),
-            ..operation
-        });
-        self.stopped = Some(pending);
     }
 
     /// Lets the thread that the plan's fault holds go on, if it is still alive.
@@ -290,7 +262,7 @@ impl Observer for Scheduler {
         pid: Pid,
         thread: Stopped,
     ) -> Option<Stopped> {
-        let Some(rank) = self.rank_of(table, pid) else { return Some(thread) };
+        let Some(rank) = self.members.rank_of(table, pid) else { return Some(thread) };
         let mut uses = self.uses_of(rank, pid, &thread).into_iter();
         let Some(call) = uses.next() else { return Some(thread) };
         self.hold(rank, pid, thread, call, uses.collect());
@@ -298,12 +270,25 @@ impl Observer for Scheduler {
         None
     }
 
-    fn on_new_thread(&mut self, table: &ProcessTable, _: Pid, creator: &Stopped, new: Pid) {
-        self.threads.note_start(table, creator.tid(), new);
+    fn on_new_thread(&mut self, table: &ProcessTable, pid: Pid, creator: &Stopped, new: Pid) {
+        self.threads.note_start(table, creator.tid(), (pid, new));
     }
 
     fn on_birth(&mut self, table: &ProcessTable, birth: &Birth) {
-        self.threads.note_start(table, birth.creator.tid(), birth.child);
+        self.threads.note_start(table, birth.creator.tid(), (birth.child, birth.child));
+        let rank = self.members.note_birth(table, birth);
+        self.begin_own_rank(rank);
+    }
+
+    fn on_exec(&mut self, pid: Pid, _: &Stopped) {
+        self.places.forget(pid);
+        self.threads.note_exec(pid);
+        let rank = self.members.note_exec(pid);
+        self.begin_own_rank(rank);
+    }
+
+    fn follows_exec(&self, _: Pid) -> bool {
+        !self.ranks.is_empty()
     }
 
     fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {
@@ -313,9 +298,10 @@ impl Observer for Scheduler {
         Some(thread)
     }
 
-    fn on_end(&mut self, table: &ProcessTable, pid: Pid, _: Status) {
-        let Some(rank) = self.rank_of(table, pid) else { return };
-        self.ranks[rank].held.retain(|pending| pending.pid != pid);
+    fn on_end(&mut self, table: &ProcessTable, pid: Pid, status: Status) {
+        self.threads.note_end(pid);
+        let Some(rank) = self.members.rank_of(table, pid) else { return };
+        self.ranks[rank].forget(pid);
         self.under_way.retain(|_, call| call.access.pid != pid);
         self.nfs.note_end(rank, pid);
         for (path, footprint) in self.files.note_end(pid) {
@@ -323,24 +309,14 @@ impl Observer for Scheduler {
             self.log.push(Operation { footprint, ..exit });
         }
         self.vain_tries = 0;
+        if self.members.note_end(table, pid, status) {
+            self.end_rank(rank);
+        }
     }
 
     fn on_turn(&mut self, table: &ProcessTable) {
-        if self.current >= self.ranks.len() || self.stopped.is_some() {
-            return;
-        }
-        self.count_time();
-        let waiting = self.next_rank(|rank| !self.ranks[rank].held.is_empty());
-        let is_overdue = self.clock.is_some_and(|(_, used)| used.elapsed() > LONGEST_TURN);
-        let Rank { root, polling, .. } = &mut self.ranks[self.current];
-        let processes = || {
-            let mut living = table.living();
-            living.retain(|&pid| pid == *root || table.lineage(pid).contains(root));
-            living
-        };
-        if waiting != self.current && (is_overdue || polling.has_fallen_asleep(processes)) {
-            self.give_turn(waiting);
-            self.dispatch();
+        if self.current < self.ranks.len() && self.stopped.is_none() {
+            self.pass_turn_of_sleeper(table);
         }
     }
 

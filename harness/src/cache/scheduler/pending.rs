@@ -3,6 +3,7 @@
 use nix::unistd::Pid;
 
 use crate::cache::footprint::Access;
+use crate::cache::guide::Position;
 use crate::cache::nfs::Decision;
 use crate::cache::operation::{Operation, Point};
 use crate::sys::calls::FileCall;
@@ -30,6 +31,8 @@ pub struct Pending {
     pub call: FileCall,
     pub others: Vec<FileCall>,
     pub point: Point,
+    /// In the route of the guide.
+    pub position: Option<Position>,
     pub is_poll: bool,
     /// The rank is to give up its turn before this operation.
     pub yields: bool,

@@ -1,9 +1,10 @@
 //! What one kind of fault has covered, what it has left out, and so its record.
 
-use super::campaign::{CAUSE_LIMIT, Campaign};
+use super::campaign::Campaign;
 use super::control::Control;
+use super::hazards::CAUSE_LIMIT;
 use super::job::Origin;
-use super::options::Aim;
+use super::options::{Aim, Depth};
 use super::orders::PREEMPTIONS;
 use crate::cache::too_many_operations;
 use crate::model::{Coverage, Covered, FailedRuns, FaultKind, Gap, GapKind, Outcome, Record};
@@ -11,7 +12,7 @@ use crate::text;
 
 const CUT_SHORT: GapKind = GapKind {
     name: "first-pass-cut",
-    remedy: "raise `--budget`, or spread the work over machines with `--shard`",
+    remedy: "raise `--budget` or leave it out, or spread the work over machines with `--shard`",
 };
 const STRAYED: GapKind = GapKind {
     name: "unreached-operation",
@@ -43,17 +44,18 @@ impl Campaign {
         let left = self.left_of_first_pass();
         if left > 0 {
             let by = if ending.is_early { "the early end" } else { "the budget" };
+            let all = self.first_pass.size().max(left);
             gaps.push(
-                CUT_SHORT.gap(format!("{by} left out {} of the first pass", self.things(left))),
+                CUT_SHORT.gap(format!("{by} left out {left} of the first pass's {all} classes")),
             );
         }
-        if self.strayed > 0 {
+        let strayed = self.strayed + self.first_pass.unreached();
+        if strayed > 0 {
             gaps.push(STRAYED.gap(match aim.replay {
                 Some(_) => "the replay never came to the operations of its id".to_owned(),
-                None => format!(
-                    "{} never came to the chosen operation",
-                    text::count(self.strayed, "run")
-                ),
+                None => {
+                    format!("{} never came to the chosen operation", text::count(strayed, "run"))
+                }
             }));
         }
         gaps.extend(self.has_overflowed().then(too_many_operations));
@@ -80,27 +82,44 @@ impl Campaign {
     fn coverage(&self, aim: &Aim, control: &Control, ending: &Ending, gaps: &[Gap]) -> Coverage {
         let all = match self.kind {
             FaultKind::Race => {
-                format!("each order of {} ranks with up to {PREEMPTIONS} preemptions", aim.ranks)
+                let ranks = text::count(control.ranks, "rank");
+                format!("each order of {ranks} with up to {PREEMPTIONS} preemptions")
             }
             FaultKind::Kill => "a kill at each change".to_owned(),
             FaultKind::Errors => {
                 "each error at each call that can give it, once and lasting".to_owned()
             }
         };
-        let (left, runs) = (self.left(), text::count(self.runs, "run"));
+        let (left, runs) =
+            (self.left_within_bound() + self.left_of_first_pass(), text::count(self.runs, "run"));
+        let classes = match self.first_pass.size() {
+            1 => "1 class".to_owned(),
+            count => format!("{count} classes"),
+        };
         let shortfall = match gaps.first() {
             _ if ending.is_early => Some("it was stopped early".to_owned()),
-            _ if left > 0 => Some(format!("the budget left out {}", self.things(left))),
+            None if aim.depth == Depth::FirstPass && left > 0 => {
+                Some("`--depth` left out the rest".to_owned())
+            }
+            _ if left > 0 && aim.depth > Depth::FirstPass => {
+                Some(format!("the budget left out {}", self.things(left)))
+            }
             gap => gap.map(|gap| gap.detail.clone()),
         };
         let summary = match &shortfall {
             None if aim.replay.is_some() => "one run was replayed".to_owned(),
             Some(shortfall) if aim.replay.is_some() => shortfall.clone(),
             None if aim.shard.1 > 1 => format!("{runs} covered this shard's part of {all}"),
-            None => format!("{runs} covered {all}"),
+            None => match self.random.as_ref().map_or(0, |random| random.runs) {
+                0 => format!("{runs} covered {all}"),
+                random => format!("{runs} covered {all}, and {random} deeper ones at random"),
+            },
+            Some(shortfall) if gaps.is_empty() && !ending.is_early => {
+                format!("{runs} covered the first pass of {classes}, but not {all}: {shortfall}")
+            }
             Some(shortfall) => format!("{runs} did not cover {all}: {shortfall}"),
         };
-        let mut limits = Vec::from_iter(control.alone.weakness());
+        let mut limits = Vec::from_iter(control.expected[0].weakness());
         if control.hit.is_none() {
             limits.push(
                 "hits were not checked: a clean second run was not always seen to be one"
@@ -128,10 +147,14 @@ impl Campaign {
         if outcome.detail.is_empty() {
             outcome.detail = coverage.summary.clone();
         }
+        let mut hazards = self.hazards.all();
+        if self.groups.is_empty() {
+            hazards.extend(self.failed_chains.all());
+        }
         Record {
             replay: outcome.finding.as_ref().and_then(|finding| finding.replay()),
             time: self.time,
-            hazards: self.hazards(),
+            hazards,
             coverage: Some(coverage),
             ..aim.blank_record(self.kind).with(outcome)
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexSet;
 use nix::errno::Errno;
 
 use super::control::Control;
@@ -27,7 +28,7 @@ impl<'a> Trace<'a> {
     pub fn new(trial: &'a Trial, tried: &'a Tried, control: &'a Control) -> Trace<'a> {
         let rounds = tried.rounds.iter().enumerate();
         let all = rounds.flat_map(|(round, played)| {
-            played.log.operations.iter().map(move |it| (process(trial, round, it.rank), it))
+            played.log.operations.iter().map(move |it| (process(tried, round, it.rank), it))
         });
         Trace { all: all.collect(), trial, tried, control }
     }
@@ -44,9 +45,10 @@ impl<'a> Trace<'a> {
         self.find(test).rfind(|&at| at < end)
     }
 
-    /// The operation that the trial's fault hit first.
+    /// The operation that the run's last fault hit first.
     fn fault(&self) -> Option<usize> {
-        self.find(|_, it| matches!(it.alteration, Some(Alteration::Injected | Alteration::Stopped)))
+        let fired = self.tried.rounds[0].log.fired?;
+        self.find(|who, it| (who, it.point) == (fired.rank, fired.at) && it.verb != Verb::Exit)
             .next()
     }
 
@@ -90,7 +92,14 @@ impl<'a> Trace<'a> {
         let (log, mut chosen) = (&self.tried.rounds[0].log, Vec::new());
         let operations = &log.operations;
         for (switch, &at) in self.trial.plan.switches.iter().zip(&log.switched_at) {
-            let is_own = |index: &usize| operations[*index].rank == switch.rank;
+            // A switch within a rank is from one thread to the others.
+            let held =
+                operations.iter().find(|it| (it.rank, it.point) == (switch.rank, switch.before));
+            let thread = held.filter(|_| switch.to == switch.rank).map(|it| it.thread);
+            let is_own = |index: &usize| {
+                let operation = &operations[*index];
+                operation.rank == switch.rank && thread.is_none_or(|it| it == operation.thread)
+            };
             let resumed = (at..operations.len()).find(is_own).unwrap_or(operations.len());
             let partner = |own: usize| {
                 (at..resumed).find(|&other| operations[other].conflicts_with(&operations[own]))
@@ -112,7 +121,7 @@ impl<'a> Trace<'a> {
     /// The operations of the process at fault that show what it met.
     fn at_failure(&self) -> Vec<usize> {
         let Some(failure) = &self.tried.failure else { return Vec::new() };
-        let culprit = process(self.trial, self.tried.rounds.len() - 1, failure.rank);
+        let culprit = process(self.tried, self.tried.rounds.len() - 1, failure.rank);
         let own = |test: &dyn Fn(&Operation) -> bool| {
             Vec::from_iter(self.find(|who, it| who == culprit && test(it)))
         };
@@ -133,7 +142,7 @@ impl<'a> Trace<'a> {
             Some(hit) => {
                 // The process before the miss may be the one that failed to store the entry.
                 let is_strange = |who, it: &Operation| {
-                    who >= self.trial.ranks && hit.fails_unlike_any_clean_run(it)
+                    who >= self.tried.ranks && hit.fails_unlike_any_clean_run(it)
                 };
                 chosen.extend(self.find(is_strange).take(OF_A_SORT));
                 chosen.extend(last(&|it| hit.fails_unlike_a_hit(it)));
@@ -169,6 +178,14 @@ impl<'a> Trace<'a> {
         Some(Clue { kind: ClueKind::StaleFile, detail })
     }
 
+    /// Counts the threads and processes of a rank from 1, if the trial orders them.
+    fn thread_of(&self, at: usize) -> Option<usize> {
+        let (rank, operation) = self.all[at];
+        self.trial.plan.switches.iter().find(|it| (it.rank, it.to) == (rank, rank))?;
+        let own = self.find(|who, _| who == rank).map(|at| self.all[at].1.thread);
+        Some(IndexSet::<usize>::from_iter(own).get_index_of(&operation.thread)? + 1)
+    }
+
     fn show(&self, at: usize) -> ShownOperation {
         let (rank, operation) = self.all[at];
         let result = match (operation.alteration, operation.error) {
@@ -190,8 +207,11 @@ impl<'a> Trace<'a> {
             None if operation.verb == Verb::Open && operation.is_change => Some("now empty"),
             None => None,
         };
-        let note = Vec::from_iter(amount.as_deref().into_iter().chain(why)).join(", ");
-        let later = rank.checked_sub(self.trial.ranks).map(|index| LATER_PROCESSES[index]);
+        let thread = self.thread_of(at).map(|number| format!("thread {number}"));
+        let note =
+            Vec::from_iter(thread.as_deref().into_iter().chain(amount.as_deref()).chain(why))
+                .join(", ");
+        let later = rank.checked_sub(self.tried.ranks).map(|index| LATER_PROCESSES[index]);
         ShownOperation {
             rank,
             process: later.map_or_else(|| rank_name(rank), str::to_owned),
@@ -204,6 +224,6 @@ impl<'a> Trace<'a> {
     }
 }
 
-fn process(trial: &Trial, round: usize, rank: usize) -> usize {
-    if round == 0 { rank } else { trial.ranks + round - 1 }
+fn process(tried: &Tried, round: usize, rank: usize) -> usize {
+    if round == 0 { rank } else { tried.ranks + round - 1 }
 }

@@ -3,9 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::job::{Answer, RankEnd};
+use super::output::ExpectedOutput;
 use crate::model::{Finding, StepRef, Verdict, result};
 use crate::sys::Status;
 use crate::text;
+
+/// The cause of a command's wrong result.
+pub const OUTPUT_DIFFERS: &str = "the output differs";
 
 const WARNING_WORDS: [&str; 9] =
     ["warn", "traceback", "error", "exception", "fail", "cannot", "can't", "could not", "corrupt"];
@@ -14,9 +18,7 @@ const WARNING_WORDS: [&str; 9] =
 pub struct Expected {
     answers: BTreeMap<u32, Answer>,
     status: Option<Status>,
-    /// A command's standard output, and whether that is all of it or only the lines that never differ.
-    stdout: Vec<String>,
-    is_whole: bool,
+    pub output: ExpectedOutput,
     warnings: BTreeSet<String>,
 }
 
@@ -29,11 +31,10 @@ fn warnings(end: &RankEnd) -> impl DoubleEndedIterator<Item = &str> {
 
 impl Expected {
     /// Each clean run comes with the variants that it compiled. The error says how they differ.
-    pub fn learn(runs: &[(&[u32], &RankEnd)]) -> Result<Expected, String> {
+    pub fn learn(runs: &[(&[u32], &RankEnd)], prints_in_order: bool) -> Result<Expected, String> {
         let Some((_, first)) = runs.first() else { return Ok(Expected::default()) };
-        let stdout = first.stdout.lines().map(str::to_owned).collect();
-        let mut expected =
-            Expected { status: first.status, stdout, is_whole: true, ..Expected::default() };
+        let output = ExpectedOutput::new(prints_in_order);
+        let mut expected = Expected { status: first.status, output, ..Expected::default() };
         for (variants, end) in runs {
             if let Some((one, other)) =
                 first.status.zip(end.status).filter(|(one, other)| one != other)
@@ -42,9 +43,7 @@ impl Expected {
                 let words = words.map(|words| format!(": {words}")).unwrap_or_default();
                 return Err(format!("one {one}, and another {other}{words}"));
             }
-            let lines = BTreeSet::from_iter(end.stdout.lines());
-            expected.is_whole &= end.stdout == first.stdout;
-            expected.stdout.retain(|line| lines.contains(line.as_str()));
+            expected.output.learn(&end.stdout);
             expected.warnings.extend(warnings(end).map(text::gist));
             for (variant, answer) in variants.iter().zip(&end.answers) {
                 let known = expected.answers.entry(*variant).or_insert_with(|| answer.clone());
@@ -74,12 +73,16 @@ impl Expected {
             Some(status @ Status::Exited(1..)) => {
                 format!("the command {status} in its clean runs too")
             }
-            Some(_) if self.stdout.is_empty() => {
+            Some(_) if self.output.is_empty() => {
                 "only the exit status was checked: clean runs have no line of output in common"
                     .to_owned()
             }
             Some(_) => return None,
         })
+    }
+
+    pub fn is_usual_end(&self, end: &RankEnd) -> bool {
+        end.failure.is_none() && end.status == self.status
     }
 
     /// What is wrong with how a rank ended.
@@ -97,8 +100,8 @@ impl Expected {
             let detail = format!("it {status}{}", words.unwrap_or_default());
             return Some(finding(Verdict::Error, &detail, detail.clone()));
         }
-        if let Some(detail) = self.difference_in_output(&end.stdout) {
-            return Some(finding(Verdict::WrongResult, "the output differs", detail));
+        if let Some(detail) = self.output.difference(&end.stdout) {
+            return Some(finding(Verdict::WrongResult, OUTPUT_DIFFERS, detail));
         }
         variants.iter().zip(&end.answers).find_map(|(variant, answer)| {
             let known = self.answers.get(variant)?;
@@ -118,27 +121,6 @@ impl Expected {
             let step = Some(StepRef::implicit(name, "compile"));
             Some(Finding { step, ..finding(Verdict::WrongResult, essence, detail) })
         })
-    }
-
-    fn difference_in_output(&self, stdout: &str) -> Option<String> {
-        let show = |line: Option<&str>| {
-            line.map_or("nothing".to_owned(), |line| format!("`{}`", text::shorten(line, 120)))
-        };
-        let (lines, right) = (Vec::from_iter(stdout.lines()), &self.stdout);
-        if self.is_whole {
-            let pair =
-                |index: usize| (lines.get(index).copied(), right.get(index).map(String::as_str));
-            let (got, right) =
-                (0..lines.len().max(right.len())).map(pair).find(|(got, right)| got != right)?;
-            return Some(format!(
-                "it printed {}, where clean runs print {}",
-                show(got),
-                show(right)
-            ));
-        }
-        let printed = BTreeSet::from_iter(lines);
-        let missing = right.iter().find(|line| !printed.contains(line.as_str()))?;
-        Some(format!("it did not print {}, as clean runs do", show(Some(missing))))
     }
 
     /// The last warning that no clean run gave.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::job::Played;
+use super::output;
 use crate::cache::{Names, Operation};
 use crate::sys::calls::Verb;
 
@@ -19,42 +20,66 @@ pub struct Hit {
     miss_failures: BTreeSet<(u16, i32)>,
 }
 
-fn writes(played: &Played, names: &Names) -> BTreeSet<(String, String)> {
-    let writes = played.log.operations.iter().filter(|operation| operation.is_write);
+/// What one process, or one job, has done with the cache.
+pub struct Use<'a> {
+    operations: Vec<&'a Operation>,
+    lines: BTreeSet<String>,
+    is_whole: bool,
+}
+
+impl<'a> Use<'a> {
+    pub fn of_all(played: &'a Played) -> Use<'a> {
+        Use::of(played, |_| true)
+    }
+
+    pub fn of_rank(played: &'a Played, rank: usize) -> Use<'a> {
+        Use::of(played, |it| it == rank)
+    }
+
+    fn of(played: &'a Played, is_wanted: impl Fn(usize) -> bool) -> Use<'a> {
+        let ends = played.ends.iter().filter(|end| is_wanted(end.rank));
+        Use {
+            operations: played.log.operations.iter().filter(|it| is_wanted(it.rank)).collect(),
+            lines: ends.flat_map(|end| output::lines(&end.stdout)).collect(),
+            is_whole: played.log.unrecorded == 0,
+        }
+    }
+
+    pub fn kinds(&self, names: &Names) -> BTreeSet<u16> {
+        self.operations.iter().map(|it| names.kind(it.verb, it.is_write, &it.path)).collect()
+    }
+}
+
+fn writes(played: &Use, names: &Names) -> BTreeSet<(String, String)> {
+    let writes = played.operations.iter().filter(|operation| operation.is_write);
     writes.map(|operation| (operation.verb.to_string(), names.shape(&operation.path))).collect()
 }
 
-fn bytes_read(played: &Played, names: &Names) -> BTreeMap<String, u64> {
+fn bytes_read(played: &Use, names: &Names) -> BTreeMap<String, u64> {
     let mut bytes = BTreeMap::new();
-    for operation in
-        played.log.operations.iter().filter(|it| it.verb != Verb::Write && it.bytes > 0)
-    {
+    for operation in played.operations.iter().filter(|it| it.verb != Verb::Write && it.bytes > 0) {
         *bytes.entry(names.shape(&operation.path)).or_default() += operation.bytes;
     }
     bytes
 }
 
-fn lines(played: &Played) -> BTreeSet<String> {
-    played.ends.iter().flat_map(|end| end.stdout.lines()).map(str::to_owned).collect()
-}
-
 /// What every miss has, and no hit.
 fn only_in_misses<T: Ord + Clone>(
-    misses: &[&Played],
-    hits: &[&Played],
-    of: impl Fn(&Played) -> BTreeSet<T>,
+    misses: &[Use],
+    hits: &[Use],
+    of: impl Fn(&Use) -> BTreeSet<T>,
 ) -> BTreeSet<T> {
-    let common = misses.iter().map(|miss| of(miss)).reduce(|all, one| &all & &one);
+    let common = misses.iter().map(&of).reduce(|all, one| &all & &one);
     hits.iter().fold(common.unwrap_or_default(), |all, hit| &all - &of(hit))
 }
 
 impl Hit {
     /// `None` if the later runs of the controls wrote all that their first did.
-    pub fn learn(misses: &[&Played], hits: &[&Played], names: &Names) -> Option<Hit> {
+    pub fn learn(misses: &[Use], hits: &[Use], names: &Names) -> Option<Hit> {
         let miss_writes = only_in_misses(misses, hits, |played| writes(played, names));
         // A hit that does not make the folders again has not shown that it takes anything from them.
         let stores = |(verb, _): &(String, String)| *verb != Verb::Mkdir.to_string();
-        if !miss_writes.iter().any(stores) || hits.iter().any(|hit| hit.log.unrecorded > 0) {
+        if !miss_writes.iter().any(stores) || hits.iter().any(|hit| !hit.is_whole) {
             return None;
         }
         let rewritten = BTreeSet::from_iter(
@@ -71,15 +96,19 @@ impl Hit {
                 if is_steady { bytes - bytes / 10 } else { amounts.min().unwrap_or(0) / 2 },
             )
         });
-        let failures = |runs: &[&Played]| {
+        let failures = |runs: &[Use]| {
             let kind = |it: &Operation| names.kind(it.verb, it.is_write, &it.path);
-            let operations = runs.iter().flat_map(|run| &run.log.operations);
+            let operations = runs.iter().flat_map(|run| &run.operations);
             operations.filter_map(|it| Some((kind(it), it.error?))).collect()
         };
         Some(Hit {
             miss_writes: miss_writes.into_iter().filter(stores).collect(),
             entry,
-            miss_lines: only_in_misses(misses, hits, lines),
+            // One miss cannot show which of its lines every miss prints.
+            miss_lines: match misses.len() {
+                1 => BTreeSet::new(),
+                _ => only_in_misses(misses, hits, |it| it.lines.clone()),
+            },
             hit_failures: failures(hits),
             miss_failures: failures(misses),
         })
@@ -87,19 +116,20 @@ impl Hit {
 
     /// What shows that a run was a miss, as the rest of a sentence about it.
     pub fn why_not(&self, played: &Played, names: &Names) -> Option<String> {
+        let played = &Use::of_all(played);
         let written = writes(played, names);
         let wrote = written.intersection(&self.miss_writes).next();
         let wrote =
             wrote.map(|(verb, shape)| format!("called {verb} on `{shape}`, as only a miss does"));
         let read_less = || {
-            let (shape, least) = self.entry.as_ref().filter(|_| played.log.unrecorded == 0)?;
+            let (shape, least) = self.entry.as_ref().filter(|_| played.is_whole)?;
             let read = bytes_read(played, names).remove(shape).unwrap_or(0);
             (read < *least).then(|| {
                 format!("read {read} bytes of `{shape}`, where a hit reads at least {least}")
             })
         };
         let printed = || {
-            let line = lines(played).intersection(&self.miss_lines).next()?.clone();
+            let line = played.lines.intersection(&self.miss_lines).next()?.clone();
             Some(format!("printed `{}`, as only a miss does", crate::text::shorten(&line, 100)))
         };
         wrote.or_else(read_less).or_else(printed)

@@ -16,9 +16,9 @@ pub struct Injections {
 }
 
 impl Injections {
-    pub fn new(kind: FaultKind, has_warm_rank: bool, shard: (usize, usize)) -> Injections {
-        let clean_runs = if has_warm_rank { vec![2, 1] } else { vec![1] };
-        Injections { kind, shard, clean_runs, queue: VecDeque::new() }
+    /// Each of the first `ranks` ranks gets the faults in turn.
+    pub fn new(kind: FaultKind, ranks: usize, shard: (usize, usize)) -> Injections {
+        Injections { kind, shard, clean_runs: (1..=ranks).rev().collect(), queue: VecDeque::new() }
     }
 
     pub fn left(&self) -> usize {

@@ -1,30 +1,37 @@
 //! A whole exploration: its controls, then trials on every core until none is left or the budget is.
 
+mod board;
 mod campaign;
+mod chain;
+mod confirm;
 mod control;
 mod coverage;
 mod excerpt;
 mod expected;
+mod first_pass;
+mod hazards;
 mod hits;
 mod injections;
 mod job;
 mod judge;
 mod options;
 mod orders;
+mod output;
 mod player;
+mod random;
 mod search;
 mod shrink;
 mod trial;
+mod worker;
 
 use super::cases::Controlled;
-use super::check::{Check, CheckKind, Checked, Means, Progress};
+use super::check::{Check, CheckKind, Checked, Means};
 use crate::case::{Action, Script};
 use crate::keeper::JobKind;
 use crate::model::{KernelId, LoadedSubject, Outcome, Record, Run};
 use crate::protocol::SetupError;
 use crate::runner::Slot;
 use crate::targets::Target;
-use control::Control;
 use job::RankProgram;
 use options::{Aim, Explore};
 use player::Setup;
@@ -42,17 +49,13 @@ pub const CHECK: CheckKind = CheckKind {
 };
 
 impl Check for Explore {
-    fn progress(&self) -> Progress {
-        Progress::Budget(self.budget.unwrap_or(control::LEAST_BUDGET))
-    }
-
     fn run(&self, target: &Target, means: &Means) -> Checked {
         let aim = self.aim(target, means);
         let mut run = Run {
             denies_hazards: !self.deny.is_empty(),
             shard: self.shard(&aim),
             is_exploration: true,
-            options: if aim.ranks > 2 { format!("--ranks {}", aim.ranks) } else { String::new() },
+            options: if aim.ranks != 2 { format!("--ranks {}", aim.ranks) } else { String::new() },
             ..Run::default()
         };
         match explore(target, &aim, means) {
@@ -98,10 +101,8 @@ fn explore(target: &Target, aim: &Aim, means: &Means) -> Result<Exploration, Set
             RankProgram::Subject(subject.launch(slot, means.progress)?.clone(), Box::new(kernel))
         }
     };
-    // A replay is always made in fresh processes.
-    let (timeout, may_fork) = (means.settings.timeout, aim.replay.is_none());
     let setup = Setup { program, user_files: means.settings.user_files.clone() };
-    let control = Control::learn(&setup, aim.ranks, aim.jobs, timeout, may_fork)?;
+    let control = control::learn(&setup, aim, means.progress)?;
     if let (Target::Subject(subject), RankProgram::Subject(launch, kernel)) =
         (target, &setup.program)
     {

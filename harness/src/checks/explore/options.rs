@@ -5,7 +5,9 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use strum::IntoEnumIterator;
 
-use super::trial::{MOST_RANKS, Trial};
+use super::job::Team;
+use super::trial::Trial;
+use crate::cache::MOST_RANKS;
 use crate::checks::check::Means;
 use crate::checks::options::{Denied, parse_shard};
 use crate::input::parse_timeout;
@@ -22,12 +24,15 @@ pub struct Explore {
     /// How the cache folder behaves: local, nfs or nfs,nolock
     #[cfg_attr(feature = "cli", arg(long, value_name = "KIND", default_value = "local", value_parser = parse_file_system))]
     fs: FileSystem,
-    /// How many ranks race
-    #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(2..=MOST_RANKS as i64)))]
-    ranks: u32,
-    /// Begin no run after this time, counted from the end of the clean runs [default: 60s, or longer for a slow command]
+    /// How many times the command is started, as ranks that race. With 1, its own ranks, processes and threads race [default: 2, or 1 if it starts ranks]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS as i64)))]
+    ranks: Option<u32>,
+    /// How far to go, as time allows
+    #[cfg_attr(feature = "cli", arg(long, value_enum, default_value = "random"))]
+    depth: Depth,
+    /// Begin no run after this time, counted from the end of the clean runs [default: 60s, or as long as the first pass takes]
     #[cfg_attr(feature = "cli", arg(long, value_name = "TIME", value_parser = parse_timeout))]
-    pub budget: Option<Duration>,
+    budget: Option<Duration>,
     /// Make only this run again. The id holds its fault, its file system and its ranks
     #[cfg_attr(feature = "cli", arg(long, value_name = "ID", value_parser = Trial::parse, conflicts_with_all = ["shard", "accept"]))]
     replay: Option<Trial>,
@@ -45,6 +50,19 @@ pub fn describe(command: clap::Command) -> clap::Command {
         .about("Try every race, kill and error on a compile cache that ranks share")
         .mut_arg("timeout", |it| it.help("The bound on a rank, and on its polling [default: 20 times a clean run, and at least 10s]"))
         .mut_arg("command", |it| it.help("What each rank runs, in place of a subject. `{cache}` stands for the cache folder"))
+}
+
+/// Each has all of those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+pub enum Depth {
+    /// Each class of fault once
+    FirstPass,
+    /// Then every kill, every error, and every order with up to 2 preemptions
+    Bounded,
+    /// Then random orders with more preemptions and more ranks
+    Random,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,10 +102,16 @@ fn parse_file_system(words: &str) -> Result<FileSystem, String> {
 pub struct Aim {
     pub faults: Vec<FaultKind>,
     pub nfs: Vec<NfsBehaviour>,
+    /// How many times the program is started for one run, unless its own ranks are used.
     pub ranks: usize,
+    pub may_use_own_ranks: bool,
+    pub may_add_ranks: bool,
+    pub depth: Depth,
+    pub timeout: Option<Duration>,
     pub budget: Option<Duration>,
     pub replay: Option<Trial>,
     pub jobs: usize,
+    chosen_jobs: Option<usize>,
     pub shard: (usize, usize),
     /// What reports call the subject or the command, and the end of the names of their cases.
     pub label: String,
@@ -107,6 +131,7 @@ impl Explore {
         let nfs = replay.map_or_else(|| self.fs.behaviours(), |trial| trial.plan.nfs.clone());
         let replay_words =
             format!("{}{} {}", target.flags(), means.settings.flags(), target.words());
+        let ranks = replay.map(|trial| trial.world_size).or(self.ranks.map(|it| it as usize));
         Aim {
             faults: FaultKind::iter().filter(is_wanted).collect(),
             case_suffix: match &nfs[..] {
@@ -115,7 +140,12 @@ impl Explore {
                 _ => "-nfs",
             },
             nfs,
-            ranks: replay.map_or(self.ranks as usize, |trial| trial.world_size),
+            ranks: ranks.unwrap_or(2),
+            may_use_own_ranks: ranks.is_none_or(|ranks| ranks == 1),
+            may_add_ranks: ranks.is_none(),
+            depth: self.depth,
+            timeout: means.settings.timeout,
+            chosen_jobs: means.jobs,
             budget: self.budget,
             replay: replay.cloned(),
             jobs: means.jobs.unwrap_or_else(crate::sys::cores),
@@ -136,6 +166,14 @@ impl Explore {
 }
 
 impl Aim {
+    /// Runs of a launcher may share a port that its command line names.
+    pub fn jobs_for(&self, team: Team) -> usize {
+        match team {
+            Team::OwnRanks => self.chosen_jobs.unwrap_or(1),
+            Team::Apart | Team::OneJob => self.jobs,
+        }
+    }
+
     pub fn blank_record(&self, kind: FaultKind) -> Record {
         let case = format!("{EXPLORE_PREFIX}{kind}{}", self.case_suffix);
         Record {

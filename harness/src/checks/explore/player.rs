@@ -15,11 +15,13 @@ pub struct Setup {
 pub struct Player {
     setup: Setup,
     keeper: Option<Keeper>,
+    /// How many rounds have had a plan or a guide, as against those that only check the cache.
+    pub runs: usize,
 }
 
 impl Player {
     pub fn new(setup: &Setup) -> Player {
-        Player { setup: setup.clone(), keeper: None }
+        Player { setup: setup.clone(), keeper: None, runs: 0 }
     }
 
     pub fn play(&mut self, round: &Round) -> Result<Played, SetupError> {
@@ -36,6 +38,7 @@ impl Player {
             }
         };
         keeper.send(round)?;
+        self.runs += usize::from(round.is_cold || round.guide.is_some());
         match keeper.receive::<Answer<Played, ()>>()? {
             Answer::Update(played) => {
                 self.keeper = Some(keeper);

@@ -1,5 +1,6 @@
 //! Takes from a failing trial all that its failure does not need.
 
+use super::job::Team;
 use super::judge::{Care, Judge, Tried};
 use super::player::Player;
 use super::trial::Trial;
@@ -37,10 +38,11 @@ pub fn shrink(
     mut trial: Trial,
     tried: &Tried,
 ) -> Result<Trial, SetupError> {
-    let cause = |tried: &Tried| tried.failure.as_ref().map(|failure| failure.finding.cause());
+    // A failure of the ranks themselves needs no later process to show.
+    let care = if tried.rounds.len() == 1 { Care::RanksOnly } else { Care::Quick };
     let mut fails_alike = |trial: &Trial| -> Result<bool, SetupError> {
-        let again = judge.run(player, trial, Care::Quick)?;
-        Ok(again.has_followed(trial) && cause(&again) == cause(tried))
+        let again = judge.run(player, trial, care)?;
+        Ok(again.has_followed(trial) && again.cause() == tried.cause())
     };
     // One run drops all the behaviours that changed no call.
     let mut plainer = trial.clone();
@@ -52,7 +54,7 @@ pub fn shrink(
     if plainer != trial && fails_alike(&plainer)? {
         trial = plainer;
     }
-    let can_drop_ranks = judge.control.lone_world_size == trial.world_size;
+    let can_drop_ranks = judge.control.team == Team::Apart;
     'smaller: loop {
         for candidate in simpler(&trial, can_drop_ranks) {
             if fails_alike(&candidate)? {

@@ -3,10 +3,8 @@
 use sha2::{Digest, Sha256};
 use strum::IntoEnumIterator;
 
-use crate::cache::{Action, ERRORS, Fault, FaultPlan, Point, Switch};
+use crate::cache::{Action, ERRORS, Fault, FaultPlan, MOST_RANKS, Point, Switch};
 use crate::model::{FaultKind, NfsBehaviour};
-
-pub const MOST_RANKS: usize = 8;
 
 /// In an id, the two top bits of the byte that begins a switch or a fault.
 const SWITCH: u8 = 0;
@@ -16,7 +14,7 @@ const ERROR_LASTING: u8 = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trial {
-    /// The exploration's `--ranks`, and how many of those this run starts.
+    /// The exploration's `--ranks`, and how many ranks this run has. With `--ranks 1` they are the command's own.
     pub world_size: usize,
     pub ranks: usize,
     pub plan: FaultPlan,
@@ -99,8 +97,8 @@ impl Trial {
                 _ => return None,
             }
         }
-        let has_counts =
-            (2..=MOST_RANKS).contains(&world_size) && (1..=world_size).contains(&ranks);
+        let most = if world_size == 1 { MOST_RANKS } else { world_size };
+        let has_counts = (1..=MOST_RANKS).contains(&world_size) && (1..=most).contains(&ranks);
         has_counts.then_some(Trial { world_size, ranks, plan })
     }
 }

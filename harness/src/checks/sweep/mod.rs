@@ -8,7 +8,7 @@ mod site;
 mod subject;
 
 use super::cases::Controlled;
-use super::check::{Check, CheckKind, Checked, Means, Progress};
+use super::check::{Check, CheckKind, Checked, Means};
 use crate::keeper::JobKind;
 use crate::runner::Slot;
 use crate::targets::Target;
@@ -28,10 +28,6 @@ pub const CHECK: CheckKind = CheckKind {
 };
 
 impl Check for Sweep {
-    fn progress(&self) -> Progress {
-        Progress::Counting("sites")
-    }
-
     fn run(&self, target: &Target, means: &Means) -> Checked {
         let slot = &mut Slot::new(means.settings);
         let mut report = site::SweepReport::new(target, self, means);

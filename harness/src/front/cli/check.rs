@@ -11,7 +11,7 @@ use super::console::listen_for_interrupt;
 use super::outputs::{self, Outputs};
 use super::progress::ProgressMeter;
 use super::run::accept;
-use crate::checks::check::{Check, CheckKind, Checked, Means, Progress};
+use crate::checks::check::{Check, CheckKind, Checked, Means};
 use crate::config::Config;
 use crate::input::{InputError, parse_timeout};
 use crate::protocol::UserFiles;
@@ -89,10 +89,7 @@ pub fn run(name: &str, check: &dyn Check, arguments: &Arguments) -> Result<Exit,
     };
 
     let Checked { mut run, presentation } = {
-        let progress = &match check.progress() {
-            Progress::Counting(things) => ProgressMeter::counting(things),
-            Progress::Budget(time) => ProgressMeter::budgeted(time),
-        };
+        let progress = &ProgressMeter::of_check();
         let jobs = arguments.jobs.map(|jobs| jobs as usize);
         check.run(&target, &Means { settings: &settings, jobs, progress, replay: None })
     };

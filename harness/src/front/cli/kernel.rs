@@ -15,7 +15,7 @@ use crate::report::Style;
 use crate::runner::{Notes, OwnKernel, Settings, Slot};
 use crate::subject::Spec;
 use crate::targets::Prepared;
-use crate::targets::kernel_trial::KernelTrialJob;
+use crate::targets::kernel_trial::{KernelTrial, KernelTrialJob};
 use crate::text;
 
 const COMBINATION_LIMIT: usize = 100_000;
@@ -83,13 +83,25 @@ fn with_launches(kernel: Kernel, subjects: &[&Prepared]) -> Result<Kernel, Input
     let settings = Settings { user_files: UserFiles::private(), ..Settings::default() };
     let slot = &mut Slot::new(&settings);
     let of_triton = subjects.iter().filter(|it| it.spec.name == "triton" && it.spec.reads(&kernel));
-    let mut trials = of_triton.filter_map(|subject| {
-        let launch = subject.launch(slot, &Notes).ok()?.clone();
-        slot.run(&KernelTrialJob { launch, kernel: kernel.clone() }, drop).ok()
-    });
-    let Some(trial) = trials.find(|it| !it.types.is_empty() || !it.choices.is_empty()) else {
+    let mut trials = Vec::new();
+    for subject in of_triton {
+        let Ok(launch) = subject.launch(slot, &Notes).cloned() else { continue };
+        let trial = slot.run(&KernelTrialJob { launch, kernel: kernel.clone() }, drop);
+        trials.push(trial.unwrap_or_else(|error| KernelTrial {
+            last_words: error.why().to_owned(),
+            ..KernelTrial::default()
+        }));
+        if trials.last().is_some_and(KernelTrial::has_answer) {
+            break;
+        }
+    }
+    let Some(trial) = trials.pop() else { return Ok(kernel) };
+    if !trial.has_answer() {
+        if !trial.last_words.is_empty() {
+            note(&format!("on a faked GPU the file launched no kernel: {}", trial.last_words));
+        }
         return Ok(kernel);
-    };
+    }
     if !trial.choices.is_empty() {
         return Err(InputError::new(format!(
             "the file launches {}",
@@ -99,17 +111,20 @@ fn with_launches(kernel: Kernel, subjects: &[&Prepared]) -> Result<Kernel, Input
     }
     let types =
         text::list(trial.types.iter().map(|(name, kind)| format!("`{name}={kind}`")), "and");
-    let note = match (&trial.entry, trial.was_launched) {
+    note(&match (&trial.entry, trial.was_launched) {
         (Some(entry), true) => {
             format!("the types and constants of `{entry}` are those of its launch on a faked GPU")
         }
         _ => format!(
             "the file launched no such kernel, so these types are guessed, and `-T` changes them: {types}"
         ),
-    };
-    let style = Style { colour: true, verbose: false };
-    say_on_stderr(&format!("{}: {}\n", style.warning("note"), text::printable(&note)));
+    });
     Ok(trial.applied_to(kernel))
+}
+
+fn note(words: &str) {
+    let style = Style { colour: true, verbose: false };
+    say_on_stderr(&format!("{}: {}\n", style.warning("note"), text::printable(words)));
 }
 
 /// Reads a kernel file, which at least one of the subjects must be able to compile.

@@ -1,6 +1,7 @@
 //! Progress on standard error: a bar on a terminal, plain lines in a log.
 
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -9,24 +10,59 @@ use crate::model::{Record, Verdict};
 use crate::runner::ProgressListener;
 use crate::text::{self, printable};
 
-pub struct ProgressMeter(ProgressBar);
+/// How often a log gets a line on a check's progress.
+const LOG_INTERVAL: Duration = Duration::from_secs(15);
+
+/// What a check has done, and when it should end.
+type Status = (String, Option<Instant>);
+
+pub struct ProgressMeter {
+    bar: ProgressBar,
+    /// Where there is no terminal, to the thread that prints a check's last status from time to time.
+    log: Option<Sender<Status>>,
+}
+
+fn status_line((done, end): &Status) -> String {
+    match end.map(|end| end.saturating_duration_since(Instant::now()).as_secs()) {
+        None => done.clone(),
+        Some(rest @ ..100) => format!("{done}; about {} s more", rest.max(1).next_multiple_of(5)),
+        Some(rest) => format!("{done}; about {} min more", rest.div_ceil(60)),
+    }
+}
+
+/// The thread ends when the sender is dropped.
+fn start_log() -> Option<Sender<Status>> {
+    let ((sender, receiver), began) = (mpsc::channel(), Instant::now());
+    let print = move || {
+        let (mut status, mut due) = (("starting".to_owned(), None), LOG_INTERVAL);
+        loop {
+            match receiver.recv_timeout(due.saturating_sub(began.elapsed())) {
+                Ok(newer) => status = newer,
+                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {
+                    say_on_stderr(&format!(
+                        "after {} s: {}\n",
+                        due.as_secs(),
+                        status_line(&status)
+                    ));
+                    due += LOG_INTERVAL;
+                }
+            }
+        }
+    };
+    std::thread::Builder::new().spawn(print).ok().map(|_| sender)
+}
 
 impl ProgressMeter {
     pub fn new(runs: usize) -> ProgressMeter {
         ProgressMeter::with(runs, "{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}")
     }
 
-    /// For work whose amount is not known beforehand.
-    pub fn counting(things: &str) -> ProgressMeter {
-        ProgressMeter::with(0, &format!("{{spinner}} {{pos}} {things} {{elapsed}} {{wide_msg}}"))
-    }
-
-    /// For runs that go on until a time is up. The bar shows how much of that time has passed.
-    pub fn budgeted(budget: Duration) -> ProgressMeter {
-        ProgressMeter::with(
-            budget.as_millis() as usize,
-            "{spinner} [{bar:24}] {elapsed} {wide_msg}",
-        )
+    /// For a check, which tells its own [status](ProgressListener::status).
+    pub fn of_check() -> ProgressMeter {
+        let mut meter = ProgressMeter::with(0, "{spinner} {elapsed} {wide_msg}");
+        meter.log = meter.bar.is_hidden().then(start_log).flatten();
+        meter
     }
 
     fn with(length: usize, template: &str) -> ProgressMeter {
@@ -36,49 +72,48 @@ impl ProgressMeter {
         if !bar.is_hidden() && crate::sys::can_start_threads(4) {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        ProgressMeter(bar)
+        ProgressMeter { bar, log: None }
     }
 
     /// Writes to standard output, above the bar.
     pub fn print(&self, text: &str) {
-        self.0.suspend(|| super::console::say(text));
+        self.bar.suspend(|| super::console::say(text));
     }
 
-    fn status(&self, line: String) {
-        match self.0.is_hidden() {
+    fn show(&self, line: String) {
+        match self.bar.is_hidden() {
             true => say_on_stderr(&format!("{line}\n")),
-            false => self.0.set_message(line),
+            false => self.bar.set_message(line),
         }
     }
 }
 
 impl ProgressListener for ProgressMeter {
     fn note(&self, message: &str) {
-        self.0.suspend(|| say_on_stderr(&format!("{}\n", printable(message))));
+        self.bar.suspend(|| say_on_stderr(&format!("{}\n", printable(message))));
     }
 
     fn detail(&self, line: &str) {
         if !line.trim().is_empty() {
-            self.status(format!("  {}", printable(&text::shorten(line.trim(), 200))));
+            self.show(format!("  {}", printable(&text::shorten(line.trim(), 200))));
         }
     }
 
-    fn explored(&self, time: Duration, budget: Duration, runs: usize, left: usize) {
-        if !self.0.is_hidden() {
-            self.0.set_length(budget.as_millis() as u64);
-            self.0.set_position(time.as_millis() as u64);
-            self.0
-                .set_message(format!("{}, and {left} known to be left", text::count(runs, "run")));
+    fn status(&self, done: &str, rest: Option<Duration>) {
+        let status = (printable(done), rest.map(|rest| Instant::now() + rest));
+        match &self.log {
+            Some(log) => _ = log.send(status),
+            None => self.bar.set_message(status_line(&status)),
         }
     }
 
     fn ran(&self, record: Option<&Record>) {
-        self.0.inc(1);
+        self.bar.inc(1);
         if let Some(record) =
             record.filter(|r| !matches!(r.verdict(), Verdict::Skipped | Verdict::Broken))
         {
             let (verdict, time) = (record.verdict(), text::duration(record.time));
-            self.status(printable(&format!(
+            self.show(printable(&format!(
                 "[{verdict}] {} {} {time}",
                 record.subject,
                 record.title()
@@ -89,10 +124,10 @@ impl ProgressListener for ProgressMeter {
 
 impl Drop for ProgressMeter {
     fn drop(&mut self) {
-        match self.0.is_hidden() {
-            true if self.0.position() > 0 && self.0.length() > Some(0) => say_on_stderr("\n"),
+        match self.bar.is_hidden() {
+            true if self.bar.position() > 0 && self.bar.length() > Some(0) => say_on_stderr("\n"),
             true => {}
-            false => self.0.finish_and_clear(),
+            false => self.bar.finish_and_clear(),
         }
     }
 }

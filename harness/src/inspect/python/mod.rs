@@ -33,6 +33,14 @@ struct ThreadState {
     pthread: u64,
 }
 
+/// An item of a thread's list of frames.
+struct RawFrame {
+    address: u64,
+    has_code: bool,
+    /// It is the outermost one that a call of the interpreter's loop runs.
+    ends_call: bool,
+}
+
 /// What Python knows of one thread.
 #[derive(Default)]
 pub struct PythonStack {
@@ -86,6 +94,19 @@ impl Python {
         }
     }
 
+    /// The innermost frame of a thread that `is_wanted`. The frames outside it are not read.
+    pub fn find_frame(
+        &mut self,
+        tid: Pid,
+        is_wanted: impl Fn(&PythonFrame) -> bool,
+    ) -> Option<PythonFrame> {
+        self.threads = self.thread_states();
+        let pthread = self.pthread_of(tid)?;
+        let thread = self.threads.iter().find(|thread| thread.pthread == pthread)?;
+        let with_code = self.frames(thread).filter(|frame| frame.has_code);
+        with_code.filter_map(|frame| self.frame(frame.address)).find(is_wanted)
+    }
+
     fn gil_holder(&self, thread: &ThreadState) -> Option<u64> {
         let gil = match self.layout.gil {
             Gil::InRuntime(offset) => self.runtime + offset,
@@ -95,15 +116,15 @@ impl Python {
         self.pointer(gil, last_holder).filter(|_| self.int(gil, locked) == Some(1))
     }
 
-    fn calls(&self, thread: &ThreadState) -> Vec<Vec<PythonFrame>> {
+    /// Innermost first.
+    fn frames(&self, thread: &ThreadState) -> impl Iterator<Item = RawFrame> {
         /// The lowest `owner` of a frame that runs no Python code.
         const OWNED_BY_INTERPRETER: u8 = 3;
         let (first, second) = self.layout.innermost_frame;
         let innermost = self.pointer(thread.address, first);
         let innermost = second.map_or(innermost, |second| self.pointer(innermost?, second));
-        let (mut calls, mut call) = (Vec::new(), Vec::new());
-        for frame in self.list(innermost, self.layout.frame.caller).take(FRAME_LIMIT) {
-            let byte = |offset| self.int(frame, offset).unwrap_or(0) as u8;
+        self.list(innermost, self.layout.frame.caller).take(FRAME_LIMIT).map(|address| {
+            let byte = |offset| self.int(address, offset).unwrap_or(0) as u8;
             let (has_code, ends_call) = match self.layout.frame.entry {
                 Entry::Always => (true, true),
                 Entry::Flag(offset) => (true, byte(offset) != 0),
@@ -112,10 +133,17 @@ impl Python {
                     (!is_marker, is_marker)
                 }
             };
-            if has_code {
-                call.extend(self.frame(frame));
+            RawFrame { address, has_code, ends_call }
+        })
+    }
+
+    fn calls(&self, thread: &ThreadState) -> Vec<Vec<PythonFrame>> {
+        let (mut calls, mut call) = (Vec::new(), Vec::new());
+        for frame in self.frames(thread) {
+            if frame.has_code {
+                call.extend(self.frame(frame.address));
             }
-            if ends_call {
+            if frame.ends_call {
                 calls.push(std::mem::take(&mut call));
             }
         }

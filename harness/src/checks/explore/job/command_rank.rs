@@ -4,8 +4,12 @@ use crate::model::Gap;
 use crate::model::GapKind;
 use crate::targets::Program;
 use std::fs::File;
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::Command;
 
 use super::{Cluster, RankEnd};
+use crate::cache::FailedRank;
+use crate::inspect::ranks::RANK_VARIABLES;
 use crate::keeper::JobAbort;
 use crate::keeper::helper::Output;
 use crate::model::Finding;
@@ -20,6 +24,29 @@ const STDOUT_LIMIT: usize = 256 << 10;
 const LONG_OUTPUT: GapKind =
     GapKind { name: "long-output", remedy: "print less, or print a digest of the results" };
 
+/// What a launcher such as torchrun would tell a rank.
+pub struct RankVariables {
+    pub rank: usize,
+    pub world_size: usize,
+    pub meeting_port: Option<u16>,
+}
+
+impl RankVariables {
+    /// `None` on a machine with no loopback.
+    pub fn free_port() -> Option<u16> {
+        Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).ok()?.local_addr().ok()?.port())
+    }
+
+    fn set(&self, command: &mut Command) {
+        let (rank, world_size) = (self.rank.to_string(), self.world_size.to_string());
+        command.env("RANK", &rank).env("LOCAL_RANK", &rank).env("WORLD_SIZE", world_size);
+        if let Some(port) = self.meeting_port {
+            command.env("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string());
+            command.env("MASTER_PORT", port.to_string());
+        }
+    }
+}
+
 pub struct CommandRank {
     pub gate: Gate,
     name: String,
@@ -31,19 +58,20 @@ pub struct CommandRank {
 }
 
 impl Cluster<'_> {
-    /// Starts a rank, which does nothing until its gate is opened.
+    /// Starts a rank, or with no `variables` a launcher of ranks. It does nothing until its gate is opened.
     pub(super) fn start_command(
         &mut self,
         program: &Program,
         name: &str,
-        rank: usize,
-        world_size: usize,
+        variables: Option<RankVariables>,
     ) -> Result<CommandRank, JobAbort> {
         let mut command = self.launcher.command(program)?;
-        for (variable, value) in [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", world_size)]
-        {
-            command.env(variable, value.to_string());
+        match variables {
+            Some(variables) => variables.set(&mut command),
+            None => RANK_VARIABLES.iter().for_each(|name| _ = command.env_remove(name)),
         }
+        // This is torchrun's default for `--master-port`, which runs side by side must not share.
+        command.envs(RankVariables::free_port().map(|port| ("PET_MASTER_PORT", port.to_string())));
         let ((stdout, to_stdout), (stderr, to_stderr)) = (Output::new()?, Output::new()?);
         let streams = [File::open("/dev/null")?.into(), to_stdout, to_stderr].map(Some);
         let surroundings = Surroundings { streams, has_own_group: true, ..Surroundings::default() };
@@ -86,6 +114,20 @@ impl CommandRank {
         messages.extend(crash.map(|crash| format!("\nignored error: {crash}")));
         let failure = failure.map(|finding| Finding { output: messages.clone(), ..finding });
         Ok(Some(RankEnd { failure, status, stdout, messages, ..RankEnd::default() }))
+    }
+
+    /// The end of a rank that this launcher has started. What the launcher makes of it would only hide the cause.
+    pub fn end_of_own_rank(
+        &mut self,
+        tree: &mut AgentTree,
+        failed: FailedRank,
+        name: &str,
+    ) -> RankEnd {
+        let FailedRank { rank, pid, status } = failed;
+        let (top, messages) = (Top::busy(pid, name), self.messages());
+        let failure = self.supervisor.judge_top_end(tree.tracer, &top, status, DueEnd::AnyStatus);
+        let failure = failure.map(|finding| Finding { output: messages.clone(), ..finding });
+        RankEnd { rank, failure, status: Some(status), messages, ..RankEnd::default() }
     }
 
     /// The gap of a rank that has printed more than is compared.

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cache::{FaultPlan, Log, Names};
+use crate::cache::{FaultPlan, Guide, Log, Names, Sources};
 use crate::checks::cuda::CudaWatch;
 use crate::keeper::Perform;
 use crate::keeper::{Context, JobAbort, Scratch};
@@ -46,6 +46,17 @@ pub enum Origin {
     Warmed,
 }
 
+/// How the ranks of a round depend on each other.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Team {
+    /// Each can run alone.
+    Apart,
+    /// They wait for each other. So all are started, and all are ended when one fails or is killed.
+    OneJob,
+    /// The same, but the command runs once and starts them by itself.
+    OwnRanks,
+}
+
 /// The runner sends a [`Round`] at a time, and gets a [`Played`] for each.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ExploreJob {
@@ -66,13 +77,19 @@ pub struct Round {
     pub ranks: Vec<String>,
     /// A command's `WORLD_SIZE`.
     pub world_size: usize,
+    pub team: Team,
+    /// The other ranks of a command are started only once the first has ended, or waits.
+    pub is_staggered: bool,
+    /// The round ends as soon as a command is seen to start ranks of its own.
+    pub seeks_own_ranks: bool,
     /// The variants that a subject compiles, in this order.
     pub variants: Vec<u32>,
     pub dumps: bool,
     pub origin: Origin,
     pub plan: FaultPlan,
+    pub guide: Option<Guide>,
     pub names: Names,
-    pub notes_sources: bool,
+    pub sources: Sources,
     /// How long a rank may have the turn, and for how much of that it may poll.
     pub limit: Duration,
     pub poll_limit: Duration,
@@ -114,6 +131,8 @@ pub struct Played {
     pub state: Option<String>,
     pub identity: Option<Identity>,
     pub time: Duration,
+    /// In a staggered round, the first rank waited for the others.
+    pub has_waited: bool,
     pub gaps: Vec<Gap>,
     /// Why the faked GPU may be what has failed a rank, if one has failed.
     pub excuse: Option<Gap>,

@@ -12,14 +12,14 @@ use nix::libc::SIGKILL;
 use nix::unistd::Pid;
 
 use super::agent_rank::AgentRank;
-use super::command_rank::CommandRank;
-use super::{Cluster, Played, RankEnd, RankProgram, Round, state};
+use super::command_rank::{CommandRank, RankVariables};
+use super::{Cluster, Played, RankEnd, RankProgram, Round, Team, state};
 use crate::cache::{Log, Scheduler};
 use crate::keeper::JobAbort;
 use crate::model::{Finding, Verdict};
 use crate::subject::CACHE_PLACEHOLDER;
 use crate::sys::missed;
-use crate::sys::proc;
+use crate::sys::{Status, proc};
 use crate::text;
 
 /// How long killed processes get to die.
@@ -41,6 +41,14 @@ struct Rank {
     has_ended: bool,
 }
 
+impl Rank {
+    fn let_begin(&mut self) {
+        if let RankKind::Command(command) = &mut self.program {
+            command.gate.open();
+        }
+    }
+}
+
 impl Cluster<'_> {
     fn scheduler(&mut self) -> &mut Scheduler {
         self.tree.tracer.observer().expect("each round has a scheduler")
@@ -48,7 +56,14 @@ impl Cluster<'_> {
 
     fn replace_scheduler(&mut self, round: &Round) -> std::io::Result<()> {
         let mut scheduler = Scheduler::new(&self.cache, round.plan.clone(), round.names.clone())?;
-        scheduler.notes_sources = round.notes_sources;
+        scheduler.sources = round.sources;
+        scheduler.has_latecomers = round.is_staggered;
+        if let Some(guide) = &round.guide {
+            scheduler.follow(guide.clone());
+        }
+        if round.seeks_own_ranks || round.team == Team::OwnRanks {
+            scheduler.seek_own_ranks();
+        }
         self.tree.tracer.remove_observer::<Scheduler>();
         self.tree.tracer.observe(scheduler);
         Ok(())
@@ -68,7 +83,7 @@ impl Cluster<'_> {
         let began = Instant::now();
         let mut ranks = self.start_ranks(round)?;
         let mut ends = self.await_ranks(&mut ranks, round)?;
-        let time = began.elapsed();
+        let (time, has_waited) = (began.elapsed(), self.scheduler().has_waited());
         let (mut log, mut gaps) = self.clean_up(&ranks)?;
         if let Some(gap) = missed::FILTER.take() {
             return Err(JobAbort::Failed(format!("{}; {}", gap.detail, gap.remedy)));
@@ -104,6 +119,7 @@ impl Cluster<'_> {
             state,
             identity,
             time,
+            has_waited,
             gaps,
             excuse: doubts.gap(true),
             writes_outside,
@@ -112,8 +128,10 @@ impl Cluster<'_> {
     }
 
     fn start_ranks(&mut self, round: &Round) -> Result<Vec<Rank>, JobAbort> {
-        let mut ranks = Vec::new();
-        for (number, name) in round.ranks.iter().enumerate() {
+        let (mut ranks, meeting_port) = (Vec::new(), RankVariables::free_port());
+        let is_launcher = round.team == Team::OwnRanks;
+        let started = if is_launcher { 1 } else { round.ranks.len() };
+        for (number, name) in round.ranks.iter().enumerate().take(started) {
             let (pid, program) = match self.target {
                 RankProgram::Subject(launch, kernel) => {
                     let rank = self.start_agent(launch, kernel, name, round)?;
@@ -121,7 +139,10 @@ impl Cluster<'_> {
                     (pid.expect("the agent has started"), RankKind::Agent(rank))
                 }
                 RankProgram::Command(program) => {
-                    let rank = self.start_command(program, name, number, round.world_size)?;
+                    let given =
+                        RankVariables { rank: number, world_size: round.world_size, meeting_port };
+                    let rank =
+                        self.start_command(program, name, (!is_launcher).then_some(given))?;
                     (rank.gate.pid, RankKind::Command(Box::new(rank)))
                 }
             };
@@ -130,10 +151,13 @@ impl Cluster<'_> {
         if let Some(why) = self.tree.tracer.why_untraceable() {
             return Err(JobAbort::Failed(format!("the cache's operations cannot be seen: {why}")));
         }
-        for rank in &mut ranks {
-            self.scheduler().add_rank(rank.pid);
-            if let RankKind::Command(command) = &mut rank.program {
-                command.gate.open();
+        for (number, rank) in ranks.iter_mut().enumerate() {
+            match is_launcher {
+                true => self.scheduler().add_launcher(rank.pid, round.ranks.len()),
+                false => self.scheduler().add_rank(rank.pid),
+            }
+            if !round.is_staggered || number == round.plan.first {
+                rank.let_begin();
             }
         }
         Ok(ranks)
@@ -146,9 +170,10 @@ impl Cluster<'_> {
                 let Some(end) = self.advance(number, rank, round)? else { continue };
                 let is_hang =
                     |it: &Finding| matches!(it.verdict, Verdict::Deadlock | Verdict::Timeout);
-                let hangs = end.failure.as_ref().is_some_and(is_hang);
-                ends.push(self.without_scratch_paths(RankEnd { rank: number, ..end }));
-                if hangs {
+                let ends_job = round.team != Team::Apart && end.status != Some(Status::Exited(0));
+                let is_last = end.failure.as_ref().is_some_and(is_hang) || ends_job;
+                ends.push(self.without_scratch_paths(end));
+                if is_last {
                     return Ok(ends);
                 }
                 rank.has_ended = true;
@@ -157,8 +182,14 @@ impl Cluster<'_> {
                 }
                 self.scheduler().end_rank(number);
             }
-            if ends.len() == ranks.len() {
+            let scheduler = self.scheduler();
+            if ends.len() == ranks.len() || round.seeks_own_ranks && scheduler.own_ranks() > 1 {
                 return Ok(ends);
+            }
+            if scheduler.has_latecomers && (scheduler.has_waited() || !ends.is_empty()) {
+                scheduler.has_latecomers = false;
+                let others = ranks.iter_mut().enumerate().filter(|(it, _)| *it != round.plan.first);
+                others.for_each(|(_, rank)| rank.let_begin());
             }
             self.tree.turn()?;
         }
@@ -170,16 +201,27 @@ impl Cluster<'_> {
         rank: &mut Rank,
         round: &Round,
     ) -> Result<Option<RankEnd>, JobAbort> {
-        if self.scheduler().stopped_rank() == Some(number) {
+        // A launcher stands for all the ranks that it starts.
+        let numbers = match round.team {
+            Team::OwnRanks => 0..round.ranks.len(),
+            Team::Apart | Team::OneJob => number..number + 1,
+        };
+        if let Some(stopped) = self.scheduler().stopped_rank().filter(|it| numbers.contains(it)) {
             self.kill(std::slice::from_ref(rank))?;
             self.scheduler().release();
-            return Ok(Some(RankEnd { was_killed: true, ..RankEnd::default() }));
+            return Ok(Some(RankEnd { rank: stopped, was_killed: true, ..RankEnd::default() }));
         }
-        let end = match &mut rank.program {
-            RankKind::Agent(agent) => agent.advance(&mut self.tree)?,
-            RankKind::Command(command) => command.advance(&mut self.tree)?,
+        let failed = self.scheduler().failed_rank();
+        let end = match (&mut rank.program, failed) {
+            (RankKind::Agent(agent), _) => agent.advance(&mut self.tree)?,
+            (RankKind::Command(command), None) => command.advance(&mut self.tree)?,
+            (RankKind::Command(command), Some(failed)) => {
+                let name = &round.ranks[failed.rank.min(round.ranks.len() - 1)];
+                return Ok(Some(command.end_of_own_rank(&mut self.tree, failed, name)));
+            }
         };
-        Ok(end.or_else(|| self.judge_time(number, rank, round)))
+        let end = end.map(|end| RankEnd { rank: number, ..end });
+        Ok(end.or_else(|| numbers.into_iter().find_map(|it| self.judge_time(it, rank, round))))
     }
 
     fn judge_time(&mut self, number: usize, rank: &mut Rank, round: &Round) -> Option<RankEnd> {
@@ -201,6 +243,7 @@ impl Cluster<'_> {
             RankKind::Command(command) => Finding { output: command.messages(), ..finding },
         };
         Some(RankEnd {
+            rank: number,
             failure: Some(finding),
             polled: polled.map(|(path, _)| path),
             ..RankEnd::default()

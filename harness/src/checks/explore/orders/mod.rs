@@ -18,8 +18,6 @@ use crate::cache::{Footprint, LaterUses, Log, Operation, Point, Switch, suspicio
 use crate::sys::calls::Verb;
 
 pub const PREEMPTIONS: usize = 2;
-/// The orders with at most this many preemptions are the first pass, which must not be cut.
-pub const FIRST_PASS: usize = 1;
 /// No more places for a switch are remembered than this.
 const PLACE_LIMIT: usize = 1 << 20;
 
@@ -103,15 +101,8 @@ impl Orders {
 
     /// How many switches are known to be untried. Runs may cover many of them, and add others.
     pub fn left(&self) -> usize {
-        self.left_within(PREEMPTIONS)
-    }
-
-    /// The same for the switches whose orders have at most so many preemptions.
-    pub fn left_within(&self, preemptions: usize) -> usize {
         let is_open = |Reverse((_, family, place)): &&Reverse<(u32, usize, usize)>| {
-            let Family { base, places, .. } = &self.families[*family];
-            let place = &places[*place];
-            !place.is_covered && base.preemptions + usize::from(!place.is_free) <= preemptions
+            !self.families[*family].places[*place].is_covered
         };
         self.queue.iter().filter(is_open).count() + usize::from(!self.has_begun)
     }
@@ -140,7 +131,7 @@ impl Orders {
     /// Takes in a run in which every switch of its order was made.
     pub fn take_in(&mut self, order: &Order, log: &Log) {
         let (operations, at) = (&log.operations[..], log.switched_at.last().copied().unwrap_or(0));
-        for operation in operations.iter().filter(|_| self.ranks > 2) {
+        for operation in operations.iter().filter(|it| self.ranks > 2 && it.rank < self.ranks) {
             self.used[operation.rank].0.extend(&operation.footprint.reads);
             self.used[operation.rank].1.extend(&operation.footprint.writes);
         }

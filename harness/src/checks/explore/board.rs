@@ -1,0 +1,160 @@
+//! The work of an exploration that its keepers share: who takes what next, and how far it has come.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::campaign::{Campaign, Work};
+use super::options::{Aim, Depth};
+use crate::protocol::SetupError;
+use crate::runner::ProgressListener;
+use crate::text;
+
+/// With no `--budget`, the first pass always ends, and deeper runs get what it leaves of this time.
+const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
+
+pub struct Shared {
+    pub campaigns: Vec<Campaign>,
+    /// How many keepers are at work of each depth. Each may add more work.
+    busy: Vec<Depth>,
+    /// How many classes the chains that are under way have tried.
+    pub classes_in_chains: usize,
+    has_ended_first_pass: bool,
+    pub error: Option<SetupError>,
+}
+
+pub struct Board<'a> {
+    shared: Mutex<Shared>,
+    changed: Condvar,
+    began: Instant,
+    aim: &'a Aim,
+    /// The time of a clean run.
+    usual: Duration,
+    pub progress: &'a dyn ProgressListener,
+}
+
+impl Shared {
+    fn sum(&self, count: impl Fn(&Campaign) -> usize) -> usize {
+        self.campaigns.iter().map(count).sum()
+    }
+}
+
+impl<'a> Board<'a> {
+    pub fn new(
+        campaigns: Vec<Campaign>,
+        aim: &'a Aim,
+        usual: Duration,
+        progress: &'a dyn ProgressListener,
+    ) -> Board<'a> {
+        let has_ended_first_pass = aim.replay.is_some();
+        let shared = Shared {
+            campaigns,
+            busy: Vec::new(),
+            classes_in_chains: 0,
+            has_ended_first_pass,
+            error: None,
+        };
+        let board = Board {
+            shared: Mutex::new(shared),
+            changed: Condvar::new(),
+            began: Instant::now(),
+            aim,
+            usual,
+            progress,
+        };
+        board.tell_progress(&board.shared());
+        board
+    }
+
+    pub fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn into_shared(self) -> Shared {
+        self.shared.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub fn has_time_for(&self, depth: Depth) -> bool {
+        depth <= self.aim.depth
+            && match self.aim.budget {
+                Some(budget) => self.elapsed() < budget,
+                None => depth == Depth::FirstPass || self.elapsed() + self.usual < DEFAULT_BUDGET,
+            }
+    }
+
+    /// Waits for work, and returns it with the number of its campaign. The kind of fault that has had the least time goes next.
+    pub fn take(&self) -> Option<(usize, Depth, Work)> {
+        let mut shared = self.shared();
+        while shared.error.is_none() {
+            let mut numbers = Vec::from_iter(0..shared.campaigns.len());
+            numbers.sort_by_key(|&number| shared.campaigns[number].time);
+            let depths = [Depth::FirstPass, Depth::Bounded, Depth::Random];
+            for depth in depths.into_iter().filter(|&depth| self.has_time_for(depth)) {
+                for &number in &numbers {
+                    let Some(work) = shared.campaigns[number].next(depth) else { continue };
+                    shared.busy.push(depth);
+                    // So that the other keepers take other kinds first.
+                    shared.campaigns[number].time += Duration::from_millis(1);
+                    return Some((number, depth, work));
+                }
+                // A run within the bound may still add to those.
+                if depth == Depth::Bounded && shared.busy.iter().any(|it| *it < Depth::Random) {
+                    break;
+                }
+            }
+            if shared.busy.is_empty() {
+                break;
+            }
+            shared = self.changed.wait(shared).unwrap_or_else(PoisonError::into_inner);
+        }
+        None
+    }
+
+    /// There may be new work.
+    pub fn wake_others(&self) {
+        self.changed.notify_all();
+    }
+
+    /// Ends the work that [`Self::take`] gave.
+    pub fn finish(&self, mut shared: MutexGuard<Shared>, depth: Depth) {
+        let place = shared.busy.iter().position(|it| *it == depth);
+        shared.busy.swap_remove(place.expect("the work was taken"));
+        let is_over = shared.sum(Campaign::left_of_first_pass) == 0
+            && !shared.busy.contains(&Depth::FirstPass);
+        if is_over && !std::mem::replace(&mut shared.has_ended_first_pass, true) {
+            let (classes, time) =
+                (shared.sum(|it| it.first_pass.size()), text::duration(self.elapsed()));
+            self.progress
+                .note(&format!("the first pass has tried {classes} classes of fault in {time}"));
+        }
+        self.tell_progress(&shared);
+        self.wake_others();
+    }
+
+    pub fn tell_progress(&self, shared: &Shared) {
+        let runs = text::count(shared.sum(|it| it.runs), "run");
+        let rest_of = |budget: Duration| budget.saturating_sub(self.elapsed());
+        if shared.has_ended_first_pass {
+            let done = format!(
+                "{runs}, and {} known to be left within the bound",
+                shared.sum(Campaign::left_within_bound)
+            );
+            return self
+                .progress
+                .status(&done, Some(rest_of(self.aim.budget.unwrap_or(DEFAULT_BUDGET))));
+        }
+        let all = shared.sum(|it| it.first_pass.size());
+        let tried = all - shared.sum(|it| it.first_pass.left()) + shared.classes_in_chains;
+        let rest = match tried {
+            // A run tries a few classes.
+            0 => self.usual * all as u32 / 4,
+            _ => self.elapsed().mul_f64(all.saturating_sub(tried) as f64 / tried as f64),
+        };
+        let rest = self.aim.budget.map_or(rest, |budget| rest.min(rest_of(budget)));
+        self.progress
+            .status(&format!("the first pass has tried {tried} of {all} classes"), Some(rest));
+    }
+}
