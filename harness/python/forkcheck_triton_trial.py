@@ -1,7 +1,7 @@
 """Runs a user's Triton file on a faked GPU, to see how it launches its kernel.
 
 `forkcheck_triton_trial.py REQUEST ANSWER`. The first is JSON, and the second a file for JSON, as
-`targets/kernel_trial.rs` has them. No file is written if the kernel is not found.
+`checks/cases/kernel_trial.rs` has them. No file is written if the kernel is not found.
 """
 
 from __future__ import annotations

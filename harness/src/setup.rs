@@ -7,13 +7,11 @@ use crate::protocol::probe::ProbeJob;
 use crate::protocol::{AGENT_FLAG, KEEPER_FLAG};
 use crate::subject::{Registry, Subject};
 use crate::targets::install_job::InstallJob;
-use crate::targets::kernel_trial::KernelTrialJob;
 
 /// What a keeper does that belongs to no check.
-const OTHER_JOBS: [JobKind; 5] = [
+const OTHER_JOBS: [JobKind; 4] = [
     JobKind::of::<CotenantJob>(),
     JobKind::of::<InstallJob>(),
-    JobKind::of::<KernelTrialJob>(),
     JobKind::of::<PoolJob>(),
     JobKind::of::<ProbeJob>(),
 ];

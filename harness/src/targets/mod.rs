@@ -4,7 +4,6 @@ pub mod agents;
 pub mod command;
 mod install;
 pub mod install_job;
-pub mod kernel_trial;
 mod launcher;
 mod prepare;
 mod require;

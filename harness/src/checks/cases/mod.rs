@@ -5,6 +5,7 @@ mod conclusion;
 pub mod control;
 mod controls;
 pub mod job;
+pub mod kernel_trial;
 pub mod outside_cache;
 pub mod outside_cache_job;
 mod schedule;
@@ -18,5 +19,8 @@ pub use unit::Unit;
 
 use crate::keeper::JobKind;
 
-pub const JOBS: &[JobKind] =
-    &[JobKind::of::<job::CaseJob>(), JobKind::of::<outside_cache_job::OutsideCacheJob>()];
+pub const JOBS: &[JobKind] = &[
+    JobKind::of::<job::CaseJob>(),
+    JobKind::of::<kernel_trial::KernelTrialJob>(),
+    JobKind::of::<outside_cache_job::OutsideCacheJob>(),
+];

@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::Value;
 
 use super::console::say_on_stderr;
+use crate::checks::cases::kernel_trial::{KernelTrial, KernelTrialJob};
 use crate::config::Config;
 use crate::input::InputError;
 use crate::model::Kernel;
@@ -15,7 +16,6 @@ use crate::report::Style;
 use crate::runner::{Notes, OwnKernel, Settings, Slot};
 use crate::subject::Spec;
 use crate::targets::Prepared;
-use crate::targets::kernel_trial::{KernelTrial, KernelTrialJob};
 use crate::text;
 
 const COMBINATION_LIMIT: usize = 100_000;

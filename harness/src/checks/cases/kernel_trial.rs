@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::launcher::Launcher;
+use crate::checks::cuda::CudaWatch;
 use crate::keeper::helper::Helper;
 use crate::keeper::{Context, JobAbort, Perform};
 use crate::model::Kernel;
 use crate::protocol::Job;
 use crate::subject::Launch;
+use crate::targets::Launcher;
 
 /// A file that runs for longer is ended, and its launches so far count.
 const LIMIT: Duration = Duration::from_secs(120);
@@ -49,6 +50,8 @@ impl Job for KernelTrialJob {
 impl Perform for KernelTrialJob {
     fn perform(&self, context: &mut Context) -> Result<KernelTrial, JobAbort> {
         context.tracer.reset(true);
+        // The observer makes true what an installed package asserts of made-up values.
+        context.tracer.observe(CudaWatch::of_stand_in());
         let (launcher, answer) =
             (Launcher::in_scratch(&mut context.scratch)?, context.scratch.path("trial.json")?);
         let mut launch = self.launch.clone();
