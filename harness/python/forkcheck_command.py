@@ -5,6 +5,7 @@ A sweep saves this file as `sitecustomize.py`, in a folder of its own at the hea
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import importlib.machinery
 import importlib.util
@@ -23,6 +24,8 @@ from forkcheck_locks import Method
 FORK_MARK = -4242
 # How many of the locks that the main thread makes at one place are told apart.
 LOCKS_OF_A_PLACE = 16
+# In a run that aims the forks of other threads, the main thread's locks are sites too.
+SWEEPS_MAIN = os.environ.get("FORKCHECK_SWEEPS_MAIN_THREAD") == "1"
 
 
 class CommandReporter(forkcheck_locks.LockReporter):
@@ -34,11 +37,25 @@ class CommandReporter(forkcheck_locks.LockReporter):
         # By its id, each lock and its name. While a lock is kept, no other gets its id.
         self.names: dict[int, tuple[object, str]] = {}
 
+    def adopt_process(self) -> None:
+        super().adopt_process()
+        self.forker = None if SWEEPS_MAIN else self.main
+
+    def listens(self) -> bool:
+        if not SWEEPS_MAIN:
+            return super().listens()
+        has_threads = _thread._count() > 0
+        return has_threads and _thread.get_ident() != self.forker and os.getpid() == self.pid
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self.forker = None if SWEEPS_MAIN else self.main
+
     def name_of(self, key: list[str], lock: object) -> str | None:
         return self.names[id(lock)][1] if id(lock) in self.names else None
 
     def note_made(self, lock: object, caller: FrameType) -> object:
-        if not self.listens():
+        if _thread.get_ident() == self.main:
             own = forkcheck_locks.telling(self.stack_from(caller))
             place = str([forkcheck_locks.location(frame) for frame in [caller, *own[:2]]])
             self.made_at[place] = self.made_at.get(place, 0) + 1
@@ -74,8 +91,10 @@ class CommandReporter(forkcheck_locks.LockReporter):
             # Python gives the GIL up for this call, so other threads go on while this one is held.
             with contextlib.suppress(OSError):
                 os.fstatvfs(FORK_MARK)
-            # The locks that the main thread has used so far were not in an at-fork handler.
+            # The locks that this thread has used so far were not in an at-fork handler.
             self.after_fork()
+            if SWEEPS_MAIN:
+                self.forker = _thread.get_ident()
 
 
 def run_users_sitecustomize() -> None:

@@ -71,6 +71,8 @@ class LockReporter:
 
     def adopt_process(self) -> None:
         self.pid, self.main = os.getpid(), _thread.get_ident()
+        # The thread that runs the at-fork handlers.
+        self.forker: int | None = self.main
 
     def name_of(self, key: list[str], lock: object) -> str | None:
         """Tells the locks apart that are taken at one place. None for those that count as one."""
@@ -124,8 +126,8 @@ class LockReporter:
         del self.reported[_thread.get_ident()]
 
     def note_handler(self, arguments: tuple[Any, ...], frees: bool) -> None:
-        """Follows the main thread, which uses a parked thread's lock only in an at-fork handler."""
-        if arguments and _thread.get_ident() == self.main:
+        """Follows the forker, which uses a parked thread's lock only in an at-fork handler."""
+        if arguments and _thread.get_ident() == self.forker:
             if any(arguments[0] is lock for lock in [self.awaited, *self.reported.values()]):
                 self.awaited, self.is_freed = arguments[0], frees
 

@@ -22,7 +22,7 @@ pub struct SweptLock {
 
 const UNAIMED_FORK: GapKind = GapKind {
     name: "unaimed-fork",
-    remedy: "sweep a program that makes those forks on its main thread, or start those children with spawn",
+    remedy: "make those forks by `os.fork`, in a Python that runs without -E, -I and -S; or start those children with spawn",
 };
 const SLEEPING_THREAD: GapKind = GapKind {
     name: "sleeping-thread",
@@ -31,10 +31,8 @@ const SLEEPING_THREAD: GapKind = GapKind {
 
 /// The gaps of a swept command that had so many forks with no aim, and threads that never woke.
 pub fn unswept(forks: usize, sleeping_threads: usize) -> Vec<Gap> {
-    let unaimed = UNAIMED_FORK.gap(format!(
-        "not aimed: {} of another thread or process than the first that forks",
-        text::count(forks, "fork")
-    ));
+    let unaimed = UNAIMED_FORK
+        .gap(format!("not aimed: {} that the sweep could not hold", text::count(forks, "fork")));
     let asleep = SLEEPING_THREAD.gap(format!(
         "not swept: {} slept for as long as the fork was held",
         text::count(sleeping_threads, "thread")

@@ -19,13 +19,13 @@ const LATE: Duration = Duration::from_millis(300);
 #[derive(Default)]
 pub struct ForkRecorder {
     with_threads: HashSet<Pid>,
-    /// Each fork, with its parent and the time of its birth.
-    forks: HashMap<Pid, (Pid, Instant)>,
+    /// Each fork, with the time of its birth.
+    forks: HashMap<Pid, Instant>,
 }
 
 impl ForkRecorder {
-    pub fn parents(&self) -> Vec<Pid> {
-        self.forks.values().map(|(parent, _)| *parent).collect()
+    pub fn forks(&self) -> HashSet<Pid> {
+        self.forks.keys().copied().collect()
     }
 
     pub(super) fn has(&self, pid: Pid) -> bool {
@@ -34,7 +34,7 @@ impl ForkRecorder {
 
     /// The time since the youngest fork was born, if this process is one of them.
     pub(super) fn time_if_fork(&self, pid: Pid) -> Option<Duration> {
-        self.forks.values().map(|(_, born)| born.elapsed()).min().filter(|_| self.has(pid))
+        self.forks.values().map(Instant::elapsed).min().filter(|_| self.has(pid))
     }
 }
 
@@ -45,7 +45,7 @@ impl Observer for ForkRecorder {
 
     fn on_birth(&mut self, _: &ProcessTable, birth: &Birth) {
         if birth.is_copy && self.with_threads.contains(&birth.parent) {
-            self.forks.insert(birth.child, (birth.parent, Instant::now()));
+            self.forks.insert(birth.child, Instant::now());
         }
     }
 

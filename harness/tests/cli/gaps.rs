@@ -47,8 +47,7 @@ fn a_known_lock_hides_no_other_deadlock() {
 
 fn a_gap_is_in_every_report_and_can_be_known() {
     let project = with_fixture("unseen.py");
-    let ran =
-        sweep(&project, "--junit junit.xml --html page.html --markdown page.md", "fork_on_thread");
+    let ran = sweep(&project, "--junit junit.xml --html page.html --markdown page.md", "fork_in_c");
     assert_eq!(kinds(ran.gives(3, "inconclusive")), ["unaimed-fork"]);
     assert_eq!(ran.json["gaps"][0]["check"], "sweep");
     assert!(ran.json["gaps"][0]["remedy"].as_str().is_some_and(|it| ran.out.contains(it)));
@@ -59,19 +58,19 @@ fn a_gap_is_in_every_report_and_can_be_known() {
     project.write("saved.json", ran.json.to_string());
     assert_eq!(project.forkcheck("report saved.json --json report.json").exits(3).json, ran.json);
 
-    sweep(&project, "--accept", "fork_on_thread").exits(0);
-    let ran = sweep(&project, "", "fork_on_thread");
+    sweep(&project, "--accept", "fork_in_c").exits(0);
+    let ran = sweep(&project, "", "fork_in_c");
     assert_eq!(ran.gives(0, "inconclusive").json["gaps"][0]["is_known"], true);
     // Once the gap is gone, its entry fails nothing, and `--accept` removes it.
-    let mended = project.read("unseen.py").replace("on_thread(lambda: fork(use_lock)).join()", "");
-    sweep(project.write("unseen.py", mended), "", "fork_on_thread").gives(0, "pass");
-    sweep(&project, "--accept", "fork_on_thread").says("1 removed");
+    let mended =
+        project.read("unseen.py").replace("fork(lambda: None, by=ctypes.CDLL(None).fork)", "");
+    sweep(project.write("unseen.py", mended), "", "fork_in_c").gives(0, "pass");
+    sweep(&project, "--accept", "fork_in_c").says("1 removed");
 }
 
 fn explore_says_what_it_could_not_see_or_try() {
     for (program, flags, gaps) in [
         ("mapping", "--faults race", &["unseen-file-use"][..]),
-        ("two_threads", "--faults race", &["unordered-threads"]),
         ("threads_in_turn", "--faults race", &[]),
         ("own_entries", "--faults race", &["no-shared-entry"]),
         ("many_entries", "--faults kill --budget 1s", &["first-pass-cut"]),

@@ -12,6 +12,9 @@ crate::tests! {
     each_way_for_a_child_to_fail_is_seen: "python3";
     a_commands_own_failure_is_not_blamed_on_a_site: "python3";
     a_program_that_keeps_its_forks_out_of_its_locks_passes: "python3";
+    the_forks_of_any_thread_are_aimed: "python3";
+    the_forks_of_any_process_are_aimed: "python3";
+    sites_of_two_processes_share_a_run: "python3";
     a_native_program_is_swept: "cc";
     a_lock_that_rust_inlines_into_its_thread_is_found;
     a_site_replays_and_can_be_known: "python3";
@@ -71,6 +74,34 @@ fn a_program_that_keeps_its_forks_out_of_its_locks_passes() {
     script("own-time-limit").exits(3).says("not swept: 1 thread slept");
 }
 
+fn forkers(project: &Project, flags: &str, program: &str) -> Ran {
+    let ran =
+        sweep(project, &format!("{flags} -- {} {} {program}", python(), fixture("forkers.py")));
+    assert_eq!(ran.json["unaimed_forks"], 0, "{ran:?}");
+    ran
+}
+
+fn the_forks_of_any_thread_are_aimed() {
+    for program in ["on_a_thread", "beside_the_main_thread", "forker_takes_it_too"] {
+        forkers(&Project::new(), "", program).exits(1).says("deadlock").says("taken in use_first");
+    }
+    forkers(&Project::new(), "", "after_the_main_thread").exits(0).omits("use_first");
+}
+
+fn the_forks_of_any_process_are_aimed() {
+    for program in ["in_a_fork", "in_a_helper", "in_the_last_of_three_helpers"] {
+        let ran = forkers(&Project::new(), "", program);
+        ran.exits(1).says("taken in use_second").says("1 failed on 1 lock").omits("use_first");
+    }
+}
+
+fn sites_of_two_processes_share_a_run() {
+    let project = Project::new();
+    forkers(&project, "--in-place", "in_two_safe_processes").exits(0).says("2 sites tried");
+    // The clean run, the one that lists the sites, and one for both.
+    assert_eq!(project.read("runs").len(), 3);
+}
+
 fn a_native_program_is_swept() {
     let project = Project::new();
     let mut cc = Command::new("cc");
@@ -114,7 +145,6 @@ fn what_cannot_be_aimed_gets_no_pass() {
     let asleep = format!("--timeout 1s -- {} {} asleep", python(), fixture("forking.py"));
     let asleep = sweep(&Project::new(), &asleep);
     assert_eq!(asleep.exits(2).says("no other thread was seen").json["sleeping_threads"], 1);
-    script("on-a-thread").exits(2).says("only on other threads");
     let isolated = format!("-- {} -I {} unneeded", python(), fixture("forking.py"));
     for (line, why) in [
         (&*isolated, "without -E, -I and -S"),

@@ -116,6 +116,12 @@ impl Site {
         }
     }
 
+    /// Whether a fork could have been made at the site, and none was judged.
+    pub fn is_untried(&self) -> bool {
+        use SiteProgress::{Excess, Missed, Unconfirmed, Unreached, Unsure};
+        matches!(self.progress, Missed | Excess | Unsure | Unconfirmed | Unreached)
+    }
+
     /// `ordinal` tells apart the shared locks on the heap that one caller takes.
     pub fn native(
         kind: LockKind,
@@ -158,7 +164,7 @@ pub struct SweepReport {
     pub sites: Vec<Site>,
     /// A fault that no site is to blame for.
     pub unaimed: Option<Finding>,
-    /// How many of a command's forks were made by another thread or process than the swept one.
+    /// How many of a command's forks could not be held.
     pub unaimed_forks: usize,
     /// How many of a command's threads slept for as long as its fork was held.
     pub sleeping_threads: usize,

@@ -1,30 +1,28 @@
-//! The sweep of a command: clean runs, one run that lists the sites, and then a run for each site.
+//! The sweep of a command: clean runs, runs that list the sites, and then runs that are aimed at them.
 
+mod aimed;
 pub mod job;
+mod listing;
 mod sites;
+mod unaimed;
 
-use crate::checks::cuda::is_refusal;
-use crate::checks::sweep::Means;
-use crate::model::GapKind;
-use crate::targets::Program;
-use std::time::Duration;
-
-use super::locks::Forker;
+use super::Means;
+use super::locks::ForkingThreads;
 use super::options::Sweep;
 use super::report::symptom;
 use super::site::SweepReport;
 use crate::checks::cases::control::{OWN_LIMIT, deadline};
-use crate::model::{Finding, Verdict};
+use crate::checks::cuda::is_refusal;
+use crate::model::GapKind;
 use crate::protocol::SetupError;
 use crate::runner::Slot;
 use crate::supervise::ChildEnds;
-use job::{CommandAim, CommandRun, CommandSweepJob, Purpose};
-use sites::{SiteTrials, UNAIMED_TRIES, broken, stands_alone};
-
-/// The least time that a fork is held for a thread that still runs.
-const LEAST_PATIENCE: Duration = Duration::from_millis(500);
-/// How many times slower than its control a command may get under breakpoints.
-const SLOWDOWN: u32 = 200;
+use crate::targets::Program;
+use aimed::AimedRuns;
+use job::{CommandSweepJob, LEAST_PATIENCE};
+use listing::Listing;
+use sites::SiteTrials;
+use unaimed::{broken, run_unaimed, stands_alone};
 
 const NO_CLEAN_RUN: GapKind =
     GapKind { name: "no-clean-run", remedy: "mend the fault of the clean runs, and sweep again" };
@@ -45,43 +43,6 @@ pub fn sweep(
     done
 }
 
-/// Runs a job until it passes. Returns the last run, with the first failure that stands alone in `by_chance`.
-fn run_unaimed(
-    job: &CommandSweepJob,
-    slot: &mut Slot,
-    by_chance: &mut Option<Finding>,
-) -> Result<CommandRun, SetupError> {
-    let mut tries = 0;
-    loop {
-        let run = slot.run(job, drop)?;
-        tries += 1;
-        *by_chance = by_chance.take().or(run.finding.clone().filter(stands_alone));
-        let is_final = |finding: &Finding| {
-            let has_listed = job.aim.is_some() && stands_alone(finding);
-            has_listed || run.forkers.is_empty() || finding.verdict == Verdict::Timeout
-        };
-        if tries == UNAIMED_TRIES || run.finding.as_ref().is_none_or(is_final) {
-            return Ok(run);
-        }
-    }
-}
-
-/// The process to sweep. The forks that it leaves out are noted in the report.
-fn choose_forker(control: &CommandRun, report: &mut SweepReport) -> Result<Forker, SetupError> {
-    let Some(chosen) = control.forkers.iter().find(|forker| forker.forks > 0) else {
-        let why = match control.forkers.is_empty() {
-            true => "none of its processes forks after it has started a thread",
-            false => {
-                "it forks only on other threads than the main one, and those forks cannot be aimed"
-            }
-        };
-        return Err(broken(why, None));
-    };
-    let all: usize = control.forkers.iter().map(|it| it.forks + it.forks_on_other_threads).sum();
-    report.unaimed_forks = all - chosen.forks;
-    Ok(chosen.clone())
-}
-
 fn observe(
     program: &Program,
     aim: &Sweep,
@@ -91,7 +52,14 @@ fn observe(
 ) -> Result<(), SetupError> {
     let timeout = slot.settings.timeout;
     let limit = timeout.unwrap_or(OWN_LIMIT);
-    let job = CommandSweepJob { program: program.clone(), aim: None, limit, usual: None };
+    let job = CommandSweepJob {
+        program: program.clone(),
+        aims: Vec::new(),
+        grace: Default::default(),
+        limit,
+        usual: None,
+    };
+    means.progress.status("making a clean run", None);
     let control = run_unaimed(&job, slot, &mut report.unaimed)?;
     match &control.finding {
         Some(finding) if control.forkers.is_empty() || !stands_alone(finding) => {
@@ -109,55 +77,32 @@ fn observe(
         None => {}
     }
 
-    let (quiet, limit) =
-        (control.time.max(LEAST_PATIENCE), timeout.unwrap_or(deadline(control.time)));
-    let refusal = control.gaps.iter().find(|gap| is_refusal(gap));
-    let or_refusal = |error| refusal.map_or(error, |gap| SetupError::Gap(Box::new(gap.clone())));
-    let forker = choose_forker(&control, report).map_err(or_refusal)?;
-    report.gaps.extend(control.gaps.clone());
-    let list = |sleep_limit| CommandSweepJob {
-        program: program.clone(),
-        aim: Some(CommandAim {
-            forker: forker.clone(),
-            purpose: Purpose::List { quiet, sleep_limit },
-            grace: quiet * SLOWDOWN,
-        }),
-        limit,
-        // How long the children take under breakpoints is not known yet.
-        usual: Some(ChildEnds { time: control.time, ..control.child_ends.clone() }),
-    };
-    let mut listing = slot.run(&list(limit), drop)?;
-    if listing.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock) {
-        report.unaimed = report.unaimed.take().or(listing.finding.clone());
-    } else if listing.finding.is_some() {
-        // The thread that was waited for may be a watchdog.
-        listing = run_unaimed(&list(quiet + LEAST_PATIENCE), slot, &mut report.unaimed)?;
+    if control.forkers.is_empty() {
+        let refusal = control.gaps.into_iter().find(is_refusal).map(Box::new);
+        let why = "none of its processes forks after it has started a thread";
+        return Err(refusal.map_or(broken(why, None), SetupError::Gap));
     }
-    if let Some(finding) = listing.finding.as_ref().filter(|finding| !stands_alone(finding)) {
-        let why = "it passes alone, and fails under breakpoints or when its fork is delayed; \
-                   if it has a time limit of its own, raise that";
-        return Err(broken(why, Some(finding)));
-    } else if !listing.has_held_fork {
+    report.gaps.extend(control.gaps.clone());
+
+    let job = CommandSweepJob { limit: timeout.unwrap_or(deadline(control.time)), ..job };
+    let mut listing = Listing::default();
+    for threads in [ForkingThreads::Main, ForkingThreads::Others] {
+        means.progress.status("listing the sites", Some(2 * control.time));
+        listing.add(&job, &control, threads, slot, report)?;
+    }
+    if listing.held_forks == 0 {
         let why = "its fork could not be held: Python must fork by `os.fork` and run without -E, -I \
                    and -S, and any other program by the `fork` of a shared glibc";
         return Err(broken(why, None));
     }
 
-    report.sleeping_threads = listing.sleepers;
-    report.gaps.extend(listing.gaps);
-    let time = control.child_ends.time.max(listing.child_ends.time);
-    let usual = Some(ChildEnds { time, ..control.child_ends });
-    let trials = SiteTrials {
-        clean: CommandSweepJob { limit, usual, ..job },
-        forker,
+    let time = control.child_ends.time.max(listing.child_time);
+    let runs = AimedRuns {
+        clean: CommandSweepJob { usual: Some(ChildEnds { time, ..control.child_ends }), ..job },
         patience: 2 * listing.time + LEAST_PATIENCE,
         gaps: Default::default(),
     };
-    let mut sites = listing.sites;
-    sites.retain(|site| aim.site.as_ref().is_none_or(|id| *id == site.id));
-    trials.try_all(&sites, aim, means, report)?;
-    match aim.site {
-        Some(_) => Ok(()),
-        None => trials.rule_out_chance(&sites, slot, report),
-    }
+    let mut tasks = listing.tasks;
+    tasks.retain(|task| aim.site.as_ref().is_none_or(|id| *id == task.site.id));
+    SiteTrials { runs, tasks, aim, means, usual: control.time }.try_all(slot, report)
 }

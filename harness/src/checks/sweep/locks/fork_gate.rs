@@ -1,4 +1,4 @@
-//! Holds the main thread of a process just before it forks, while its other threads go on.
+//! Holds a thread just before it forks, while the other threads of its process go on.
 
 use nix::unistd::Pid;
 use procfs::process::MMPermissions;
@@ -15,10 +15,8 @@ const FORK_MARK: i32 = -4242;
 pub struct ForkGate {
     /// Python calls `fork` with the GIL, so its thread is held at an earlier call that is made without.
     pub is_in_python: bool,
-    /// The main thread, while it is held.
-    pub waiting: Option<Stopped>,
-    pub was_reached: bool,
-    pid: Pid,
+    /// The threads that are held.
+    pub waiting: Vec<Stopped>,
     breakpoints: Breakpoints,
 }
 
@@ -32,19 +30,24 @@ impl ForkGate {
         let mut breakpoints = Breakpoints::default();
         code.find_map(|map| Library::of(pid, map)?.mapped_export(map, function))
             .inspect(|&address| breakpoints.set(thread, address));
-        ForkGate { is_in_python, waiting: None, was_reached: false, pid, breakpoints }
+        ForkGate { is_in_python, waiting: Vec::new(), breakpoints }
     }
 
-    /// For a thread that has got SIGTRAP. Returns the thread, unless it is held.
-    pub fn on_trap(&mut self, mut thread: Stopped) -> Option<Stopped> {
-        let Some(registers) = self.breakpoints.hit(&mut thread) else { return Some(thread) };
-        self.breakpoints.step_over(&mut thread, registers, false);
+    /// For a thread that has got SIGTRAP. Moves it past the gate's breakpoint, if it has hit that.
+    pub fn is_at_fork(&mut self, thread: &mut Stopped) -> bool {
+        let Some(registers) = self.breakpoints.hit(thread) else { return false };
+        self.breakpoints.step_over(thread, registers, false);
         let is_fork = !self.is_in_python || registers.arguments()[0] as i32 == FORK_MARK;
         // A thread with a signal to take comes to the breakpoint again.
-        if !is_fork || thread.tid() != self.pid || thread.stop() != Stop::Paused {
-            return Some(thread);
-        }
-        (self.waiting, self.was_reached) = (Some(thread), true);
-        None
+        is_fork && thread.stop() == Stop::Paused
+    }
+
+    pub fn held_threads(&self) -> Vec<Pid> {
+        self.waiting.iter().map(Stopped::tid).collect()
+    }
+
+    /// Takes the breakpoint out of a fork of the process.
+    pub fn withdraw_from(&self, fork: Pid) {
+        self.breakpoints.clone().withdraw(fork);
     }
 }

@@ -30,7 +30,8 @@ pub enum Stall {
 }
 
 pub struct ForkStall {
-    pid: Pid,
+    /// The thread that forks.
+    forker: Pid,
     lock: Option<u64>,
     usual: Duration,
     began: Instant,
@@ -62,23 +63,23 @@ pub fn judge(site: &mut Site, stall: Stall, is_held: bool) {
 
 impl ForkStall {
     /// `usual` is how long a fork takes with no thread parked.
-    pub fn new(pid: Pid, lock: Option<u64>, usual: Duration) -> ForkStall {
+    pub fn new(forker: Pid, lock: Option<u64>, usual: Duration) -> ForkStall {
         ForkStall {
-            pid,
+            forker,
             lock,
             usual,
             began: Instant::now(),
-            ticks: ticks_of(pid),
+            ticks: ticks_of(forker),
             rest: None,
             waiting: None,
         }
     }
 
     pub fn stall(&mut self) -> Option<Stall> {
-        let main = Thread::sample(self.pid)?;
+        let now = Thread::sample(self.forker)?;
         let patience = patience(self.usual);
-        let (stall, is_due) = match (&main.wait, &self.waiting) {
-            (Wait::Futex { address, .. }, Some((then, _))) if *then == main => {
+        let (stall, is_due) = match (&now.wait, &self.waiting) {
+            (Wait::Futex { address, .. }, Some((then, _))) if *then == now => {
                 (Stall::Blocked(*address), true)
             }
             (Wait::Futex { address, .. }, _) => {
@@ -92,7 +93,7 @@ impl ForkStall {
             (wait, waiting) => {
                 let spins = matches!(wait, Wait::Running | Wait::Stopped);
                 // The thread's CPU time is counted, as a busy machine may keep it from running.
-                let spun = ticks_of(self.pid).saturating_sub(self.ticks) as f64
+                let spun = ticks_of(self.forker).saturating_sub(self.ticks) as f64
                     / procfs::ticks_per_second() as f64;
                 let is_due = match waiting
                     .as_ref()
@@ -106,13 +107,13 @@ impl ForkStall {
             }
         };
         is_due.then(|| {
-            self.waiting = Some((main, Instant::now()));
+            self.waiting = Some((now, Instant::now()));
             stall
         })
     }
 
     fn is_at_rest(&mut self) -> bool {
-        let now = waits::sample(self.pid);
+        let now = waits::sample(self.forker);
         let is_active =
             |thread: &Thread| matches!(thread.wait, Wait::Running | Wait::Polling | Wait::Timed(_));
         match &self.rest {

@@ -65,11 +65,7 @@ impl Presentation for SweepReport {
 impl SweepReport {
     /// The gap of the sites at which a fork could have been made, and was not judged.
     fn untried_sites(&self) -> Option<Gap> {
-        use SiteProgress::{Excess, Missed, Unconfirmed, Unreached, Unsure};
-        let is_untried = |site: &&Site| {
-            matches!(site.progress, Missed | Excess | Unsure | Unconfirmed | Unreached)
-        };
-        let reasons = self.sites.iter().filter(is_untried).filter_map(why_skipped);
+        let reasons = self.sites.iter().filter(|it| it.is_untried()).filter_map(why_skipped);
         let counted = grouped(reasons, |why| *why).into_iter();
         let counted = counted
             .map(|twins| format!("{}: {}", crate::text::count(twins.len(), "site"), twins[0]));

@@ -10,6 +10,7 @@ use crate::model::{Finding, Verdict, result};
 use crate::protocol::SetupError;
 use crate::runner::{ProgressListener, Slot};
 use crate::subject::Launch;
+use crate::text;
 
 /// The kernels that are swept, one after the other.
 pub const KERNELS: [&str; 2] = ["sub", "dot"];
@@ -25,7 +26,8 @@ pub fn pass(
         report.sites.retain(|old| old.id != site.id);
         report.judged.insert(site.id.clone(), report.began.elapsed());
         report.sites.push(site);
-        progress.ran(None);
+        let judged = text::count(report.sites.len(), "site");
+        progress.status(&format!("{judged} judged so far"), None);
     })?;
     // Children end in any order. Sites of earlier passes stay in front.
     let order: HashMap<&String, usize> = swept.reached.iter().zip(0..).collect();

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
 use super::idle::IdleWatch;
 use crate::checks::sweep::locks::fork_stall::{self, ForkStall, Stall};
@@ -41,7 +42,16 @@ impl Waited {
     }
 }
 
-/// Aims the forks of a run at one site.
+/// A fork that missed its site because the site's thread came too early.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct MissedFork {
+    /// How many forks of its process came before it.
+    pub index: usize,
+    /// The number of the thread that made it.
+    pub thread: usize,
+}
+
+/// Aims the forks of one process at one site.
 pub struct Aimer {
     /// The site as an earlier run found it.
     listed: Site,
@@ -53,15 +63,15 @@ pub struct Aimer {
     fork: Option<AimedFork>,
     /// The site as the most telling fork so far has left it.
     tried: Option<Site>,
-    /// The main thread could not get to its fork until the lock was released.
-    has_blocked_main: bool,
+    /// No thread could get to a fork until the lock was released.
+    has_blocked_fork: bool,
     forks: usize,
     /// How many forks go by unaimed while the other threads are held back.
     skipped_forks: usize,
     /// A parked thread has been let go, as no fork came.
     has_given_up: bool,
     /// The first fork that came after that, and met no thread at the site.
-    pub missed_fork: Option<usize>,
+    pub missed_fork: Option<MissedFork>,
 }
 
 impl Aimer {
@@ -74,7 +84,7 @@ impl Aimer {
             idle: IdleWatch::default(),
             fork: None,
             tried: None,
-            has_blocked_main: false,
+            has_blocked_fork: false,
             forks: 0,
             skipped_forks,
             has_given_up: false,
@@ -82,7 +92,7 @@ impl Aimer {
         }
     }
 
-    /// Whether a thread is still parked when it comes to the site before the main one comes to a fork.
+    /// Whether a thread is still parked when it comes to the site before another comes to a fork.
     fn parks_early(&self) -> bool {
         self.thread_waited.earlier < self.patience
     }
@@ -92,14 +102,14 @@ impl Aimer {
             return self.hold_back(gate, locks);
         }
         let parked = if let TrapState::Parked(site) = locks.state { Some(site) } else { None };
-        match (gate.waiting.is_some(), parked, &mut self.fork) {
+        match (!gate.waiting.is_empty(), parked, &mut self.fork) {
             (true, Some(site), _) => {
                 let lock = locks.index.sites[site].address;
-                let watch = ForkStall::new(pid, lock, Duration::ZERO);
+                let watch = ForkStall::new(gate.waiting[0].tid(), lock, Duration::ZERO);
                 locks.index.sites[site].holder = locks.parked_stack();
                 self.fork = Some(AimedFork { site, watch, stall: None });
                 (self.forks_waited.since, self.thread_waited.since) = (None, None);
-                gate.waiting = None;
+                gate.waiting.clear();
             }
             (true, None, _) => self.await_thread(pid, gate, locks),
             (false, Some(_), Some(fork)) => {
@@ -113,38 +123,39 @@ impl Aimer {
         }
     }
 
-    /// Lets the other threads go on only while the main one needs them, until it comes to the aimed fork.
+    /// Lets the other threads go on only while the leader needs them, until it comes to the aimed fork.
     fn hold_back(&mut self, gate: &mut ForkGate, locks: &mut LockTrap) {
         if self.forks < self.skipped_forks {
-            gate.waiting = None;
+            gate.waiting.clear();
         }
         let is_overdue = !locks.held_back.is_empty() && self.thread_waited.in_all() > self.patience;
-        if gate.waiting.is_some() || is_overdue {
+        if !gate.waiting.is_empty() || is_overdue {
             (locks.state, self.thread_waited) = (TrapState::Armed, Waited::default());
             locks.held_back.clear();
-        } else if locks.is_main_blocked() {
+        } else if locks.is_leader_blocked() {
             self.thread_waited.end_in_vain();
             locks.held_back.clear();
         }
     }
 
-    /// Holds the main thread before its fork, until another comes to the site or none will.
+    /// Holds a thread before its fork, until another comes to the site or none will.
     fn await_thread(&mut self, pid: Pid, gate: &mut ForkGate, locks: &mut LockTrap) {
         let is_overdue = self.forks_waited.in_all() > self.patience
             && self.forks_waited.present() > SHORTEST_HOLD;
         locks.state = TrapState::Armed;
-        if is_overdue || self.idle.is_idle(pid, Some(pid)) {
+        if is_overdue || self.idle.is_idle(pid, &gate.held_threads()) {
             self.forks_waited.end_in_vain();
-            (locks.state, gate.waiting) = (TrapState::Off, None);
+            locks.state = TrapState::Off;
+            gate.waiting.clear();
         }
     }
 
-    /// Keeps a thread parked until the main one comes to a fork, or cannot.
+    /// Keeps a thread parked until another comes to a fork, or none can.
     fn await_fork(&mut self, pid: Pid, locks: &mut LockTrap) {
         let is_overdue = self.thread_waited.in_all() > self.patience;
-        let blocks_main = self.idle.is_idle(pid, locks.parked_thread());
-        if is_overdue || blocks_main {
-            self.has_blocked_main |= blocks_main;
+        let blocks_fork = self.idle.is_idle(pid, locks.parked_thread().as_slice());
+        if is_overdue || blocks_fork {
+            self.has_blocked_fork |= blocks_fork;
             self.has_given_up = true;
             self.thread_waited.end_in_vain();
             locks.abandon();
@@ -156,12 +167,19 @@ impl Aimer {
         locks.state = if self.parks_early() { TrapState::Armed } else { TrapState::Off };
     }
 
-    /// The main thread has forked. A thread that still holds its lock stays parked for the next fork.
-    pub fn note_fork(&mut self, locks: &mut LockTrap) {
-        self.forks += 1;
+    /// Takes in the forks that are new. `forks` has the number of the thread of each.
+    pub fn note_forks(&mut self, forks: &[usize], locks: &mut LockTrap) {
+        while let Some(&thread) = forks.get(self.forks) {
+            self.note_fork(MissedFork { index: self.forks, thread }, locks);
+            self.forks += 1;
+        }
+    }
+
+    /// A thread that still holds its lock stays parked for the next fork.
+    fn note_fork(&mut self, if_missed: MissedFork, locks: &mut LockTrap) {
         let Some(AimedFork { site, stall, .. }) = self.fork.take() else {
             if self.has_given_up {
-                self.missed_fork.get_or_insert(self.forks - 1);
+                self.missed_fork.get_or_insert(if_missed);
             }
             if locks.state == TrapState::Off {
                 self.rearm(locks);
@@ -187,7 +205,7 @@ impl Aimer {
             progress: SiteProgress::Tried,
             ..locks.index.sites[fork.site].clone()
         });
-        let guarded = self.has_blocked_main && self.parks_early();
+        let guarded = self.has_blocked_fork && self.parks_early();
         let progress = match (guarded, self.has_given_up) {
             (true, _) => SiteProgress::Tried,
             (false, true) => SiteProgress::Unforked,

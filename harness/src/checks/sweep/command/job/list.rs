@@ -15,6 +15,9 @@ const LATELY: Duration = Duration::from_millis(2);
 const SLOWDOWN: u32 = 10;
 /// A busy thread may reach new sites for ever, so a fork is held for at most this many quiet periods.
 const QUIET_PERIOD_LIMIT: u32 = 10;
+const REST_FACTOR: u32 = 10;
+/// The least time that a fork is held for a thread that is not blocked.
+pub const LEAST_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Its times are those that the threads would have taken with no breakpoints.
 #[derive(Default)]
@@ -24,6 +27,8 @@ pub struct Lister {
     /// How many sites and threads there are, and for how long forks have been held since that changed.
     counts: (usize, usize),
     quiet_for: Duration,
+    /// The part of that time in which no thread of the command has run.
+    at_rest_for: Duration,
     held_for: Duration,
     /// Present while a fork is held.
     last_look: Option<Instant>,
@@ -41,10 +46,12 @@ impl Lister {
         Lister { quiet, sleep_limit, ..Lister::default() }
     }
 
-    pub fn advance(&mut self, pid: Pid, gate: &mut ForkGate, locks: &LockTrap) {
-        if gate.waiting.is_none() {
-            return;
-        }
+    pub fn holds_fork(&self) -> bool {
+        self.last_look.is_some()
+    }
+
+    /// For a fork that is held. `is_at_rest` says that no thread of the whole command runs.
+    pub fn advance(&mut self, pid: Pid, gate: &mut ForkGate, locks: &LockTrap, is_at_rest: bool) {
         let mut passed =
             self.last_look.replace(Instant::now()).map_or(Duration::ZERO, |at| at.elapsed());
         if locks.last_hit.elapsed() < LATELY {
@@ -52,17 +59,24 @@ impl Lister {
         }
         self.held_for += passed;
         self.quiet_for += passed;
+        self.at_rest_for += if is_at_rest { passed } else { Duration::ZERO };
         let counts = (locks.index.sites.len(), proc::threads(pid).len());
         if std::mem::replace(&mut self.counts, counts) != counts {
-            (self.quiet_for, self.sleepers) = (Duration::ZERO, None);
+            (self.quiet_for, self.at_rest_for, self.sleepers) = Default::default();
         }
-        let is_quiet = self.quiet_for > self.quiet
+        let is_quiet = self.quiet_for > self.wanted_quiet()
             && !self.awaits_sleepers(pid)
             && self.held_for > SHORTEST_HOLD;
         let is_overdue = self.held_for > self.quiet * QUIET_PERIOD_LIMIT + self.sleep_limit;
-        if is_quiet || is_overdue || self.idle.is_idle(pid, Some(pid)) {
-            (gate.waiting, self.last_look, self.held_for) = (None, None, Duration::ZERO);
+        if is_quiet || is_overdue || self.idle.is_idle(pid, &gate.held_threads()) {
+            (self.last_look, self.held_for) = (None, Duration::ZERO);
+            gate.waiting.clear();
         }
+    }
+
+    /// A command in which nothing runs gets nowhere, so its time at rest counts several times.
+    fn wanted_quiet(&self) -> Duration {
+        self.quiet.saturating_sub(self.at_rest_for * REST_FACTOR).max(LEAST_PATIENCE)
     }
 
     /// A heartbeat takes its locks only after a long sleep, so each sleeping thread gets to wake once.
@@ -80,7 +94,7 @@ impl Lister {
         }
         let is_in_vain = self.quiet_for > self.sleep_limit;
         if is_in_vain {
-            self.time_in_vain = self.sleep_limit.saturating_sub(self.quiet);
+            self.time_in_vain = self.sleep_limit.saturating_sub(LEAST_PATIENCE);
         }
         !is_in_vain
     }

@@ -1,5 +1,7 @@
 //! Decides which of the sites that a thread comes to are tried.
 
+use std::time::Instant;
+
 use nix::unistd::Pid;
 
 use super::{LockTrap, TrapState};
@@ -19,6 +21,12 @@ impl LockTrap {
                 SiteProgress::Tried | SiteProgress::Unsure | SiteProgress::Excess
             )
             && self.choice.covers(id)
+    }
+
+    pub(super) fn note_visit(&mut self, tid: Pid, site: usize) {
+        if self.state == TrapState::Listing {
+            self.visits.insert((site, tid), Instant::now());
+        }
     }
 
     /// A lock was taken at this site. Returns whether to try it now.
@@ -41,7 +49,7 @@ impl LockTrap {
             _ if kind.is_initialiser() && tried.count() >= self.initialisers => {
                 SiteProgress::Deferred
             }
-            TrapState::Yielding(holder, _) if holder == tid && self.is_main_blocked() => {
+            TrapState::Yielding(holder, _) if holder == tid && self.is_leader_blocked() => {
                 self.note(site, SiteProgress::Shielded);
                 return false;
             }

@@ -17,10 +17,10 @@ const MARK: &[u8] = b"/forkcheck-lock/";
 const MESSAGE_LIMIT: usize = 64 << 10;
 
 impl LockTrap {
-    /// Whether a thread at a breakpoint is to stay there, so that the main thread comes first.
+    /// Whether a thread at a breakpoint is to stay there, so that the leader comes first.
     pub(super) fn is_held_back(&mut self, thread: &mut Stopped, regs: &Registers) -> bool {
         let tid = thread.tid();
-        if self.state != TrapState::HoldingBack || tid == self.pid {
+        if self.state != TrapState::HoldingBack || tid == self.leader {
             return false;
         }
         let may_stay = match self.hooks.at(regs.ip()) {
@@ -33,7 +33,7 @@ impl LockTrap {
             }
             _ => false,
         };
-        may_stay && !self.is_main_blocked()
+        may_stay && !self.is_leader_blocked()
     }
 
     /// Returns the site for which the thread is to be parked.
@@ -43,13 +43,13 @@ impl LockTrap {
         if hook == Some(Hook::Loads) {
             self.hooks.refresh(thread);
         }
-        if tid == self.pid
+        if self.is_never_parked(tid)
             && hook == Some(Hook::Reports)
             && let Some(PythonLockNews::Drained) = python_news(tid, lock)
         {
             self.note_drained();
         }
-        if tid == self.pid || self.state == TrapState::Off {
+        if self.is_never_parked(tid) || self.state == TrapState::Off {
             return None;
         }
         self.last_hit = Instant::now();
@@ -91,6 +91,7 @@ impl LockTrap {
             Hook::Takes(kind) => {
                 let site =
                     self.index.native(thread, kind, regs, (caller, lock), self.hooks.space(thread));
+                self.note_visit(tid, site);
                 if !self.is_open(site) {
                     return None;
                 }
@@ -125,6 +126,7 @@ impl LockTrap {
         let (known, space) = (self.index.sites.len(), self.hooks.space(thread));
         let kind = atomics::kind_of(&swap);
         let site = self.index.native(thread, kind, regs, (regs.ip() + 1, swap.address), space);
+        self.note_visit(thread.tid(), site);
         if site == known {
             self.atomics.note_new_site(regs.ip());
         }
@@ -149,6 +151,7 @@ impl LockTrap {
             PythonLockNews::Taken(event) => {
                 let held = event.held.clone();
                 let site = self.index.index_of(Site::python(event), &held);
+                self.note_visit(tid, site);
                 self.claims(tid, site).then_some(site)
             }
             PythonLockNews::Released => self.yields(tid),

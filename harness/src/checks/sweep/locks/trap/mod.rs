@@ -3,7 +3,7 @@
 mod choice;
 mod hits;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use nix::unistd::Pid;
@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use super::atomics::Atomics;
 use super::choice::Choice;
 use super::fork_stall::Stall;
+use super::forker::ForkingThreads;
 use super::gil::GilTracker;
 use super::held_lock::HeldLock;
 use super::hooks::{Hook, Hooks};
@@ -29,7 +30,7 @@ pub enum TrapState {
     Off,
     /// Every thread passes, and its sites are noted.
     Listing,
-    /// Every other thread stays at its next lock, unless the main thread is blocked.
+    /// Every thread but the leader stays at its next lock, unless the leader is blocked.
     HoldingBack,
     /// The next thread to reach an untried site is parked.
     Armed,
@@ -60,8 +61,17 @@ pub struct LockTrap {
     parked: Option<Stopped>,
     /// The threads that stay at a breakpoint. Each hits it again when it is let go.
     pub held_back: Vec<Stopped>,
-    /// The process. Its main thread forks, and is never parked.
     pid: Pid,
+    /// If the main thread's forks are aimed, that thread is never parked.
+    pub forking_threads: ForkingThreads,
+    /// The thread that forks next, as far as that is known.
+    pub leader: Pid,
+    /// The threads that have been held before a fork, and have not made it yet. None is parked.
+    forking: Vec<Pid>,
+    /// While sites are listed, when each thread last came to each.
+    visits: HashMap<(usize, Pid), Instant>,
+    /// The listed sites at which a thread could have been while another forked.
+    pub sites_beside_forks: HashSet<usize>,
     choice: Choice,
     initialisers: usize,
     hooks: Hooks,
@@ -96,6 +106,11 @@ impl LockTrap {
             parked: None,
             held_back: Vec::new(),
             pid,
+            forking_threads: ForkingThreads::Main,
+            leader: pid,
+            forking: Vec::new(),
+            visits: HashMap::new(),
+            sites_beside_forks: HashSet::new(),
             choice,
             initialisers,
             hooks,
@@ -116,9 +131,30 @@ impl LockTrap {
         self.held.as_ref().is_some_and(|held| held.is_held_by_forker)
     }
 
-    /// Whether the main thread waits for another with no time limit.
-    pub fn is_main_blocked(&self) -> bool {
-        matches!(waits::wait_of(self.pid), Wait::Futex { .. })
+    /// Whether the leader waits for another thread with no time limit.
+    pub fn is_leader_blocked(&self) -> bool {
+        matches!(waits::wait_of(self.leader), Wait::Futex { .. })
+    }
+
+    /// A thread is held just before its fork.
+    pub fn note_coming_fork(&mut self, tid: Pid) {
+        self.forking.push(tid);
+        if self.state != TrapState::HoldingBack {
+            self.leader = tid;
+        }
+    }
+
+    pub fn is_forking(&self, tid: Pid) -> bool {
+        self.forking.contains(&tid)
+    }
+
+    fn is_never_parked(&self, tid: Pid) -> bool {
+        self.is_forking(tid) || tid == self.pid && self.forking_threads == ForkingThreads::Main
+    }
+
+    /// Takes the breakpoints out of a fork of the process.
+    pub fn withdraw_from(&self, fork: Pid) {
+        self.hooks.breakpoints.clone().withdraw(fork);
     }
 
     /// Lets every thread pass from now on.
@@ -248,10 +284,22 @@ impl Observer for LockTrap {
         self.yields(tid).is_some()
     }
 
-    fn on_birth(&mut self, _: &ProcessTable, birth: &Birth) {
-        let held = self.held.as_mut().filter(|_| birth.is_copy && birth.creator.tid() == self.pid);
-        if held.is_some_and(|held| held.on_fork(self.pid, birth.child)) {
+    fn on_birth(&mut self, table: &ProcessTable, birth: &Birth) {
+        let forker = birth.creator.tid();
+        if !birth.is_copy || birth.parent != self.pid {
+            return;
+        }
+        let held = self.is_never_parked(forker).then_some(self.held.as_mut()).flatten();
+        if held.is_some_and(|held| held.on_fork(forker, birth.child)) {
             self.note_drained();
+        }
+        self.forking.retain(|tid| *tid != forker);
+        // The main thread has left a site for good if it was there only before the forking thread began.
+        let began = table.threads.get(&forker).map(|thread| thread.born);
+        for (&(site, tid), &last) in &self.visits {
+            if tid != forker && (tid != self.pid || Some(last) > began) {
+                self.sites_beside_forks.insert(site);
+            }
         }
     }
 }

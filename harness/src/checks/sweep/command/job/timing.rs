@@ -1,0 +1,168 @@
+//! Decides, for each process that has traps, when its forks are made.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::aim::{Aimer, MissedFork};
+use super::idle::RestWatch;
+use super::list::Lister;
+use crate::checks::sweep::locks::{
+    Choice, CommandTrap, Forker, ProcessTrap, TrapSetting, TrapState,
+};
+use crate::checks::sweep::site::Site;
+use crate::trace::ProcessTable;
+
+/// What a run does in one class of processes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommandAim {
+    pub forker: Forker,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Purpose {
+    List {
+        /// A fork is held until no new site has come for this long.
+        quiet: Duration,
+        /// How long a fork is held for a thread that sleeps.
+        sleep_limit: Duration,
+    },
+    Try {
+        site: Box<Site>,
+        /// How long a fork is held for the site, and a thread at the site for a fork.
+        patience: Duration,
+        /// The other threads are held back until this fork.
+        held_back_until: Option<MissedFork>,
+    },
+}
+
+/// What a run has shown of one process.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProcessResult {
+    pub forker: Forker,
+    /// The site that was aimed at, or every site that could have met a fork.
+    pub sites: Vec<Site>,
+    pub missed_fork: Option<MissedFork>,
+    /// How many threads slept for as long as a fork was held.
+    pub sleepers: usize,
+}
+
+enum Timing {
+    Lists(Lister),
+    Aims(Box<Aimer>),
+}
+
+pub struct Timings<'a> {
+    aims: &'a [CommandAim],
+    /// In the order of the traps.
+    all: Vec<Timing>,
+    rest: RestWatch,
+}
+
+impl CommandAim {
+    pub fn setting(&self) -> TrapSetting {
+        let (choice, state, missed) = match &self.purpose {
+            Purpose::Try { site, held_back_until, .. } => (
+                Choice::Only(site.id.clone(), Some(site.kind)),
+                if held_back_until.is_some() { TrapState::HoldingBack } else { TrapState::Armed },
+                *held_back_until,
+            ),
+            Purpose::List { .. } => (Choice::AllBut(Default::default()), TrapState::Listing, None),
+        };
+        TrapSetting { forker: self.forker, choice, state, leader: missed.map_or(0, |it| it.thread) }
+    }
+
+    fn timing(&self) -> Timing {
+        match self.purpose.clone() {
+            Purpose::Try { site, patience, held_back_until } => {
+                let skipped_forks = held_back_until.map_or(0, |fork| fork.index);
+                Timing::Aims(Box::new(Aimer::new(*site, patience, skipped_forks)))
+            }
+            Purpose::List { quiet, sleep_limit } => Timing::Lists(Lister::new(quiet, sleep_limit)),
+        }
+    }
+}
+
+impl Timing {
+    /// `is_done` says that no more forks are to come, so every thread may run freely.
+    fn advance(&mut self, trap: &mut ProcessTrap, is_done: bool, is_at_rest: bool) {
+        let ProcessTrap { pid, gate, locks, forks, is_over, .. } = trap;
+        let Some(locks) = locks else { return gate.waiting.clear() };
+        if let Timing::Aims(aimer) = self {
+            aimer.note_forks(forks, locks);
+        }
+        match self {
+            _ if is_done || *is_over => {
+                gate.waiting.clear();
+                locks.finish();
+            }
+            Timing::Lists(_) if gate.waiting.is_empty() => {}
+            Timing::Lists(lister) => lister.advance(*pid, gate, locks, is_at_rest),
+            Timing::Aims(aimer) => aimer.advance(*pid, gate, locks),
+        }
+    }
+
+    fn conclude(self, trap: &ProcessTrap) -> ProcessResult {
+        let (forker, locks) = (trap.setting.forker, trap.locks.as_ref());
+        match self {
+            Timing::Aims(aimer) => {
+                let missed_fork = aimer.missed_fork;
+                ProcessResult {
+                    forker,
+                    sites: vec![aimer.conclude(locks)],
+                    missed_fork,
+                    sleepers: 0,
+                }
+            }
+            Timing::Lists(lister) => {
+                let mut sites = Vec::new();
+                if let Some(locks) = locks {
+                    let all = locks.index.sites.iter().enumerate();
+                    let met = all.filter(|(index, _)| locks.sites_beside_forks.contains(index));
+                    sites.extend(met.map(|(_, site)| site).filter(|it| it.is_reached).cloned());
+                }
+                let sleepers = lister.sleepers.iter().flatten().count();
+                ProcessResult { forker, sites, missed_fork: None, sleepers }
+            }
+        }
+    }
+}
+
+impl<'a> Timings<'a> {
+    pub fn new(aims: &'a [CommandAim]) -> Timings<'a> {
+        Timings { aims, all: Vec::new(), rest: RestWatch::default() }
+    }
+
+    fn listers(&self) -> impl Iterator<Item = &Lister> {
+        self.all.iter().filter_map(|it| if let Timing::Lists(it) = it { Some(it) } else { None })
+    }
+
+    /// Whether a fork is held for a listing, while no thread of the command runs.
+    pub fn is_at_rest(&mut self, table: &ProcessTable) -> bool {
+        self.listers().any(Lister::holds_fork) && self.rest.is_at_rest(table)
+    }
+
+    pub fn advance(
+        &mut self,
+        CommandTrap { census, traps, .. }: &mut CommandTrap,
+        is_at_rest: bool,
+    ) {
+        for trap in &traps[self.all.len()..] {
+            let aim = self.aims.iter().find(|aim| aim.forker == trap.setting.forker);
+            self.all.push(aim.expect("each setting is that of an aim").timing());
+        }
+        for (timing, trap) in self.all.iter_mut().zip(traps) {
+            timing.advance(trap, census.is_done(&trap.setting.forker), is_at_rest);
+        }
+    }
+
+    /// How long forks were held for threads that never woke.
+    pub fn time_in_vain(&self) -> Duration {
+        self.listers().map(|lister| lister.time_in_vain).max().unwrap_or_default()
+    }
+
+    pub fn conclude(self, trap: &CommandTrap) -> Vec<ProcessResult> {
+        self.all.into_iter().zip(&trap.traps).map(|(timing, trap)| timing.conclude(trap)).collect()
+    }
+}
