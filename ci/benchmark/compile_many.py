@@ -1,4 +1,4 @@
-"""A healthy, compile-heavy command: `compile_many.py COUNT KERNEL`, into a cold cache."""
+"""A healthy, compile-heavy command: `compile_many.py COUNT KERNEL`, into a cold cache or forkcheck's."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ kernel = getattr(forkcheck_kernels, sys.argv[2])
 signature = {name: "*fp32" if name.endswith("_ptr") else "constexpr" for name in kernel.arg_names}
 
 with tempfile.TemporaryDirectory() as cache:
-    os.environ["TRITON_CACHE_DIR"] = cache
+    os.environ["TRITON_CACHE_DIR"] = os.environ.get("FORKCHECK_CACHE_DIR", cache)
     for variant in range(int(sys.argv[1])):
         source = ASTSource(kernel, signature, constexprs={"FORKCHECK_VARIANT": variant})
         triton.compile(source, target=GPUTarget("cuda", 90, 32))

@@ -117,7 +117,7 @@ def megabytes(pid: int) -> float:
 def memory() -> None:
     # Any two of these writes conflict, so no order is skipped.
     script = 'exec >>"$0/log"; n=0; while [ $n -lt 150 ]; do echo x; n=$((n + 1)); done'
-    flags = ["--faults", "race", "--budget", "10m", "--json", "-"]
+    flags = ["--faults", "race", "--depth", "bounded", "--budget", "10m", "--json", "-"]
     command = [FORKCHECK, "explore", *flags, "--", "sh", "-c", script, "{cache}"]
     sizes = []
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as explorer:
@@ -143,7 +143,7 @@ def long_job() -> None:
 
 def explore() -> None:
     packages(TRITON)
-    found, seconds = report("explore", "-s", TRITON, "--faults", "race")
+    found, seconds = report("explore", "-s", TRITON, "--faults", "race", "--depth", "bounded")
     is_met = found["complete"] and not found["findings"] and seconds < 60
     figure = f"{found['runs']} runs in {seconds:.1f} s"
     check("Triton's races on a local disk", figure, is_met, "complete, clean, under 60 s")

@@ -10,11 +10,12 @@ from explore import explore
 from hangs import attach, circles, plugin
 from idle import idle
 from overhead import overhead, scaling
+from programs import programs
 from races import locks, suite
 from workers import pool, speedups
 
 CASES = (overhead, scaling, latency, locks, suite, speedups, pool)
-JOBS = (watching, idle, circles, attach, plugin, cuda, explore)
+JOBS = (watching, idle, circles, attach, plugin, cuda, explore, programs)
 SECTIONS = {section.__name__: section for section in (*CASES, *JOBS)}
 
 chosen = sys.argv[1:] or list(SECTIONS)

@@ -23,7 +23,7 @@ MARKS = (1, 2, 5, 10, 20, 40)
 def report(*arguments: str) -> tuple[Any, float]:
     began = time.perf_counter()
     command = [FORKCHECK, arguments[0], "--json", "-", *arguments[1:]]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=3600)
     if done.returncode not in (0, 1, 3):
         raise SystemExit(f"{command} gave status {done.returncode}\n{done.stderr}")
     return json.loads(done.stdout), time.perf_counter() - began

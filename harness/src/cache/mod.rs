@@ -15,7 +15,7 @@ mod suspicion;
 
 #[cfg(test)]
 pub use footprint::{Access, Files};
-pub use guide::{Guide, Leg, Limit, Reach, Route, SteadyPaths, Turnout};
+pub use guide::{Guide, Leg, Limit, Reach, Route, SteadyPaths, Turnout, with_folders};
 pub use log::{Log, too_many_operations};
 pub use names::Names;
 pub use operation::{Alteration, ERRORS, Footprint, Operation, Point};

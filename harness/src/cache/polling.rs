@@ -1,19 +1,24 @@
 //! Tells when a rank only waits for another: it repeats an operation, or all of its threads sleep.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
 use crate::inspect::waits::{self, Thread, Wait};
 use crate::sys::calls::{FileCall, Verb};
+use crate::sys::proc;
 
 /// A rank that repeats an operation this often, with nothing gained, polls even if it never sleeps.
 const BUSY_REPEATS: u32 = 25;
 /// So does one that repeats it a few times, this far apart.
 const SLOW_REPEATS: u32 = 3;
 const SLOW_GAP: Duration = Duration::from_millis(10);
+/// A thread that computes this long between two repeats most likely works.
+const WORK: Duration = Duration::from_millis(5);
+/// A working thread, or one that only makes sure of a folder, polls if it goes on for this many repeats.
+const PATIENT_REPEATS: u32 = 250;
 /// How long a rank sleeps before it loses its turn: if it waits without limit or in many short
 /// sleeps, and if it is in one timed wait, which may stand for a compile.
 const SHORT_PATIENCE: Duration = Duration::from_millis(30);
@@ -23,10 +28,38 @@ const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
 const SAMPLING: Duration = Duration::from_millis(10);
 const PATH_LIMIT: usize = 50_000;
 
+/// How often one operation was repeated.
+#[derive(Default)]
+struct Repeats {
+    all: u32,
+    /// Since the thread last worked in between: all of those, and the ones that came after a gap.
+    idle: u32,
+    slow: u32,
+    /// The thread of the last one, and its time on the processor then.
+    last: Option<(Pid, Duration)>,
+}
+
+impl Repeats {
+    /// Returns whether this repeat shows a poll.
+    fn add(&mut self, tid: Pid, path: &Path, has_slept: bool, gap: Duration) -> bool {
+        let now = proc::processor_time(tid).unwrap_or_default();
+        let last = self.last.replace((tid, now));
+        let has_worked = last.is_some_and(|(thread, then)| thread == tid && now > then + WORK);
+        let is_slow = has_slept || gap > SLOW_GAP && !has_worked;
+        self.all += 1;
+        self.idle = if has_worked { 0 } else { self.idle + 1 };
+        self.slow = if has_worked && !has_slept { 0 } else { self.slow + u32::from(is_slow) };
+        let is_suspect = !has_worked && (has_slept || self.idle.is_multiple_of(BUSY_REPEATS));
+        is_suspect && !path.is_dir()
+            || is_slow && self.slow >= SLOW_REPEATS
+            || self.all.is_multiple_of(PATIENT_REPEATS)
+    }
+}
+
 pub struct Polling {
     seen: HashSet<(Verb, PathBuf)>,
-    /// How often each operation was repeated since the rank last did something new.
-    repeats: HashMap<(Verb, PathBuf), u32>,
+    /// The repeats of each operation since the rank last did something new.
+    repeats: HashMap<(Verb, PathBuf), Repeats>,
     last_thread: Option<Pid>,
     last_at: Instant,
     /// Since the last operation.
@@ -86,11 +119,7 @@ impl Polling {
             self.note_progress();
             return false;
         }
-        let repeats = self.repeats.entry(key).or_default();
-        *repeats += 1;
-        let is_poll = has_slept
-            || repeats.is_multiple_of(BUSY_REPEATS)
-            || *repeats >= SLOW_REPEATS && gap > SLOW_GAP;
+        let is_poll = self.repeats.entry(key).or_default().add(tid, &call.path, has_slept, gap);
         if is_poll {
             self.polled.get_or_insert_with(|| call.path.clone());
         }
@@ -119,6 +148,7 @@ impl Polling {
         &mut self,
         processes: impl FnOnce() -> Vec<Pid>,
         aside: Option<Pid>,
+        least_patience: Duration,
     ) -> bool {
         if self.last_at.elapsed() < SAMPLING || self.sampled_at.elapsed() < SAMPLING {
             return false;
@@ -146,6 +176,6 @@ impl Polling {
             true => LONG_PATIENCE,
             false => SHORT_PATIENCE,
         };
-        self.asleep_since.get_or_insert_with(Instant::now).elapsed() >= patience
+        self.asleep_since.get_or_insert_with(Instant::now).elapsed() >= patience.max(least_patience)
     }
 }

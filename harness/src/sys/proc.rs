@@ -234,3 +234,9 @@ pub fn write_memory(tid: Pid, address: u64, bytes: &[u8]) -> Option<()> {
 pub fn word(tid: Pid, address: u64) -> Option<u64> {
     Some(u64::from_ne_bytes(memory(tid, address, 8).try_into().ok()?))
 }
+
+/// How long one thread has been on a processor, to the nanosecond.
+pub fn processor_time(tid: Pid) -> Option<std::time::Duration> {
+    let thread = procfs::process::Process::new(tid.as_raw()).ok()?;
+    Some(std::time::Duration::from_nanos(thread.schedstat().ok()?.sum_exec_runtime))
+}

@@ -58,7 +58,9 @@ fn a_finding_of_three_ranks_outlives_a_run_of_two() {
     let script =
         "[ $RANK = 2 ] && [ ! -e $0/entry ] && [ -e $0/begun ] && exit 1; : >$0/begun; : >$0/entry";
     let explore = |flags| {
-        project.forkcheck(&format!("explore --faults race {flags} -- sh -c '{script}' {{cache}}"))
+        project.forkcheck(&format!(
+            "explore --depth bounded --faults race {flags} -- sh -c '{script}' {{cache}}"
+        ))
     };
     explore("--accept --ranks 3 --budget 5s").says("added");
     let before = project.read("forkcheck.toml");

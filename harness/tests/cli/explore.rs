@@ -30,8 +30,10 @@ crate::tests! {
 const IN_PLACE: &str =
     r#"-- sh -c 'e=$0/entry; [ -e "$e" ] || { echo one; echo two; } >"$e"; cat "$e"' {cache}"#;
 
+/// Random orders would take all the time that is left, so a test has to ask for them.
 pub fn explore(project: &Project, line: &str) -> Ran {
-    project.forkcheck(&format!("explore --json report.json {line}"))
+    let depth = if line.contains("--depth") { "" } else { "--depth bounded" };
+    project.forkcheck(&format!("explore --json report.json {depth} {line}"))
 }
 
 /// The interpreter itself, as `python3` may be a script that takes longer than the job.
@@ -107,8 +109,8 @@ fn a_cache_that_stops_working_is_a_miss() {
 
 fn an_honest_error_and_a_warning_are_hazards() {
     let raised = job("check-then-act", "--faults errors");
-    raised.gives(0, "pass").says("gives ENOSPC, the compile fails with that error");
-    assert_eq!(raised.json["hazards"].as_array().unwrap().len(), 5);
+    raised.gives(0, "pass").says("ENOSPC").says("the compile fails with that error");
+    assert_eq!(raised.json["hazards"].as_array().unwrap().len(), 1, "{raised:?}");
     job("warns", "--faults errors --deny hazards").exits(1).says("warned, as no clean run does");
 }
 
@@ -219,7 +221,7 @@ fn bad_input_is_refused() {
         ("-s wasmtime -- true", "cannot be used with"),
         ("--faults rcae -- true", "did you mean `race`?"),
         ("--fs ext4 -- true", "`nfs,nolock`"),
-        ("--ranks 9 -- true", "2..=8"),
+        ("--ranks 9 -- true", "1..=8"),
         ("--replay 223f46 -- true", "that is no id"),
     ] {
         explore(&Project::new(), line).exits(2).says(words);

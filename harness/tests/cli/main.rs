@@ -15,6 +15,7 @@ mod cuda_cases;
 mod diagnosis;
 mod evidence;
 mod explore;
+mod explore_jobs;
 mod fake_gpu;
 mod files;
 mod gaps;
@@ -47,7 +48,12 @@ mod view;
 mod watch;
 mod workers;
 
+use std::time::{Duration, Instant};
+
 use libtest_mimic::Trial;
+
+/// A test that takes longer is named, as `ci/test` has a limit on its time.
+const SLOW: Duration = Duration::from_secs(10);
 
 /// Lists a module's tests, each with what it needs.
 #[macro_export]
@@ -96,6 +102,7 @@ fn main() -> std::process::ExitCode {
         ("sweep_command", sweep_command::TESTS),
         ("races", races::TESTS),
         ("explore", explore::TESTS),
+        ("explore_jobs", explore_jobs::TESTS),
         ("calls", calls::TESTS),
         ("view", view::TESTS),
         ("harm", harm::TESTS),
@@ -107,7 +114,11 @@ fn main() -> std::process::ExitCode {
     let trials = modules.into_iter().flat_map(|(module, tests)| {
         tests.iter().map(move |&(name, needs, test)| {
             let run = move || {
+                let began = Instant::now();
                 test();
+                if began.elapsed() > SLOW {
+                    eprintln!("{module}::{name} took {} s", began.elapsed().as_secs());
+                }
                 Ok(())
             };
             Trial::test(format!("{module}::{name}"), run)

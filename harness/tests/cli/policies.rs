@@ -67,7 +67,7 @@ fn run_judges_as_the_table_says() {
 }
 
 fn explore_judges_as_the_table_says() {
-    let flags = "--faults race -j 1 --timeout 4s --budget 5m --json report.json";
+    let flags = "--faults race --depth bounded -j 1 --timeout 4s --budget 5m --json report.json";
     let line = format!("explore {flags} -- {} -S endings.py rank {{cache}}", python());
     check_column(1, |project, ending| verdicts(project, ending, &line));
 }

@@ -62,7 +62,7 @@ fn known_findings_still_apply() {
     for line in [
         "run --accept --start fork -s subject.py compile-after-parent cases.toml",
         "sweep --accept -- python3 swept.py",
-        "explore --accept --faults race,kill -- sh rank.sh {cache}",
+        "explore --depth bounded --accept --faults race,kill -- sh rank.sh {cache}",
     ] {
         project.forkcheck(line).exits(0).says("0 known findings added, 0 removed").says("known ");
     }

@@ -39,6 +39,9 @@ fn a_lock_is_found_whenever_its_thread_takes_it() {
     let five = script("five-locks");
     let sites = five.exits(1).says("on 1 lock").json["sites"].as_array().unwrap();
     assert_eq!(sites.iter().filter(|site| site["kind"] == "python-lock").count(), 5, "{five:?}");
+    let all = script("needs-five-locks");
+    all.exits(1).says("on 5 locks").says("this line takes 5 locks that fail alike");
+    assert_eq!(all.out.matches("remedy: ").count(), 1, "{all:?}");
     gives(script("glibc").says("__cxa_atexit"), 1, "deadlock", 1);
     gives(script("draining-handler").says("frees it before the fork"), 1, "deadlock", 1);
 }
@@ -71,6 +74,7 @@ fn a_program_that_keeps_its_forks_out_of_its_locks_passes() {
     for way in ["unneeded", "idle-child"] {
         gives(&script(way), 0, "pass", 0);
     }
+    script("no-lock").exits(0).says("no other thread was seen to take a lock");
     script("own-time-limit").exits(3).says("not swept: 1 thread slept");
 }
 
@@ -144,7 +148,7 @@ fn what_cannot_be_aimed_gets_no_pass() {
     script("no-fork").exits(2).says("none of its processes forks");
     let asleep = format!("--timeout 1s -- {} {} asleep", python(), fixture("forking.py"));
     let asleep = sweep(&Project::new(), &asleep);
-    assert_eq!(asleep.exits(2).says("no other thread was seen").json["sleeping_threads"], 1);
+    assert_eq!(asleep.exits(3).says("no other thread was seen").json["sleeping_threads"], 1);
     let isolated = format!("-- {} -I {} unneeded", python(), fixture("forking.py"));
     for (line, why) in [
         (&*isolated, "without -E, -I and -S"),

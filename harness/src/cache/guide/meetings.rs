@@ -1,6 +1,6 @@
 //! Leads two ranks from one meeting to the next, by letting each go as far as a leg says.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,10 @@ pub struct Meetings {
     legs: VecDeque<(usize, Leg)>,
     /// For each rank, the step of its last operation.
     last_steps: [Option<usize>; 2],
+    /// For each rank, the steps that it has made.
+    made: [HashSet<usize>; 2],
+    /// Whether a leg of the first meeting has ended.
+    has_begun: bool,
     /// The rank of the first leg waits, and whether another has made an operation since.
     wait: Option<bool>,
     /// The meetings that are over, each with the first leg that did not arrive, if one did not.
@@ -45,7 +49,21 @@ impl Meetings {
     pub fn new(meetings: Vec<Vec<Leg>>) -> Meetings {
         let numbered = meetings.into_iter().enumerate();
         let legs = numbered.flat_map(|(number, legs)| legs.into_iter().map(move |it| (number, it)));
-        Meetings { legs: legs.collect(), last_steps: [None; 2], wait: None, ended: Vec::new() }
+        let (last_steps, made, has_begun, wait, ended) = Default::default();
+        Meetings { legs: legs.collect(), last_steps, made, has_begun, wait, ended }
+    }
+
+    /// Threads come to their entries in any order. So between two meetings, the one at which the rank
+    /// stands goes to the front, and those that a rank has gone by are left for another run.
+    fn choose_meeting(&mut self, rank: usize, position: Option<Position>) {
+        let is_gone = |leg: &Leg| matches!(leg.until, Limit::Before(step) if self.made[leg.rank].contains(&step));
+        let gone = self.legs.iter().filter(|(_, leg)| is_gone(leg));
+        let gone = HashSet::<usize>::from_iter(gone.map(|(meeting, _)| *meeting));
+        self.legs.retain(|(meeting, _)| !gone.contains(meeting));
+        let here = position.map(|it| Leg { rank, until: Limit::Before(it.step) });
+        if let Some(&(next, _)) = self.legs.iter().find(|(_, leg)| Some(*leg) == here) {
+            self.legs.make_contiguous().sort_by_key(|(meeting, _)| *meeting != next);
+        }
     }
 
     /// `None` if the rank may make the operation at `position` within this leg.
@@ -69,7 +87,8 @@ impl Meetings {
         if reach != Reach::Arrived {
             self.legs.retain(|(other, _)| *other != meeting);
         }
-        if self.legs.front().is_none_or(|(next, _)| *next != meeting) {
+        self.has_begun = self.legs.front().is_some_and(|(next, _)| *next == meeting);
+        if !self.has_begun {
             self.ended.push((meeting, reach));
         }
     }
@@ -83,6 +102,9 @@ impl Meetings {
         has_ended: impl Fn(usize) -> bool,
     ) -> Option<usize> {
         loop {
+            if !self.has_begun && self.wait.is_none() {
+                self.choose_meeting(rank, position);
+            }
             let (_, first) = *self.legs.front()?;
             let own = self.legs.iter().map(|(_, leg)| *leg).find(|leg| leg.rank == rank);
             let own_reach = own.zip(follower).and_then(|(leg, it)| self.reach(leg, it, position));
@@ -108,6 +130,7 @@ impl Meetings {
     pub fn note_operation(&mut self, rank: usize, position: Option<Position>) {
         if let Some(last) = self.last_steps.get_mut(rank) {
             *last = position.map(|it| it.step);
+            self.made[rank].extend(*last);
         }
         let is_leading = self.legs.front().is_some_and(|(_, leg)| leg.rank == rank);
         self.wait = self.wait.filter(|_| !is_leading).map(|_| true);

@@ -7,13 +7,14 @@ mod route;
 
 use std::collections::VecDeque;
 
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::plan::Action;
 use meetings::Meetings;
 pub use meetings::{Leg, Limit, Reach};
 use route::Follower;
-pub use route::{Position, Route, SteadyPaths};
+pub use route::{Position, Route, SteadyPaths, with_folders};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Guide {
@@ -94,8 +95,8 @@ impl Guiding {
     }
 
     /// Call this once for each operation, when its thread comes to it.
-    pub fn locate(&mut self, rank: usize, kind: u16, path: &str) -> Option<Position> {
-        self.followers.iter_mut().find(|(own, _)| *own == rank)?.1.locate(kind, path)
+    pub fn locate(&mut self, rank: usize, thread: Pid, kind: u16, path: &str) -> Option<Position> {
+        self.followers.iter_mut().find(|(own, _)| *own == rank)?.1.locate(thread, kind, path)
     }
 
     pub fn advise(&mut self, next: &Upcoming, has_ended: impl Fn(usize) -> bool) -> Option<Advice> {

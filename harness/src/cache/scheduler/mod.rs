@@ -229,7 +229,7 @@ impl Scheduler {
         let yields = is_poll || is_retry;
         let alternates = !yields && self.plan.alternate_from.is_some_and(|first| rank >= first);
         let guide = self.guide.as_mut().filter(|_| !is_retry);
-        let position = guide.and_then(|guide| guide.locate(rank, point.kind, &path));
+        let position = guide.and_then(|guide| guide.locate(rank, thread.tid(), point.kind, &path));
         let pending = Pending {
             pid,
             thread,

@@ -12,8 +12,8 @@ use crate::trace::ProcessTable;
 
 /// A rank that computes for this long with no operation may be spinning until another acts.
 const LONGEST_TURN: Duration = Duration::from_secs(30);
-/// A rank that polls for this long waits for a latecomer.
-const LONG_POLL: Duration = Duration::from_secs(1);
+/// A rank that polls or sleeps for this long waits for a latecomer.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 
 impl Scheduler {
     /// Makes the operations of the rank that has the turn, and passes the turn on where it must.
@@ -29,7 +29,7 @@ impl Scheduler {
             if std::mem::take(&mut pending.yields) {
                 self.ranks[rank].held.push_front(pending);
                 self.has_waited |=
-                    self.has_latecomers && self.ranks[rank].spent_polling > LONG_POLL;
+                    self.has_latecomers && self.ranks[rank].spent_polling > LONG_WAIT;
                 self.pass_turn_of_waiter(self.next_rank(|_| true));
             } else if std::mem::take(&mut pending.alternates) {
                 self.ranks[rank].held.push_front(pending);
@@ -106,7 +106,9 @@ impl Scheduler {
         let since = aside.map(|(_, since)| since).or(self.clock.map(|(_, used)| used));
         let is_overdue = since.is_some_and(|since| since.elapsed() > LONGEST_TURN);
         let processes = || self.members.processes(table, current);
-        if is_overdue || rank.polling.has_fallen_asleep(processes, aside.map(|(tid, _)| tid)) {
+        let least = if self.has_latecomers { LONG_WAIT } else { Duration::ZERO };
+        let aside = aside.map(|(tid, _)| tid);
+        if is_overdue || rank.polling.has_fallen_asleep(processes, aside, least) {
             self.has_waited |= self.has_latecomers;
             self.pass_turn_of_waiter(waiting);
             self.dispatch();

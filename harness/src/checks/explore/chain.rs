@@ -19,13 +19,15 @@ pub struct Link {
 }
 
 impl Link {
+    /// The item whose error has ended the process.
+    pub fn raised_item(&self) -> Option<usize> {
+        self.items.last().copied().filter(|_| self.tried.has_raised())
+    }
+
     /// The items whose effect was seen. An error that was swallowed may only show in a result, which
     /// a process does not give if a later error ends it.
-    pub fn seen_items(&self) -> &[usize] {
-        match self.tried.warnings.iter().any(|warning| warning.raised.is_some()) {
-            true => &self.items[self.items.len().saturating_sub(1)..],
-            false => &self.items,
-        }
+    pub fn seen_items(&self) -> Vec<usize> {
+        self.raised_item().map_or(self.items.clone(), |last| vec![last])
     }
 }
 

@@ -62,6 +62,11 @@ impl Tried {
         last.map_or(usize::MAX, |last| last + 1)
     }
 
+    /// Whether a rank has failed with the error that it was given.
+    pub fn has_raised(&self) -> bool {
+        self.warnings.iter().any(|warning| warning.raised.is_some())
+    }
+
     pub fn cause(&self) -> Option<String> {
         self.failure.as_ref().map(|failure| failure.finding.cause())
     }

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::board::Board;
 use super::campaign::{Campaign, Work};
+use super::chain::Link;
 use super::confirm::Confirmer;
 use super::first_pass::{Batch, Tracks};
 use super::judge::{Care, Judge, Tried, Warning};
@@ -36,8 +37,8 @@ impl<'a> Worker<'a> {
             let began = Instant::now();
             self.campaign = campaign;
             let done = match work {
-                Work::Again(trial) => self.try_alone(trial, None),
-                Work::Bounded(trial, order) => self.try_alone(trial, order),
+                Work::Again(trial) => self.try_alone(trial, None).map(drop),
+                Work::Bounded(trial, order) => self.try_alone(trial, order).map(drop),
                 Work::Batch(batch) => self.try_batch(&batch),
                 Work::Random(order) => self.try_random(order),
             };
@@ -58,7 +59,7 @@ impl<'a> Worker<'a> {
         Confirmer { judge: self.judge, aim: self.aim }
     }
 
-    fn try_alone(&mut self, trial: Trial, order: Option<Order>) -> Result<(), SetupError> {
+    fn try_alone(&mut self, trial: Trial, order: Option<Order>) -> Result<Tried, SetupError> {
         let care = if self.aim.replay.is_some() { Care::Full } else { Care::Quick };
         let mut tried = self.judge.run(&mut self.player, &trial, care)?;
         // A rank's own threads and processes may have gone in another order.
@@ -73,7 +74,8 @@ impl<'a> Worker<'a> {
             None => {}
         });
         self.board.wake_others();
-        self.take_in(trial, &tried)
+        self.take_in(trial, &tried)?;
+        Ok(tried)
     }
 
     fn try_batch(&mut self, batch: &Batch) -> Result<(), SetupError> {
@@ -84,8 +86,13 @@ impl<'a> Worker<'a> {
         }
         let mut trial = plain;
         trial.plan.fault = Some(fault);
-        self.try_alone(trial, None)?;
-        self.book(|own| own.first_pass.take_pass(batch, &[(0, Reach::Arrived)]));
+        let has_raised = self.try_alone(trial, None)?.has_raised();
+        self.book(|own| {
+            own.first_pass.take_pass(batch, &[(0, Reach::Arrived)]);
+            if has_raised {
+                own.first_pass.take_raised(batch, 0);
+            }
+        });
         Ok(())
     }
 
@@ -136,12 +143,16 @@ impl<'a> Worker<'a> {
             return Ok(());
         }
         let seen = links.iter().flat_map(|link| link.seen_items());
-        let reaches = Vec::from_iter(seen.map(|&item| (item, Reach::Arrived)));
-        self.book(|own| own.first_pass.take_pass(batch, &reaches));
+        let reaches = Vec::from_iter(seen.map(|item| (item, Reach::Arrived)));
+        self.book(|own| {
+            own.first_pass.take_pass(batch, &reaches);
+            let raised = links.iter().filter_map(Link::raised_item);
+            raised.for_each(|item| own.first_pass.take_raised(batch, item));
+        });
         for link in links {
             match link.tried.failure {
                 // Only a run of its own tells which process fails, and how.
-                Some(_) => self.try_alone(link.trial, None)?,
+                Some(_) => _ = self.try_alone(link.trial, None)?,
                 None => self.take_in(link.trial, &link.tried)?,
             }
         }

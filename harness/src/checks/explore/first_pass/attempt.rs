@@ -43,6 +43,8 @@ impl Attempt {
 /// An attempt on a class, as the lists of races and faults give it.
 pub struct Candidate {
     pub class: ClassId,
+    /// The same for the errors of one generic place.
+    pub family: Option<ClassId>,
     /// The classes with the lowest number are the likeliest to show a fault.
     pub unlikeliness: u8,
     pub attempt: Attempt,

@@ -1,5 +1,7 @@
 //! The classes of one kind of fault: which are left, and which of those go into the next batch.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::attempt::{Attempt, Candidate, Setting};
@@ -26,6 +28,7 @@ enum State {
 }
 
 struct Class {
+    family: Option<ClassId>,
     unlikeliness: u8,
     attempts: Vec<Attempt>,
     fallbacks: Vec<Attempt>,
@@ -39,6 +42,8 @@ struct Class {
 pub struct FirstPass {
     /// The likeliest first.
     classes: Vec<Class>,
+    /// The families of which a process has outlived an error.
+    swallowed: HashSet<ClassId>,
 }
 
 impl FirstPass {
@@ -58,8 +63,9 @@ impl FirstPass {
             FaultKind::Errors => (faults::errors(tracks, is_on_nfs), CHAIN_LIMIT),
         };
         let mut classes = IndexMap::<ClassId, Class>::new();
-        for Candidate { class, unlikeliness, attempt, fallback } in candidates {
+        for Candidate { class, family, unlikeliness, attempt, fallback } in candidates {
             let class = classes.entry(class).or_insert_with(|| Class {
+                family,
                 unlikeliness,
                 attempts: Vec::new(),
                 fallbacks: Vec::new(),
@@ -75,7 +81,7 @@ impl FirstPass {
         classes.retain(|id, _| (id % shards as u64) as usize + 1 == shard);
         let mut classes = Vec::from_iter(classes.into_values());
         classes.sort_by_key(|class| class.unlikeliness);
-        FirstPass { classes }
+        FirstPass { classes, swallowed: HashSet::new() }
     }
 
     fn count(&self, states: &[State]) -> usize {
@@ -95,8 +101,14 @@ impl FirstPass {
     }
 
     pub fn next_batch(&mut self) -> Option<Batch> {
-        let mut open =
-            Vec::from_iter((0..self.size()).filter(|&it| self.classes[it].state == State::Open));
+        let in_doubt = |class: &Class| class.family.filter(|it| !self.swallowed.contains(it));
+        let under_way = self.classes.iter().filter(|class| class.state == State::UnderWay);
+        // The first error of a family may settle the others, so they wait for it.
+        let mut families = HashSet::<ClassId>::from_iter(under_way.filter_map(in_doubt));
+        let mut is_open = |class: &Class| {
+            class.state == State::Open && in_doubt(class).is_none_or(|it| families.insert(it))
+        };
+        let mut open = Vec::from_iter((0..self.size()).filter(|&it| is_open(&self.classes[it])));
         // A class that is suspected goes first, and one with few entries before one with many.
         open.sort_by_key(|&it| {
             let Class { largest_batch, unlikeliness, attempts, .. } = &self.classes[it];
@@ -142,7 +154,15 @@ impl FirstPass {
             let is_unreached =
                 reach == Reach::Missed && !matches!(batch.setting, Setting::Meeting(_));
             class.state = if is_unreached { State::Unreached } else { State::Tried };
+            self.swallowed.extend(class.family);
         }
+    }
+
+    /// The error of this item has ended its process. It would on the other patterns of a generic place too.
+    pub fn take_raised(&mut self, batch: &Batch, item: usize) {
+        let family = self.classes[batch.attempts[item].0].family;
+        let kin = self.classes.iter_mut().filter(|it| it.family.is_some() && it.family == family);
+        kin.for_each(|class| class.state = State::Tried);
     }
 
     /// Takes in a batch that has failed after these items. The last of them is tried alone next, and the others in halves.
@@ -154,7 +174,12 @@ impl FirstPass {
         }
     }
 
-    pub fn put_back(&mut self, batch: &Batch) {
-        batch.attempts.iter().for_each(|(class, _)| self.classes[*class].state = State::Open);
+    fn put_back(&mut self, batch: &Batch) {
+        for (number, _) in &batch.attempts {
+            let state = &mut self.classes[*number].state;
+            if *state == State::UnderWay {
+                *state = State::Open;
+            }
+        }
     }
 }

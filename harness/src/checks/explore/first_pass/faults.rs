@@ -22,8 +22,10 @@ fn candidates(
             let deed = Deed::Fault(step, action);
             let attempt =
                 Attempt { setting: Setting::Fault(number), deed, spans: vec![step..=step] };
-            let unlikeliness = u8::from(!tracks.steady.has(&track.operations[step].path));
-            all.push(Candidate { class, unlikeliness, attempt, fallback: None });
+            let unlikeliness = u8::from(!tracks.is_shared(&track.operations[step].path));
+            let has_family = action != Action::Stop && tracks.is_generic(track, step);
+            let family = has_family.then_some(track.places[step]);
+            all.push(Candidate { class, family, unlikeliness, attempt, fallback: None });
         }
     }
     all
@@ -35,14 +37,31 @@ pub fn kills(tracks: &Tracks) -> Vec<Candidate> {
     let listed =
         BTreeSet::from_iter(operations.filter(|it| it.verb == Verb::List).map(|it| &*it.path));
     let is_seen = |path: &String| {
-        tracks.steady.has(path) || listed.contains(path.rsplit_once('/').map_or(".", |(it, _)| it))
+        tracks.is_shared(path) || listed.contains(path.rsplit_once('/').map_or(".", |(it, _)| it))
     };
     candidates(tracks, |track, step| {
         let operation = &track.operations[step];
         let is_last = step + 1 == track.operations.len();
-        (operation.is_change && !is_last && paths_of(operation).any(is_seen))
+        let is_moot = || tracks.is_generic(track, step) && is_replaced_unseen(track, step);
+        (operation.is_change && !is_last && paths_of(operation).any(is_seen) && !is_moot())
             .then_some(Action::Stop)
     })
+}
+
+/// Whether a step renames a file into place that the next process would replace without a look at it.
+/// That process does as this one did, unless it finds something in the folder that this one looked for in vain.
+fn is_replaced_unseen(track: &Track, step: usize) -> bool {
+    let operation = &track.operations[step];
+    let Some((folder, _)) = operation.path.rsplit_once('/') else { return false };
+    let is_telling = |earlier: usize| {
+        let Operation { verb, error, path, .. } = &track.operations[earlier];
+        let is_made = track.first_change(path).is_some_and(|made| made <= step);
+        *verb == Verb::List || *error == Some(Errno::ENOENT as i32) && is_made
+    };
+    let nearby = track.steps_within(folder).chain(track.steps_on(folder).iter().copied());
+    operation.verb == Verb::Rename
+        && track.previous(step).is_none()
+        && !nearby.filter(|&earlier| earlier < step).any(is_telling)
 }
 
 /// The likeliest error of each call that writes.

@@ -27,6 +27,11 @@ impl Part<'_> {
         Leg { rank: self.track.rank, until }
     }
 
+    /// Whether the rank looks at the file for the first time.
+    fn is_check(&self, path: &str) -> bool {
+        self.track.steps_on(path).first() == Some(&self.step) && !self.operation().is_write
+    }
+
     /// The step before which the rank has not yet changed the file.
     fn gate(&self, path: &str) -> usize {
         self.track.first_change(path).map_or(self.step, |first| first.min(self.step))
@@ -99,7 +104,7 @@ impl Pairing<'_> {
         steps.retain(|&it| {
             other.operations[it].verb == Verb::List && !change.verb.changes_content()
         });
-        if self.tracks.steady.has(path) {
+        if self.tracks.is_shared(path) {
             // Only the first to make a folder or a link changes anything.
             let is_first_only = matches!(change.verb, Verb::Mkdir | Verb::Link | Verb::Symlink);
             let last = other.first_change(path).filter(|_| is_first_only).unwrap_or(usize::MAX);
@@ -113,10 +118,9 @@ impl Pairing<'_> {
     fn is_new(&self, change: Part, other: Part, path: &str) -> bool {
         let is_shared_change = |step: usize| {
             let operation = &change.track.operations[step];
-            operation.is_change && self.tracks.steady.has(&operation.path)
+            operation.is_change && self.tracks.is_shared(&operation.path)
         };
-        let is_check =
-            other.track.steps_on(path).first() == Some(&other.step) && !other.operation().is_write;
+        let is_check = other.is_check(path);
         let end = change.track.entry_of(path).map_or(0, |entry| *entry.end());
         let is_unfinished =
             is_in_place(change.operation()) || (change.step + 1..=end).any(is_shared_change);
@@ -140,8 +144,17 @@ impl Pairing<'_> {
         let earlier = gates.and_then(|[one, two]| {
             Some([self.change_before(change.track, one)?, self.change_before(other.track, two)?])
         });
+        // Which file of an entry is stored matters only to a rank that then decides by it, or sees a part.
+        let is_alike_for_all = self.tracks.is_generic(change.track, change.step)
+            && !is_in_place(change.operation())
+            && !other.is_check(path);
+        let class = |Part { track, step, .. }: Part| match is_alike_for_all {
+            true => track.places[step],
+            false => track.classes[step],
+        };
         Some(Candidate {
-            class: digest((change.track.classes[change.step], other.track.classes[other.step])),
+            class: digest((class(change), class(other))),
+            family: None,
             unlikeliness,
             attempt: attempt(change, other, path, Vec::from_iter(gates)),
             fallback: earlier
@@ -150,7 +163,7 @@ impl Pairing<'_> {
     }
 
     fn change_before(&self, track: &Track, step: usize) -> Option<usize> {
-        let is_shared = |it: &Operation| it.is_change && self.tracks.steady.has(&it.path);
+        let is_shared = |it: &Operation| it.is_change && self.tracks.is_shared(&it.path);
         track.operations[..step].iter().rposition(is_shared)
     }
 }
@@ -169,9 +182,7 @@ fn attempt(change: Part, other: Part, path: &str, mut gates: Vec<[usize; 2]>) ->
     }
     // The other rank then goes on for as long as it may see what the change has left unfinished.
     let steps = other.track.steps_on(path);
-    let end = match is_in_place(change.operation())
-        || steps.first() == Some(&other.step) && !other.operation().is_write
-    {
+    let end = match is_in_place(change.operation()) || other.is_check(path) {
         true => other.track.entry_of(path).map(|entry| *entry.end()),
         false if other.operation().verb.changes_name() || other.operation().verb == Verb::Stat => {
             None
@@ -218,6 +229,7 @@ pub fn asides(tracks: &Tracks) -> Vec<Candidate> {
             if is_shared && (operation.is_change || follows_change) {
                 all.push(Candidate {
                     class: digest(("aside", track.classes[step])),
+                    family: None,
                     unlikeliness: if is_in_place(operation) { 0 } else { 2 },
                     attempt: Attempt {
                         setting: Setting::Aside(number),

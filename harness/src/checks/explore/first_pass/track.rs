@@ -4,16 +4,24 @@
 //! life, on names of one pattern. Names are of one pattern if they have one extension, and the same
 //! places use them. So the entries that go through one `put` share their classes, and an entry
 //! that the code treats in another way has its own.
+//!
+//! A place that serves many patterns is *generic*. Only its faults that can differ by the pattern are
+//! tried on each.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 
-use crate::cache::{Alteration, Log, Names, Operation, Point, Route, SteadyPaths, Switch};
+use crate::cache::{
+    Alteration, Log, Names, Operation, Point, Route, SteadyPaths, Switch, with_folders,
+};
 use crate::sys::calls::Verb;
 
 /// Up to this many names of one pattern, such as `index` and `data`, are each taken for a pattern of its own.
 const FEW_NAMES: usize = 2;
+
+/// A place with more patterns than this is generic.
+const FEW_PATTERNS: usize = 3;
 
 pub type ClassId = u64;
 
@@ -30,6 +38,8 @@ pub struct Track {
     pub is_first: bool,
     pub operations: Vec<Operation>,
     pub classes: Vec<ClassId>,
+    /// The class of each step without its pattern.
+    pub places: Vec<ClassId>,
     pub route: Route,
     /// The steps on each path, as a new or an old name.
     by_path: BTreeMap<String, Vec<usize>>,
@@ -40,7 +50,10 @@ pub struct Track {
 pub struct Tracks {
     /// Those of the first clean run by rank, and then those of the second.
     pub all: Vec<Track>,
-    pub steady: SteadyPaths,
+    /// The paths that another process may come to by their names.
+    shared: BTreeSet<String>,
+    /// The calls of the generic places.
+    generic: HashSet<u64>,
 }
 
 pub fn paths_of(operation: &Operation) -> impl Iterator<Item = &String> {
@@ -52,15 +65,12 @@ impl Track {
         let is_made =
             |it: &&Operation| it.verb != Verb::Exit && it.alteration != Some(Alteration::Waits);
         let mut operations = Vec::from_iter(log.of_rank(rank).filter(is_made).cloned());
-        let (mut counts, mut by_path) = (HashMap::new(), BTreeMap::<String, Vec<usize>>::new());
+        let mut counts = HashMap::new();
         // The names were not yet known when the run counted its points.
-        for (step, operation) in operations.iter_mut().enumerate() {
+        for operation in &mut operations {
             let kind = names.kind(operation.verb, operation.is_write, &operation.path);
             let nth = *counts.entry(kind).and_modify(|count| *count += 1).or_insert(0);
             operation.point = Point { kind, nth };
-            for path in BTreeSet::from_iter(paths_of(operation)) {
-                by_path.entry(path.clone()).or_default().push(step);
-            }
         }
         Track {
             rank,
@@ -68,8 +78,21 @@ impl Track {
             route: Route::new(&operations, steady),
             operations,
             classes: Vec::new(),
-            by_path,
+            places: Vec::new(),
+            by_path: BTreeMap::new(),
             shared_by_threads: log.shared_by_threads.clone(),
+        }
+    }
+
+    /// Gives some paths other names, and then indexes all.
+    fn index(&mut self, other_names: &HashMap<String, String>) {
+        for (step, operation) in self.operations.iter_mut().enumerate() {
+            for path in operation.old_path.iter_mut().chain([&mut operation.path]) {
+                other_names.get(path).inspect(|name| path.clone_from(name));
+            }
+            for path in BTreeSet::from_iter(paths_of(operation)) {
+                self.by_path.entry(path.clone()).or_default().push(step);
+            }
         }
     }
 
@@ -128,16 +151,44 @@ impl Tracks {
             Track::new(&logs[run], (rank, run % ranks), names, &steady)
         };
         let mut all = Vec::from_iter((0..2).flat_map(of_run).map(track));
-        let patterns = patterns(&all, &steady, names);
+        let removed = BTreeSet::from_iter(logs.iter().flat_map(removed_paths));
+        let is_draft =
+            |path: &str| !steady.has(path) && with_folders(path).any(|it| removed.contains(it));
+        // A key may hold the cache's own path, which differs between the two runs.
+        let firsts =
+            all[0].operations.iter().filter(|it| !steady.has(&it.path) && !is_draft(&it.path));
+        let firsts = HashMap::<Point, &String>::from_iter(firsts.map(|it| (it.point, &it.path)));
+        let seconds =
+            all[ranks + 1 % ranks].operations.iter().rev().filter(|it| !steady.has(&it.path));
+        let first_names = HashMap::from_iter(
+            seconds.filter_map(|it| Some((it.path.clone(), (*firsts.get(&it.point)?).clone()))),
+        );
+        all.iter_mut().for_each(|track| track.index(&first_names));
+        let paths = all.iter().flat_map(|track| track.by_path.keys());
+        let shared = BTreeSet::from_iter(paths.filter(|path| !is_draft(path)).cloned());
+        let patterns = patterns(&all, &shared, names);
+        let mut served = HashMap::<u64, HashSet<u64>>::new();
         for track in &mut all {
             let mut last_calls = HashMap::new();
-            let class = |(step, operation): (usize, &Operation)| {
-                let previous = last_calls.insert(operation.path.clone(), track.call(step));
-                digest((track.call(step), previous, patterns[&operation.path]))
-            };
-            track.classes = track.operations.iter().enumerate().map(class).collect();
+            for (step, Operation { path, source, .. }) in track.operations.iter().enumerate() {
+                let call = track.call(step);
+                let place = digest((call, last_calls.insert(path, call)));
+                track.places.push(place);
+                track.classes.push(digest((place, patterns[path])));
+                served.entry(call).or_default().extend(source.as_ref().map(|_| patterns[path]));
+            }
         }
-        Tracks { all, steady }
+        served.retain(|_, patterns| patterns.len() > FEW_PATTERNS);
+        Tracks { all, shared, generic: served.into_keys().collect() }
+    }
+
+    pub fn is_generic(&self, track: &Track, step: usize) -> bool {
+        self.generic.contains(&track.call(step))
+    }
+
+    /// Any other path is a draft: it has a random name, and is soon renamed or removed.
+    pub fn is_shared(&self, path: &str) -> bool {
+        self.shared.contains(path)
     }
 
     /// A step aside before each operation on a file that threads share, the earliest last. A shard takes its part.
@@ -153,8 +204,16 @@ impl Tracks {
     }
 }
 
+fn removed_paths(log: &Log) -> impl Iterator<Item = &str> {
+    log.operations.iter().filter(|it| it.is_change).filter_map(|it| match it.verb {
+        Verb::Rename => it.old_path.as_deref(),
+        Verb::Unlink | Verb::Rmdir => Some(&it.path),
+        _ => None,
+    })
+}
+
 /// The pattern of each path.
-fn patterns(tracks: &[Track], steady: &SteadyPaths, names: &Names) -> HashMap<String, u64> {
+fn patterns(tracks: &[Track], shared: &BTreeSet<String>, names: &Names) -> HashMap<String, u64> {
     let mut lives = BTreeMap::<&String, BTreeSet<u64>>::new();
     for track in tracks {
         for (path, steps) in &track.by_path {
@@ -162,7 +221,7 @@ fn patterns(tracks: &[Track], steady: &SteadyPaths, names: &Names) -> HashMap<St
         }
     }
     // The name of a draft says nothing, as no other process comes to it.
-    let name_of = |path: &str| match steady.has(path) {
+    let name_of = |path: &str| match shared.contains(path) {
         true => names.shape(path.rsplit('/').next().unwrap_or(path)),
         false => String::new(),
     };

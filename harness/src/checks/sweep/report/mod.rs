@@ -80,17 +80,14 @@ impl SweepReport {
     /// Why a sweep that got to its end has no verdict, if that is so.
     fn want_of_verdict(&self, site: Option<&str>) -> Option<String> {
         let sites = crate::text::count(self.sites.len(), "site");
-        let why = match (self.sites.is_empty(), self.scope) {
-            (true, _) if site.is_some() => site.map(|id| format!(
+        let why = match (self.sites.is_empty(), site) {
+            (true, Some(id)) => Some(format!(
                 "no thread reached the site {id}; an id holds for one build of one compiler, and a first compile's needs `--cold`"
             )),
-            (false, _) if site.is_some() => site.map(|id| format!("the site {id} was skipped")),
-            (false, _) => Some(format!("{sites} found, and none could be judged")),
-            (true, SweepScope::Command) => {
-                Some("no other thread was seen to take a lock before its last fork".to_owned())
-            }
-            // A subject's child has compiled beside an idle thread, and that is a verdict.
-            (true, SweepScope::WarmCompiles | SweepScope::FirstCompiles) => None,
+            (false, Some(id)) => Some(format!("the site {id} was skipped")),
+            (false, None) => Some(format!("{sites} found, and none could be judged")),
+            // Children have passed beside threads that took no lock, and that is a verdict.
+            (true, None) => None,
         };
         why.filter(|_| self.tried() == 0 && self.unaimed.is_none())
     }

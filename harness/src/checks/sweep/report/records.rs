@@ -40,7 +40,7 @@ impl SweepReport {
         }
         let outcome = match &unfinished {
             Some(why) if failures.is_empty() => Outcome::broken(why, None),
-            // A subject with no site has still had its child compile beside an idle thread.
+            // With no site, a child has still passed beside an idle thread.
             _ => Outcome::of(Covered { runs: self.tried().max(1), gaps }, failures),
         };
         let (tried, skipped) = (text::count(self.tried(), "site"), self.sites.len() - self.tried());

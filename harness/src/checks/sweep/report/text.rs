@@ -48,13 +48,19 @@ impl SweepReport {
         let told =
             Vec::from_iter(locks.iter().filter(|lock| is_told(&lock.finding, lock.cause.clone())));
         parts.extend(Some(std::mem::take(&mut brief)).filter(|known| !known.is_empty()));
-        for kin in grouped(told, |lock| lock.sites[0].kind) {
+        // Locks that one line takes have one remedy, and are told as one.
+        let place = |lock: &&Lock| match &lock.sites[0].variable {
+            _ if style.verbose => lock.cause.clone(),
+            Some(variable) => format!("{} {variable:?}", lock.finding.verdict),
+            None => format!("{} {}", lock.finding.verdict, describe(lock.sites[0])),
+        };
+        for kin in grouped(grouped(told, place), |locks| locks[0].sites[0].kind) {
             let (full, rest) =
                 kin.split_at(if style.verbose { kin.len() } else { kin.len().min(IN_FULL) });
             parts.extend(
-                full.iter().map(|lock| self.lock_text(lock, self.evidence(lock, style), style)),
+                full.iter().map(|it| self.lock_text(it, self.evidence(it[0], style), style)),
             );
-            brief.extend(rest.iter().map(|lock| self.lock_text(lock, Vec::new(), style)));
+            brief.extend(rest.iter().map(|it| self.lock_text(it, Vec::new(), style)));
         }
         parts
             .extend((!brief.is_empty()).then(|| brief + "(-v, or a replay, shows their stacks)\n"));
@@ -104,8 +110,18 @@ impl SweepReport {
         )
     }
 
-    fn lock_text(&self, lock: &Lock, mut lines: Vec<String>, style: Style) -> String {
-        let (site, verdict) = (lock.sites[0], lock.finding.verdict);
+    fn lock_text(&self, locks: &[&Lock], mut lines: Vec<String>, style: Style) -> String {
+        let (site, verdict) = (locks[0].sites[0], locks[0].finding.verdict);
+        let others = Vec::from_iter(locks[1..].iter().map(|lock| &*lock.sites[0].id));
+        if !others.is_empty() {
+            let more = match site.variable {
+                Some(_) => "this lock also fails".to_owned(),
+                None => {
+                    format!("this line takes {} that fail alike", text::count(locks.len(), "lock"))
+                }
+            };
+            lines.push(format!("{more}; see {}", text::shorten(&others.join(", "), 120)));
+        }
         lines.push(format!("replay: {}", text::runnable(&self.replay(site))));
         let heading = style.paint(Effects::BOLD.into(), printable(&line(site)));
         format!("{}  {heading}\n{}", style.verdict(verdict, verdict), indented(&lines))
@@ -155,8 +171,16 @@ impl SweepReport {
         lines.extend(crate::report::summary::private_changes(run).as_deref().map(printable));
         lines.extend(self.has_fake_gpu.then(|| crate::report::cuda::FAKED.to_owned()));
         if self.tried() == 0 && self.unaimed.is_none() {
-            let passing = if is_command { "an unaimed fork" } else { "a fork between compiles" };
-            lines.push(format!("no site could be tried, so this shows only that {passing} passes"));
+            let shown = match (is_command, self.sites.is_empty()) {
+                (true, true) => "no other thread was seen to take a lock while a fork could come",
+                (true, false) => {
+                    "no site could be tried, so this shows only that an unaimed fork passes"
+                }
+                (false, _) => {
+                    "no site could be tried, so this shows only that a fork between compiles passes"
+                }
+            };
+            lines.push(shown.to_owned());
         }
         let (failed, guarded) = (self.count(|site| site.finding.is_some()), self.count(is_guarded));
         lines.push(format!(

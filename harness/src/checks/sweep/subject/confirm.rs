@@ -46,12 +46,13 @@ impl Replays {
             if due.is_empty() {
                 return Ok(());
             }
+            progress.status(&format!("replaying {}", crate::text::count(due.len(), "site")), None);
             let (threads, due, replayed) =
                 (job.jobs.min(due.len()), Mutex::new(due.into_iter()), Mutex::new(Vec::new()));
             on_threads(threads, || {
                 let slot = &mut Slot::new(settings);
                 while let Some(site) = next(&due) {
-                    let alone = replay(job, site, slot, progress);
+                    let alone = replay(job, site, slot);
                     replayed.lock().unwrap_or_else(PoisonError::into_inner).push((site, alone));
                 }
             });
@@ -73,12 +74,7 @@ impl Replays {
 }
 
 /// Tries one site in a new parent, as `--site` does.
-fn replay(
-    job: &SweepJob,
-    site: &Site,
-    slot: &mut Slot,
-    progress: &dyn ProgressListener,
-) -> Result<Site, SetupError> {
+fn replay(job: &SweepJob, site: &Site, slot: &mut Slot) -> Result<Site, SetupError> {
     let job = SweepJob {
         choice: Choice::Only(site.id.clone(), Some(site.kind)),
         is_first: false,
@@ -86,7 +82,7 @@ fn replay(
         ..job.clone()
     };
     let mut report = SweepReport::empty();
-    pass(&job, slot, progress, &mut report)?;
+    pass(&job, slot, |_| {}, &mut report)?;
     check_results(&job.launch, slot, &mut report.sites)?;
     let tried = report
         .sites

@@ -64,7 +64,11 @@ pub fn sweep(
     for _ in 0..PASS_LIMIT {
         let judged_before =
             report.sites.iter().filter(|site| site.progress == SiteProgress::Tried).count();
-        let mut is_whole = pass(&job, slot, progress, report)?;
+        let tell = |report: &SweepReport| {
+            let judged = crate::text::count(report.sites.len(), "site");
+            progress.status(&format!("{judged} judged so far"), None);
+        };
+        let mut is_whole = pass(&job, slot, tell, report)?;
         check_results(launch, slot, &mut report.sites)?;
         if aim.site.is_none() {
             replays.confirm(&job, &mut report.sites, slot.settings, progress)?;

@@ -8,9 +8,8 @@ use crate::checks::cases::control::Control;
 use crate::checks::sweep::site::{Site, SweepReport};
 use crate::model::{Finding, Verdict, result};
 use crate::protocol::SetupError;
-use crate::runner::{ProgressListener, Slot};
+use crate::runner::Slot;
 use crate::subject::Launch;
-use crate::text;
 
 /// The kernels that are swept, one after the other.
 pub const KERNELS: [&str; 2] = ["sub", "dot"];
@@ -19,15 +18,14 @@ pub const KERNELS: [&str; 2] = ["sub", "dot"];
 pub fn pass(
     job: &SweepJob,
     slot: &mut Slot,
-    progress: &dyn ProgressListener,
+    on_site: impl Fn(&SweepReport),
     report: &mut SweepReport,
 ) -> Result<bool, SetupError> {
     let swept = slot.run(job, |site| {
         report.sites.retain(|old| old.id != site.id);
         report.judged.insert(site.id.clone(), report.began.elapsed());
         report.sites.push(site);
-        let judged = text::count(report.sites.len(), "site");
-        progress.status(&format!("{judged} judged so far"), None);
+        on_site(report);
     })?;
     // Children end in any order. Sites of earlier passes stay in front.
     let order: HashMap<&String, usize> = swept.reached.iter().zip(0..).collect();
