@@ -1,4 +1,4 @@
-"""A healthy, compile-heavy command: `compile_many.py COUNT KERNEL`, into a cold cache or forkcheck's."""
+"""A healthy, compile-heavy command with a cold cache: `compile_many.py COUNT KERNEL`."""
 
 import os
 import sys
