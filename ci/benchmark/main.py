@@ -10,8 +10,8 @@ from explore import explore
 from hangs import attach, circles, plugin
 from idle import idle
 from overhead import overhead, scaling
-from programs import programs
 from races import locks, suite
+from whole_programs import programs
 from workers import pool, speedups
 
 CASES = (overhead, scaling, latency, locks, suite, speedups, pool)

@@ -26,12 +26,9 @@ fn stuck<'a>(project: &'a Project, flags: &str) -> Running<'a> {
     let running =
         project.start(project.command(&line).args(["--json", "report.json"]).process_group(0));
     project.await_file("ready");
-    assert!(
-        project
-            .leftovers()
-            .iter()
-            .any(|process| process.starts_with("sleep") || process.starts_with("setsid"))
-    );
+    // A process shows no words while it becomes another program.
+    let has_daemon = || project.leftovers().iter().any(|process| process.starts_with("sleep"));
+    eventually("the daemon", Duration::from_secs(10), has_daemon);
     running
 }
 
