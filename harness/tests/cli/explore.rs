@@ -179,14 +179,18 @@ fn a_command_that_writes_elsewhere_gets_no_verdict() {
 
 fn a_budget_says_what_it_left_out() {
     let project = Project::new();
-    let script = "import os, sys
-file = os.open(f'{sys.argv[1]}/log.{os.getpid()}', os.O_CREAT | os.O_WRONLY)
-for _ in range(2000):
-    os.write(file, b'x')";
-    project.write("many.py", script);
+    // Each line is a class of its own, and each run takes a fifth of the budget.
+    let makes =
+        (0..40).map(|name| format!("open(path, 'a').close() if new(path := '{name}') else 0\n"));
+    let head = "import os, sys, time
+time.sleep(0.2)
+os.chdir(sys.argv[1])
+new = lambda path: not os.path.exists(path)\n";
+    project.write("many.py", head.to_owned() + &String::from_iter(makes));
     let line = format!("--faults kill --budget 1s -- {} -S many.py {{cache}}", python());
     let ran = explore(&project, &line);
     ran.gives(3, "inconclusive").says("did not cover a kill at each change: the budget left out");
+    assert_eq!(ran.json["gaps"][0]["kind"], "first-pass-cut");
     assert_eq!(ran.json["complete"], false);
 }
 

@@ -73,14 +73,14 @@ fn explore_says_what_it_could_not_see_or_try() {
         ("mapping", "--faults race", &["unseen-file-use"][..]),
         ("threads_in_turn", "--faults race", &[]),
         ("own_entries", "--faults race", &["no-shared-entry"]),
-        ("many_entries", "--faults kill --budget 1s", &["first-pass-cut"]),
+        ("many_entries", "--faults kill --depth first-pass", &[]),
     ] {
         let command = format!("{} -S unseen.py {program} {{cache}}", python());
         let ran =
             crate::explore::explore(&with_fixture("unseen.py"), &format!("{flags} -- {command}"));
         let (code, verdict) = if gaps.is_empty() { (0, "pass") } else { (3, "inconclusive") };
         assert_eq!(kinds(ran.gives(code, verdict)), gaps, "{program}");
-        assert_eq!(ran.json["complete"], gaps.is_empty());
+        assert_eq!(ran.json["complete"], gaps.is_empty() && !flags.contains("first-pass"));
     }
 }
 

@@ -125,10 +125,9 @@ impl<'a> Board<'a> {
         let is_over = shared.sum(Campaign::left_of_first_pass) == 0
             && !shared.busy.contains(&Depth::FirstPass);
         if is_over && !std::mem::replace(&mut shared.has_ended_first_pass, true) {
-            let (classes, time) =
-                (shared.sum(|it| it.first_pass.size()), text::duration(self.elapsed()));
-            self.progress
-                .note(&format!("the first pass has tried {classes} classes of fault in {time}"));
+            let classes = text::count(shared.sum(|it| it.first_pass.size()), "class");
+            let time = text::duration(self.elapsed());
+            self.progress.note(&format!("the first pass has tried {classes} of fault in {time}"));
         }
         self.tell_progress(&shared);
         self.wake_others();

@@ -92,10 +92,7 @@ impl Campaign {
         };
         let (left, runs) =
             (self.left_within_bound() + self.left_of_first_pass(), text::count(self.runs, "run"));
-        let classes = match self.first_pass.size() {
-            1 => "1 class".to_owned(),
-            count => format!("{count} classes"),
-        };
+        let classes = text::count(self.first_pass.size(), "class");
         let shortfall = match gaps.first() {
             _ if ending.is_early => Some("it was stopped early".to_owned()),
             None if aim.depth == Depth::FirstPass && left > 0 => {

@@ -17,6 +17,9 @@ fn simpler(trial: &Trial, can_drop_ranks: bool) -> Vec<Trial> {
     };
     let plan = &trial.plan;
     (0..plan.switches.len()).rev().for_each(|index| add(&|it| _ = it.plan.switches.remove(index)));
+    // A turn that is given away and taken back needs both of its switches, or neither.
+    (1..plan.switches.len())
+        .for_each(|last| add(&|it| _ = it.plan.switches.drain(last - 1..=last)));
     if let Some(fault @ Fault { action: Action::Fail { error, is_lasting: true }, .. }) = plan.fault
     {
         let action = Action::Fail { error, is_lasting: false };

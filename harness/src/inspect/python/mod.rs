@@ -102,8 +102,9 @@ impl Python {
     ) -> Option<PythonFrame> {
         self.threads = self.thread_states();
         let pthread = self.pthread_of(tid)?;
-        let thread = self.threads.iter().find(|thread| thread.pthread == pthread)?;
-        let with_code = self.frames(thread).filter(|frame| frame.has_code);
+        // Until a new thread runs, its state has the `pthread_t` of the thread that started it.
+        let states = self.threads.iter().filter(|thread| thread.pthread == pthread);
+        let with_code = states.flat_map(|it| self.frames(it)).filter(|frame| frame.has_code);
         with_code.filter_map(|frame| self.frame(frame.address)).find(is_wanted)
     }
 
