@@ -106,6 +106,12 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{ending}")
 }
 
+/// The start of a command line. The folder of its program would crowd out the arguments, and is left out.
+pub fn short_command(command: &str) -> String {
+    let program = command.split(' ').next().unwrap_or_default();
+    shorten(&command[program.rfind('/').map_or(0, |at| at + 1)..], 80)
+}
+
 /// `35 ms`, `1.3 s`.
 pub fn duration(time: Duration) -> String {
     match time.as_millis() {

@@ -1,13 +1,15 @@
 //! The collectives, and sends and receives. Small buffers are really passed. A large one counts as a launch.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::communicator::Handle;
 use super::errors::*;
 use super::group::{self, Call};
 use super::peers::{Message, POINT_TO_POINT};
 use super::reduce::{element_size, reduce};
+use super::waiting::AwaitedCall;
 use crate::driver::copies::{self, SMALL};
 use crate::driver::queue::{Queue, Work, lock};
 use crate::driver::streams;
@@ -25,6 +27,22 @@ enum Kind {
     AllGather,
     Gather,
     AllToAll,
+}
+
+impl Kind {
+    /// Its name in `torch.distributed`, and whether it has a root.
+    fn name_and_has_root(self) -> (&'static CStr, bool) {
+        match self {
+            Kind::AllReduce => (c"all_reduce", false),
+            Kind::Reduce => (c"reduce", true),
+            Kind::ReduceScatter => (c"reduce_scatter", false),
+            Kind::Broadcast => (c"broadcast", true),
+            Kind::Scatter => (c"scatter", true),
+            Kind::AllGather => (c"all_gather", false),
+            Kind::Gather => (c"gather", true),
+            Kind::AllToAll => (c"all_to_all", false),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -78,7 +96,16 @@ impl Collective {
             ReduceScatter | Scatter | AllToAll => read(from + rank * size, size),
             _ => read(from, size),
         };
-        let messages = handle.exchange([kind as u64, size as u64, root as u64], bytes_for)?;
+        let (name, has_root) = kind.name_and_has_root();
+        let awaited = AwaitedCall {
+            name,
+            communicator: handle.id,
+            number: handle.collectives.fetch_add(1, Ordering::SeqCst) + 1,
+            bytes: size,
+            peer: has_root.then_some(root),
+        };
+        let signature = [kind as u64, size as u64, root as u64];
+        let messages = awaited.show_during(|| handle.exchange(signature, bytes_for))?;
         if messages.iter().any(|message| message.is_made_up) {
             notes::launch();
         }
@@ -247,10 +274,11 @@ extern "C" fn ncclRecv(
     let size = count * element_size(element)?;
     require((peer as usize) < handle.count, INVALID_ARGUMENT)?;
     let receive = move || {
-        let Some(message) = handle.peers.receive(peer as usize, [POINT_TO_POINT, size as u64, 0])
-        else {
-            return;
-        };
+        let (communicator, sender) = (handle.id, peer as usize);
+        let awaited =
+            AwaitedCall { name: c"recv", communicator, number: 0, bytes: size, peer: Some(sender) };
+        let wait = || handle.peers.receive(sender, [POINT_TO_POINT, size as u64, 0]);
+        let Some(message) = awaited.show_during(wait) else { return };
         if message.is_made_up {
             notes::launch();
         }

@@ -15,12 +15,14 @@ use crate::status::{Error, Out, Status, give, require};
 
 /// It is never freed, as work on a stream may outlive it.
 pub struct Communicator {
-    id: u64,
+    pub id: u64,
     pub rank: usize,
     pub count: usize,
     ordinal: c_int,
     pub peers: Arc<Peers>,
     splits: AtomicU64,
+    /// How many collectives it has begun.
+    pub collectives: AtomicU64,
     /// The stream of its latest call.
     pub last_queue: Mutex<Arc<Queue>>,
 }
@@ -51,10 +53,10 @@ impl Communicator {
 
 fn create(id: u64, rank: c_int, count: c_int, ordinal: c_int) -> Result<Handle, Error> {
     require((0..count).contains(&rank), INVALID_ARGUMENT)?;
-    let (rank, count, (peers, splits, last_queue)) =
+    let (rank, count, (peers, splits, collectives, last_queue)) =
         (rank as usize, count as usize, Default::default());
     let new: Handle =
-        Box::leak(Box::new(Communicator { id, rank, count, ordinal, peers, splits, last_queue }));
+        Box::leak(Box::new(Communicator { id, rank, count, ordinal, peers, splits, collectives, last_queue }));
     group::add(Call::Connect(Box::new(move || {
         new.peers.connect(id, rank, count).or(Err(SYSTEM_ERROR))?;
         // As the real one does, it refuses two ranks on one device.

@@ -7,3 +7,4 @@ pub mod errors;
 mod group;
 mod peers;
 mod reduce;
+mod waiting;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use crate::inspect::pytorch;
 use crate::inspect::waits::{self, Thread, Wait};
 use crate::sys::calls::{FileCall, Verb};
 use crate::sys::proc;
@@ -23,6 +24,8 @@ const PATIENT_REPEATS: u32 = 250;
 /// sleeps, and if it is in one timed wait, which may stand for a compile.
 const SHORT_PATIENCE: Duration = Duration::from_millis(30);
 const LONG_PATIENCE: Duration = Duration::from_millis(1300);
+/// The same if it is in a call of `torch.distributed`, whose helper threads never rest for long.
+const COLLECTIVE_PATIENCE: Duration = Duration::from_millis(150);
 /// One long sleep, with nothing else going on, is more likely a pause than a wait for another rank.
 const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
 const SAMPLING: Duration = Duration::from_millis(10);
@@ -69,6 +72,8 @@ pub struct Polling {
     asleep_since: Option<Instant>,
     /// A thread has woken for a moment since then.
     has_stirred: bool,
+    /// Since when no main thread was seen awake, or last looked at for a collective.
+    main_asleep_since: Instant,
     /// The path that the rank polls, until it does something new.
     pub polled: Option<PathBuf>,
 }
@@ -88,6 +93,7 @@ impl Default for Polling {
             threads,
             asleep_since,
             has_stirred: false,
+            main_asleep_since: now,
             polled,
         }
     }
@@ -139,6 +145,7 @@ impl Polling {
 
     pub fn note_activity(&mut self) {
         (self.last_at, self.asleep_since) = (Instant::now(), None);
+        self.main_asleep_since = self.last_at;
     }
 
     /// Call this often while the rank has the turn. Returns whether the rank seems to wait for
@@ -154,7 +161,8 @@ impl Polling {
             return false;
         }
         self.sampled_at = Instant::now();
-        let mut threads = Vec::from_iter(processes().into_iter().flat_map(waits::sample));
+        let processes = processes();
+        let mut threads = Vec::from_iter(processes.iter().copied().flat_map(waits::sample));
         threads.retain(|thread| Some(thread.tid) != aside);
         // A thread that is stopped only waits for the tracer.
         let is_awake = |thread: &Thread| matches!(thread.wait, Wait::Running | Wait::Stopped);
@@ -163,9 +171,18 @@ impl Polling {
             .threads
             .iter()
             .any(|thread| matches!(thread.wait, Wait::Timed(_) | Wait::Polling | Wait::Other(_)));
+        if self.threads.iter().any(|it| processes.contains(&it.tid) && is_awake(it)) {
+            self.main_asleep_since = Instant::now();
+        }
         if self.threads.iter().any(is_awake) || has_stirred && !is_timed {
             self.asleep_since = None;
             return false;
+        }
+        if self.main_asleep_since.elapsed() >= COLLECTIVE_PATIENCE.max(least_patience) {
+            self.main_asleep_since = Instant::now();
+            if processes.into_iter().any(pytorch::is_in_collective) {
+                return true;
+            }
         }
         self.has_stirred = self.asleep_since.is_some() && (self.has_stirred || has_stirred);
         let pauses = (self.sleeps > 0 || aside.is_some())

@@ -3,6 +3,7 @@
 use nix::unistd::Pid;
 
 use super::python::{Python, PythonStack};
+use super::ranks;
 use super::stack::{AddressSpace, FRAME_LIMIT, Trace};
 use super::waits::{self, Wait};
 use crate::model::{Finding, Frame, LostThread, PythonFrame, Stack, ThreadState};
@@ -43,8 +44,11 @@ pub fn stacks(tracer: &mut Tracer, pid: Pid) -> Vec<Stack> {
 
 /// Python's frames of some threads of one process, read without stopping them.
 pub fn python_frames(tids: &[Pid]) -> Vec<(Pid, Vec<PythonFrame>)> {
-    let python = tids.first().and_then(|&first| Python::find(&AddressSpace::of(first)));
-    let Some(python) = python else { return Vec::new() };
+    tids.first().map_or(Vec::new(), |&first| python_frames_in(&AddressSpace::of(first), tids))
+}
+
+pub fn python_frames_in(space: &AddressSpace, tids: &[Pid]) -> Vec<(Pid, Vec<PythonFrame>)> {
+    let Some(python) = Python::find(space) else { return Vec::new() };
     let read = |&tid: &Pid| Some((tid, python.stack_of(python.pthread_of(tid)?).placed_in(&[])));
     tids.iter().filter_map(read).collect()
 }
@@ -128,7 +132,9 @@ pub fn lost_threads(table: &ProcessTable, pid: Pid, like: Pid) -> Vec<LostThread
     name_starters(lost.iter().map(|lost| &*lost.thread), like);
     let describe = |lost: &Lost| LostThread {
         tid: lost.tid.as_raw(),
-        name: lost.name.clone(),
+        name: lost.thread.python_name.get().unwrap_or(&lost.name).clone(),
+        started_at: lost.thread.started_at.get().cloned(),
+        forked_at: lost.forked_at.as_deref().cloned(),
         started_by: lost.thread.started_by.get().cloned().flatten(),
         started_in: lost.thread.born_in.clone(),
     };
@@ -136,8 +142,8 @@ pub fn lost_threads(table: &ProcessTable, pid: Pid, like: Pid) -> Vec<LostThread
 }
 
 pub fn name_of(pid: Pid, command: &str) -> String {
-    // The folder of a program would crowd out its arguments.
-    let program = command.split(' ').next().unwrap_or_default();
-    let command = &command[program.rfind('/').map_or(0, |at| at + 1)..];
-    format!("process {pid} ({})", text::shorten(command, 80))
+    match ranks::rank_of(pid) {
+        Some(rank) => format!("rank {} (process {pid})", rank.number),
+        None => format!("process {pid} ({})", text::short_command(command)),
+    }
 }

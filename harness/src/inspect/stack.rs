@@ -201,15 +201,44 @@ impl AddressSpace {
             std::fs::read_link(format!("/proc/{}/exe", self.tid)).map(MMapPath::Path).ok();
         let may_be_python =
             |map: &&MemoryMap| holds_python(map) || Some(&map.pathname) == program.as_ref();
-        self.maps.iter().filter(|map| map.offset == 0).filter(may_be_python).find_map(|first| {
+        self.symbol(name, may_be_python)
+    }
+
+    /// The address of what the library with this file name exports.
+    pub fn symbol_in(&self, library: &str, name: &'static str) -> Option<u64> {
+        self.symbol(name, |map| file_name(map) == Some(library))
+    }
+
+    fn symbol(&self, name: &'static str, may_have: impl Fn(&&MemoryMap) -> bool) -> Option<u64> {
+        self.maps.iter().filter(|map| map.offset == 0).filter(may_have).find_map(|first| {
             let mut library = Library::of(self.tid, first)?;
             let start = library.address_of(first, first.address.0)?;
             Some(first.address.0 + library.export(name)?.checked_sub(start)?)
         })
     }
+
+    /// `library` is the start of a file's name.
+    pub fn has(&self, library: &str) -> bool {
+        self.maps.iter().filter_map(file_name).any(|name| name.starts_with(library))
+    }
+
+    /// The innermost frame of a sleeping thread outside the C and C++ runtimes.
+    pub fn caller_of_sleeper(&self, tid: Pid) -> Option<Frame> {
+        let (trace, _) = self.unwind_sleeper(&proc::Call::of(tid)?);
+        self.unnamed(trace).find(|frame| !frame.is_in_runtime_library())
+    }
+
+    /// The frames of a trace with their libraries. No symbols are read, so most have no name.
+    pub fn unnamed(&self, trace: Trace) -> impl Iterator<Item = Frame> {
+        trace.into_iter().map(|at| self.frame(at))
+    }
+}
+
+fn file_name(map: &MemoryMap) -> Option<&str> {
+    let MMapPath::Path(path) = &map.pathname else { return None };
+    path.file_name()?.to_str()
 }
 
 pub fn holds_python(map: &MemoryMap) -> bool {
-    matches!(&map.pathname, MMapPath::Path(path)
-        if path.file_name().and_then(|name| name.to_str()).is_some_and(is_python))
+    file_name(map).is_some_and(is_python)
 }

@@ -1,51 +1,15 @@
-//! How each thread of a process waits, from the system call that it is in.
+//! One look at each thread of a process, and how it waits in words.
 
 use std::time::Duration;
 
-use nix::libc;
 use nix::unistd::Pid;
 use procfs::process::MMPermissions;
 
+use super::wait::UNREADABLE;
+pub use super::wait::{SLEEP, Wait, time_left, wait_of, without_limit};
 use crate::model::ThreadState;
-use crate::sys::arch::Syscall;
-use crate::sys::calls::row::{Row, Timeout, Waits};
-use crate::sys::descriptors::{Descriptor, FileLock, LockFamily};
 use crate::sys::proc;
 use crate::text;
-
-/// The most descriptors that are followed for one `poll` or `select`.
-const FILE_LIMIT: u64 = 4096;
-
-/// The wait of a thread that only lets time pass.
-pub const SLEEP: Wait = Wait::Timed("sleeping");
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Wait {
-    Running,
-    /// By job control or a tracer.
-    Stopped,
-    /// With no time limit. `private` is the caller's flag; without it the mapping decides.
-    Futex {
-        address: u64,
-        private: bool,
-    },
-    /// For this child to end, or for any, with no time limit.
-    Child(Option<Pid>),
-    /// On these descriptors, with no time limit.
-    Files(Vec<i32>),
-    /// In a read, a write or an `accept` on this descriptor. A socket may have a time limit of its own.
-    Transfer(i32),
-    /// For this lock, on the file behind this descriptor.
-    FileLock(i32, FileLock),
-    /// For a signal, with no time limit.
-    Signal,
-    /// On descriptors, with a time limit.
-    Polling,
-    /// With a time limit, on what the words say.
-    Timed(&'static str),
-    /// On what the words say, which something that we cannot see may end.
-    Other(&'static str),
-}
 
 /// One look at one thread. Two are equal only if it has not run in between.
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +47,21 @@ impl Thread {
         };
         let (sleeps, preemptions) = counters.unwrap_or_default();
         Some(Thread { tid, name: status.name, wait, sleeps, preemptions })
+    }
+
+    pub fn in_wait(self, wait: Wait) -> Thread {
+        Thread { wait, ..self }
+    }
+
+    /// For a tracee that is held at a stop: the wait that the stop has interrupted.
+    pub fn before_stop(self) -> Thread {
+        match self.wait {
+            Wait::Stopped if proc::Call::of(self.tid).is_some_and(|it| it.syscall.is_some()) => {
+                Thread { wait: wait_of(self.tid), ..self }
+            }
+            Wait::Stopped => Thread { wait: Wait::Running, ..self },
+            _ => self,
+        }
     }
 
     /// How the thread waits at this moment, as the rest of a sentence about it.
@@ -174,100 +153,4 @@ fn files(tid: Pid, descriptors: &[i32]) -> String {
     kinds.sort();
     kinds.dedup();
     if kinds.is_empty() { "a signal".to_owned() } else { text::list(kinds, "or") }
-}
-
-const UNREADABLE: Wait = Wait::Other("something that /proc does not show here");
-
-/// The wait that a thread is in now. Only [`Thread::sample`] tells whether it is asleep there.
-pub fn wait_of(tid: Pid) -> Wait {
-    let Some(line) = proc::read(tid, "syscall") else {
-        return UNREADABLE;
-    };
-    match proc::Call::parse(&line) {
-        Some(call) => classify(tid, call.syscall, call.arguments),
-        None if line.starts_with("running") => Wait::Running,
-        None => UNREADABLE,
-    }
-}
-
-fn classify(tid: Pid, call: Option<Syscall>, arguments: [u64; 6]) -> Wait {
-    let unknown = Wait::Other("a system call that forkcheck does not know");
-    let waits = call.and_then(Row::of).and_then(|row| row.waits);
-    waits.and_then(|waits| read_wait(tid, waits, arguments)).unwrap_or(unknown)
-}
-
-fn read_wait(tid: Pid, waits: Waits, arguments: [u64; 6]) -> Option<Wait> {
-    let [first, second, third, fourth, fifth, _] = arguments;
-    let files = |list: Option<Vec<i32>>| list.map_or(UNREADABLE, Wait::Files);
-    Some(match waits {
-        Waits::Futex if fourth != 0 => Wait::Timed("on a lock or condition"),
-        Waits::Futex => {
-            Wait::Futex { address: first, private: second & libc::FUTEX_PRIVATE_FLAG as u64 != 0 }
-        }
-        Waits::Sleep => SLEEP,
-        Waits::Child => Wait::Child((first as i32 > 0).then(|| Pid::from_raw(first as i32))),
-        Waits::ChildByKind => {
-            Wait::Child((first as u32 == libc::P_PID).then(|| Pid::from_raw(second as i32)))
-        }
-        Waits::Transfer => Wait::Transfer(first as i32),
-        Waits::Poll(timeout) | Waits::Epoll(timeout) if timeout.is_set(arguments) => Wait::Polling,
-        Waits::Poll(_) => files(polled(tid, first, second)),
-        Waits::Epoll(_) => files(epolled(tid, first)),
-        Waits::Select if fifth == 0 => files(selected(tid, first, [second, third, fourth])),
-        Waits::Select if first == 0 => SLEEP,
-        Waits::Select => Wait::Polling,
-        // A signal hides the call's number but leaves its arguments. Of the calls that resume
-        // this way, only `poll` can be untimed.
-        Waits::AsBefore => match proc::read(tid, "wchan") {
-            Some(function) if function.contains("poll") => {
-                read_wait(tid, Waits::Poll(Timeout::Milliseconds(2)), arguments)?
-            }
-            Some(function) if function.contains("futex") => Wait::Timed("on a lock or condition"),
-            // Only `clock_nanosleep` begins with a small number, its clock, in place of an address.
-            _ if first <= libc::CLOCK_TAI as u64 => SLEEP,
-            _ => Wait::Timed("resumed after a stop or a signal"),
-        },
-        Waits::Signal(timeout) if timeout.is_set(arguments) => Wait::Timed("for a signal"),
-        Waits::Signal(_) => Wait::Signal,
-        Waits::Flock => {
-            Wait::FileLock(first as i32, FileLock::flock(second as i32 == libc::LOCK_EX))
-        }
-        Waits::RecordLock => {
-            let family = match second as i32 {
-                libc::F_SETLKW => LockFamily::Process,
-                libc::F_OFD_SETLKW => LockFamily::OpenFile,
-                _ => return None,
-            };
-            let on = Descriptor { pid: tid, number: first as i32 };
-            let wanted = FileLock::requested(family, on, third);
-            wanted.map_or(UNREADABLE, |wanted| Wait::FileLock(on.number, wanted))
-        }
-        Waits::Unseen(what) => Wait::Other(what),
-    })
-}
-
-fn exactly(tid: Pid, address: u64, length: u64) -> Option<Vec<u8>> {
-    Some(proc::memory(tid, address, length as usize)).filter(|bytes| bytes.len() as u64 == length)
-}
-
-fn polled(tid: Pid, address: u64, count: u64) -> Option<Vec<i32>> {
-    let bytes = exactly(tid, address, 8 * Some(count).filter(|&count| count <= FILE_LIMIT)?)?;
-    let descriptors = bytes.as_chunks().0.iter().step_by(2).copied().map(i32::from_ne_bytes);
-    Some(descriptors.filter(|&descriptor| descriptor >= 0).collect())
-}
-
-fn selected(tid: Pid, count: u64, sets: [u64; 3]) -> Option<Vec<i32>> {
-    let count = Some(count).filter(|&count| count <= FILE_LIMIT)?;
-    let mut descriptors = Vec::new();
-    for set in sets.into_iter().filter(|&set| set != 0) {
-        let bits = exactly(tid, set, count.div_ceil(8))?;
-        descriptors.extend((0..count as i32).filter(|&n| bits[n as usize / 8] >> (n % 8) & 1 == 1));
-    }
-    Some(descriptors)
-}
-
-fn epolled(tid: Pid, descriptor: u64) -> Option<Vec<i32>> {
-    let info = proc::read(tid, &format!("fdinfo/{descriptor}"))?;
-    let entries = info.lines().filter_map(|line| line.strip_prefix("tfd:"));
-    entries.map(|entry| entry.split_whitespace().next()?.parse().ok()).collect()
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::exploration::Schedule;
 use super::kernel::KernelId;
-use super::stack::{Frame, Stack};
+use super::position::Position;
+use super::stack::{Frame, PythonFrame, Stack};
 use super::sweep::SweptLock;
 use super::verdict::Verdict;
 
@@ -70,6 +71,8 @@ pub struct Finding {
     pub stacks: Vec<Stack>,
     /// The waits that lead to a deadlock, from the process that it blocks.
     pub circle: Vec<WaitLink>,
+    /// Where each process of the job is.
+    pub positions: Vec<Position>,
     pub clues: Vec<Clue>,
     pub lost_threads: Vec<LostThread>,
     /// The lost thread that holds the lock that the process waits for.
@@ -117,6 +120,10 @@ pub enum ClueKind {
     PolledFile,
     /// A pool waits for a result, and one of its workers has ended.
     LostJob,
+    /// A pool has jobs, and no worker that could take them.
+    NoWorker,
+    /// A fork waits inside a library whose threads it has lost.
+    LostThreads,
     DeadChild,
     /// The process is a fork of one that has threads which are older than it.
     ForkOfThreads,
@@ -141,6 +148,10 @@ pub enum Observation {
     Grows,
     /// The subject reported the error that the driver gives in a fork.
     CudaNotInitialised,
+    /// No process of the job has done any work for the patience. It may only be idle.
+    NoProgress,
+    /// A signal from outside has ended the job.
+    Interrupted,
 }
 
 /// How the subject failed on one damaged file of its cache.
@@ -187,6 +198,7 @@ impl Finding {
             output: String::new(),
             stacks: Vec::new(),
             circle: Vec::new(),
+            positions: Vec::new(),
             clues: Vec::new(),
             lost_threads: Vec::new(),
             lock_owner: None,
@@ -221,9 +233,17 @@ pub struct LostThread {
     /// The frame that started it, past the C, C++ and Rust runtimes.
     pub started_by: Option<Frame>,
     pub started_in: Option<StepRef>,
+    /// The lines of Python that started it, and that made the fork.
+    pub started_at: Option<PythonFrame>,
+    pub forked_at: Option<PythonFrame>,
 }
 
 impl LostThread {
+    /// Whether Python itself started the thread, and not a native library.
+    pub fn is_pythons(&self) -> bool {
+        self.started_at.is_some() && self.started_by.as_ref().is_some_and(Frame::is_glue)
+    }
+
     /// Whether NVIDIA's driver started the thread, as it does for NVML too. No child waits for it.
     pub fn is_drivers(&self) -> bool {
         let libraries = ["libcuda.so", "libnvidia-ml.so"];

@@ -10,6 +10,7 @@ use super::cuda::FakeGpu;
 use super::exploration::Coverage;
 use super::finding::{ClueKind, Finding, Hazard};
 use super::outcome::Outcome;
+use super::position::Position;
 use super::verdict::{Start, Verdict};
 
 /// The cases of the records of `watch` and of `attach`.
@@ -205,6 +206,11 @@ impl Record {
 
     pub fn has_clue(&self, kind: ClueKind) -> bool {
         self.outcome.finding.iter().flat_map(|finding| &finding.clues).any(|clue| clue.kind == kind)
+    }
+
+    /// Whether it says where the ranks of a job are.
+    pub fn has_ranks(&self) -> bool {
+        self.outcome.finding.iter().any(|finding| Position::has_ranks(&finding.positions))
     }
 
     /// Whether a reader must be told of it.

@@ -67,10 +67,7 @@ impl Stack {
 
     /// The innermost line of the user's own Python, or else of any installed package.
     pub fn users_line(&self) -> Option<&PythonFrame> {
-        // The launchers in an environment's `bin`, such as `pytest`, are installed too.
-        let is_launcher =
-            |frame: &PythonFrame| frame.file.contains("/bin/") && !frame.file.ends_with(".py");
-        let own = self.python.iter().find(|frame| !frame.is_installed() && !is_launcher(frame));
+        let own = self.python.iter().find(|frame| frame.is_users());
         own.or_else(|| self.python.iter().find(|frame| frame.file.contains("-packages/")))
     }
 
@@ -83,6 +80,18 @@ impl Stack {
         frames
             .filter(|frame| frame.function.is_some())
             .find(|frame| !frame.is_glue() && !frame.is_in("libcuda") && !is_binding(frame))
+    }
+
+    /// Python's frames since the start of this worker or thread. Those below are of whoever forked it.
+    pub fn own_python(&self) -> &[PythonFrame] {
+        let start = self.python.iter().position(|frame| frame.function.starts_with("_bootstrap"));
+        &self.python[..start.unwrap_or(self.python.len())]
+    }
+
+    /// The native frames of the library that Python called last, or all of them outside Python.
+    pub fn innermost_native(&self) -> impl Iterator<Item = &Frame> {
+        let is_interpreter = |frame: &Frame| frame.library.as_deref().is_some_and(is_python);
+        self.native.iter().take_while(move |it| !is_interpreter(it)).filter(|it| !it.is_glue())
     }
 
     /// What the stacks of threads that are at one place have in common.
@@ -203,6 +212,12 @@ impl PythonFrame {
         ["/lib/python", "/lib64/python", "-packages/", "<frozen ", "/forkcheck_"]
             .iter()
             .any(|part| self.file.contains(part))
+    }
+
+    /// Whether the frame is the user's own. A launcher in an environment's `bin`, such as `pytest`, is not.
+    pub fn is_users(&self) -> bool {
+        let is_launcher = self.file.contains("/bin/") && !self.file.ends_with(".py");
+        !self.is_installed() && !is_launcher
     }
 
     /// Whether the frame is in Python's standard library.

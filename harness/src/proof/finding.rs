@@ -3,9 +3,10 @@
 use nix::unistd::Pid;
 
 use super::graph::Circle;
+use super::survey::Survey;
 use crate::inspect::evidence::{examine, stacks};
-use crate::inspect::name_of;
-use crate::model::{Finding, Verdict};
+use crate::inspect::{name_of, ranks};
+use crate::model::{Finding, Position, Verdict};
 use crate::sys::proc;
 use crate::trace::Tracer;
 
@@ -18,6 +19,9 @@ impl Circle {
         match self.culprit_waits_on_itself {
             true => {
                 "it can never wake: every thread waits on a lock or condition that only this process could release"
+            }
+            false if self.is_between_ranks => {
+                "the ranks wait for each other and no data is in flight, so only the backend's own time limit could end this"
             }
             false => {
                 "it can never wake: it waits in a circle, where no one else can end any of the waits"
@@ -37,11 +41,28 @@ pub fn examine_circle(tracer: &mut Tracer, circle: &Circle, finding: &mut Findin
     finding.stacks.extend(circle.others().flat_map(|pid| stacks(tracer, pid)));
     finding.circle = circle.links.clone();
     super::clues::add_lost_job(tracer, finding);
+    let is_rank = |(pid, _): &(Pid, _)| ranks::rank_of(*pid).is_some();
+    if circle.is_between_ranks || circle.steps.iter().any(is_rank) {
+        add_ranks(circle, &Survey::of_tree(&tracer.table), finding);
+    } else if let Some(&(owner, _)) = circle.steps.first() {
+        super::clues::add_pool_without_worker(&tracer.table, &[owner], finding);
+    }
     if !circle.culprit_waits_on_itself {
         // Waits between processes would be the same with no thread lost.
         finding.lost_threads.clear();
         super::clues::add_dead_child(tracer, finding);
     }
+}
+
+/// Says where each rank is. In a collective, any rank's sockets would do for a circle, so the odd
+/// rank takes the place of that.
+pub fn add_ranks(circle: &Circle, survey: &Survey, finding: &mut Finding) {
+    if circle.is_between_ranks && !circle.culprit_waits_on_itself {
+        let odd = Position::odd_rank(&survey.positions).map(|position| position.pid);
+        survey.blame(odd.unwrap_or(circle.culprit.as_raw()), finding);
+        finding.circle.clear();
+    }
+    finding.positions = survey.positions.clone();
 }
 
 /// The finding for a circle that is proved.

@@ -5,8 +5,9 @@ mod finding;
 mod graph;
 mod handlers;
 pub mod prover;
+pub mod survey;
 mod wakers;
 
-pub use finding::{deadlock, examine_circle};
+pub use finding::{add_ranks, deadlock, examine_circle};
 pub use graph::{Circle, Premises, is_forkserver, sleeps_outside_graph};
 pub use prover::{Prover, waits_on_itself};

@@ -11,7 +11,8 @@ use super::handlers::{self, Handlers};
 use super::wakers;
 use crate::inspect::waits::{self, Thread, Wait, is_private};
 use crate::sys::ptrace::{Stop, Stopped};
-use crate::sys::{RemoteCall, proc, sockets};
+use crate::sys::sockets::{self, TcpSocket};
+use crate::sys::{RemoteCall, proc};
 use crate::trace::{ProcessTable, Tracer};
 
 /// How long a process with an alarm set is left in peace before it is asked again.
@@ -61,7 +62,7 @@ impl Prover {
             let set = graph.close(&[start])?;
             Some(Suspicion { circle: Circle::from(start, &set, table), set, premises })
         };
-        starts.iter().filter(|&&pid| may_be_stuck(pid)).filter_map(suspect).collect()
+        starts.iter().filter(|&&pid| may_be_stuck(pid, premises)).filter_map(suspect).collect()
     }
 
     pub fn suspect<'a>(
@@ -81,6 +82,7 @@ impl Prover {
     ) -> Vec<Circle> {
         let premises = Premises {
             ignores_passive: true,
+            ignores_backend_limits: true,
             signals_are_from_children: true,
             ignores_timers: true,
             ..Premises::NONE
@@ -120,6 +122,7 @@ impl Prover {
             checks += 1;
             if suspicion.holds_untouched(table) {
                 explained.extend(members);
+                explained.extend(suspicion.set.keys().filter(|_| circle.is_between_ranks));
                 circles.push(suspicion.circle);
             }
         }
@@ -162,7 +165,7 @@ impl Prover {
         let mut tids = Vec::new();
         for (&pid, node) in suspicion.set.iter().filter(|(pid, _)| handlers::may_have_llvms(**pid))
         {
-            let mut thread = tracer.halt(node.threads[0].tid);
+            let mut thread = tracer.halt(node.asleep.threads[0].tid);
             handlers.learn(pid, thread.as_mut().and_then(RemoteCall::new).as_ref());
             tids.extend(thread.as_ref().map(Stopped::tid));
             thread.into_iter().for_each(|thread| tracer.resume(thread));
@@ -178,7 +181,7 @@ impl Prover {
         // either pending, or has stopped a thread, and both show below.
         let mut held = Vec::new();
         let quiet = suspicion.set.iter().all(|(&pid, node)| {
-            let tid = node.threads[0].tid;
+            let tid = node.asleep.threads[0].tid;
             let Some(mut thread) = tracer.halt(tid) else {
                 return false;
             };
@@ -206,6 +209,10 @@ impl Suspicion<'_> {
     /// Whether the waits may be for a signal from outside, as those of a server are.
     fn may_await_signal(&self, handlers: &Handlers) -> bool {
         let Circle { culprit, culprit_waits_on_itself, steps, .. } = &self.circle;
+        // Ranks that wait for each other are no server, and no handler takes one out of a collective.
+        if self.circle.is_between_ranks {
+            return false;
+        }
         let mut above = steps.iter().take_while(|(pid, _)| pid != culprit);
         let is_main_program = above.all(|(_, wait)| matches!(wait, Resource::End(_)));
         let listens = |(&pid, node): (&Pid, &std::rc::Rc<Node>)| {
@@ -239,17 +246,42 @@ impl Suspicion<'_> {
             !self.set.contains_key(other) && (counts || self.premises.whole_tree)
         };
         self.is_unchanged(&[])
+            && self.stays_quiet()
             && !graph::has_outside_waker(&self.set)
             && !has_unreported_end(table, &pids)
             && !table.members().iter().any(is_newcomer)
             && self.is_unchanged(&[])
     }
 
-    /// Whether no thread has come, gone or run since it was read, but for those that we hold.
+    /// Whether no data is on its way over TCP, after a pause. The backend's threads pass data on
+    /// without waking any other, and they wake too often for their own counters to show that.
+    fn stays_quiet(&self) -> bool {
+        const PAUSE: Duration = Duration::from_millis(50);
+        let awaited = self.set.values().flat_map(|node| &node.asleep.awaited);
+        let inode = |(_, resource): &(Pid, Resource)| match resource {
+            Resource::Tcp { inode, .. } => Some(*inode),
+            _ => None,
+        };
+        let inodes = Vec::from_iter(awaited.filter_map(inode));
+        if inodes.is_empty() {
+            return true;
+        }
+        std::thread::sleep(PAUSE);
+        let all = sockets::tcp_sockets(self.circle.culprit);
+        let is_quiet = |socket: &TcpSocket| {
+            matches!(socket, TcpSocket::Listening | TcpSocket::Connected { is_quiet: true, .. })
+        };
+        inodes.iter().all(|inode| all.get(inode).is_some_and(is_quiet))
+    }
+
+    /// Whether no thread has come, gone or run since it was read, but for those that we hold or that wake no one.
     fn is_unchanged(&self, held: &[Stopped]) -> bool {
-        let free = |thread: &&Thread| !held.iter().any(|held| held.tid() == thread.tid);
         self.set.iter().all(|(&pid, node)| {
-            node.threads.iter().filter(free).eq(waits::sample(pid).iter().filter(free))
+            let counts = |thread: &&Thread| {
+                !node.asleep.restless.contains(&thread.tid)
+                    && held.iter().all(|held| held.tid() != thread.tid)
+            };
+            node.asleep.threads.iter().filter(counts).eq(waits::sample(pid).iter().filter(counts))
         })
     }
 }
@@ -292,9 +324,11 @@ fn sockets_in_transfer(node: &Node) -> impl Iterator<Item = i32> {
         .edges
         .iter()
         .filter(|edge| matches!(edge.resource, Resource::Socket { .. } | Resource::Listener(_)));
-    on_socket.filter_map(|edge| match node.threads.iter().find(|it| it.tid == edge.tid)?.wait {
-        Wait::Transfer(socket) => Some(socket),
-        _ => None,
+    on_socket.filter_map(|edge| {
+        match node.asleep.threads.iter().find(|it| it.tid == edge.tid)?.wait {
+            Wait::Transfer(socket) => Some(socket),
+            _ => None,
+        }
     })
 }
 
@@ -336,9 +370,13 @@ pub fn waits_on_itself(pid: Pid) -> bool {
 }
 
 /// One read that rules out most healthy processes.
-fn may_be_stuck(pid: Pid) -> bool {
+fn may_be_stuck(pid: Pid, premises: Premises) -> bool {
     match waits::wait_of(pid) {
-        Wait::Running | Wait::Stopped | Wait::Polling | Wait::Timed(_) => false,
+        Wait::Running | Wait::Stopped => false,
+        // A rank or a launcher has threads of the backend's.
+        Wait::Polling | Wait::Timed(_) => {
+            premises.ignores_backend_limits && proc::threads(pid).len() > 1
+        }
         Wait::Other(_) => has_lost_main_thread(pid),
         _ => true,
     }

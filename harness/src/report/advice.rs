@@ -3,7 +3,8 @@
 use super::cuda;
 use crate::case::OLD_RELEASE;
 use crate::model::{
-    CONTROL, ClueKind, Finding, Hazard, Observation, Record, Start, ThreadState, Verdict,
+    CONTROL, ClueKind, Finding, Hazard, LostThread, Observation, Position, Record, Start,
+    ThreadState, Verdict,
 };
 use crate::text;
 
@@ -36,18 +37,25 @@ fn fork_as_cause(record: &Record, finding: &Finding, row: &[Record]) -> Fork {
             Fork::IsCause
         }
         Some(verdict) if verdict == record.verdict() => Fork::IsNotCause,
-        _ if waits_on_lost_threads(finding) => Fork::IsCause,
+        _ if waits_on_lost_threads(finding) || record.has_clue(ClueKind::LostThreads) => {
+            Fork::IsCause
+        }
         _ => Fork::Unknown,
     }
 }
 
-/// Whether the process is stuck for good in the very library that started a lost thread.
+/// Whether the process is stuck for good in the very library that started a lost thread, or in
+/// Python with a thread of Python's lost.
 fn waits_on_lost_threads(finding: &Finding) -> bool {
     let waiting = finding
         .stacks
         .first()
         .and_then(|stack| stack.native.iter().find(|frame| !frame.is_runtime()));
-    let Some(waiting) = waiting.filter(|frame| !frame.is_glue()) else { return false };
+    let Some(waiting) = waiting.filter(|frame| !frame.is_glue() && !frame.is_python_module())
+    else {
+        return finding.verdict == Verdict::Deadlock
+            && finding.lost_threads.iter().any(LostThread::is_pythons);
+    };
     let mut starters = finding.lost_threads.iter().filter_map(|thread| thread.started_by.as_ref());
     finding.verdict == Verdict::Deadlock
         && starters.any(|starter| starter.library == waiting.library)
@@ -110,6 +118,11 @@ fn remedy(record: &Record, row: &[Record]) -> Option<String> {
         _ if has_clue(ClueKind::LostJob) => {
             "use `concurrent.futures.ProcessPoolExecutor`, which fails the job of a worker that dies".to_owned()
         }
+        _ if hangs && fork != Fork::IsCause && are_all_in_backend(finding) => {
+            let is_in_backward = finding.positions.iter().any(|it| it.backend_call.as_deref() == Some("backward"));
+            let uneven = "; for inputs of uneven length, use `torch.distributed.algorithms.Join`";
+            format!("make every rank call the same collectives in the same order{}", if is_in_backward { uneven } else { "" })
+        }
         _ if meets_old_release && !hangs => {
             "give each release its own version string and cache keys; or clear what the old one left".to_owned()
         }
@@ -127,11 +140,19 @@ fn remedy(record: &Record, row: &[Record]) -> Option<String> {
     Some(way).filter(|way| !way.is_empty())
 }
 
+/// Whether ranks are proved to wait for each other in collectives, and for nothing else.
+fn are_all_in_backend(finding: &Finding) -> bool {
+    let odd = Position::odd_rank(&finding.positions);
+    finding.verdict == Verdict::Deadlock && odd.is_some_and(|rank| rank.backend_call.is_some())
+}
+
 fn ways_around_fork(record: &Record, finding: &Finding, row: &[Record], fork: Fork) -> Vec<String> {
     let mut ways = Vec::new();
     let is_running =
         finding.stacks.first().is_some_and(|stack| stack.state == ThreadState::Running);
-    if record.verdict() == Verdict::Timeout && is_running && fork != Fork::IsCause {
+    let was_timed = record.verdict() == Verdict::Timeout
+        && !matches!(finding.observation, Some(Observation::NoProgress | Observation::Interrupted));
+    if was_timed && is_running && fork != Fork::IsCause {
         ways.push("if the step is only slow, raise `--timeout`".to_owned());
     }
     if fork == Fork::IsNotCause {

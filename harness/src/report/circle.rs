@@ -1,7 +1,8 @@
 //! The waits of a deadlock as text: who waits, on what, held by whom, at which line.
 
+use super::positions::name_of;
 use super::style::{Style, abridged};
-use crate::model::{Finding, PythonFrame, Stack, WaitLink};
+use crate::model::{Finding, Position, PythonFrame, Stack, WaitLink};
 
 const HOLDERS_SHOWN: usize = 4;
 
@@ -13,7 +14,7 @@ impl Style {
         }
         let mut lines = vec!["who waits for whom:".to_owned()];
         for link in &finding.circle {
-            lines.push(format!("  {}", sentence(link)));
+            lines.push(format!("  {}", sentence(link, &finding.positions)));
             let stack = finding.stacks.iter().find(|stack| stack.tid == link.tid);
             lines.extend(
                 stack.and_then(|stack| self.waiting_line(stack)).map(|line| format!("    {line}")),
@@ -24,8 +25,7 @@ impl Style {
 
     /// The innermost place that is not in a standard library.
     fn waiting_line(self, stack: &Stack) -> Option<String> {
-        // Below the start of a worker or a thread are the frames of whoever forked it.
-        let own = stack.python.iter().take_while(|frame| !frame.function.starts_with("_bootstrap"));
+        let own = stack.own_python().iter();
         let is_telling = |frame: &&PythonFrame| !frame.is_standard() && !frame.is_agents();
         if let Some(frame) = own.clone().find(is_telling).or(own.clone().next()) {
             let source = frame.source.as_deref().unwrap_or_default();
@@ -37,11 +37,14 @@ impl Style {
     }
 }
 
-fn sentence(WaitLink { pid, tid, waits, held_by }: &WaitLink) -> String {
-    let waiter = if tid == pid { format!("process {pid}") } else { format!("its thread {tid}") };
+/// `positions` has the ranks of the processes, where they have any.
+fn sentence(WaitLink { pid, tid, waits, held_by }: &WaitLink, positions: &[Position]) -> String {
+    let host = positions.first().map_or("", |position| &position.host);
+    let process = |pid: &i32| name_of(*pid, host, positions);
+    let waiter = if tid == pid { process(pid) } else { format!("its thread {tid}") };
     let name = |holder: &i32| match holder == pid {
-        true => format!("process {holder} itself"),
-        false => format!("process {holder}"),
+        true => format!("{} itself", process(holder)),
+        false => process(holder),
     };
     match held_by.is_empty() {
         true => format!("{waiter} {waits}"),

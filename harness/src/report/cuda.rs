@@ -27,7 +27,7 @@ fn imports(stack: &Stack) -> Vec<&PythonFrame> {
 }
 
 impl Style {
-    fn source_line(self, frame: &PythonFrame) -> String {
+    pub(super) fn source_line(self, frame: &PythonFrame) -> String {
         let source = frame.source.as_deref().unwrap_or_default();
         format!("{}  {source}", self.place(frame)).trim_end().to_owned()
     }

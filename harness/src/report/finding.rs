@@ -7,7 +7,7 @@ use super::frames::{self, Merged};
 use super::record::headline;
 use super::style::{Style, WIDTH, abridged, indented};
 use super::{advice, cuda};
-use crate::model::{Damage, FailedRuns, Finding, LostThread, PythonFrame, Record, Stack, Verdict};
+use crate::model::{Damage, FailedRuns, Finding, PythonFrame, Record, Stack, Verdict};
 use crate::text::{self, printable};
 
 const OUTPUT_LINES: usize = 8;
@@ -140,6 +140,7 @@ impl Style {
             lines.extend(schedule.table());
             lines.extend(schedule.conditions());
         }
+        lines.extend(self.positions(&finding.positions));
         lines.extend(self.circle(finding));
         lines.extend(finding.clues.iter().map(|clue| clue.detail.clone()));
         lines.extend(self.stacks(finding));
@@ -149,7 +150,7 @@ impl Style {
                 owner.name, owner.tid
             ));
         }
-        lines.extend(groups(&finding.lost_threads).map(|group| format!("the fork lost {group}")));
+        lines.extend(self.lost_threads(&finding.lost_threads));
         lines.extend(gpu_hazards);
         let output: Vec<&str> =
             finding.output.lines().filter(|line| !line.trim().is_empty()).collect();
@@ -263,26 +264,4 @@ impl Style {
             format!("{note}: without ptrace, a cache outside forkcheck's directory is not seen\n");
         Some(format!("{note}: {missing}: {why}\n{}", if has_passed_case { &caches } else { "" }))
     }
-}
-
-/// Describes threads, those that the same code started in the same step together.
-pub(super) fn groups(threads: &[LostThread]) -> impl Iterator<Item = String> {
-    let origin = |thread: &&LostThread| (thread.started_by.clone(), thread.started_in.clone());
-    let groups = text::grouped(threads.iter(), origin);
-    groups.into_iter().map(|group| {
-        let mut names: Vec<String> = group.iter().map(|thread| thread.name.clone()).collect();
-        names.dedup();
-        let names = abridged(names.into_iter(), 4);
-        let by = group[0].started_by.as_ref().map(|frame| {
-            let library = frame.library.as_deref().unwrap_or_default();
-            match frame.function {
-                Some(_) => format!(" by {library} ({})", text::shorten(&frame.brief(), 100)),
-                None => format!(" by {library}"),
-            }
-        });
-        let step = group[0].started_in.as_ref().map(|place| format!(" in {place}"));
-        let origin: String = by.into_iter().chain(step).collect();
-        let started = if origin.is_empty() { "" } else { ", started" };
-        format!("{}: {names}{started}{origin}", text::count(group.len(), "thread"))
-    })
 }

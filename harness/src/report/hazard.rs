@@ -3,7 +3,6 @@
 use anstyle::Effects;
 
 use super::cuda;
-use super::finding::groups;
 use super::style::{Style, WIDTH, abridged, indented};
 use crate::model::{Hazard, Record, Schedule};
 use crate::text::{self, printable};
@@ -27,6 +26,19 @@ impl Style {
         format!("{}  {subject}\n{}", self.warning("hazard"), indented(&lines))
     }
 
+    /// One line for a fork after CUDA was initialised, whose child did not use it. `-v` wants the whole hazard.
+    pub fn harmless_hazard(self, hazard: &Hazard) -> Option<String> {
+        let Hazard::GpuDriver { initialised_at: Some(stack), forked_at, .. } = hazard else {
+            return None;
+        };
+        let [init, fork] =
+            [Some(&**stack), forked_at.as_deref()].map(|it| self.whereabouts(None, it));
+        let line = format!(
+            "CUDA was initialised{init}, and the process then forked{fork}; no child used it"
+        );
+        (!self.verbose).then(|| printable(&line))
+    }
+
     /// What the hazard is, and the remedy if its evidence supports one.
     pub fn hazard_lines(self, hazard: &Hazard) -> Vec<String> {
         let remedy = hazard.initialised_at().map(|stack| cuda::remedies(stack).join("; or "));
@@ -37,9 +49,10 @@ impl Style {
 
     pub(super) fn describe(self, hazard: &Hazard) -> Vec<String> {
         match hazard {
-            Hazard::Threads { process, threads } => {
-                groups(threads).map(|group| format!("{process} forked with {group}")).collect()
-            }
+            Hazard::Threads { process, threads } => self
+                .thread_groups(threads)
+                .map(|group| format!("{process} forked with {group}"))
+                .collect(),
             Hazard::Cache { detail, examples } => std::iter::once(detail.clone())
                 .chain(examples.iter().map(Schedule::example))
                 .collect(),

@@ -72,7 +72,8 @@ pub fn render(run: &Run) -> String {
             Vec::from_iter(run.by_subject().flat_map(summary::notes).map(|note| printable(&note)));
         page += &format!("\n{}", block(&notes.join("\n")));
     }
-    for (_, text) in summary::findings(run, Style::default()) {
+    let findings = summary::findings(run, Style::default()).into_iter().map(|(_, text)| text);
+    for text in summary::unjudged_ranks(run, Style::default()).chain(findings) {
         if page.len() + text.len() > FINDINGS_LIMIT {
             return page + "\nThe log has more findings.\n";
         }

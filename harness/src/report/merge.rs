@@ -1,9 +1,10 @@
 //! Makes one run of several reports, and notices the shards that are not among them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::input::InputError;
-use crate::model::{Record, Run, rows};
+use crate::model::{ATTACH, Position, Record, Run, rows};
+use crate::text;
 
 /// Each run comes with the name of its file.
 pub fn merge(runs: Vec<(String, Run)>) -> Result<Run, InputError> {
@@ -25,7 +26,8 @@ pub fn merge(runs: Vec<(String, Run)>) -> Result<Run, InputError> {
         absorb(&mut whole, &name, run, file == 0)?;
     }
     placed.sort_by_key(|(place, _)| *place);
-    whole.records = side_by_side(placed.into_iter().map(|(_, record)| record).collect());
+    whole.records =
+        side_by_side(as_one_job(placed.into_iter().map(|(_, record)| record).collect()));
     Ok(whole)
 }
 
@@ -89,6 +91,36 @@ fn refuse_overlap(runs: &[(String, Run)]) -> Result<(), InputError> {
         }
     }
     Ok(())
+}
+
+/// Makes one record of those in which `attach` has seen ranks, as on each machine of a job. It keeps
+/// the stacks of the odd rank.
+fn as_one_job(mut records: Vec<Record>) -> Vec<Record> {
+    let is_of_job = |record: &Record| record.case == ATTACH && record.has_ranks();
+    if records.iter().filter(|record| is_of_job(record)).count() < 2 {
+        return records;
+    }
+    let mut parts = Vec::from_iter(records.extract_if(.., |record| is_of_job(record)));
+    let findings = parts.iter().filter_map(|record| record.outcome.finding.as_ref());
+    let mut seen = HashSet::new();
+    let positions = findings.clone().flat_map(|finding| &finding.positions);
+    let positions = Vec::from_iter(positions.filter(|it| seen.insert((&it.host, it.pid))).cloned());
+    let clues = text::grouped(findings.flat_map(|finding| &finding.clues), |clue| clue.kind as u8);
+    let clues = Vec::from_iter(clues.into_iter().map(|alike| alike[0].clone()));
+    let odd = Position::odd_rank(&positions).expect("there are ranks").clone();
+    // A deadlock that was proved on one machine speaks for the job.
+    parts.sort_by_cached_key(|record| {
+        let has_odd = record.outcome.finding.iter().any(|it| it.positions.contains(&odd));
+        (!record.verdict().is_finding(), !has_odd)
+    });
+    let mut whole = parts.swap_remove(0);
+    let is_proved = whole.verdict().is_finding();
+    if let Some(finding) = &mut whole.outcome.finding {
+        finding.stacks.retain(|stack| is_proved || stack.pid == odd.pid && stack.tid == odd.pid);
+        (finding.positions, finding.clues) = (positions, clues);
+    }
+    records.insert(0, whole);
+    records
 }
 
 /// Brings each subject's records together, and each case's, in the order of first appearance.

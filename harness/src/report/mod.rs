@@ -26,10 +26,12 @@ pub mod markdown;
 #[cfg(feature = "cli")]
 pub mod merge;
 mod parts;
+mod positions;
 mod record;
 mod schedule;
 pub mod style;
 pub mod summary;
+mod threads;
 
 #[cfg(feature = "cli")]
 pub use destination::Destination;

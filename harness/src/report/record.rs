@@ -73,6 +73,8 @@ impl Record {
 pub fn headline(finding: &Finding) -> String {
     let what = match finding.verdict {
         Verdict::Deadlock => "stopped for good",
+        _ if matches!(finding.observation, Some(Observation::NoProgress)) => "makes no progress",
+        _ if matches!(finding.observation, Some(Observation::Interrupted)) => "was interrupted",
         Verdict::Timeout if finding.goes_on => "seems to hang",
         Verdict::Timeout => "ran out of time",
         Verdict::Crash => "crashed",

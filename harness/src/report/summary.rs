@@ -4,7 +4,7 @@ use anstyle::Effects;
 use indexmap::{IndexMap, IndexSet};
 
 use super::parts::Part;
-use super::style::{Style, abridged};
+use super::style::{Style, abridged, indented};
 use super::{cuda, frames};
 use crate::model::{Finding, Hazard, Record, Run, Standing, Start, Verdict, rows};
 use crate::text::{self, grouped, printable};
@@ -13,6 +13,7 @@ pub fn render(run: &Run, style: Style) -> String {
     let mut parts: Vec<String> =
         run.by_subject().map(|records| table(records, run, style)).collect();
     parts.extend(findings(run, style).into_iter().map(|(_, text)| text));
+    parts.extend(unjudged_ranks(run, style));
     parts.extend(hazards(run, style).into_iter().map(|(_, text)| text));
     parts.extend(style.untraced(&run.records));
     parts.join("\n")
@@ -30,6 +31,15 @@ pub fn findings(run: &Run, style: Style) -> Vec<(Record, String)> {
         (twins[0].record.clone(), style.finding(&twins[0].record, twins[0].row, &also))
     };
     groups.into_iter().map(tell).collect()
+}
+
+/// Where the ranks are of each job in which `attach` has proved nothing.
+pub fn unjudged_ranks(run: &Run, style: Style) -> impl Iterator<Item = String> {
+    let jobs = run.records.iter().filter(|it| it.verdict() == Verdict::Skipped && it.has_ranks());
+    jobs.filter_map(|record| record.outcome.finding.as_ref()).map(move |finding| {
+        let clues = finding.clues.iter().map(|clue| clue.detail.clone());
+        indented(&Vec::from_iter(style.positions(&finding.positions).into_iter().chain(clues)))
+    })
 }
 
 /// Each distinct hazard of the cases that passed once, with the first record that has it.

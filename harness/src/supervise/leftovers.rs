@@ -1,24 +1,31 @@
 //! Judges the processes that outlive their top.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::{Pid, getpid};
 
 use super::forks::ForkRecorder;
+use super::leaving;
 use super::policy::{LeftoverChild, Weight};
 use super::stuck::NOTE_LIMIT;
 use super::supervisor::Supervisor;
+use super::top::TopState;
 use super::top::{self, Ruling, Top};
 use crate::inspect::evidence;
+use crate::model::Position;
 use crate::model::{Finding, GapKind, Verdict};
+use crate::proof::survey::Survey;
 use crate::sys::proc;
 use crate::text;
 use crate::trace::Tracer;
 
 /// How long a process may outlive the top that started it.
 const GRACE: Duration = Duration::from_secs(2);
-/// The same where each of many runs would wait for it.
+/// The most that a watched command's process gets, while it is at work or waits for a time.
+const LONGEST_GRACE: Duration = Duration::from_secs(15);
+const LEFTOVER_INTERVAL: Duration = Duration::from_millis(100);
+/// The grace where each of many runs would wait for it.
 const SHORT_GRACE: Duration = Duration::from_secs(1);
 
 const LASTING_FORK: GapKind = GapKind {
@@ -42,12 +49,7 @@ impl Supervisor {
             LeftoverChild::Ignored => Some(Vec::new()),
             LeftoverChild::Fails => self.find_leak(tracer, tops).map(|leak| vec![leak]),
             LeftoverChild::Reported if tracer.is_empty() => Some(Vec::new()),
-            LeftoverChild::Reported => are_gone_for(GRACE).then(|| {
-                let living = tracer.table.living().into_iter().take(NOTE_LIMIT);
-                living
-                    .map(|pid| self.left_behind(tracer, &tops[0], pid, Weight::Reported))
-                    .collect()
-            }),
+            LeftoverChild::Reported => self.report_leaks(tracer, &tops[0]),
             LeftoverChild::Ended => {
                 let table = &tracer.table;
                 let left = table
@@ -57,7 +59,13 @@ impl Supervisor {
                 let left = Vec::from_iter(left);
                 (left.is_empty() || are_gone_for(SHORT_GRACE)).then(|| {
                     left.into_iter()
-                        .map(|(top, pid)| self.left_behind(tracer, top, pid, Weight::Warning))
+                        .map(|(top, pid)| {
+                            top.ruling(
+                                Weight::Warning,
+                                pid,
+                                self.leak(tracer, top, pid, SHORT_GRACE),
+                            )
+                        })
                         .collect()
                 })
             }
@@ -67,10 +75,34 @@ impl Supervisor {
         judged.map_or(Leftovers::Pending, Leftovers::Judged)
     }
 
-    fn left_behind(&self, tracer: &Tracer, top: &Top, pid: Pid, weight: Weight) -> Ruling {
+    fn leak(&self, tracer: &Tracer, top: &Top, pid: Pid, time: Duration) -> Finding {
         let name = self.name(&tracer.table, top, pid, &proc::command_line(pid));
-        let detail = "it outlived the command by 2 s, and was ended".to_owned();
-        top.ruling(weight, pid, Finding::new(Verdict::Leak, &name, detail))
+        let detail = format!("it outlived the command by {} s, and was ended", time.as_secs());
+        Finding::new(Verdict::Leak, &name, detail)
+    }
+
+    /// `None` while a process may yet leave by itself.
+    fn report_leaks(&mut self, tracer: &Tracer, top: &Top) -> Option<Vec<Ruling>> {
+        let TopState::Ended(at) = top.state else { return None };
+        if at.elapsed() < GRACE || self.searched.elapsed() < LEFTOVER_INTERVAL {
+            return None;
+        }
+        self.searched = Instant::now();
+        let left = self.patience.time.min(LONGEST_GRACE).saturating_sub(at.elapsed());
+        let living = tracer.table.living();
+        let have_settled = !living.iter().any(|&pid| leaving::may_act_within(pid, left));
+        // Between two commands, a script looks settled for an instant.
+        let had_settled = std::mem::replace(&mut self.have_leftovers_settled, have_settled);
+        if !left.is_zero() && !(have_settled && had_settled) {
+            return None;
+        }
+        let survey = Survey::of_tree(&tracer.table);
+        let rule = |position: &Position| {
+            let pid = Pid::from_raw(position.pid);
+            let leak = self.leak(tracer, top, pid, at.elapsed());
+            top.ruling(Weight::Reported, pid, survey.with_wait_of(pid, leak))
+        };
+        Some(leaving::staying(&survey).into_iter().take(NOTE_LIMIT).map(rule).collect())
     }
 
     /// The command may not have waited for a fork that is yet to come to its lock, or polls for it.
@@ -124,8 +156,13 @@ impl Supervisor {
         let detail = format!("{number} that it started outlived it by 2 s: {shown}");
         let programs = BTreeSet::from_iter(pids.iter().filter_map(|&pid| proc::living_name(pid)));
         let essence = format!("left {}", text::list(programs, "and"));
-        let finding =
-            Finding { step, essence, ..owner.finding(&tracer.table, Verdict::Leak, detail) };
+        let positions = Survey::of(&tracer.table, &pids).positions;
+        let finding = Finding {
+            step,
+            essence,
+            positions,
+            ..owner.finding(&tracer.table, Verdict::Leak, detail)
+        };
         Some(owner.ruling(Weight::Fails, first, finding))
     }
 }

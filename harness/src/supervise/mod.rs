@@ -4,17 +4,23 @@
 //! differs between them is in their [`Policy`]. `docs/architecture.md` has the table.
 
 mod activity;
+mod background;
 mod command;
 mod countdown;
 mod crash;
 mod ends;
 mod forks;
+mod leaving;
 mod leftovers;
 mod pace;
 mod patience;
 pub mod policy;
+mod progress;
 mod session_end;
 pub mod snapshot;
+mod spinning;
+mod stalls;
+mod standstill;
 mod stuck;
 mod supervisor;
 mod time;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::activity::Activity;
+use super::stalls::Stalls;
 use super::stuck::StuckProcesses;
 use super::warnings::Warnings;
 use crate::model::Finding;
-use crate::proof::prover::Suspicion;
 use crate::proof::{Circle, Premises, Prover};
 use crate::trace::Tracer;
 
@@ -19,14 +19,27 @@ pub enum Hang {
     Warning(Box<Finding>),
 }
 
+/// A thread that wakes no one may be caught awake, so a suspicion outlasts this many looks that miss it.
+const MISSED_LOOKS: usize = 3;
+const NEARLY_DUE: Duration = Duration::from_secs(2);
+/// How long ranks are suspected at least, once they have made no progress for the patience.
+const RANKS_SUSPECTED: Duration = Duration::from_secs(1);
+
 /// On which premises the top process counts as blocked.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
-    /// The later rule is also about these threads of the top process, which time or an outsider may
-    /// wake. It takes them for idle, and so holds only where another process is at fault.
-    pub background_threads: &'a [Pid],
     pub at_once: Premises<'a>,
+    /// With background threads, this holds only where another process than the top is at fault.
     pub after_patience: Premises<'a>,
+    /// While this is not so, a proof is only prepared for.
+    pub may_end: bool,
+}
+
+/// The culprit that the rule after the patience has found since some time.
+struct Suspect {
+    pid: Pid,
+    since: Instant,
+    missed_looks: usize,
 }
 
 pub struct Patience {
@@ -36,8 +49,8 @@ pub struct Patience {
     pub seeks_causes: bool,
     pub stuck: StuckProcesses,
     pub activity: Activity,
-    /// The culprit that the rule after the patience has found at every look since some time.
-    suspected: Option<(Pid, Instant)>,
+    pub stalls: Stalls,
+    suspected: Option<Suspect>,
     warnings: Warnings,
 }
 
@@ -48,6 +61,7 @@ impl Patience {
             seeks_causes: true,
             stuck: StuckProcesses::default(),
             activity: Activity::new(),
+            stalls: Stalls::new(),
             suspected: None,
             warnings: Warnings::new(),
         }
@@ -63,12 +77,25 @@ impl Patience {
         tracer.table.scan(root);
         self.activity.read(&tracer.table.living());
         self.stuck.refresh(&self.activity, tracer.is_busy());
-        self.blocker(tracer, prover, root, rules).map(Hang::Blocked).or_else(|| {
-            let stuck = self.stuck.examine_next(tracer, prover, self.time);
-            let other =
-                || self.seeks_causes.then(|| self.warnings.next(tracer, prover, self.time))?;
-            stuck.or_else(other).map(Box::new).map(Hang::Warning)
-        })
+        self.stalls.progress.read(tracer);
+        let blocker = self.blocker(tracer, prover, root, rules).map(Hang::Blocked);
+        blocker.or_else(|| self.warning(tracer, prover, root).map(Box::new).map(Hang::Warning))
+    }
+
+    fn warning(&mut self, tracer: &mut Tracer, prover: &mut Prover, root: Pid) -> Option<Finding> {
+        let stuck = self.stuck.examine_next(tracer, prover, self.time);
+        // A proof that is about to be due says more than a warning would.
+        let age = self.suspected.as_ref().map(|suspect| suspect.since.elapsed());
+        self.warnings.leaves_ranks_to_proof =
+            age.is_some_and(|age| age.saturating_sub(NEARLY_DUE) < self.time);
+        let other = || self.seeks_causes.then(|| self.warnings.next(tracer, prover, self.time))?;
+        if let Some(mut finding) = stuck.or_else(other) {
+            self.stalls.join(&tracer.table, self.time, &mut finding);
+            return Some(finding);
+        }
+        let is_nearly_due = age.is_some_and(|age| age.abs_diff(self.time) < NEARLY_DUE);
+        let is_time = self.seeks_causes && !is_nearly_due;
+        is_time.then(|| self.stalls.next(&tracer.table, root, self.time))?
     }
 
     fn blocker(
@@ -80,32 +107,39 @@ impl Patience {
     ) -> Option<Circle> {
         // A tree that keeps the tracer busy does not sleep as a whole, and reading it would hold it up.
         if rules.after_patience.whole_tree && tracer.is_busy() {
-            self.suspected = None;
+            // The search for causes stops threads itself.
+            self.suspected.take_if(|_| !self.warnings.is_searching());
             return None;
         }
         let suspect = |premises| prover.suspect(&tracer.table, root, premises);
+        let has_background = !rules.after_patience.background_threads.is_empty();
         // The later rule assumes more, so the first one cannot hold where the later one does not.
-        let idle_threads = &[rules.after_patience.idle_threads, rules.background_threads].concat();
-        let is_unfounded =
-            |it: &Suspicion| !rules.background_threads.is_empty() && it.circle.culprit == root;
-        let later = match suspect(Premises { idle_threads, ..rules.after_patience }) {
-            Some(suspicion) if is_unfounded(&suspicion) => suspect(rules.after_patience),
+        let later = match suspect(rules.after_patience) {
+            Some(suspicion) if has_background && suspicion.circle.culprit == root => {
+                suspect(Premises { background_threads: &[], ..rules.after_patience })
+            }
             other => other,
         };
         let Some(later) = later else {
-            self.suspected = None;
+            self.suspected.iter_mut().for_each(|suspect| suspect.missed_looks += 1);
+            self.suspected.take_if(|suspect| suspect.missed_looks > MISSED_LOOKS);
             return None;
         };
-        self.suspected.take_if(|(culprit, _)| *culprit != later.circle.culprit);
-        let (_, since) = self.suspected.get_or_insert((later.circle.culprit, Instant::now()));
-        let suspicion = match since.elapsed() >= self.time {
+        let pid = later.circle.culprit;
+        let earlier = self.suspected.take().filter(|suspect| suspect.pid == pid);
+        let since = earlier.map_or_else(Instant::now, |suspect| suspect.since);
+        self.suspected = Some(Suspect { pid, since, missed_looks: 0 });
+        let have_ranks_stalled = later.circle.is_between_ranks
+            && since.elapsed() >= RANKS_SUSPECTED
+            && self.stalls.progress.absent_for() >= self.time;
+        let suspicion = match since.elapsed() >= self.time || have_ranks_stalled {
             true => later,
             false if later.set.keys().all(|&pid| self.activity.is_still(pid)) => {
                 suspect(rules.at_once)?
             }
             false => return None,
         };
-        let is_proved = prover.confirm_in_users_job(tracer, &suspicion);
+        let is_proved = rules.may_end && prover.confirm_in_users_job(tracer, &suspicion);
         self.suspected.take_if(|_| is_proved);
         is_proved.then_some(suspicion.circle)
     }

@@ -52,7 +52,7 @@ pub enum BlockedTop {
 pub enum StuckChild {
     /// A helper may be parked on purpose. It shows if it keeps the top from its end, or outlives it.
     Ignored,
-    /// After the patience.
+    /// After the patience. A fork that has lost threads blocks a top whose other threads only poll.
     Warned,
     /// Like `Warned`, but it fails a test that waits for it with a time limit of its own.
     FailsIfAwaited,
@@ -67,7 +67,7 @@ pub enum LeftoverChild {
     Ignored,
     /// The top fails with a leak.
     Fails,
-    /// A leak is reported, and the top keeps its own result.
+    /// It gets the patience to leave by itself. A leak is then reported, and the top keeps its own result.
     Reported,
     /// A fork is given the run's time limit to end, unless clean runs leave one at the same place.
     Awaited,
@@ -122,6 +122,7 @@ pub const WATCH: Policy = Policy {
         after_patience: Premises {
             whole_tree: true,
             ignores_passive: true,
+            ignores_backend_limits: true,
             signals_are_from_children: true,
             ..Premises::NONE
         },
@@ -138,6 +139,7 @@ pub const PLUGIN: Policy = Policy {
         at_once: Premises { ignores_passive: true, ..Premises::NONE },
         after_patience: Premises {
             ignores_passive: true,
+            ignores_backend_limits: true,
             signals_are_from_children: true,
             ..Premises::NONE
         },
@@ -148,5 +150,9 @@ pub const PLUGIN: Policy = Policy {
 };
 
 /// What `attach` assumes. It looks once, ends nothing, and may not stop a thread to ask for its timers.
-pub const ATTACH: Premises<'static> =
-    Premises { ignores_passive: true, ignores_inherited_alarm_handlers: true, ..Premises::NONE };
+pub const ATTACH: Premises<'static> = Premises {
+    ignores_passive: true,
+    ignores_backend_limits: true,
+    ignores_inherited_alarm_handlers: true,
+    ..Premises::NONE
+};

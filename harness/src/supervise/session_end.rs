@@ -12,6 +12,7 @@ use super::supervisor::Supervisor;
 use super::top::{Ruling, Top};
 use crate::inspect::name_of;
 use crate::model::{Finding, Verdict};
+use crate::proof::survey::Survey;
 use crate::proof::{self, Circle, Premises, waits_on_itself};
 use crate::sys::proc;
 use crate::trace::{ProcessTable, Tracer};
@@ -60,6 +61,9 @@ impl Supervisor {
                 && began.elapsed() < PROOF_LIMIT
             {
                 let _ = tracer.turn(&[], Duration::from_millis(1));
+            }
+            if finding.verdict == Verdict::Leak {
+                finding = Survey::of(&tracer.table, &[pid]).with_wait_of(pid, finding);
             }
             rulings.push(top.ruling(Weight::Reported, pid, finding));
         }

@@ -4,13 +4,16 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
+use super::background::Deadlines;
 use super::crash::CrashRecorder;
 use super::forks::{ChildEnds, ForkJudge, ForkRecorder};
 use super::pace::Pace;
 use super::patience::Patience;
-use super::policy::{Naming, Policy, StuckChild};
+use super::policy::{BlockedTop, Naming, Policy, StuckChild};
+use super::standstill::{self, InterruptRecorder};
 use super::top::Top;
 use crate::inspect::name_of;
+use crate::inspect::origins::Origins;
 use crate::model::{Finding, Gap};
 use crate::proof::Prover;
 use crate::trace::{ProcessTable, Tracer};
@@ -24,6 +27,9 @@ pub struct Supervisor {
     /// For a policy that is patient.
     pub(super) pace: Pace,
     pub(super) patience: Patience,
+    pub(super) deadlines: Deadlines,
+    /// Whether the last look found only left-over processes that will stay.
+    pub(super) have_leftovers_settled: bool,
     /// For a policy under which a fork can fail the run.
     pub(super) forks: ForkJudge,
     /// What the supervisor could not decide.
@@ -39,10 +45,25 @@ impl Supervisor {
         if policy.stuck_child == StuckChild::Fails {
             tracer.observe(ForkRecorder::default());
         }
-        let (prover, forks, gaps) = Default::default();
+        if matches!(policy.blocked_top, BlockedTop::FailsPatiently { .. }) {
+            tracer.observe(Origins::default());
+            tracer.observe(InterruptRecorder::default());
+        }
+        let (prover, deadlines, have_leftovers_settled, forks, gaps) = Default::default();
         let (checked, searched) = (Instant::now(), Instant::now());
         let (pace, patience) = (Pace::new(), Patience::new(Duration::MAX));
-        Supervisor { policy, prover, checked, searched, pace, patience, forks, gaps }
+        Supervisor {
+            policy,
+            prover,
+            checked,
+            searched,
+            pace,
+            patience,
+            deadlines,
+            have_leftovers_settled,
+            forks,
+            gaps,
+        }
     }
 
     /// For a user's own job. The prover knows the files that the job has inherited.
@@ -67,6 +88,14 @@ impl Supervisor {
         let living = stuck.living.iter().filter(|(pid, _)| is_wanted(**pid));
         let living = living.filter_map(|(_, process)| process.finding.as_ref());
         stuck.killed.iter().chain(living).cloned().collect()
+    }
+
+    /// Where the job was when SIGINT or SIGTERM came from outside, unless a warning has shown that.
+    /// `is_interrupted` is for a signal that stopped no process, as without tracing.
+    pub fn take_interrupt(&self, tracer: &mut Tracer, is_interrupted: bool) -> Option<Finding> {
+        let seen = tracer.observer::<InterruptRecorder>()?.finding.take();
+        let now = || is_interrupted.then(|| standstill::at_interrupt(&tracer.table))?;
+        seen.or_else(now).filter(|finding| !self.patience.stalls.has_shown(finding))
     }
 
     /// Forgets the stuck children that were killed, as a new test begins.

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::countdown::Countdown;
-use super::forks;
-use super::policy::{StuckChild, Weight};
+use super::policy::{Naming, StuckChild, Weight};
 use super::supervisor::Supervisor;
 use super::top::{Ruling, Top};
+use super::{forks, standstill};
 use crate::inspect::{evidence, waits};
-use crate::model::{Finding, Verdict};
+use crate::model::{Finding, Position, Verdict};
+use crate::proof::survey::{Survey, await_sleep};
 use crate::proof::waits_on_itself;
 use crate::sys::proc;
 use crate::text;
@@ -75,7 +76,9 @@ impl Supervisor {
             }
         }
         let detail = format!("not done after {}: {how}", text::duration(clock.limit));
-        let mut finding = self.timeout(tracer, tops, top, slow, detail);
+        let mut finding = self
+            .timeout_of_job(tracer, clock.limit)
+            .unwrap_or_else(|| self.timeout(tracer, tops, top, slow, detail));
         std::mem::take(&mut clock.countdown).explain(tracer, &mut finding);
         Some(top.ruling(Weight::Fails, slow, finding))
     }
@@ -113,6 +116,15 @@ impl Supervisor {
         Some(Finding { essence, ..top.finding(&tracer.table, Verdict::Timeout, detail) })
     }
 
+    /// The finding for a user's job whose ranks or whose lost threads say more than its top process would.
+    fn timeout_of_job(&self, tracer: &Tracer, limit: Duration) -> Option<Finding> {
+        let survey =
+            (self.policy.naming == Naming::Process).then(|| Survey::of_tree(&tracer.table))?;
+        let detail = format!("not done after {}", text::duration(limit));
+        let finding = standstill::explain(&tracer.table, survey, detail)?;
+        (Position::has_ranks(&finding.positions) || !finding.clues.is_empty()).then_some(finding)
+    }
+
     /// The finding for a process that is still not done, with what its descendants do.
     fn timeout(
         &self,
@@ -138,7 +150,7 @@ impl Supervisor {
         };
         let circle = self.prover.likely_circles(&tracer.table, is_its_own).into_iter().next();
         finding.circle = circle.map(|circle| circle.links).unwrap_or_default();
-        await_sleep(pid);
+        await_sleep(&[pid]);
         evidence::examine(tracer, pid, &mut finding);
         for child in descendants {
             finding.stacks.extend(evidence::stacks(tracer, child));
@@ -147,14 +159,5 @@ impl Supervisor {
             finding.lost_threads.extend(new);
         }
         finding
-    }
-}
-
-/// Gives a thread that polls a moment to fall asleep, so that its stack is the same in every run.
-fn await_sleep(tid: Pid) {
-    let began = Instant::now();
-    while waits::wait_of(tid) == waits::Wait::Running && began.elapsed() < Duration::from_millis(50)
-    {
-        std::thread::sleep(Duration::from_micros(100));
     }
 }

@@ -6,7 +6,6 @@ use super::patience::Patience;
 use crate::inspect::evidence;
 use crate::inspect::waits::{self, Wait};
 use crate::model::{Finding, PythonFrame};
-use crate::proof::sleeps_outside_graph;
 
 /// The functions that wait for a worker, each with the end of its file's path.
 const WAITS_FOR_WORKER: [(&str, &[&str]); 7] = [
@@ -52,18 +51,4 @@ pub fn awaited(patience: &Patience, runner: Pid, own: &[Pid]) -> Option<(Pid, Fi
         of_data_loader(&frames, finding) || is_stalled && is_overdue
     })?;
     Some((pid, finding.clone()))
-}
-
-/// The runner's other threads that time or an outsider may wake, except those of a `threading.Timer`.
-pub fn background_threads(runner: Pid) -> Vec<Pid> {
-    let others = waits::sample(runner).into_iter().skip(1);
-    let outside = others.filter(|thread| sleeps_outside_graph(runner, thread));
-    let mut background = Vec::from_iter(outside.map(|thread| thread.tid));
-    let is_timer = |pair: &[PythonFrame]| {
-        pair[0].is("/threading.py", "wait") && pair[1].is("/threading.py", "run")
-    };
-    for (tid, frames) in evidence::python_frames(&background) {
-        background.retain(|&other| other != tid || !frames.windows(2).any(is_timer));
-    }
-    background
 }

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::pace::Pace;
-use super::patience::{Hang, Rules};
+use super::patience::{Hang, Patience, Rules};
 use super::policy::{BlockedTop, Naming, StuckChild, Weight};
 use super::supervisor::Supervisor;
 use super::top::{self, Ruling, Top, TopState};
-use super::{forks, timed_waits};
+use super::{background, forks, timed_waits};
 use crate::inspect::evidence;
-use crate::inspect::waits::{self, Wait};
+use crate::inspect::waits;
 use crate::model::{Finding, Verdict};
 use crate::proof::{self, Circle, Premises, waits_on_itself};
 use crate::sys::proc;
@@ -150,22 +150,36 @@ impl Supervisor {
         };
         let (idle_threads, deadline) =
             (&Vec::from_iter(top.timer_thread), top.alarm.map(|when| (top.pid, when)));
-        let has_background = self.policy.stuck_child == StuckChild::FailsIfAwaited
-            && !matches!(waits::wait_of(top.pid), Wait::Running | Wait::Polling | Wait::Timed(_));
-        let mut background =
-            if has_background { timed_waits::background_threads(top.pid) } else { Vec::new() };
+        let (mut background, may_end) = match self.policy.stuck_child {
+            StuckChild::FailsIfAwaited => (background::threads_of(top.pid), true),
+            _ => self.background_of_users_job(tracer),
+        };
         background.retain(|tid| !idle_threads.contains(tid));
         let rules = Rules {
             at_once: Premises { idle_threads, deadline, ..at_once },
             after_patience: Premises {
                 idle_threads,
+                background_threads: &background,
                 deadline,
                 bystanders: earlier,
                 ..after_patience
             },
-            background_threads: &background,
+            may_end,
         };
         self.patience.look(tracer, &mut self.prover, top.pid, rules)
+    }
+
+    /// The threads that are taken to wake no one, and whether they have had their chance to. To end a
+    /// job does more harm than to fail a test, so the job must also have done no work for the patience.
+    fn background_of_users_job(&mut self, tracer: &Tracer) -> (Vec<Pid>, bool) {
+        let Patience { stuck, stalls, time, .. } = &self.patience;
+        if stuck.living.is_empty() {
+            self.deadlines.forget();
+        }
+        let threads = background::above_stuck_forks(&tracer.table, stuck);
+        let have_passed = self.deadlines.have_passed(&threads);
+        let may_end = threads.is_empty() || have_passed && stalls.progress.absent_for() >= *time;
+        (threads, may_end)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::stuck::NOTE_LIMIT;
-use crate::inspect::{evidence, name_of};
+use crate::inspect::{evidence, name_of, pytorch};
 use crate::model::{Clue, Finding, Verdict};
 use crate::proof::clues::{self, PollRecorder};
 use crate::proof::{Circle, Prover, deadlock};
@@ -22,6 +22,8 @@ pub struct Warnings {
     culprits: Option<Vec<Pid>>,
     found: Vec<Finding>,
     warned_of: HashSet<Pid>,
+    /// A circle between ranks is about to be proved, and needs no warning.
+    pub leaves_ranks_to_proof: bool,
 }
 
 /// A process that waits on its own locks is warned of by `StuckProcesses`.
@@ -31,8 +33,12 @@ fn is_between_processes(circle: &Circle) -> bool {
 
 impl Warnings {
     pub fn new() -> Warnings {
-        let (culprits, found, warned_of) = Default::default();
-        Warnings { last_search: Instant::now(), culprits, found, warned_of }
+        let (culprits, found, warned_of, leaves_ranks_to_proof) = Default::default();
+        Warnings { last_search: Instant::now(), culprits, found, warned_of, leaves_ranks_to_proof }
+    }
+
+    pub fn is_searching(&self) -> bool {
+        self.culprits.is_some()
     }
 
     /// Searches once in each `patience`, and gives what it found one by one.
@@ -49,7 +55,10 @@ impl Warnings {
         {
             let circles = prover.likely_circles(&tracer.table, is_between_processes);
             self.culprits = Some(circles.iter().map(|circle| circle.culprit).collect());
-            PollRecorder::follow_sleeping(tracer, &tracer.table.living());
+            // A launcher polls only its children. Followed, it would not be seen asleep for a proof.
+            let mut pids = tracer.table.living();
+            pids.retain(|&pid| !pytorch::is_launcher(pid));
+            PollRecorder::follow_sleeping(tracer, &pids);
         } else if let Some(culprits) = self.culprits.take_if(|_| waited >= patience) {
             self.last_search = Instant::now();
             self.find_causes(tracer, patience / 2);
@@ -74,7 +83,11 @@ impl Warnings {
 
     fn find_circles(&mut self, tracer: &mut Tracer, prover: &Prover, earlier: &[Pid]) {
         for circle in prover.likely_circles(&tracer.table, is_between_processes) {
-            if earlier.contains(&circle.culprit) && self.warned_of.insert(circle.culprit) {
+            let is_left = circle.is_between_ranks && self.leaves_ranks_to_proof;
+            if earlier.contains(&circle.culprit)
+                && !is_left
+                && self.warned_of.insert(circle.culprit)
+            {
                 let detail =
                     "it waits in a circle, which only a timer or a signal could break".to_owned();
                 self.found.push(Finding {

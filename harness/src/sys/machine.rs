@@ -2,6 +2,11 @@
 
 use crate::model::Machine;
 
+pub fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    name.trim().to_owned()
+}
+
 pub fn this_machine() -> Machine {
     let read = |path: &str| std::fs::read_to_string(path).ok();
     let cards =

@@ -35,7 +35,7 @@ use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
 pub use gate::{Gate, Surroundings};
-pub use machine::{how_to_allow_ptrace, this_machine};
+pub use machine::{host_name, how_to_allow_ptrace, this_machine};
 pub use remote_call::RemoteCall;
 pub use seccomp::{Filter, can_filter};
 

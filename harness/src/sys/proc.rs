@@ -240,3 +240,15 @@ pub fn processor_time(tid: Pid) -> Option<std::time::Duration> {
     let thread = procfs::process::Process::new(tid.as_raw()).ok()?;
     Some(std::time::Duration::from_nanos(thread.schedstat().ok()?.sum_exec_runtime))
 }
+
+/// The CPU time of the children that a process has waited for.
+pub fn childrens_time(pid: Pid) -> std::time::Duration {
+    let ticks = stat(pid).map_or(0, |stat| stat.cutime + stat.cstime);
+    std::time::Duration::from_millis(ticks as u64 * 1000 / procfs::ticks_per_second())
+}
+
+/// The bytes that a process has read and written, and those of its main thread alone.
+pub fn transfers(pid: Pid) -> Option<(procfs::process::Io, procfs::process::Io)> {
+    let process = procfs::process::Process::new(pid.as_raw()).ok()?;
+    Some((process.io().ok()?, process.task_main_thread().ok()?.io().ok()?))
+}

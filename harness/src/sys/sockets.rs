@@ -1,5 +1,7 @@
-//! What the kernel says of another process's Unix sockets.
+//! What the kernel says of another process's sockets.
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use netlink_packet_core::{NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
@@ -7,6 +9,7 @@ use netlink_packet_sock_diag::SockDiagMessage;
 use netlink_packet_sock_diag::unix::{ShowFlags, StateFlags, UnixRequest, UnixResponse};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::Pid;
+use procfs::net::TcpState;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 use rustix::process::PidfdGetfdFlags;
 
@@ -62,4 +65,40 @@ pub fn has_timeout(pid: Pid, descriptor: i32) -> Option<bool> {
         getsockopt(&socket, sockopt::SendTimeout).ok()?,
     ];
     Some(limits.iter().any(|limit| limit.tv_sec() != 0 || limit.tv_usec() != 0))
+}
+
+/// `link` is the path of a descriptor in `/proc`.
+pub fn is_tcp(link: &str) -> bool {
+    let mut protocol = [0; 32];
+    rustix::fs::getxattr(link, "system.sockprotoname", &mut protocol[..]).is_ok()
+        && protocol.starts_with(b"TCP")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TcpSocket {
+    Listening,
+    /// To the socket with the inode `peer`. It is quiet if no data is queued at either end.
+    Connected {
+        peer: u64,
+        is_quiet: bool,
+    },
+}
+
+/// The TCP sockets in the network namespace of a process, by inode. A connection whose other end
+/// is elsewhere is left out. The kernel takes milliseconds to list them.
+pub fn tcp_sockets(pid: Pid) -> HashMap<u64, TcpSocket> {
+    let Ok(process) = procfs::process::Process::new(pid.as_raw()) else { return HashMap::new() };
+    let all = Vec::from_iter([process.tcp(), process.tcp6()].into_iter().flatten().flatten());
+    // A socket of IPv6 has another form of the address than its peer of IPv4.
+    let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port());
+    let connected = all.iter().filter(|it| it.state == TcpState::Established && it.inode != 0);
+    let by_ends: HashMap<_, _> =
+        connected.map(|it| ((plain(it.local_address), plain(it.remote_address)), it)).collect();
+    let connections = by_ends.iter().filter_map(|(&(local, remote), own)| {
+        let other = by_ends.get(&(remote, local))?;
+        let is_quiet = [own, other].iter().all(|end| end.rx_queue == 0 && end.tx_queue == 0);
+        Some((own.inode, TcpSocket::Connected { peer: other.inode, is_quiet }))
+    });
+    let listeners = all.iter().filter(|it| it.state == TcpState::Listen);
+    listeners.map(|it| (it.inode, TcpSocket::Listening)).chain(connections).collect()
 }

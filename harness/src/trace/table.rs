@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use nix::unistd::{Pid, getpid};
 
-use crate::model::{Frame, StepRef};
+use crate::model::{Frame, PythonFrame, StepRef};
 use crate::sys::arch::UnwindRegisters;
 use crate::sys::ptrace::Stopped;
 use crate::sys::{Status, proc};
@@ -21,6 +21,8 @@ pub struct Process {
     pub born_in: Option<StepRef>,
     /// The threads that its fork, and the forks before that, did not copy.
     pub lost: Vec<Lost>,
+    /// The line of Python that made this fork, if an observer has noted it.
+    pub forked_at: OnceCell<Rc<PythonFrame>>,
     /// Without tracing, an orphan's lineage is only the likeliest one.
     pub is_guessed: bool,
     /// The job judges how this process ends. Any other process is a helper.
@@ -37,6 +39,7 @@ pub struct Lost {
     pub tid: Pid,
     pub name: String,
     pub thread: Rc<Thread>,
+    pub forked_at: Option<Rc<PythonFrame>>,
 }
 
 pub struct Thread {
@@ -46,6 +49,9 @@ pub struct Thread {
     /// The stack of the thread that started this one, at that moment.
     pub creator: Option<StackSnapshot>,
     pub started_by: OnceCell<Option<Frame>>,
+    /// The line of Python that started it, and its name in Python, if an observer has noted them.
+    pub started_at: OnceCell<PythonFrame>,
+    pub python_name: OnceCell<String>,
 }
 
 /// The top of a thread's stack at one moment, to be unwound later if anyone asks.
@@ -131,7 +137,9 @@ impl ProcessTable {
 
     pub(super) fn add_thread(&mut self, process: Pid, tid: Pid, creator: Option<StackSnapshot>) {
         let (born, born_in) = (Instant::now(), self.step.clone());
-        let thread = Thread { process, born, born_in, creator, started_by: OnceCell::new() };
+        let (started_by, started_at, python_name) = Default::default();
+        let thread =
+            Thread { process, born, born_in, creator, started_by, started_at, python_name };
         self.threads.insert(tid, Rc::new(thread));
     }
 
@@ -148,9 +156,10 @@ impl ProcessTable {
     /// Under tracing this runs inside `fork`, so a pool that an at-fork handler stops is not counted.
     pub(super) fn note_lost(&mut self, parent: Pid, forker: Pid, child: Pid) {
         let mut lost = self.lost(parent).to_vec();
+        let forked_at = self.entry(child).forked_at.get().cloned();
         for tid in proc::threads(parent).into_iter().filter(|&tid| tid != forker) {
             if let Some((name, thread)) = proc::living_name(tid).zip(self.threads.get(&tid)) {
-                lost.push(Lost { tid, name, thread: thread.clone() });
+                lost.push(Lost { tid, name, thread: thread.clone(), forked_at: forked_at.clone() });
             }
         }
         self.entry(child).lost = lost;

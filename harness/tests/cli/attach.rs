@@ -21,19 +21,19 @@ crate::tests! {
 }
 
 /// A job in a process group of its own, which ends with this value.
-struct Job<'a> {
+pub struct Job<'a> {
     project: &'a Project,
     running: Option<Running<'a>>,
     pid: u32,
 }
 
 impl<'a> Job<'a> {
-    fn start(project: &'a Project, command: &mut Command) -> Job<'a> {
+    pub fn start(project: &'a Project, command: &mut Command) -> Job<'a> {
         let running = project.start(command.process_group(0));
         Job { project, pid: running.child.id(), running: Some(running) }
     }
 
-    fn python(project: &'a Project, line: &str) -> Job<'a> {
+    pub fn python(project: &'a Project, line: &str) -> Job<'a> {
         Job::start(project, &mut project.command_of("python3", line))
     }
 
@@ -46,7 +46,7 @@ impl<'a> Job<'a> {
     }
 
     /// Attaches again and again, until the job has got far enough for a report to say `text`.
-    fn attach_until(&self, text: &str) -> Ran {
+    pub fn attach_until(&self, text: &str) -> Ran {
         let mut last = None;
         eventually(text, Duration::from_secs(90), || last.insert(self.attach()).out.contains(text));
         last.unwrap()

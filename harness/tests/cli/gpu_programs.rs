@@ -1,6 +1,7 @@
 //! Real GPU programs on the faked GPU, against what a real one gave.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::project::{PROGRAM, Project, Ran};
@@ -35,6 +36,12 @@ fn as_recorded() -> PathBuf {
     environment("gpu-programs", &crate::pythons::install("python=3.12"), &packages)
 }
 
+/// A Python with torch alone.
+pub fn with_torch() -> PathBuf {
+    static PYTHON: OnceLock<PathBuf> = OnceLock::new();
+    PYTHON.get_or_init(|| environment("torch", "python3".as_ref(), "torch==2.11.0")).clone()
+}
+
 fn compare(python: &Path, flags: &str) -> Ran {
     let project = Project::new();
     let mut command =
@@ -45,7 +52,7 @@ fn compare(python: &Path, flags: &str) -> Ran {
 }
 
 fn torch_runs_as_on_a_real_gpu() {
-    let python = environment("torch", "python3".as_ref(), "torch==2.11.0");
+    let python = with_torch();
     let programs = "fault_runtime_answers triton_tuned fault_dataset_on_device";
     compare(&python, &format!("--other-packages --only {programs}"))
         .exits(0)

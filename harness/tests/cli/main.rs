@@ -35,10 +35,12 @@ mod project;
 mod pythons;
 mod races;
 mod random;
+mod ranks;
 mod real;
 mod reports;
 mod snapshots;
 mod stacks;
+mod stalls;
 mod stored;
 mod sweep;
 mod sweep_command;
@@ -81,6 +83,8 @@ fn main() -> std::process::ExitCode {
         ("input", input::TESTS),
         ("watch", watch::TESTS),
         ("hangs", hangs::TESTS),
+        ("stalls", stalls::TESTS),
+        ("ranks", ranks::TESTS),
         ("attach", attach::TESTS),
         ("plugin", plugin::TESTS),
         ("unchanged", unchanged::TESTS),

@@ -22,6 +22,7 @@ use super::names::Names;
 use super::nfs::Nfs;
 use super::operation::{Operation, Point};
 use super::plan::FaultPlan;
+use crate::inspect::pytorch;
 use crate::inspect::source::Places;
 use crate::sys::calls::row::{Detail, Row};
 use crate::sys::calls::{FileCall, Verb, decode};
@@ -188,7 +189,9 @@ impl Scheduler {
         let (tid, row) = (thread.tid(), registers.syscall().and_then(Row::of));
         if row.is_some_and(|row| row.is_sleep(registers.syscall_arguments())) {
             self.ranks[rank].polling.note_sleep(pid, tid);
-        } else if let Some(Detail::HidesFileUse(means)) = row.and_then(|row| row.detail) {
+        } else if let Some(Detail::HidesFileUse(means)) = row.and_then(|row| row.detail)
+            && !pytorch::is_stores_call(tid)
+        {
             self.log.unseen.insert(means.to_owned());
         }
         let mut uses = decode(tid, registers, Some(&self.root));

@@ -1,6 +1,6 @@
 //! What `attach` saw of a running tree of processes.
 
-use crate::model::{Clue, Finding, Stack};
+use crate::model::{Clue, Finding, Position, Stack};
 
 pub struct Inspection {
     /// Of the top process.
@@ -10,6 +10,7 @@ pub struct Inspection {
     /// Hangs that are likely, and not proved.
     pub warnings: Vec<Finding>,
     pub clues: Vec<Clue>,
+    pub positions: Vec<Position>,
     /// Of every thread.
     pub stacks: Vec<Stack>,
 }

@@ -5,20 +5,20 @@ pub mod inspection;
 mod polls;
 #[cfg(feature = "cli")]
 mod report;
-mod stacks;
 
 use nix::unistd::Pid;
 
+use crate::inspect::census::Census;
 use crate::inspect::name_of;
-use crate::model::{Finding, Stack};
-use crate::proof::{Circle, clues};
+use crate::model::{Finding, Position, Stack};
+use crate::proof::survey::Survey;
+use crate::proof::{Circle, add_ranks, clues};
 use crate::supervise::NOTE_LIMIT;
 use crate::supervise::snapshot::Circles;
 use crate::sys::proc;
 use crate::text;
 use crate::trace::ProcessTable;
 use inspection::{Inspection, TreeMember};
-use stacks::Census;
 
 pub fn inspect(root: Pid) -> Inspection {
     let table = ProcessTable::of_foreign_tree(root);
@@ -26,11 +26,12 @@ pub fn inspect(root: Pid) -> Inspection {
     let census = Census::take(&members);
     let circles = Circles::find(&table, root);
     let stacks = census.stacks();
+    let survey = Survey::with_stacks(&table, stacks.clone());
 
     let findings = circles
         .judge(&stacks)
         .into_iter()
-        .map(|(circle, finding)| with_evidence(circle, finding, &stacks));
+        .map(|(circle, finding)| with_evidence(circle, finding, &stacks, &survey));
     let (warnings, mut deadlocks): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.goes_on);
     for deadlock in &mut deadlocks {
         deadlock.clues.extend(clues::of_idle_pool(&stacks).filter(|_| deadlock.circle.len() > 1));
@@ -47,11 +48,17 @@ pub fn inspect(root: Pid) -> Inspection {
         deadlocks: distinct(deadlocks),
         warnings: distinct(warnings),
         clues,
+        positions: survey.positions,
         stacks,
     }
 }
 
-fn with_evidence(circle: &Circle, mut finding: Finding, stacks: &[Stack]) -> Finding {
+fn with_evidence(
+    circle: &Circle,
+    mut finding: Finding,
+    stacks: &[Stack],
+    survey: &Survey,
+) -> Finding {
     for pid in std::iter::once(circle.culprit).chain(circle.others()) {
         finding.stacks.extend(stacks.iter().filter(|stack| stack.pid == pid.as_raw()).cloned());
     }
@@ -59,6 +66,9 @@ fn with_evidence(circle: &Circle, mut finding: Finding, stacks: &[Stack]) -> Fin
     finding.clues.extend(
         forks::fork_of_threads(circle.culprit, stacks).filter(|_| circle.culprit_waits_on_itself),
     );
+    if circle.is_between_ranks || Position::has_ranks(&survey.positions) {
+        add_ranks(circle, survey, &mut finding);
+    }
     finding
 }
 

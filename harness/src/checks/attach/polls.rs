@@ -2,15 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use nix::libc;
-use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
+use crate::inspect::waits;
 use crate::model::Stack;
 use crate::proof::clues::{Calls, Polled};
 use crate::sys::arch::{Registers, Syscall};
 use crate::sys::calls::row::{Row, Waits};
-use crate::sys::{proc, visit};
+use crate::sys::visit;
 use crate::text;
 
 /// The most time that is spent on waiting for sleeps to end.
@@ -21,35 +20,14 @@ const ROUND: Duration = Duration::from_millis(50);
 /// One thread is followed for each distinct stack.
 pub fn observe(stacks: &[Stack]) -> Vec<Polled> {
     let began = Instant::now();
-    let alike = text::grouped(stacks, |stack| &stack.native);
+    let alike = text::grouped(stacks, |stack| stack.place());
     let follow = |stacks: &Vec<&Stack>| {
         let (pid, tid) = (Pid::from_raw(stacks[0].pid), Pid::from_raw(stacks[0].tid));
-        let left = sleep_left(tid).filter(|&left| began.elapsed() + left < BUDGET)?;
+        let left = waits::time_left(tid).filter(|_| waits::wait_of(tid) == waits::SLEEP);
+        let left = left.filter(|&left| left < BUDGET.saturating_sub(began.elapsed()))?;
         Some(one_round(pid, tid, left + ROUND))
     };
     alike.iter().filter_map(follow).flatten().collect()
-}
-
-/// At most how long a thread has yet to sleep. `None` for any other kind of wait.
-fn sleep_left(tid: Pid) -> Option<Duration> {
-    let call = proc::Call::of(tid)?;
-    let [first, second, third, _, fifth, _] = call.arguments;
-    let time = |address: u64, unit: u64| {
-        let fraction = Duration::from_nanos(proc::word(tid, address + 8)?.checked_mul(unit)?);
-        Duration::from_secs(proc::word(tid, address)?).checked_add(fraction)
-    };
-    match call.syscall? {
-        Syscall::clock_nanosleep if second as i32 & libc::TIMER_ABSTIME != 0 => {
-            let now = clock_gettime(ClockId::from_raw(first as i32)).ok()?;
-            Some(time(third, 1)?.saturating_sub(now.into()))
-        }
-        Syscall::clock_nanosleep => time(third, 1),
-        Syscall::nanosleep => time(first, 1),
-        Syscall::select if first == 0 => time(fifth, 1000),
-        Syscall::pselect6 if first == 0 => time(fifth, 1),
-        _ => None,
-    }
-    .filter(|&left| left < BUDGET)
 }
 
 fn one_round(pid: Pid, tid: Pid, limit: Duration) -> Vec<Polled> {

@@ -9,7 +9,7 @@ use crate::protocol::SetupError;
 use crate::runner::ProgressListener;
 use crate::text;
 
-/// With no `--budget`, the first pass always ends, and deeper runs get what it leaves of this time.
+/// With no `--budget`, the first pass always ends, and deeper runs get what it and the clean runs leave of this time.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
 
 pub struct Shared {
@@ -77,11 +77,19 @@ impl<'a> Board<'a> {
         self.began.elapsed()
     }
 
+    fn time_left(&self) -> Duration {
+        match self.aim.budget {
+            Some(budget) => budget.saturating_sub(self.elapsed()),
+            None => DEFAULT_BUDGET.saturating_sub(self.aim.began.elapsed()),
+        }
+    }
+
+    /// With no `--budget`, a deeper run and the check of its cache must both fit.
     pub fn has_time_for(&self, depth: Depth) -> bool {
         depth <= self.aim.depth
             && match self.aim.budget {
                 Some(budget) => self.elapsed() < budget,
-                None => depth == Depth::FirstPass || self.elapsed() + self.usual < DEFAULT_BUDGET,
+                None => depth == Depth::FirstPass || self.time_left() > 2 * self.usual,
             }
     }
 
@@ -135,15 +143,12 @@ impl<'a> Board<'a> {
 
     pub fn tell_progress(&self, shared: &Shared) {
         let runs = text::count(shared.sum(|it| it.runs), "run");
-        let rest_of = |budget: Duration| budget.saturating_sub(self.elapsed());
         if shared.has_ended_first_pass {
             let done = format!(
                 "{runs}, and {} known to be left within the bound",
                 shared.sum(Campaign::left_within_bound)
             );
-            return self
-                .progress
-                .status(&done, Some(rest_of(self.aim.budget.unwrap_or(DEFAULT_BUDGET))));
+            return self.progress.status(&done, Some(self.time_left()));
         }
         let all = shared.sum(|it| it.first_pass.size());
         let tried = all - shared.sum(|it| it.first_pass.left()) + shared.classes_in_chains;
@@ -152,7 +157,7 @@ impl<'a> Board<'a> {
             0 => self.usual * all as u32 / 4,
             _ => self.elapsed().mul_f64(all.saturating_sub(tried) as f64 / tried as f64),
         };
-        let rest = self.aim.budget.map_or(rest, |budget| rest.min(rest_of(budget)));
+        let rest = self.aim.budget.map_or(rest, |_| rest.min(self.time_left()));
         self.progress
             .status(&format!("the first pass has tried {tried} of {all} classes"), Some(rest));
     }

@@ -100,6 +100,7 @@ fn parse_file_system(words: &str) -> Result<FileSystem, String> {
 
 /// The options as they apply to one target.
 pub struct Aim {
+    pub began: std::time::Instant,
     pub faults: Vec<FaultKind>,
     pub nfs: Vec<NfsBehaviour>,
     /// How many times the program is started for one run, unless its own ranks are used.
@@ -133,6 +134,7 @@ impl Explore {
             format!("{}{} {}", target.flags(), means.settings.flags(), target.words());
         let ranks = replay.map(|trial| trial.world_size).or(self.ranks.map(|it| it as usize));
         Aim {
+            began: std::time::Instant::now(),
             faults: FaultKind::iter().filter(is_wanted).collect(),
             case_suffix: match &nfs[..] {
                 [] => "",

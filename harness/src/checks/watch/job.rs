@@ -63,6 +63,8 @@ pub struct Watched {
     pub parked: Vec<Finding>,
     /// The warnings of hangs that could not be proved.
     pub unproved: Vec<Finding>,
+    /// Where the job was when SIGINT or SIGTERM came from outside.
+    pub at_interrupt: Option<Finding>,
     pub untraced: Option<String>,
     pub cuda_inits: Vec<CudaInit>,
     /// The children that tried to use CUDA, each with the fork that spoilt it.
@@ -124,6 +126,7 @@ impl Perform for WatchJob {
             watched.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock);
         let mut watched = Watched {
             parked: supervisor.stuck_children(|_| !is_deadlock),
+            at_interrupt: supervisor.take_interrupt(&mut context.tracer, is_interrupted),
             untraced: context.tracer.table.untraced.clone(),
             gaps: [watched.gaps.clone(), context.tracer.take_gaps()].concat(),
             ..watched

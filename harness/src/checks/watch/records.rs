@@ -63,6 +63,7 @@ impl Recorder {
         records.extend(watched.others.iter().map(|finding| self.finding(finding)));
         let excused = watched.finding.iter().filter(|_| watched.is_excused);
         let warnings = watched.parked.iter().chain(&watched.unproved).chain(excused);
+        let warnings = warnings.chain(&watched.at_interrupt);
         Run {
             records,
             warnings: warnings.map(|finding| self.finding(finding)).collect(),

@@ -12,8 +12,9 @@ use nix::unistd::Pid;
 use super::console::{destination, tell};
 use crate::checks::attach::inspect;
 use crate::input::InputError;
-use crate::model::{Finding, Record, Run, Verdict};
+use crate::model::{Finding, Position, Record, Run, Verdict};
 use crate::report::Exit;
+use crate::report::style::indented;
 use crate::report::{Style, format1};
 use crate::sys::{self, proc};
 use crate::text;
@@ -55,7 +56,11 @@ pub fn attach(arguments: &Arguments) -> Result<Exit, InputError> {
         let open = Finding::new(Verdict::Skipped, &seen.name, "no deadlock was proved".to_owned());
         page += &format!("\n{}\n", open.detail);
         page.extend(seen.clues.iter().map(|clue| format!("  {}\n", text::printable(&clue.detail))));
-        records.push(record(&Finding { clues: seen.clues.clone(), ..open }));
+        if Position::has_ranks(&seen.positions) && warnings.is_empty() {
+            page += &indented(&style.positions(&seen.positions));
+        }
+        let (clues, positions) = (seen.clues.clone(), seen.positions.clone());
+        records.push(record(&Finding { clues, positions, ..open }));
     }
     if let Some(Finding { stacks, .. }) = &mut records[0].outcome.finding {
         let others =

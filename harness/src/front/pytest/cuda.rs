@@ -73,7 +73,9 @@ impl CudaRules {
         }
         let kind = if self.denies_hazards { NoteKind::Cuda } else { NoteKind::Hazard };
         for hazard in hazards {
-            let text = format!("hazard: {}", style.hazard_lines(&hazard).join("\n"));
+            let line = style.harmless_hazard(&hazard).filter(|_| !self.denies_hazards);
+            let text = line.unwrap_or_else(|| style.hazard_lines(&hazard).join("\n"));
+            let text = format!("hazard: {text}");
             notes.push(Note::plain(kind, &test, &text));
         }
         if self.has_fake_gpu {

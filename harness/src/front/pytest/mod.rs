@@ -18,7 +18,7 @@ use nix::libc::{SIGKILL, SIGURG};
 use nix::poll::{PollFd, PollFlags};
 use nix::unistd::{Pid, getpid};
 
-use crate::model::{Finding, StepRef};
+use crate::model::{Finding, Observation, StepRef};
 use crate::proof::clues::History;
 use crate::proof::{Prover, waits_on_itself};
 use crate::report::Style;
@@ -152,6 +152,9 @@ impl Monitor {
         let has_request = self.tracer.sleep(&[socket], TICK)?[0];
         self.read_board();
         self.tracer.take_news();
+        if let Some(finding) = self.supervisor.take_interrupt(&mut self.tracer, false) {
+            self.say_now(&self.test.name, "got a signal to end", &finding);
+        }
         for pid in self.tracer.take_ended() {
             if pid == self.runner {
                 continue;
@@ -211,7 +214,11 @@ impl Monitor {
                 self.unblock(process, &finding)
             }
             Some(Ruling { finding, .. }) => {
-                self.say_now(&self.test.name, "seems to hang, and goes on", &finding)
+                let what = match finding.observation {
+                    Some(Observation::NoProgress) => "makes no progress, and goes on",
+                    _ => "seems to hang, and goes on",
+                };
+                self.say_now(&self.test.name, what, &finding)
             }
             None => {}
         }

@@ -17,6 +17,7 @@ pub struct Layout {
     pub frame: FrameLayout,
     pub code: CodeLayout,
     pub gil: Gil,
+    pub attributes: Attributes,
     pub is_free_threaded: bool,
     /// The size of a string's header, if the string is ASCII and if it is not.
     pub string_headers: (u64, u64),
@@ -28,8 +29,24 @@ pub struct Layout {
 pub struct FrameLayout {
     pub caller: u64,
     pub code: u64,
+    /// The local variables, of which the arguments come first.
+    pub locals: u64,
     pub position: Position,
     pub entry: Entry,
+}
+
+/// Where an instance of a plain class has its attributes. From 3.11 on it may have no dictionary,
+/// but only an array of values, whose names are in its class.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attributes {
+    /// The class has the offset of the dictionary.
+    AtOffset,
+    /// A pointer to the dictionary, and one to the array, come before the object.
+    TwoPointers,
+    /// One pointer does, which is odd if it is to the array.
+    OnePointer,
+    /// A pointer to the dictionary comes before the object, and the array follows it.
+    Inline,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +96,7 @@ const PYTHON_3_9: Layout = Layout {
     frame: FrameLayout {
         caller: 24,
         code: 32,
+        locals: 360,
         position: Position::Index { at: 104, unit: 1 },
         entry: Entry::Always,
     },
@@ -90,6 +108,7 @@ const PYTHON_3_9: Layout = Layout {
         line_format: LineTable::Increments,
     },
     gil: Gil::InRuntime(352),
+    attributes: Attributes::AtOffset,
     is_free_threaded: false,
     string_headers: (48, 72),
     string_kind_bit: 2,
@@ -98,7 +117,11 @@ const PYTHON_3_9: Layout = Layout {
 const PYTHON_3_8: Layout = Layout { gil: Gil::InRuntime(1152), ..PYTHON_3_9 };
 
 const PYTHON_3_10: Layout = Layout {
-    frame: FrameLayout { position: Position::Index { at: 96, unit: 2 }, ..PYTHON_3_9.frame },
+    frame: FrameLayout {
+        locals: 352,
+        position: Position::Index { at: 96, unit: 2 },
+        ..PYTHON_3_9.frame
+    },
     code: CodeLayout { line_format: LineTable::Ranges, ..PYTHON_3_9.code },
     ..PYTHON_3_9
 };
@@ -111,6 +134,7 @@ const PYTHON_3_11: Layout = Layout {
     frame: FrameLayout {
         caller: 48,
         code: 32,
+        locals: 72,
         position: Position::Pointer { at: 56, instructions: 184, copies: None },
         entry: Entry::Flag(68),
     },
@@ -122,6 +146,7 @@ const PYTHON_3_11: Layout = Layout {
         line_format: LineTable::Locations,
     },
     gil: Gil::InRuntime(360),
+    attributes: Attributes::TwoPointers,
     ..PYTHON_3_9
 };
 
@@ -132,11 +157,13 @@ const PYTHON_3_12: Layout = Layout {
     frame: FrameLayout {
         caller: 8,
         code: 0,
+        locals: 72,
         position: Position::Pointer { at: 56, instructions: 192, copies: None },
         entry: Entry::Marker(70),
     },
     code: CodeLayout { first_line: 68, ..PYTHON_3_11.code },
     gil: Gil::BehindInterpreter(384),
+    attributes: Attributes::OnePointer,
     string_headers: (40, 56),
     ..PYTHON_3_11
 };
@@ -173,6 +200,7 @@ impl Layout {
             frame: FrameLayout {
                 caller: listed(frame)?,
                 code: listed(frame + 1)?,
+                locals: listed(frame + 3)?,
                 position: Position::Pointer {
                     at: listed(frame + 2)?,
                     instructions: listed(code + 8)?,
@@ -188,6 +216,7 @@ impl Layout {
                 line_format: LineTable::Locations,
             },
             gil: Gil::BehindInterpreter(listed(gil)?),
+            attributes: Attributes::Inline,
             is_free_threaded,
             string_headers: (listed(string)?, listed(string)? + 16),
             string_kind_bit: if has_copies { 8 } else { 2 },

@@ -2,6 +2,7 @@
 
 mod layout;
 mod lines;
+mod objects;
 mod source;
 
 use nix::unistd::Pid;
@@ -10,19 +11,17 @@ use super::stack::{AddressSpace, FRAME_LIMIT};
 use crate::model::{Frame, PythonFrame};
 use crate::sys::{glibc, proc};
 use layout::{Entry, Gil, Layout, Position};
+use objects::Objects;
 
 /// The native function that runs Python's frames.
 const LOOP: &str = "_PyEval_EvalFrameDefault";
-/// Bounds on what is read, as the memory may be damaged or changing.
+/// The most items that are read of one list, as the memory may be damaged or changing.
 const LIST_LIMIT: usize = 4096;
-const STRING_LIMIT: u64 = 4096;
-const TABLE_LIMIT: u64 = 1 << 20;
 
 /// CPython in one process.
 pub struct Python {
-    tid: Pid,
+    pub objects: Objects,
     runtime: u64,
-    layout: Layout,
     threads: Vec<ThreadState>,
 }
 
@@ -60,19 +59,20 @@ impl Python {
             None => added.iter().find(|(name, _)| space.python_symbol(name).is_some())?.1,
         };
         let layout = Layout::of(minor, |index| proc::word(tid, runtime + 8 * index))?;
-        let mut python = Python { tid, runtime, layout, threads: Vec::new() };
+        let mut python = Python { objects: Objects { tid, layout }, runtime, threads: Vec::new() };
         python.threads = python.thread_states();
         Some(python)
     }
 
     fn thread_states(&self) -> Vec<ThreadState> {
         let Layout { first_interpreter, next_interpreter, first_thread, next_thread, .. } =
-            self.layout;
+            self.objects.layout;
         let mut threads = Vec::new();
-        let first = self.pointer(self.runtime, first_interpreter);
+        let first = self.objects.pointer(self.runtime, first_interpreter);
         for interpreter in self.list(first, next_interpreter) {
-            for address in self.list(self.pointer(interpreter, first_thread), next_thread) {
-                let pthread = self.pointer(address, self.layout.pthread).unwrap_or(0);
+            for address in self.list(self.objects.pointer(interpreter, first_thread), next_thread) {
+                let pthread =
+                    self.objects.pointer(address, self.objects.layout.pthread).unwrap_or(0);
                 threads.push(ThreadState { address, interpreter, pthread });
             }
         }
@@ -83,7 +83,7 @@ impl Python {
     pub fn pthread_of(&self, tid: Pid) -> Option<u64> {
         let own_id = proc::id_in_own_namespace(tid)?;
         let mut pthreads = self.threads.iter().map(|thread| thread.pthread);
-        pthreads.find(|&pthread| glibc::thread_id(self.tid, pthread) == Some(own_id))
+        pthreads.find(|&pthread| glibc::thread_id(self.objects.tid, pthread) == Some(own_id))
     }
 
     pub fn stack_of(&self, pthread: u64) -> PythonStack {
@@ -100,33 +100,58 @@ impl Python {
         tid: Pid,
         is_wanted: impl Fn(&PythonFrame) -> bool,
     ) -> Option<PythonFrame> {
+        Some(self.find_with_address(tid, is_wanted)?.0)
+    }
+
+    /// The object that is the argument with this index, in the innermost frame that `is_wanted`.
+    pub fn find_argument(
+        &mut self,
+        tid: Pid,
+        index: u64,
+        is_wanted: impl Fn(&PythonFrame) -> bool,
+    ) -> Option<u64> {
+        let (_, frame) = self.find_with_address(tid, is_wanted)?;
+        self.reference(frame, self.objects.layout.frame.locals + 8 * index)
+    }
+
+    fn find_with_address(
+        &mut self,
+        tid: Pid,
+        is_wanted: impl Fn(&PythonFrame) -> bool,
+    ) -> Option<(PythonFrame, u64)> {
         self.threads = self.thread_states();
         let pthread = self.pthread_of(tid)?;
         // Until a new thread runs, its state has the `pthread_t` of the thread that started it.
         let states = self.threads.iter().filter(|thread| thread.pthread == pthread);
         let with_code = states.flat_map(|it| self.frames(it)).filter(|frame| frame.has_code);
-        with_code.filter_map(|frame| self.frame(frame.address)).find(is_wanted)
+        let mut frames = with_code.filter_map(|it| Some((self.frame(it.address)?, it.address)));
+        frames.find(|(frame, _)| is_wanted(frame))
+    }
+
+    /// The object that a field of a frame refers to. The lowest bits of the field say how it is counted.
+    fn reference(&self, frame: u64, offset: u64) -> Option<u64> {
+        Some(self.objects.pointer(frame, offset)? & !3)
     }
 
     fn gil_holder(&self, thread: &ThreadState) -> Option<u64> {
-        let gil = match self.layout.gil {
+        let gil = match self.objects.layout.gil {
             Gil::InRuntime(offset) => self.runtime + offset,
-            Gil::BehindInterpreter(offset) => self.pointer(thread.interpreter, offset)?,
+            Gil::BehindInterpreter(offset) => self.objects.pointer(thread.interpreter, offset)?,
         };
-        let (last_holder, locked) = self.layout.gil_fields();
-        self.pointer(gil, last_holder).filter(|_| self.int(gil, locked) == Some(1))
+        let (last_holder, locked) = self.objects.layout.gil_fields();
+        self.objects.pointer(gil, last_holder).filter(|_| self.objects.int(gil, locked) == Some(1))
     }
 
     /// Innermost first.
     fn frames(&self, thread: &ThreadState) -> impl Iterator<Item = RawFrame> {
         /// The lowest `owner` of a frame that runs no Python code.
         const OWNED_BY_INTERPRETER: u8 = 3;
-        let (first, second) = self.layout.innermost_frame;
-        let innermost = self.pointer(thread.address, first);
-        let innermost = second.map_or(innermost, |second| self.pointer(innermost?, second));
-        self.list(innermost, self.layout.frame.caller).take(FRAME_LIMIT).map(|address| {
-            let byte = |offset| self.int(address, offset).unwrap_or(0) as u8;
-            let (has_code, ends_call) = match self.layout.frame.entry {
+        let (first, second) = self.objects.layout.innermost_frame;
+        let innermost = self.objects.pointer(thread.address, first);
+        let innermost = second.map_or(innermost, |second| self.objects.pointer(innermost?, second));
+        self.list(innermost, self.objects.layout.frame.caller).take(FRAME_LIMIT).map(|address| {
+            let byte = |offset| self.objects.int(address, offset).unwrap_or(0) as u8;
+            let (has_code, ends_call) = match self.objects.layout.frame.entry {
                 Entry::Always => (true, true),
                 Entry::Flag(offset) => (true, byte(offset) != 0),
                 Entry::Marker(offset) => {
@@ -154,13 +179,15 @@ impl Python {
     }
 
     fn frame(&self, frame: u64) -> Option<PythonFrame> {
-        // The lowest bits of the reference say how it is counted.
-        let code = self.pointer(frame, self.layout.frame.code)? & !3;
-        let file = self.string(self.pointer(code, self.layout.code.file)?)?;
+        let code = self.reference(frame, self.objects.layout.frame.code)?;
+        let file =
+            self.objects.string(self.objects.pointer(code, self.objects.layout.code.file)?)?;
         let line = self.line(frame, code);
         Some(PythonFrame {
-            function: self.string(self.pointer(code, self.layout.code.name)?)?,
-            source: line.and_then(|line| source::line(self.tid, &file, line)),
+            function: self
+                .objects
+                .string(self.objects.pointer(code, self.objects.layout.code.name)?)?,
+            source: line.and_then(|line| source::line(self.objects.tid, &file, line)),
             file,
             line,
             native_index: None,
@@ -168,65 +195,29 @@ impl Python {
     }
 
     fn line(&self, frame: u64, code: u64) -> Option<u32> {
-        let offset = match self.layout.frame.position {
-            Position::Index { at, unit } => i64::from(self.int(frame, at)?) * unit,
+        let offset = match self.objects.layout.frame.position {
+            Position::Index { at, unit } => i64::from(self.objects.int(frame, at)?) * unit,
             Position::Pointer { at, instructions, copies } => {
                 let start = match copies {
                     None => code.checked_add(instructions)?,
                     // The array's length comes before its entries.
                     Some((index, array)) => {
-                        let index = u64::try_from(self.int(frame, index)?).ok()?;
-                        self.pointer(self.pointer(code, array)?, 8 + 8 * index)?
+                        let index = u64::try_from(self.objects.int(frame, index)?).ok()?;
+                        self.objects.pointer(self.objects.pointer(code, array)?, 8 + 8 * index)?
                     }
                 };
-                self.pointer(frame, at)?.wrapping_sub(start) as i64
+                self.objects.pointer(frame, at)?.wrapping_sub(start) as i64
             }
         };
-        let layout = self.layout.code;
-        let table = self.bytes(self.pointer(code, layout.line_table)?)?;
+        let layout = self.objects.layout.code;
+        let table = self.objects.bytes(self.objects.pointer(code, layout.line_table)?)?;
         let distance = layout.line_format.distance(&table, offset)?;
-        u32::try_from(i64::from(self.int(code, layout.first_line)?) + distance).ok()
-    }
-
-    /// The content of a `bytes`, which follows its length and its hash.
-    fn bytes(&self, object: u64) -> Option<Vec<u8>> {
-        let header = self.layout.object_header();
-        let length = self.pointer(object, header).filter(|&length| length <= TABLE_LIMIT)?;
-        Some(proc::memory(self.tid, object + header + 16, length as usize))
-    }
-
-    fn string(&self, object: u64) -> Option<String> {
-        let header = self.layout.object_header();
-        let length = self.pointer(object, header).filter(|&length| length <= STRING_LIMIT)?;
-        let state = self.int(object, header + 16)? >> self.layout.string_kind_bit;
-        let width = Some(state as usize & 7).filter(|width| [1, 2, 4].contains(width))?;
-        let (is_compact, is_ascii) = (state & 8 != 0, state & 16 != 0);
-        let (ascii_header, other_header) = self.layout.string_headers;
-        let characters = match (is_compact, is_ascii) {
-            (true, true) => object + ascii_header,
-            (true, false) => object + other_header,
-            (false, _) => self.pointer(object, other_header)?,
-        };
-        let decode = |bytes: &[u8]| {
-            let code = bytes.iter().rfold(0, |code, &byte| code << 8 | u32::from(byte));
-            char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
-        };
-        let bytes = proc::memory(self.tid, characters, length as usize * width);
-        Some(bytes.chunks(width).map(decode).collect())
+        u32::try_from(i64::from(self.objects.int(code, layout.first_line)?) + distance).ok()
     }
 
     /// The items of a list that is linked through the field at `next`.
     fn list(&self, first: Option<u64>, next: u64) -> impl Iterator<Item = u64> {
-        std::iter::successors(first, move |&item| self.pointer(item, next)).take(LIST_LIMIT)
-    }
-
-    /// `None` for a null pointer too.
-    fn pointer(&self, base: u64, offset: u64) -> Option<u64> {
-        proc::word(self.tid, base.checked_add(offset)?).filter(|&word| word != 0)
-    }
-
-    fn int(&self, base: u64, offset: u64) -> Option<i32> {
-        proc::word(self.tid, base.checked_add(offset)?).map(|word| word as i32)
+        std::iter::successors(first, move |&item| self.objects.pointer(item, next)).take(LIST_LIMIT)
     }
 }
 

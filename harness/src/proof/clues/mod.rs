@@ -10,10 +10,10 @@ use std::time::Duration;
 use nix::unistd::Pid;
 
 use crate::inspect::evidence;
-use crate::model::{Clue, ClueKind, Finding, Stack, Verdict};
+use crate::model::{Clue, ClueKind, Finding, LostThread, Stack, ThreadState, Verdict};
 use crate::sys::proc;
 use crate::text;
-use crate::trace::Tracer;
+use crate::trace::{ProcessTable, Tracer};
 use history::Death;
 
 pub use history::History;
@@ -73,6 +73,25 @@ pub fn add_lost_job(tracer: &mut Tracer, finding: &mut Finding) {
     if death.is_some() || is_certain {
         finding.clues.push(pools::lost_job(owner, death));
     }
+}
+
+/// Adds the first of these processes whose pool has jobs and no worker, unless a lost job says that.
+pub fn add_pool_without_worker(table: &ProcessTable, owners: &[Pid], finding: &mut Finding) {
+    if finding.clues.iter().all(|clue| clue.kind != ClueKind::LostJob) {
+        finding.clues.extend(owners.iter().find_map(|&pid| pools::without_worker(table, pid)));
+    }
+}
+
+/// The clue of a fork that waits inside a library whose threads it has lost.
+pub fn of_lost_threads(stack: &Stack, lost: &[LostThread]) -> Option<Clue> {
+    let starters =
+        lost.iter().filter(|it| !it.is_drivers()).filter_map(|it| it.started_by.as_ref());
+    let libraries = Vec::from_iter(starters.filter_map(|frame| frame.library.as_ref()));
+    let mut frames = stack.innermost_native().filter(|_| stack.state != ThreadState::Running);
+    let library = frames.find_map(|it| it.library.as_ref().filter(|it| libraries.contains(it)))?;
+    let detail =
+        format!("process {} waits inside {library}, whose threads its fork lost", stack.pid);
+    Some(Clue { kind: ClueKind::LostThreads, detail })
 }
 
 /// The clue of a lost job in a proved deadlock, where no death was seen.

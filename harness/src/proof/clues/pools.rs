@@ -1,11 +1,15 @@
-//! Tells when a `multiprocessing.Pool` waits for a job whose worker has died.
+//! Tells when a pool has a job that no worker will do.
 
 use std::time::Duration;
 
 use nix::unistd::Pid;
 
 use super::history::Death;
+use crate::inspect::evidence;
+use crate::inspect::pools::{is_idle_worker, unfinished_jobs};
 use crate::model::{Clue, ClueKind, Stack};
+use crate::proof::waits_on_itself;
+use crate::text;
 use crate::trace::ProcessTable;
 
 /// How soon a pool replaces a worker.
@@ -19,17 +23,9 @@ pub fn awaits_result(stack: &Stack) -> bool {
     in_pool.any(|frame| is_wait(&frame.function))
 }
 
-/// Whether a thread is a pool's worker with no job. `None` for any other thread.
-fn is_idle_worker(stack: &Stack) -> Option<bool> {
-    // A forked worker has the frames of its parent below its own.
-    let at =
-        stack.python.iter().position(|frame| frame.is("/multiprocessing/pool.py", "worker"))?;
-    Some(stack.python[at.checked_sub(1)?].file.ends_with("/multiprocessing/queues.py"))
-}
-
 /// Whether the stacks show workers, and none of those has a job.
 pub fn workers_are_idle(stacks: &[Stack]) -> bool {
-    let workers = Vec::from_iter(stacks.iter().filter_map(is_idle_worker));
+    let workers = Vec::from_iter(stacks.iter().filter_map(|stack| is_idle_worker(&stack.python)));
     !workers.is_empty() && !workers.contains(&false)
 }
 
@@ -54,4 +50,31 @@ pub fn lost_job(owner: Pid, death: Option<&Death>) -> Clue {
         kind: ClueKind::LostJob,
         detail: format!("the pool of process {owner} waits for a result, and {cause}"),
     }
+}
+
+/// For a process that has not stirred for long, so that an idle worker is not about to take a job.
+pub fn without_worker(table: &ProcessTable, owner: Pid) -> Option<Clue> {
+    let jobs = Some(unfinished_jobs(owner)).filter(|&jobs| jobs > 0)?;
+    let (mut idle, mut stuck) = (0, 0);
+    for pid in table.started_by(owner) {
+        let frames = evidence::python_frames(&[pid]).pop();
+        match frames.and_then(|(_, frames)| is_idle_worker(&frames)) {
+            Some(_) if waits_on_itself(pid) => stuck += 1,
+            Some(true) => idle += 1,
+            Some(false) => return None,
+            None => {}
+        }
+    }
+    let why = match (stuck, idle) {
+        (0, 0) => "none is alive".to_owned(),
+        (0, _) => {
+            format!("none of its {} gets a job from the queue", text::count(idle, "idle worker"))
+        }
+        _ => format!("of its {}, {stuck} cannot wake", text::count(stuck + idle, "worker")),
+    };
+    let jobs = text::count(jobs as usize, "unfinished job");
+    let detail = format!(
+        "the pool of process {owner} has {jobs}, and no worker that could finish any: {why}"
+    );
+    Some(Clue { kind: ClueKind::NoWorker, detail })
 }

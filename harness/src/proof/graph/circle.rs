@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use nix::unistd::Pid;
 
-use super::node::{ClosedSet, Edge, Node};
+use super::node::{self, ClosedSet, Edge, Node};
 use super::resource::Resource;
 use crate::model::WaitLink;
 use crate::trace::ProcessTable;
@@ -14,6 +14,8 @@ pub struct Circle {
     pub culprit: Pid,
     /// The culprit waits only on its own locks. Otherwise the waits lead back to an earlier one.
     pub culprit_waits_on_itself: bool,
+    /// A rank waits for others, and only the time limit of its backend could end that.
+    pub is_between_ranks: bool,
     pub links: Vec<WaitLink>,
     /// Each process on the way, with the wait that leads on from it.
     pub steps: Vec<(Pid, Resource)>,
@@ -29,7 +31,7 @@ impl Node {
     }
 
     fn main_edge(&self) -> Option<&Edge> {
-        self.edges.first().filter(|edge| edge.tid == self.threads[0].tid)
+        self.edges.first().filter(|edge| edge.tid == self.asleep.threads[0].tid)
     }
 
     fn outward_edges(&self) -> impl Iterator<Item = &Edge> {
@@ -52,6 +54,7 @@ impl Circle {
         Circle {
             culprit: if is_start { start } else { last },
             culprit_waits_on_itself,
+            is_between_ranks: node::is_between_ranks(set),
             links: steps.iter().flat_map(|&step| links(step, set)).collect(),
             steps: steps.iter().map(|&(pid, edge, _)| (pid, edge.resource.clone())).collect(),
         }

@@ -2,84 +2,46 @@
 //!
 //! Processes are read one by one, so a closed set is no proof until it is seen not to have changed.
 
+mod asleep;
 mod circle;
 pub mod node;
 mod passive;
+mod premises;
 mod resource;
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use nix::unistd::Pid;
 
 use super::handlers::Handlers;
-use super::wakers;
-use crate::inspect::waits::{self, Thread, Wait};
+use crate::inspect::waits::{Thread, Wait};
 use crate::sys::proc;
+use crate::sys::sockets::{self, TcpSocket};
 use crate::trace::ProcessTable;
+use asleep::{Asleep, Reader};
 use node::{ClosedSet, Edge, Node};
 
 pub use circle::Circle;
 pub use passive::is_forkserver;
+pub use premises::Premises;
 pub use resource::{Holdings, Resource};
-
-/// What a caller knows or assumes, beyond what `/proc` shows.
-#[derive(Clone, Copy)]
-pub struct Premises<'a> {
-    /// Every process of the tree must be asleep, also one that holds nothing.
-    pub whole_tree: bool,
-    /// Threads that will not wake before the caller acts.
-    pub idle_threads: &'a [Pid],
-    /// Processes that send no signal to those that started them.
-    pub bystanders: &'a [Pid],
-    /// The helper threads of well-known libraries wake no one.
-    pub ignores_passive: bool,
-    /// A process that waits for a signal waits for SIGCHLD.
-    pub signals_are_from_children: bool,
-    /// Timers and alarms are not looked for, so the result is no proof.
-    pub ignores_timers: bool,
-    /// A fork that handles SIGALRM as its parent does has set no alarm. A fork inherits none.
-    pub ignores_inherited_alarm_handlers: bool,
-    /// A process whose alarm is only a deadline, and when that is.
-    pub deadline: Option<(Pid, std::time::Instant)>,
-}
-
-impl Premises<'_> {
-    /// Nothing is assumed.
-    pub const NONE: Premises<'static> = Premises {
-        whole_tree: false,
-        idle_threads: &[],
-        bystanders: &[],
-        ignores_passive: false,
-        signals_are_from_children: false,
-        ignores_timers: false,
-        ignores_inherited_alarm_handlers: false,
-        deadline: None,
-    };
-}
-
-/// A process's threads, and what each waits on.
-struct Asleep {
-    threads: Rc<[Thread]>,
-    awaited: Vec<(Pid, Resource)>,
-    awaits_signal: bool,
-}
 
 pub struct Graph<'a> {
     table: &'a ProcessTable,
-    premises: Premises<'a>,
-    /// The pipes and sockets that the tree was started with, as `/proc` names them.
-    inherited: &'a [String],
+    reader: Reader<'a>,
     /// The living processes of the tree, each after its parent.
-    tree: std::cell::OnceCell<Rc<[Holdings]>>,
+    tree: OnceCell<Rc<[Holdings]>>,
+    tcp: OnceCell<HashMap<u64, TcpSocket>>,
     asleep: HashMap<Pid, Option<Rc<Asleep>>>,
     nodes: HashMap<Pid, Option<Rc<Node>>>,
 }
 
 impl<'a> Graph<'a> {
     pub fn new(table: &'a ProcessTable, premises: Premises<'a>, inherited: &'a [String]) -> Self {
-        let (tree, asleep, nodes) = Default::default();
-        Graph { table, premises, inherited, tree, asleep, nodes }
+        let (tree, tcp, asleep, nodes) = Default::default();
+        Graph { table, reader: Reader { premises, inherited }, tree, tcp, asleep, nodes }
     }
 
     fn tree(&self) -> Rc<[Holdings]> {
@@ -100,7 +62,8 @@ impl<'a> Graph<'a> {
             pending.extend(holders.chain(&node.others).filter(|other| !set.contains_key(*other)));
             set.insert(pid, node);
         }
-        Some(set)
+        let needs_collective = set.values().any(|node| node.asleep.needs_collective);
+        (!needs_collective || node::is_between_ranks(&set)).then_some(set)
     }
 
     fn node(&mut self, pid: Pid) -> Option<Rc<Node>> {
@@ -114,11 +77,12 @@ impl<'a> Graph<'a> {
     fn connect(&mut self, pid: Pid) -> Option<Node> {
         let asleep = self.asleep(pid)?;
         let tree = self.tree();
-        let hears_everyone = self.premises.whole_tree || Handlers::default().takes_messages(pid);
+        let hears_everyone =
+            self.reader.premises.whole_tree || Handlers::default().takes_messages(pid);
         let mut others = Vec::new();
         for other in tree.iter().map(|other| other.pid) {
-            let may_signal =
-                !self.premises.bystanders.contains(&other) && self.table.may_descend(other, pid);
+            let may_signal = !self.reader.premises.bystanders.contains(&other)
+                && self.table.may_descend(other, pid);
             if hears_everyone || may_signal {
                 self.asleep(other)?;
                 others.push(other);
@@ -126,6 +90,19 @@ impl<'a> Graph<'a> {
         }
         let mut edges: Vec<Edge> = Vec::new();
         for (tid, resource) in asleep.awaited.iter().cloned() {
+            let resource = match resource {
+                Resource::Tcp { inode, is_backends } => {
+                    match self.tcp.get_or_init(|| sockets::tcp_sockets(pid)).get(&inode)? {
+                        // Only the job's ranks are told the backend's port, and they have all come.
+                        TcpSocket::Listening if is_backends => continue,
+                        &TcpSocket::Connected { peer, is_quiet: true } => {
+                            Resource::socket(inode, peer)
+                        }
+                        TcpSocket::Listening | TcpSocket::Connected { .. } => return None,
+                    }
+                }
+                other => other,
+            };
             let mut holders = Vec::new();
             for other in tree.iter() {
                 // The oldest holder is the likeliest to be awake, and that ends the search.
@@ -145,69 +122,23 @@ impl<'a> Graph<'a> {
         let own = Holdings::of(pid);
         let has_signal_pipe = edges.iter().any(|edge| edge.resource.is_for_signals(&own));
         let awaits_signal = asleep.awaits_signal || has_signal_pipe && !passive::is_forkserver(pid);
-        Some(Node { threads: asleep.threads.clone(), edges, awaits_signal, others })
+        Some(Node { asleep, edges, awaits_signal, others })
     }
 
     fn asleep(&mut self, pid: Pid) -> Option<Rc<Asleep>> {
         if !self.asleep.contains_key(&pid) {
-            let asleep = self.read(pid).map(Rc::new);
+            let asleep = self.reader.read(pid).map(Rc::new);
             self.asleep.insert(pid, asleep);
         }
         self.asleep[&pid].clone()
-    }
-
-    fn read(&self, pid: Pid) -> Option<Asleep> {
-        let threads = waits::sample(pid);
-        let passive = std::cell::LazyCell::new(|| passive::threads(pid, &threads));
-        let may_have_passive = self.premises.ignores_passive && threads.len() > 1;
-        let is_passive = |thread: &Thread| {
-            let may_be = thread.tid != pid || matches!(thread.wait, Wait::Timed(_));
-            may_have_passive && may_be && passive.contains(&thread.tid)
-        };
-        let (mut awaited, mut awaits_signal) = (Vec::new(), false);
-        for thread in threads.iter().filter(|it| !self.premises.idle_threads.contains(&it.tid)) {
-            awaits_signal |= thread.wait == Wait::Signal;
-            match self.resources(pid, thread) {
-                Some(all) if all == [Resource::OwnLock] || !is_passive(thread) => {
-                    awaited.extend(all.into_iter().map(|resource| (thread.tid, resource)));
-                }
-                _ if is_passive(thread) => {}
-                _ => return None,
-            }
-        }
-        let has_timer = !self.premises.ignores_timers && wakers::has_timer(pid);
-        (!threads.is_empty() && !has_timer).then(|| Asleep {
-            threads: threads.as_slice().into(),
-            awaited,
-            awaits_signal,
-        })
-    }
-
-    fn resources(&self, pid: Pid, thread: &Thread) -> Option<Vec<Resource>> {
-        if thread.wait == Wait::Signal && self.premises.signals_are_from_children {
-            return Some(vec![Resource::End(proc::children(pid))]);
-        }
-        let mut all = Resource::awaited_by(pid, thread)?;
-        let listeners = Vec::from_iter(all.iter().filter_map(Resource::listener));
-        if !listeners.is_empty() && passive::is_forkserver(pid) {
-            all.retain(|resource| resource.listener().is_none());
-            let children = proc::children(pid);
-            if !children.is_empty() {
-                all.insert(0, Resource::End(children));
-            }
-        } else {
-            let is_for_tree =
-                |inode| self.premises.ignores_passive && passive::is_private_listener(inode);
-            listeners.into_iter().all(is_for_tree).then_some(())?;
-        }
-        let is_inherited = |name: &str| self.inherited.iter().any(|own| own == name);
-        (!all.iter().filter_map(Resource::channel).any(is_inherited)).then_some(all)
     }
 }
 
 /// Whether a thread sleeps on what has no holder in any graph: time, the network, a device or a signal.
 pub fn sleeps_outside_graph(pid: Pid, thread: &Thread) -> bool {
-    let is_open = |all: Vec<Resource>| all.iter().any(|resource| resource.listener().is_some());
+    let is_open = |all: Vec<Resource>| {
+        all.iter().any(|resource| matches!(resource, Resource::Listener(_) | Resource::Tcp { .. }))
+    };
     thread.wait != Wait::Running && Resource::awaited_by(pid, thread).is_none_or(is_open)
 }
 

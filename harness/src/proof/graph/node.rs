@@ -5,8 +5,8 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use nix::unistd::Pid;
 
+use super::asleep::Asleep;
 use super::resource::Resource;
-use crate::inspect::waits::Thread;
 
 /// One thing that a thread waits on.
 pub struct Edge {
@@ -17,7 +17,7 @@ pub struct Edge {
 
 /// A process whose every thread sleeps without limit, on what only processes of the tree hold.
 pub struct Node {
-    pub threads: Rc<[Thread]>,
+    pub asleep: Rc<Asleep>,
     /// Those of the main thread come first.
     pub edges: Vec<Edge>,
     /// A thread waits in a way that is made for signals to end.
@@ -28,3 +28,7 @@ pub struct Node {
 
 /// Processes that wait only on each other.
 pub type ClosedSet = IndexMap<Pid, Rc<Node>>;
+
+pub fn is_between_ranks(set: &ClosedSet) -> bool {
+    set.values().any(|node| node.asleep.awaits_ranks)
+}

@@ -2,8 +2,6 @@
 
 use nix::unistd::Pid;
 
-use crate::inspect::evidence;
-use crate::inspect::waits::{Thread, Wait};
 use crate::model::PythonFrame;
 use crate::sys::{proc, sockets};
 
@@ -18,10 +16,8 @@ const PASSIVE: [(&str, &str); 4] = [
     ("/pytest_rerunfailures.py", "run_connection"),
 ];
 
-/// Which of a process's sleeping threads are passive.
-pub fn threads(pid: Pid, threads: &[Thread]) -> Vec<Pid> {
-    let sleeping = threads.iter().filter(|thread| thread.wait != Wait::Running);
-    let stacks = evidence::python_frames(&Vec::from_iter(sleeping.map(|thread| thread.tid)));
+/// Which of a process's sleeping threads are passive. `stacks` has the Python frames of each.
+pub fn threads(pid: Pid, stacks: &[(Pid, Vec<PythonFrame>)]) -> Vec<Pid> {
     // A worker of pytest-xdist has a thread that queues its next tests. Between two tests, the
     // main thread waits for that one.
     let mut main = stacks.iter().filter(|(tid, _)| *tid == pid).flat_map(|(_, frames)| frames);
@@ -31,11 +27,11 @@ pub fn threads(pid: Pid, threads: &[Thread]) -> Vec<Pid> {
             || is_in_test && frame.is("/execnet/gateway_base.py", "_thread_receiver")
     };
     // A fork's main thread has the frames of the thread that forked, so only its top ones count.
-    let is_passive = |(tid, frames): &(Pid, Vec<PythonFrame>)| match *tid == pid {
+    let is_passive = |(tid, frames): &&(Pid, Vec<PythonFrame>)| match *tid == pid {
         true => is_idle_manager(frames),
         false => frames.iter().any(is_helper),
     };
-    stacks.into_iter().filter(is_passive).map(|(tid, _)| tid).collect()
+    stacks.iter().filter(is_passive).map(|(tid, _)| *tid).collect()
 }
 
 /// The main thread of a `multiprocessing.Manager` only looks, each second, whether it was told to end.

@@ -8,10 +8,10 @@ use nix::libc;
 use nix::unistd::Pid;
 use procfs::process::{MMapPath, MemoryMap};
 
-use crate::inspect::waits::{Thread, Wait, is_private};
+use crate::inspect::waits::{self, Thread, Wait, is_private};
 use crate::sys::descriptors::{self, Descriptor, FileLock, LockFamily};
 use crate::sys::proc;
-use crate::sys::sockets::{UnixSocket, unix_socket};
+use crate::sys::sockets::{self, UnixSocket, unix_socket};
 use crate::text;
 
 /// How `multiprocessing` and loky begin the random names of their semaphores. They tell those names
@@ -37,6 +37,12 @@ pub enum Resource {
     Socket {
         name: String,
         peer: String,
+    },
+    /// A TCP socket. The graph makes a [`Self::Socket`] of it, if it finds the other end.
+    Tcp {
+        inode: u64,
+        /// PyTorch's backend waits on it.
+        is_backends: bool,
     },
     /// A Unix socket, with this inode, that takes new connections. Any process counts as a holder.
     Listener(u64),
@@ -105,6 +111,21 @@ impl Resource {
         Some(vec![one])
     }
 
+    pub fn socket(inode: u64, peer: u64) -> Resource {
+        Resource::Socket { name: format!("socket:[{inode}]"), peer: format!("socket:[{peer}]") }
+    }
+
+    /// The TCP sockets that a thread of PyTorch's backend waits on. It has its other descriptors
+    /// only for its own process to wake it.
+    pub fn connections_of_event_loop(tid: Pid) -> Option<Vec<Resource>> {
+        let Wait::Files(numbers) = waits::without_limit(tid)? else { return None };
+        let descriptors = numbers.into_iter().map(|number| Descriptor { pid: tid, number });
+        let connection = |socket: Descriptor| {
+            Some(Resource::Tcp { inode: socket.metadata()?.ino(), is_backends: true })
+        };
+        descriptors.filter(|it| sockets::is_tcp(&it.link())).map(connection).collect()
+    }
+
     /// Whether `other` holds what would end the wait of the process `waiter`.
     pub fn is_held_by(&self, waiter: Pid, other: &Holdings) -> bool {
         match self {
@@ -118,6 +139,7 @@ impl Resource {
                 other.open_on(name).any(|end| access_mode(end) != Some(own_end))
             }
             Resource::Socket { peer, .. } => other.open().contains_key(peer),
+            Resource::Tcp { .. } => false,
             Resource::Listener(_) => other.pid != waiter,
             Resource::FileLock { path, on, wanted } => other.open_on(path).any(|through| {
                 let is_waiters_own = |held: &FileLock| match (wanted.family, held.family) {
@@ -181,7 +203,9 @@ impl Resource {
             Resource::Pipe { reads: false, .. } => {
                 "waits to write to a full pipe whose read end is held by"
             }
-            Resource::Socket { .. } => "waits on a socket whose other end is held by",
+            Resource::Socket { .. } | Resource::Tcp { .. } => {
+                "waits on a socket whose other end is held by"
+            }
             Resource::Listener(_) => "waits for a connection from",
             Resource::FileLock { path, .. } => {
                 return format!("waits for a file lock on {}, held by", text::shorten(path, 200));
@@ -219,7 +243,7 @@ fn shared_memory(tid: Pid, address: u64) -> Option<Resource> {
     is_closed.then_some(Resource::SharedMemory { device: map.dev, inode: map.inode, path })
 }
 
-/// What a wait on a descriptor is for. `None` for a named pipe, a device or the network.
+/// What a wait on a descriptor is for. `None` for a named pipe, a device or a socket of another kind.
 fn behind(descriptor: Descriptor) -> Option<Resource> {
     let name = proc::target(descriptor.pid, descriptor.number)?;
     if name.starts_with("pipe:") {
@@ -232,10 +256,11 @@ fn behind(descriptor: Descriptor) -> Option<Resource> {
         return Some(Resource::End(vec![descriptor.process()?]));
     }
     let inode = name.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()?;
+    if sockets::is_tcp(&descriptor.link()) {
+        return Some(Resource::Tcp { inode, is_backends: false });
+    }
     match unix_socket(inode)? {
-        UnixSocket::Connected(peer) => {
-            Some(Resource::Socket { name, peer: format!("socket:[{peer}]") })
-        }
+        UnixSocket::Connected(peer) => Some(Resource::socket(inode, peer)),
         UnixSocket::Listening => Some(Resource::Listener(inode)),
     }
 }

@@ -23,8 +23,9 @@ use serde_json::{Map, Value};
 pub use stored::InReport;
 use stored::{
     StoredClue, StoredCoverage, StoredCudaInit, StoredDamage, StoredFakeGpu, StoredGap,
-    StoredHazard, StoredKnown, StoredLink, StoredLock, StoredMachine, StoredSchedule, StoredShard,
-    StoredStack, StoredStep, StoredSubject, StoredThread, StoredTimeline,
+    StoredHazard, StoredKnown, StoredLink, StoredLock, StoredMachine, StoredPosition,
+    StoredSchedule, StoredShard, StoredStack, StoredStep, StoredSubject, StoredThread,
+    StoredTimeline,
 };
 
 const FORMAT: u64 = 1;
@@ -125,6 +126,8 @@ struct Details {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     circle: Vec<StoredLink>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    positions: Vec<StoredPosition>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     clues: Vec<StoredClue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fake_gpu: Option<StoredFakeGpu>,
@@ -193,6 +196,7 @@ fn entry(record: &Record, row: &[Record]) -> Entry {
         (rest.lost_threads, rest.lock_owner, rest.damage) =
             (finding.lost_threads.store(), finding.lock_owner.store(), finding.damage.store());
         (rest.circle, rest.clues) = (finding.circle.store(), finding.clues.store());
+        rest.positions = finding.positions.store();
         (rest.schedule, rest.lock) = (finding.schedule.store(), finding.lock.store());
         rest.timeline =
             Some(finding.timeline).filter(|timeline| !timeline.processes.is_empty()).store();
@@ -214,6 +218,7 @@ fn record(Entry { subject, case, start, verdict, rest }: Entry, is_exploration: 
         output: rest.output,
         stacks: InReport::open(rest.stacks),
         circle: InReport::open(rest.circle),
+        positions: InReport::open(rest.positions),
         clues: InReport::open(rest.clues),
         lost_threads: InReport::open(rest.lost_threads),
         lock_owner: InReport::open(rest.lock_owner),

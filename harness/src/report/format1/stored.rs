@@ -4,10 +4,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Clue, ClueKind, Coverage, CudaInit, Damage, FakeGpu, FaultKind, Frame, Gap, Hazard, Identity,
-    KnownFinding, Lane, LoadedSubject, LostThread, Machine, NfsBehaviour, PythonFrame, Schedule,
-    Shard, ShownOperation, Span, Stack, StepRef, SweptLock, ThreadState, Timeline, Verdict,
-    WaitLink,
+    Clue, ClueKind, Collective, Coverage, CudaInit, Damage, FakeGpu, FaultKind, Frame, Gap, Hazard,
+    Identity, KnownFinding, Lane, LoadedSubject, LostThread, Machine, NfsBehaviour, Position,
+    PythonFrame, Schedule, Shard, ShownOperation, Span, Stack, StepRef, SweptLock, ThreadState,
+    Timeline, Verdict, WaitLink,
 };
 
 /// A type of the model that reports hold. Its stored form is declared in this file, so that a
@@ -94,7 +94,18 @@ structs! {
     WaitLink as StoredLink { pid: i32, tid: i32, waits: String, held_by: Vec<i32> }
     Clue as StoredClue { kind: ClueKind, detail: String }
     LostThread as StoredThread {
-        tid: i32, name: String, started_by: Option<Frame>, started_in: Option<StepRef>
+        tid: i32, name: String, started_by: Option<Frame>, started_in: Option<StepRef>,
+        #[serde(skip_serializing_if = "Option::is_none")] started_at: Option<PythonFrame>,
+        #[serde(skip_serializing_if = "Option::is_none")] forked_at: Option<PythonFrame>
+    }
+    Position as StoredPosition {
+        pid: i32, parent: i32, host: String, command: String,
+        rank: Option<usize>, world_size: Option<usize>, waits: String, held_by: Vec<i32>,
+        backend_call: Option<String>, lines: Vec<PythonFrame>,
+        #[serde(skip_serializing_if = "Option::is_none")] collective: Option<Collective>
+    }
+    Collective as StoredCollective {
+        name: String, communicator: String, number: Option<u64>, bytes: u64, peer: Option<u64>
     }
     CudaInit as StoredCudaInit { process: String, step: Option<StepRef>, stack: Stack, is_fake: bool }
     FakeGpu as StoredFakeGpu { real_driver: Option<String>, refused: Option<String>, was_fatal: bool, was_hidden: bool }

@@ -58,6 +58,7 @@ pub fn render(run: &Run) -> String {
                 main {
                     (matrix(run))
                     @for records in run.by_subject() { (notes(run, records)) }
+                    @for text in summary::unjudged_ranks(run, Style::default()) { pre { (text) } }
                     @if !findings.is_empty() { h2 { "Findings" } }
                     @for (id, part) in findings { (finding::section(&id, &part.record, part.row)) }
                     @if !hazards.is_empty() { h2 { "Hazards" } }

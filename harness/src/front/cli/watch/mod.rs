@@ -16,7 +16,7 @@ use super::deny::{self, Denied};
 use super::witness::ReceivedSignal;
 use crate::checks::watch::WatchJob;
 use crate::input::{InputError, parse_timeout};
-use crate::model::Run;
+use crate::model::{Observation, Run};
 use crate::protocol::UserFiles;
 use crate::report::Exit;
 use crate::report::{Style, format1, summary};
@@ -113,13 +113,16 @@ pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
         Proxy { ends_with_group: false, report: json.as_ref(), interrupts: Interrupts::default() };
     let answer = proxy.supervise(&job, &UserFiles::of_single_run(fake_gpu, in_place), |finding| {
         let why = match finding.goes_on {
+            true if matches!(finding.observation, Some(Observation::NoProgress)) => {
+                "the command goes on, as it may only be idle"
+            }
             true => "the command goes on, as this hang is not proved",
             false => "this process cannot wake; the command goes on, as it may yet end it",
         };
         printer.warn(&recorder.finding(&finding), why);
     });
     let interrupts = proxy.interrupts;
-    let watched = match answer.unwrap_or_else(|error| Err(error.to_string())) {
+    let mut watched = match answer.unwrap_or_else(|error| Err(error.to_string())) {
         Ok(watched) => watched,
         // An interrupt in the first instant reaches the keeper too.
         Err(_) if !interrupts.from_outside.is_empty() => return Ok(Exit::Interrupted),
@@ -130,10 +133,16 @@ pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
         signal.sender.is_some() && watched.status == Some(Status::Killed(signal.number))
     };
     let interrupted = interrupts.is_direct || interrupts.from_outside.iter().any(ended_it);
+    let has_succeeded = watched.status == Some(Status::Exited(0));
+    // A command that handles the group's signal and then succeeds was not ended by it.
+    let was_ended = interrupted || !interrupts.from_outside.is_empty() && !has_succeeded;
+    watched.at_interrupt.take_if(|_| !was_ended);
 
     let run = Run { denies_hazards, interrupted, ..recorder.run(&watched) };
     let written = json.map(|to| to.write(&format1::render(&run)));
-    let has_succeeded = watched.status == Some(Status::Exited(0));
+    if let Some(finding) = &watched.at_interrupt {
+        printer.warn(&recorder.finding(finding), "a signal has ended the command");
+    }
     // After a success, they were helpers that are parked on purpose.
     for finding in watched.parked.iter().filter(|_| !has_succeeded) {
         printer.warn(
@@ -147,7 +156,8 @@ pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
     let with_evidence = run.records.iter().filter(|record| record.outcome.finding.is_some());
     with_evidence.for_each(|record| printer.tell(record));
     let shows_inits = (fake_gpu || verbose) && !denies_init;
-    printer.tell_rest(&run.records, if shows_inits { &watched.cuda_inits } else { &[] });
+    let inits = if shows_inits { &watched.cuda_inits[..] } else { &[] };
+    printer.tell_rest(&run.records, inits, has_succeeded && !denies_hazards);
     style.untraced(&run.records).inspect(|note| say_on_stderr(note));
     summary::private_changes(&run).inspect(|note| printer.note(note));
     written.transpose()?;

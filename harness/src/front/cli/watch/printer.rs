@@ -22,8 +22,8 @@ impl Printer {
     }
 
     /// Tells the hazards and initialisations that no finding has shown, and whether the GPU was faked.
-    /// The first record is the command's own.
-    pub fn tell_rest(&self, records: &[Record], inits: &[CudaInit]) {
+    /// The first record is the command's own. Hazards that `are_harmless` get a line each.
+    pub fn tell_rest(&self, records: &[Record], inits: &[CudaInit], are_harmless: bool) {
         let (own, command) = (&records[0], text::shorten(&records[0].subject, 80));
         let told = records.iter().filter(|record| record.outcome.finding.is_some());
         let told = Vec::from_iter(
@@ -31,7 +31,10 @@ impl Printer {
         );
         for hazard in &own.hazards {
             if told.iter().all(|told| told.signature() != hazard.signature()) {
-                say_on_stderr(&format!("\n{}", self.style.hazard_of(&command, hazard, None)));
+                say_on_stderr(&match self.style.harmless_hazard(hazard).filter(|_| are_harmless) {
+                    Some(line) => format!("{}: {line}\n", self.style.warning("hazard")),
+                    None => format!("\n{}", self.style.hazard_of(&command, hazard, None)),
+                });
             }
         }
         let is_shown = |init: &CudaInit| {
