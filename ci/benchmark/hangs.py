@@ -46,10 +46,16 @@ def rounds_of_waiting() -> Iterator[None]:
     raise SystemExit("the job did not get to its hang within a minute")
 
 
-def attach() -> None:
+def install_peers() -> Path:
+    """Returns the environment that has the other tools for stacks."""
     peers = ROOT / "target/ci-peers"
     seconds(["uv", "venv", "--allow-existing", "--python", sys.executable, str(peers)])
     seconds(["uv", "pip", "install", "--python", str(peers), "pystack==1.7.2", "py-spy==0.4.4"])
+    return peers
+
+
+def attach() -> None:
+    peers = install_peers()
     triton = f"PYTHONPATH={packages('triton@3.1.0')}"
     with job(["env", triton, *PYTEST, str(FIXTURES / "test_triton_fork.py")]) as pid:
         next(_ for _ in rounds_of_waiting() if a_fork_is_blocked(pid))

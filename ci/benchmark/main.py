@@ -11,11 +11,12 @@ from hangs import attach, circles, plugin
 from idle import idle
 from overhead import overhead, scaling
 from races import locks, suite
+from ranks import ranks
 from whole_programs import programs
 from workers import pool, speedups
 
 CASES = (overhead, scaling, latency, locks, suite, speedups, pool)
-JOBS = (watching, idle, circles, attach, plugin, cuda, explore, programs)
+JOBS = (watching, idle, circles, attach, ranks, plugin, cuda, explore, programs)
 SECTIONS = {section.__name__: section for section in (*CASES, *JOBS)}
 
 chosen = sys.argv[1:] or list(SECTIONS)

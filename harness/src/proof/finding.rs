@@ -62,6 +62,12 @@ pub fn add_ranks(circle: &Circle, survey: &Survey, finding: &mut Finding) {
         survey.blame(odd.unwrap_or(circle.culprit.as_raw()), finding);
         finding.circle.clear();
     }
+    // The waits before the first rank's are those of its launchers.
+    let is_rank = |pid| survey.positions.iter().any(|it| it.pid == pid && it.rank.is_some());
+    let first = finding.circle.iter().position(|link| is_rank(link.pid)).unwrap_or(0);
+    for launcher in finding.circle.drain(..first) {
+        finding.stacks.retain(|it| it.pid != launcher.pid || it.pid == circle.culprit.as_raw());
+    }
     finding.positions = survey.positions.clone();
 }
 

@@ -77,7 +77,7 @@ pub fn is_tcp(link: &str) -> bool {
 #[derive(Clone, Copy, PartialEq)]
 pub enum TcpSocket {
     Listening,
-    /// To the socket with the inode `peer`. It is quiet if no data is queued at either end.
+    /// To the socket with the inode `peer`. It is quiet if no data is under way, or waits to be read at this end.
     Connected {
         peer: u64,
         is_quiet: bool,
@@ -96,7 +96,7 @@ pub fn tcp_sockets(pid: Pid) -> HashMap<u64, TcpSocket> {
         connected.map(|it| ((plain(it.local_address), plain(it.remote_address)), it)).collect();
     let connections = by_ends.iter().filter_map(|(&(local, remote), own)| {
         let other = by_ends.get(&(remote, local))?;
-        let is_quiet = [own, other].iter().all(|end| end.rx_queue == 0 && end.tx_queue == 0);
+        let is_quiet = [own.rx_queue, own.tx_queue, other.tx_queue] == [0; 3];
         Some((own.inode, TcpSocket::Connected { peer: other.inode, is_quiet }))
     });
     let listeners = all.iter().filter(|it| it.state == TcpState::Listen);

@@ -14,8 +14,13 @@ pub fn is_met(need: &str) -> bool {
     match need {
         // Too long for every run: `ci/soak` and `ci/compilers` ask for these by name.
         "time" => false,
-        // Not every machine has it, and no script of ours installs it.
+        // Not every machine has these, and no script of ours installs them.
         "micromamba" => which::which(need).is_ok(),
+        "veth" => {
+            let words = "--user --map-root-user --net ip link add name a type veth peer name b";
+            let made = std::process::Command::new("unshare").args(words.split(' ')).output();
+            made.is_ok_and(|made| made.status.success())
+        }
         _ if required => true,
         "network" => false,
         release if release.contains('@') => releases().join(release).exists(),

@@ -17,7 +17,7 @@ use crate::project::{PROGRAM, Project, Ran};
 crate::tests! {
     each_launchers_variables_name_the_ranks: "python3";
     a_peer_outside_the_job_is_no_deadlock: "python3";
-    the_reports_of_two_machines_give_one_table: "python3", "unshare", "ip";
+    the_reports_of_two_machines_give_one_table: "python3", "veth";
     gloo_ranks_are_proved_deadlocked: "network", "uv";
     the_first_collective_that_differs_is_named: "network", "uv";
     each_hang_names_its_rank_and_line: "time";
@@ -58,6 +58,7 @@ fn each_launchers_variables_name_the_ranks() {
         let ran = project.forkcheck("watch --json report.json --patience 500ms bash job.sh");
         ran.gives(1, "deadlock").says("rank 4 waits for a file lock").says("held by rank 0");
         ran.says("each of ranks 1 to 3 waits on a socket whose other end is held by rank 0");
+        ran.omits("waits for the end of");
     }
 }
 
@@ -83,7 +84,7 @@ fn the_reports_of_two_machines_give_one_table() {
         project.write(&format!("{name}-job.sh"), ranks + "; wait");
         let attach = format!("{PROGRAM} attach $! --json {name}.json");
         format!(
-            "hostname {name}; ip link set lo up; ip link set {name} up
+            "hostname {name}; ip link set lo up; ip link set dev {name} up
 bash {name}-job.sh &
 until {attach} | grep -q '{last}'; do sleep 0.1; done"
         )
@@ -94,7 +95,7 @@ until {attach} | grep -q '{last}'; do sleep 0.1; done"
     project.write("b.sh", format!("{wait_for_device}\n{second}\ntouch b-is-done; sleep 100"));
     let first = machine("a", "0 1 2", "rank 0 waits on a socket, at .*peer.recv");
     let join = "unshare --net --uts sh b.sh & until [ -e b-is-up ]; do sleep 0.05; done
-ip link add a type veth peer name b netns $! && ip address add 10.0.0.1/24 dev a || exit 9";
+ip link add name a type veth peer name b netns $! && ip address add 10.0.0.1/24 dev a || exit 9";
     project.write("a.sh", format!("{join}\n{first}\nuntil [ -e b-is-done ]; do sleep 0.1; done"));
     let alone = "--user --map-root-user --net --uts --pid --fork --kill-child --mount-proc sh a.sh";
     project.finish(&mut project.command_of("unshare", alone)).exits(0);
