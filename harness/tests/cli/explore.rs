@@ -21,6 +21,7 @@ crate::tests! {
     an_interrupt_leaves_nothing_and_claims_nothing;
     bad_input_is_refused;
     an_adapter_is_explored_in_forks: "python3";
+    a_key_may_hold_the_path_of_the_cache: "python3";
     tritons_read_goes_stale_on_nfs: "triton@3.9.0";
     nvrtc_loses_its_header_to_another_rank: "nvrtc@12.9.86";
     tritons_stale_read_replays_100_times: "time";
@@ -237,6 +238,21 @@ fn an_adapter_is_explored_in_forks() {
     explore(&Project::new(), &subject("sound")).gives(0, "pass pass pass");
     let ran = explore(&Project::new(), &subject("in-place"));
     ran.gives(1, "wrong-result wrong-result wrong-result").says("cached.py:");
+}
+
+fn a_key_may_hold_the_path_of_the_cache() {
+    let adapter = "import hashlib, os
+def compile(kernel):
+    folder = os.environ['FORKCHECK_CACHE_DIR']
+    path = folder + '/' + hashlib.sha256(f'{folder}{kernel.variant}'.encode()).hexdigest()
+    if not os.path.exists(path):
+        with open(path, 'w', buffering=1) as file:
+            file.write('one\\n'), file.write('two\\n')
+    assert open(path).read() == 'one\\ntwo\\n'";
+    let project = Project::new();
+    let ran =
+        explore(project.write("keyed.py", adapter), "-s keyed.py --faults kill --depth first-pass");
+    assert_eq!(ran.gives(1, "error").json["gaps"], serde_json::json!([]));
 }
 
 /// The search for this id depends on a budget, and so is left to the test of 100 replays.

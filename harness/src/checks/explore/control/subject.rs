@@ -48,7 +48,8 @@ pub fn learn(setup: &Setup, aim: &Aim) -> Result<Control, SetupError> {
     if aim.replay.is_none() {
         let mut player = Player::new(setup);
         control.origin = fastest_origin(&control, &mut player, &series[0])?;
-        for first in 0..2 {
+        // Each run has a folder of its own, as a key may hold the cache's path.
+        for (first, mut player) in [player, Player::new(setup)].into_iter().enumerate() {
             let plan = FaultPlan { first: first % aim.ranks, ..FaultPlan::default() };
             let team = Round { plan, sources: Sources::Places, ..control.round(aim.ranks) };
             control.logs[first] = player.play(&team)?.log;
