@@ -74,10 +74,11 @@ impl Survey {
         self.stacks.iter().find(|stack| stack.pid == pid)
     }
 
-    /// Adds the wait and the stack of one process to its finding.
+    /// Adds the wait of one process to its finding, and its stack if it runs Python.
     pub fn with_wait_of(&self, pid: Pid, finding: Finding) -> Finding {
         let position = self.positions.iter().filter(|it| it.pid == pid.as_raw());
-        let stacks = Vec::from_iter(self.stack_of(pid.as_raw()).cloned());
+        let stack = self.stack_of(pid.as_raw()).filter(|stack| !stack.python.is_empty());
+        let stacks = Vec::from_iter(stack.cloned());
         Finding { positions: position.cloned().collect(), stacks, ..finding }
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::spinning::Spinners;
-use crate::inspect::waits::{self, Wait};
+use crate::inspect::waits::{Thread, Wait};
 use crate::sys::proc;
 use crate::trace::Tracer;
 
@@ -23,8 +23,8 @@ struct Counters {
     childrens_time: Duration,
     bytes: u64,
     written_by_main_thread: u64,
-    /// On a busy machine, a process that works may get little of a core.
-    is_running: bool,
+    /// How often the main thread has slept, if it is running. On a busy machine, one that works may get little of a core.
+    running_after: Option<u64>,
 }
 
 pub struct Progress {
@@ -45,14 +45,16 @@ impl Counters {
             childrens_time: proc::childrens_time(pid),
             bytes: all.map_or(0, |io| io.rchar + io.wchar),
             written_by_main_thread: main_thread.map_or(0, |io| io.wchar),
-            is_running: waits::wait_of(pid) == Wait::Running,
+            running_after: Thread::sample(pid)
+                .filter(|it| it.wait == Wait::Running)
+                .map(|it| it.sleeps),
         }
     }
 
     fn show_computing_since(self, earlier: Counters, gap: Duration) -> bool {
         let time = |it: Counters| it.cpu_time + it.childrens_time;
         time(self).saturating_sub(time(earlier)) > gap / WORKING_SHARE
-            || self.is_running && earlier.is_running
+            || self.running_after.is_some() && self.running_after == earlier.running_after
     }
 
     fn show_transfers_since(self, earlier: Counters, gap: Duration) -> bool {
@@ -86,7 +88,7 @@ impl Progress {
             let now = unchanged.unwrap_or_else(|| Counters::of(pid, cpu_time));
             // A loop in a shell starts processes all the time, so a new one counts only by its time.
             let then =
-                then.unwrap_or(Counters { cpu_time: Duration::ZERO, is_running: false, ..now });
+                then.unwrap_or(Counters { cpu_time: Duration::ZERO, running_after: None, ..now });
             if now.show_transfers_since(then, gap) {
                 self.last = self.read_at;
             } else if now.show_computing_since(then, gap) {

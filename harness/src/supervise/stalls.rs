@@ -16,6 +16,8 @@ use crate::trace::ProcessTable;
 
 /// The proofs and the searches for a known cause go first, by this much.
 const HEAD_START: Duration = Duration::from_millis(1500);
+/// A shorter pause is no stall, however short the patience.
+const SHORTEST: Duration = Duration::from_secs(4);
 
 pub struct Stalls {
     pub progress: Progress,
@@ -50,7 +52,7 @@ impl Stalls {
 
     pub fn next(&mut self, table: &ProcessTable, root: Pid, patience: Duration) -> Option<Finding> {
         let time = self.progress.absent_for();
-        if time.saturating_sub(HEAD_START) < patience
+        if time < patience.saturating_add(HEAD_START).max(SHORTEST)
             || self.is_told()
             || self.places.len() >= NOTE_LIMIT
         {

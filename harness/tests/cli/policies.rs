@@ -26,7 +26,8 @@ const TABLE: [(&str, [&str; 5], &str); 9] = [
     ("top-is-killed",           ["crash",       "crash",       "error",    "crash",        "crash"],      "killed_top"),
     ("ignored-child-deadlocks", ["pass",        "pass",        "deadlock", "pass+warning", "pass+warning"], "stuck_child"),
     ("child-crashes",           ["pass+hazard", "pass+hazard", "crash",    "pass+crash",   "pass+crash"], "crashed_child"),
-    ("child-polls-on",          ["leak",        "pass",        "timeout",  "pass+leak",    "pass+leak"],  "leftover_child"),
+    // `watch` gives that same loop the time to end.
+    ("child-polls-on",          ["leak",        "pass",        "timeout",  "pass",         "pass+leak"],  "leftover_child"),
 ];
 
 fn each_difference_in_the_table_is_a_policy() {

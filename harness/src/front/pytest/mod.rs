@@ -213,6 +213,7 @@ impl Monitor {
             Some(Ruling { weight: Weight::Fails, process, finding, .. }) => {
                 self.unblock(process, &finding)
             }
+            Some(Ruling { finding, .. }) if awaits_tests(&finding) => {}
             Some(Ruling { finding, .. }) => {
                 let what = match finding.observation {
                     Some(Observation::NoProgress) => "makes no progress, and goes on",
@@ -325,4 +326,13 @@ impl Monitor {
             self.note(NoteKind::Stuck, &self.test.name.clone(), &finding);
         }
     }
+}
+
+/// Whether a stall is only that of a worker of pytest-xdist that has no test to run.
+fn awaits_tests(finding: &Finding) -> bool {
+    let mut frames = finding.stacks.iter().flat_map(|stack| &stack.python);
+    matches!(finding.observation, Some(Observation::NoProgress))
+        && frames
+            .find(|it| !it.is_standard())
+            .is_some_and(|it| it.file.ends_with("/xdist/remote.py"))
 }
