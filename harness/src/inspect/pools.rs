@@ -15,10 +15,14 @@ const EXECUTORS: [&str; 2] = ["/concurrent/futures/process.py", LOKY];
 pub fn unfinished_jobs(pid: Pid) -> u64 {
     let Some(mut python) = Python::find(&AddressSpace::of(pid)) else { return 0 };
     let manages_executor = |frame: &PythonFrame| EXECUTORS.iter().any(|file| frame.is(file, "run"));
+    // The second is the executor of Python 3.8.
+    let has_jobs_as_third_argument = |frame: &PythonFrame| {
+        frame.is(POOL, "_handle_results") || frame.is(EXECUTORS[0], "_queue_management_worker")
+    };
     let of_thread = |tid: Pid| {
         let jobs = match python.find_argument(tid, 0, manages_executor) {
             Some(manager) => python.objects.attribute(manager, "pending_work_items")?,
-            None => python.find_argument(tid, 2, |frame| frame.is(POOL, "_handle_results"))?,
+            None => python.find_argument(tid, 2, has_jobs_as_third_argument)?,
         };
         python.objects.length_of_dict(jobs)
     };

@@ -209,15 +209,20 @@ impl Suspicion<'_> {
     /// Whether the waits may be for a signal from outside, as those of a server are.
     fn may_await_signal(&self, handlers: &Handlers) -> bool {
         let Circle { culprit, culprit_waits_on_itself, steps, .. } = &self.circle;
-        // Ranks that wait for each other are no server, and no handler takes one out of a collective.
-        if self.circle.is_between_ranks {
-            return false;
-        }
         let mut above = steps.iter().take_while(|(pid, _)| pid != culprit);
         let is_main_program = above.all(|(_, wait)| matches!(wait, Resource::End(_)));
         let listens = |(&pid, node): (&Pid, &std::rc::Rc<Node>)| {
             node.awaits_signal || handlers.expects_messages(pid)
         };
+        if self.circle.is_between_ranks {
+            // No handler takes a rank out of a collective, but a rank outside of one may be a server.
+            let serves = |(pid, node): (&Pid, &std::rc::Rc<Node>)| {
+                let has_own_wait =
+                    node.edges.first().is_some_and(|it| it.resource == Resource::OwnLock);
+                listens((pid, node)) || has_own_wait && handlers.expects_request_to_end(*pid)
+            };
+            return self.set.iter().filter(|(_, node)| !node.asleep.awaits_ranks).any(serves);
+        }
         handlers.expects_messages(*culprit)
             || is_main_program && handlers.expects_request_to_end(*culprit)
             || !culprit_waits_on_itself && self.set.iter().any(listens)

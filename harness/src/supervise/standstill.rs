@@ -45,11 +45,13 @@ pub fn at_interrupt(table: &ProcessTable) -> Option<Finding> {
 #[derive(Default)]
 pub struct InterruptRecorder {
     pub finding: Option<Finding>,
+    /// For how long the surveys have held signals up.
+    pub delay: Duration,
     taken: Option<Instant>,
 }
 
 impl Observer for InterruptRecorder {
-    fn on_signal(&mut self, table: &ProcessTable, _: Pid, thread: Stopped) -> Option<Stopped> {
+    fn on_signal(&mut self, table: &ProcessTable, pid: Pid, thread: Stopped) -> Option<Stopped> {
         /// A signal to a group reaches each process in turn, and a user may press the key again.
         const SAME_INTERRUPT: Duration = Duration::from_secs(10);
         let is_from_outside = || match ptrace::origin(&thread) {
@@ -58,9 +60,12 @@ impl Observer for InterruptRecorder {
         };
         if matches!(thread.stop(), Stop::Signal(SIGINT | SIGTERM))
             && self.taken.is_none_or(|taken| taken.elapsed() > SAME_INTERRUPT)
+            && table.foreign_root.is_none_or(|pytest| pytest == pid)
             && is_from_outside()
         {
+            let began = Instant::now();
             (self.finding, self.taken) = (at_interrupt(table), Some(Instant::now()));
+            self.delay += began.elapsed();
         }
         Some(thread)
     }

@@ -98,6 +98,12 @@ impl Supervisor {
         seen.or_else(now).filter(|finding| !self.patience.stalls.has_shown(finding))
     }
 
+    /// For how long a survey has kept such a signal from the job, since the last call.
+    pub fn take_signal_delay(&self, tracer: &mut Tracer) -> Duration {
+        let recorder = tracer.observer::<InterruptRecorder>();
+        recorder.map_or(Duration::ZERO, |recorder| std::mem::take(&mut recorder.delay))
+    }
+
     /// Forgets the stuck children that were killed, as a new test begins.
     pub fn forget_killed(&mut self) {
         self.patience.stuck.killed.clear();

@@ -117,6 +117,10 @@ impl RunningCommand {
         self.ending_since.is_some()
     }
 
+    pub fn postpone_end(&mut self, time: Duration) {
+        self.ending_since = self.ending_since.map(|since| since + time);
+    }
+
     /// Whether the command has had its time to end after an interrupt.
     pub fn is_overdue(&self) -> bool {
         self.ending_since.is_some_and(|since| since.elapsed() > LAST_MOMENTS)

@@ -19,6 +19,7 @@ crate::tests! {
     a_peer_outside_the_job_is_no_deadlock: "python3";
     the_reports_of_two_machines_give_one_table: "python3", "veth";
     gloo_ranks_are_proved_deadlocked: "network", "uv";
+    a_rank_that_awaits_a_signal_is_left_alone: "network", "uv";
     the_first_collective_that_differs_is_named: "network", "uv";
     each_hang_names_its_rank_and_line: "time";
     healthy_ranks_are_never_ended: "time";
@@ -135,6 +136,15 @@ fn check_hang((name, odd, is_provable): (&str, &str, bool)) {
 
 fn gloo_ranks_are_proved_deadlocked() {
     check_hang(HANGS[0]);
+}
+
+fn a_rank_that_awaits_a_signal_is_left_alone() {
+    let project = with_fixture("rank_hangs.py");
+    let running =
+        project.start(&mut watch(&project, "--patience 1s", "rank_hangs.py awaits_signal"));
+    running.await_stderr("the command goes on");
+    project.signal_noted("pid", Signal::SIGUSR1);
+    running.wait().gives(0, "pass").says("told.wait()");
 }
 
 fn each_hang_names_its_rank_and_line() {

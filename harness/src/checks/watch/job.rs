@@ -180,6 +180,7 @@ impl Watcher<'_> {
         loop {
             self.context.turn(None, TICK)?;
 
+            self.command.postpone_end(supervisor.take_signal_delay(&mut self.context.tracer));
             self.command.tend(self.context)?;
             let ended = self.context.tracer.take_ended();
             ended.iter().for_each(|&pid| self.note_threads(pid));

@@ -119,6 +119,12 @@ impl<'a> Graph<'a> {
             }
             edges.push(Edge { tid, resource, holders });
         }
+        // A rank with no connection has its peers by means that cannot be seen, such as InfiniBand.
+        let is_connected =
+            edges.iter().any(|edge| matches!(edge.resource, Resource::Socket { .. }));
+        if asleep.awaits_ranks && !is_connected {
+            return None;
+        }
         let own = Holdings::of(pid);
         let has_signal_pipe = edges.iter().any(|edge| edge.resource.is_for_signals(&own));
         let awaits_signal = asleep.awaits_signal || has_signal_pipe && !passive::is_forkserver(pid);
