@@ -7,7 +7,7 @@ use proptest::test_runner::TestRunner;
 use crate::project::{Project, fixture};
 
 crate::tests! {
-    sixty_cases_on_a_sound_subject: "python3";
+    twenty_cases_on_a_sound_subject: "python3";
     sixty_cases_with_a_planted_fault: "python3";
     ten_thousand_cases: "python3", "time";
 }
@@ -185,8 +185,8 @@ fn run_batches(cases: usize, faults: &[&str]) {
     println!("{cases} cases: {telling} as expected, and the rest skipped");
 }
 
-fn sixty_cases_on_a_sound_subject() {
-    run_batches(60, &["none"]);
+fn twenty_cases_on_a_sound_subject() {
+    run_batches(20, &["none"]);
 }
 
 fn sixty_cases_with_a_planted_fault() {

@@ -8,7 +8,7 @@ use super::control::Control;
 use super::first_pass::{Batch, FirstPass, Tracks};
 use super::hazards::{CAUSE_LIMIT, Hazards};
 use super::injections::Injections;
-use super::job::Team;
+use super::job::{Origin, Team};
 use super::judge::Tried;
 use super::options::{Aim, Depth};
 use super::orders::{Order, Orders};
@@ -72,10 +72,14 @@ impl Campaign {
         let plan = FaultPlan { nfs: aim.nfs.clone(), ..FaultPlan::default() };
         let plain = Trial { world_size: control.world_size, ranks: control.ranks, plan };
         let (is_race, is_replay) = (kind == FaultKind::Race, aim.replay.is_some());
-        let first_pass = match is_replay {
+        let mut first_pass = match is_replay {
             true => FirstPass::default(),
             false => FirstPass::new(kind, tracks, !aim.nfs.is_empty(), aim.shard),
         };
+        // Forks of a subject are cheap, and each fault alone gets a fuller check than in a chain.
+        if !is_race && control.origin != Origin::Fresh {
+            first_pass.unbatch();
+        }
         let bounded = match kind {
             _ if is_replay => Bounded::None,
             FaultKind::Race => Bounded::Orders(

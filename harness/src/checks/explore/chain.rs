@@ -24,6 +24,10 @@ impl Link {
         self.items.last().copied().filter(|_| self.tried.has_raised())
     }
 
+    pub fn has_warned(&self) -> bool {
+        self.tried.warnings.iter().any(|warning| warning.raised.is_none())
+    }
+
     /// The items whose effect was seen. An error that was swallowed may only show in a result, which
     /// a process does not give if a later error ends it.
     pub fn seen_items(&self) -> Vec<usize> {

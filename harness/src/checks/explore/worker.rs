@@ -149,11 +149,16 @@ impl<'a> Worker<'a> {
             let raised = links.iter().filter_map(Link::raised_item);
             raised.for_each(|item| own.first_pass.take_raised(batch, item));
         });
-        for link in links {
-            match link.tried.failure {
-                // Only a run of its own tells which process fails, and how.
-                Some(_) => _ = self.try_alone(link.trial, None)?,
-                None => self.take_in(link.trial, &link.tried)?,
+        for (index, link) in links.iter().enumerate() {
+            // A process that warns has met what the last fault left, and its own fault may then have hidden that.
+            let has_upset_next = links.get(index + 1).is_some_and(Link::has_warned);
+            // Only a run of its own tells which process fails, and how.
+            if link.tried.failure.is_some() || has_upset_next {
+                self.try_alone(link.trial.clone(), None)?;
+            } else if !link.items.is_empty() {
+                self.take_in(link.trial.clone(), &link.tried)?;
+            } else {
+                self.book(|own| own.take_in(&link.tried));
             }
         }
         Ok(())

@@ -18,6 +18,8 @@ pub struct Layout {
     pub code: CodeLayout,
     pub gil: Gil,
     pub attributes: Attributes,
+    /// The offset of `ht_cached_keys` in a class, which no release lists. It is not needed before 3.11.
+    pub keys_in_class: u64,
     pub is_free_threaded: bool,
     /// The size of a string's header, if the string is ASCII and if it is not.
     pub string_headers: (u64, u64),
@@ -109,6 +111,7 @@ const PYTHON_3_9: Layout = Layout {
     },
     gil: Gil::InRuntime(352),
     attributes: Attributes::AtOffset,
+    keys_in_class: 0,
     is_free_threaded: false,
     string_headers: (48, 72),
     string_kind_bit: 2,
@@ -147,6 +150,7 @@ const PYTHON_3_11: Layout = Layout {
     },
     gil: Gil::InRuntime(360),
     attributes: Attributes::TwoPointers,
+    keys_in_class: 872,
     ..PYTHON_3_9
 };
 
@@ -164,6 +168,7 @@ const PYTHON_3_12: Layout = Layout {
     code: CodeLayout { first_line: 68, ..PYTHON_3_11.code },
     gil: Gil::BehindInterpreter(384),
     attributes: Attributes::OnePointer,
+    keys_in_class: 880,
     string_headers: (40, 56),
     ..PYTHON_3_11
 };
@@ -217,6 +222,8 @@ impl Layout {
             },
             gil: Gil::BehindInterpreter(listed(gil)?),
             attributes: Attributes::Inline,
+            keys_in_class: if minor < 15 { 880 } else { 888 }
+                + if is_free_threaded { 16 } else { 0 },
             is_free_threaded,
             string_headers: (listed(string)?, listed(string)? + 16),
             string_kind_bit: if has_copies { 8 } else { 2 },

@@ -9,6 +9,8 @@ use crate::sys::proc;
 const STRING_LIMIT: u64 = 4096;
 const TABLE_LIMIT: u64 = 1 << 20;
 const ATTRIBUTE_LIMIT: u64 = 80;
+/// Where a class has the offset of its instances' dictionaries, before 3.11.
+const TP_DICTOFFSET: u64 = 288;
 
 pub struct Objects {
     pub(super) tid: Pid,
@@ -51,19 +53,19 @@ impl Objects {
         let before = |bytes| self.pointer(object.checked_sub(bytes)?, 0);
         let of_dict =
             |dict| Some((self.pointer(dict, header + 16)?, self.pointer(dict, header + 24)));
-        // The offsets in a class are those of `ht_cached_keys` and `tp_dictoffset`.
-        let of_array = |keys_at, values| Some((self.pointer(class, keys_at)?, Some(values)));
+        let of_array =
+            |values| Some((self.pointer(class, self.layout.keys_in_class)?, Some(values)));
         match self.layout.attributes {
-            Attributes::AtOffset => of_dict(self.pointer(object, self.pointer(class, 288)?)?),
-            Attributes::TwoPointers => {
-                before(24).map_or_else(|| of_array(872, before(32)?), of_dict)
+            Attributes::AtOffset => {
+                of_dict(self.pointer(object, self.pointer(class, TP_DICTOFFSET)?)?)
             }
+            Attributes::TwoPointers => before(24).map_or_else(|| of_array(before(32)?), of_dict),
             Attributes::OnePointer => match before(24)? {
-                odd if odd & 1 == 1 => of_array(880, odd.checked_add(1)?),
+                odd if odd & 1 == 1 => of_array(odd.checked_add(1)?),
                 dict => of_dict(dict),
             },
             Attributes::Inline => before(if self.layout.is_free_threaded { 8 } else { 24 })
-                .map_or_else(|| of_array(864 + header, object + header), of_dict),
+                .map_or_else(|| of_array(object + header), of_dict),
         }
     }
 

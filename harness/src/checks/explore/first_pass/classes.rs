@@ -84,6 +84,11 @@ impl FirstPass {
         FirstPass { classes, swallowed: HashSet::new() }
     }
 
+    /// Gives each class a run of its own.
+    pub fn unbatch(&mut self) {
+        self.classes.iter_mut().for_each(|class| class.largest_batch = 1);
+    }
+
     fn count(&self, states: &[State]) -> usize {
         self.classes.iter().filter(|class| states.contains(&class.state)).count()
     }
