@@ -55,8 +55,16 @@ fn create(id: u64, rank: c_int, count: c_int, ordinal: c_int) -> Result<Handle, 
     require((0..count).contains(&rank), INVALID_ARGUMENT)?;
     let (rank, count, (peers, splits, collectives, last_queue)) =
         (rank as usize, count as usize, Default::default());
-    let new: Handle =
-        Box::leak(Box::new(Communicator { id, rank, count, ordinal, peers, splits, collectives, last_queue }));
+    let new: Handle = Box::leak(Box::new(Communicator {
+        id,
+        rank,
+        count,
+        ordinal,
+        peers,
+        splits,
+        collectives,
+        last_queue,
+    }));
     group::add(Call::Connect(Box::new(move || {
         new.peers.connect(id, rank, count).or(Err(SYSTEM_ERROR))?;
         // As the real one does, it refuses two ranks on one device.
