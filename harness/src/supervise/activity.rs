@@ -47,7 +47,9 @@ impl Activity {
         }
         self.excess = self.excess.saturating_sub(self.read_at.elapsed() / CALM_SHARE);
         self.read_at = Instant::now();
-        if self.excess > CALM_BURST {
+        // Whoever waited for a process that has ended is about to go on.
+        let has_lost_one = earlier.keys().any(|pid| !self.cpu_times.contains_key(pid));
+        if self.excess > CALM_BURST || has_lost_one {
             (self.excess, self.calm_since) = (Duration::ZERO, self.read_at);
         }
     }

@@ -52,7 +52,7 @@ pub enum BlockedTop {
 pub enum StuckChild {
     /// A helper may be parked on purpose. It shows if it keeps the top from its end, or outlives it.
     Ignored,
-    /// After the patience. A fork that has lost threads blocks a top whose other threads only poll.
+    /// After the patience. It still fails a top that waits for it in a DataLoader, or whose other threads only poll.
     Warned,
     /// Like `Warned`, but it fails a test that waits for it with a time limit of its own.
     FailsIfAwaited,

@@ -1,4 +1,4 @@
-//! Whether a test waits for a stuck process in a way that no proof covers, as its wait has a time limit.
+//! Whether a job or a test waits for a stuck process in a way that no proof covers, as its wait has a time limit.
 
 use nix::unistd::Pid;
 
@@ -6,6 +6,7 @@ use super::patience::Patience;
 use crate::inspect::evidence;
 use crate::inspect::waits::{self, Wait};
 use crate::model::{Finding, PythonFrame};
+use crate::sys::proc;
 
 /// The functions that wait for a worker, each with the end of its file's path.
 const WAITS_FOR_WORKER: [(&str, &[&str]); 7] = [
@@ -51,4 +52,14 @@ pub fn awaited(patience: &Patience, runner: Pid, own: &[Pid]) -> Option<(Pid, Fi
         of_data_loader(&frames, finding) || is_stalled && is_overdue
     })?;
     Some((pid, finding.clone()))
+}
+
+/// A stuck worker for which a DataLoader of the job has waited for the patience, with nothing else going on.
+pub fn awaited_by_loader(patience: &Patience) -> Option<(Pid, Finding)> {
+    let has_stalled = patience.stalls.progress.absent_for() >= patience.time;
+    patience.stuck.living.iter().filter(|_| has_stalled).find_map(|(&pid, stuck)| {
+        let finding = stuck.finding.as_ref().filter(|_| stuck.since.elapsed() >= patience.time)?;
+        let (_, frames) = evidence::python_frames(&[proc::parent(pid)?]).pop()?;
+        of_data_loader(&frames, finding).then(|| (pid, finding.clone()))
+    })
 }

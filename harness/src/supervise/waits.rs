@@ -128,10 +128,11 @@ impl Supervisor {
             Some(Hang::Warning(finding)) => Some(top.ruling(Weight::Warning, top.pid, *finding)),
             None => None,
         };
-        if has_tests
-            && let Some((culprit, mut finding)) =
-                timed_waits::awaited(&self.patience, top.pid, &own)
-        {
+        let awaited = match has_tests {
+            true => timed_waits::awaited(&self.patience, top.pid, &own),
+            false => timed_waits::awaited_by_loader(&self.patience),
+        };
+        if let Some((culprit, mut finding)) = awaited {
             finding.stacks.extend(evidence::stacks(tracer, top.pid));
             return Some(top.ruling(Weight::Fails, culprit, finding));
         }

@@ -20,6 +20,7 @@ crate::tests! {
     the_reports_of_two_machines_give_one_table: "python3", "veth";
     gloo_ranks_are_proved_deadlocked: "network", "uv";
     a_rank_that_awaits_a_signal_is_left_alone: "network", "uv";
+    a_loaders_stuck_worker_ends_the_job: "network", "uv";
     the_first_collective_that_differs_is_named: "network", "uv";
     each_hang_names_its_rank_and_line: "time";
     healthy_ranks_are_never_ended: "time";
@@ -87,14 +88,18 @@ fn the_reports_of_two_machines_give_one_table() {
         format!(
             "hostname {name}; ip link set lo up; ip link set dev {name} up
 bash {name}-job.sh &
-until {attach} | grep -q '{last}'; do sleep 0.1; done"
+until [ $({attach} | grep -cE '{last}') = 2 ]; do sleep 0.1; done"
         )
     };
-    let second = machine("b", "3 4 5", "rank 5 waits for a lock");
+    let second = machine("b", "3 4 5", "rank 5 waits for a lock.*flock|ranks 3 and 4 .*first.recv");
     let wait_for_device =
         "touch b-is-up; until ip address add 10.0.0.2/24 dev b; do sleep 0.05; done";
     project.write("b.sh", format!("{wait_for_device}\n{second}\ntouch b-is-done; sleep 100"));
-    let first = machine("a", "0 1 2", "rank 0 waits on a socket, at .*peer.recv");
+    let first = machine(
+        "a",
+        "0 1 2",
+        "rank 0 waits on a socket, at .*peer.recv|ranks 1 and 2 .*first.recv",
+    );
     let join = "unshare --net --uts sh b.sh & until [ -e b-is-up ]; do sleep 0.05; done
 ip link add name a type veth peer name b netns $! && ip address add 10.0.0.1/24 dev a || exit 9";
     project.write("a.sh", format!("{join}\n{first}\nuntil [ -e b-is-done ]; do sleep 0.1; done"));
@@ -145,6 +150,17 @@ fn a_rank_that_awaits_a_signal_is_left_alone() {
     running.await_stderr("the command goes on");
     project.signal_noted("pid", Signal::SIGUSR1);
     running.wait().gives(0, "pass").says("told.wait()");
+}
+
+fn a_loaders_stuck_worker_ends_the_job() {
+    let script = "import threading, torch
+lock = threading.Lock()
+lock.acquire()
+list(torch.utils.data.DataLoader([1], num_workers=1, collate_fn=lambda _: lock.acquire()))";
+    let project = Project::new();
+    let ran =
+        project.finish(&mut watch(project.write("job.py", script), "--patience 1s", "job.py"));
+    ran.gives(1, "deadlock").says("_worker_loop").says("job.py:4");
 }
 
 fn each_hang_names_its_rank_and_line() {

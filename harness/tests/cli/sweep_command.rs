@@ -37,7 +37,8 @@ fn a_lock_is_found_whenever_its_thread_takes_it() {
     script("standard-code").exits(1).says("taken in get (queue.py:").says("on 1 lock");
     gives(script("buffer").says("the lock of a buffered file"), 1, "deadlock", 1);
     let five = script("five-locks");
-    let sites = five.exits(1).says("on 1 lock").json["sites"].as_array().unwrap();
+    // A fork that is aimed at one thread's lock may by chance catch another's too, so the count is open.
+    let sites = five.exits(1).says("tables[-1].acquire()").json["sites"].as_array().unwrap();
     assert_eq!(sites.iter().filter(|site| site["kind"] == "python-lock").count(), 5, "{five:?}");
     let all = script("needs-five-locks");
     all.exits(1).says("on 5 locks").says("this line takes 5 locks that fail alike");

@@ -70,11 +70,15 @@ impl PollRecorder {
     }
 
     fn follow(tracer: &mut Tracer, pids: &[Pid], may_stop: impl Fn(Pid) -> bool) {
-        // A shell's loop waits for `sleep` to end.
+        // A shell's loop waits for `sleep` to start or to end, and is stopped each time for its tracer.
         let may_poll = |tid| {
-            matches!(
+            !matches!(
                 waits::wait_of(tid),
-                Wait::Running | Wait::Polling | Wait::Timed(_) | Wait::Child(_)
+                Wait::Futex { .. }
+                    | Wait::Files(_)
+                    | Wait::Transfer(_)
+                    | Wait::FileLock(..)
+                    | Wait::Signal
             )
         };
         let threads =
