@@ -93,7 +93,8 @@ impl Supervisor {
         let have_settled = !living.iter().any(|&pid| leaving::may_act_within(pid, left));
         // Between two commands, a script looks settled for an instant.
         let had_settled = std::mem::replace(&mut self.have_leftovers_settled, have_settled);
-        if !left.is_zero() && !(have_settled && had_settled) {
+        let is_over = left.is_zero() || have_settled && had_settled;
+        if !is_over {
             return None;
         }
         let survey = Survey::of_tree(&tracer.table);
