@@ -13,7 +13,7 @@ crate::tests! {
     a_fault_that_never_fired_is_no_run: "python3";
     no_failure_of_a_worker_or_thread_is_dropped: "python3";
     forkchecks_own_kills_are_no_finding: "python3";
-    a_worse_rate_is_a_regression: "python3";
+    a_worse_rate_is_a_regression: "python3", "time";
     another_cause_is_news: "python3";
     a_cause_is_the_same_with_and_without_stacks;
     two_spellings_of_one_python_are_one_subject: "python3";

@@ -18,7 +18,7 @@ crate::tests! {
     known_findings_and_junit_apply: "python3";
     what_cannot_be_swept_is_refused: "python3";
     a_fork_that_fails_unaimed_blames_no_site;
-    nvrtcs_locks_are_found_and_replay: "nvrtc@12.9.86";
+    nvrtcs_locks_are_found_and_replay: "nvrtc@12.9.86", "time";
     tritons_locks_are_found: "triton@3.9.0";
     tritons_sites_are_stable_and_replay: "time";
     tritons_first_compile_holds_an_import_lock: "time";
