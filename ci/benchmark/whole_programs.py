@@ -45,6 +45,6 @@ def programs() -> None:
     unit = plain(training)
     found, time = report("sweep", *training)
     in_plain_runs("a sweep of a training script", time, unit, 8, not found["gaps"])
+    runs_by_kernels()
     found, time = report(*FIRST_PASS, *training)
     in_plain_runs("its first pass", time, unit, 25, not found["gaps"])
-    runs_by_kernels()
