@@ -35,7 +35,7 @@ const HANGS: [(&str, &str, bool); 11] = [
     ("barrier_for_the_others", "rank 0 is in all_reduce", true),
     ("metric_on_one_rank", "rank 0 is in all_reduce", true),
     ("batch_norm_in_validation", "rank 1 is in forward", true),
-    ("gather_for_checkpoint", "rank 0 is in all_gather_object", true),
+    ("gather_for_checkpoint", "rank 0 is in all_gather", true),
     ("barrier_on_one_rank", "rank 0 is in barrier", true),
     ("lock_across_barrier", "rank 1 waits for a file lock", true),
     ("group_made_by_one", "rank 1 is in new_group", false),
