@@ -38,7 +38,9 @@ def runs_by_kernels() -> None:
 def programs() -> None:
     # Without its bytecode, PyTorch would be compiled anew in each run.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    python = ["--fake-gpu", "--", "env", f"PYTHONPATH={packages('inductor@2.16.0')}", "python3"]
+    # A sweep adds to this variable, so the command itself must not set it.
+    os.environ["PYTHONPATH"] = packages("inductor@2.16.0")
+    python = ["--fake-gpu", "--", "python3"]
     tuned, training = [*python, str(TUNED)], [*python, str(TRAINING)]
     time = until_found("--fs", "nfs", *tuned)
     in_plain_runs("a tuned kernel on NFS, to the first finding", time, plain(tuned), 15)
@@ -48,3 +50,4 @@ def programs() -> None:
     runs_by_kernels()
     found, time = report(*FIRST_PASS, *training)
     in_plain_runs("its first pass", time, unit, 25, not found["gaps"])
+    del os.environ["PYTHONPATH"]

@@ -82,6 +82,12 @@ impl Patience {
         blocker.or_else(|| self.warning(tracer, prover, root).map(Box::new).map(Hang::Warning))
     }
 
+    /// Whether the job has stalled for about the patience, and the next looks may well prove it deadlocked.
+    pub fn is_about_to_prove(&self) -> bool {
+        let stalled = self.stalls.progress.absent_for().saturating_sub(NEARLY_DUE / 2);
+        self.suspected.is_some() && stalled.abs_diff(self.time) <= NEARLY_DUE
+    }
+
     fn warning(&mut self, tracer: &mut Tracer, prover: &mut Prover, root: Pid) -> Option<Finding> {
         let stuck = self.stuck.examine_next(tracer, prover, self.time);
         // A proof that is about to be due says more than a warning would.
@@ -93,8 +99,7 @@ impl Patience {
             self.stalls.join(&tracer.table, self.time, &mut finding);
             return Some(finding);
         }
-        let is_nearly_due = age.is_some_and(|age| age.abs_diff(self.time) < NEARLY_DUE);
-        let is_time = self.seeks_causes && !is_nearly_due;
+        let is_time = self.seeks_causes && !self.is_about_to_prove();
         is_time.then(|| self.stalls.next(&tracer.table, root, self.time))?
     }
 

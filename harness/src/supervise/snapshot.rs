@@ -3,6 +3,7 @@
 use nix::unistd::Pid;
 
 use super::policy;
+use crate::inspect::ranks;
 use crate::model::{Finding, Stack, Verdict};
 use crate::proof::{Circle, Prover};
 use crate::sys::proc;
@@ -20,7 +21,11 @@ impl Circles {
     pub fn find(table: &ProcessTable, root: Pid) -> Circles {
         let prover =
             Prover::inheriting((0..3).filter_map(|stream| proc::target(root, stream)).collect());
-        let proved = prover.circles(table, policy::ATTACH);
+        // The event loop of each rank wakes every 10 ms, so one of many may be caught awake.
+        let has_ranks = table.members().into_iter().any(|pid| ranks::rank_of(pid).is_some());
+        let mut looks =
+            (0..if has_ranks { 4 } else { 1 }).map(|_| prover.circles(table, policy::ATTACH));
+        let proved = looks.find(|circles| !circles.is_empty()).unwrap_or_default();
         let likely =
             if proved.is_empty() { prover.likely_circles(table, |_| true) } else { Vec::new() };
         Circles { root, proved, likely }

@@ -27,7 +27,8 @@ impl Supervisor {
             let look = self.pace.begin_if_due(tracer)?;
             let ruling = self.look_patiently(tracer, tops.first()?);
             // Only the looks at a healthy job slow that job down, and so call for a rest.
-            match ruling.as_ref().is_some_and(|ruling| ruling.weight == Weight::Fails) {
+            let has_failed = ruling.as_ref().is_some_and(|ruling| ruling.weight == Weight::Fails);
+            match has_failed || self.patience.is_about_to_prove() {
                 true => self.pace = Pace::new(),
                 false => self.pace.end(look),
             }
