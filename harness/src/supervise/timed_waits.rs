@@ -42,7 +42,12 @@ pub fn awaited(patience: &Patience, runner: Pid, own: &[Pid]) -> Option<(Pid, Fi
     }
     let (_, frames) = evidence::python_frames(&[runner]).pop()?;
     // Another process of the test that has yet to wake may be the one that the runner waits for.
-    let may_wake = |&pid: &Pid| matches!(waits::wait_of(pid), Wait::Running | Wait::Timed(_));
+    // So may one that is ending, or is stopped for its tracer.
+    let may_wake = |&pid: &Pid| {
+        waits::Thread::sample(pid).is_none_or(|thread| {
+            matches!(thread.wait, Wait::Running | Wait::Stopped | Wait::Timed(_) | Wait::Other(_))
+        })
+    };
     let is_stalled = patience.activity.calm_since.elapsed() >= patience.time
         && frames.iter().any(waits_for_worker)
         && !own.iter().any(may_wake);
