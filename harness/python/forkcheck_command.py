@@ -98,7 +98,9 @@ class CommandReporter(forkcheck_locks.LockReporter):
 
 
 def run_users_sitecustomize() -> None:
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    """Our folder stays in `sys.path`, from which some programs make their helpers' `PYTHONPATH`."""
+    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec is not None and spec.loader is not None:
         module = sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
@@ -114,5 +116,4 @@ raw_file["readinto"] = reporter.inside_buffer(raw_file["readinto"], [0])
 forkcheck_locks.expose(reporter)
 sys.addaudithook(reporter.on_audit)
 os.register_at_fork(after_in_child=reporter.adopt_process)
-sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 run_users_sitecustomize()

@@ -1,6 +1,6 @@
 //! What one thread waits for, and for how long, from the system call that it is in.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
@@ -106,6 +106,13 @@ pub fn time_left(tid: Pid) -> Option<Duration> {
         },
         _ => None,
     }
+}
+
+/// When a thread's sleep ends, if the call names that moment. `time.sleep` does from Python 3.11 on.
+pub fn end_of_sleep(tid: Pid) -> Option<Instant> {
+    let call = proc::Call::of(tid).filter(|it| it.syscall == Some(Syscall::clock_nanosleep))?;
+    let names_moment = call.arguments[1] as i32 & libc::TIMER_ABSTIME != 0;
+    Instant::now().checked_add(time_left(tid).filter(|_| names_moment)?)
 }
 
 /// Only `clock_nanosleep` begins with a small number, its clock, in place of an address.

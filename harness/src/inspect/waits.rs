@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 use procfs::process::MMPermissions;
 
 use super::wait::UNREADABLE;
-pub use super::wait::{SLEEP, Wait, time_left, wait_of, without_limit};
+pub use super::wait::{SLEEP, Wait, end_of_sleep, time_left, wait_of, without_limit};
 use crate::model::ThreadState;
 use crate::sys::proc;
 use crate::text;

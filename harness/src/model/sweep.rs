@@ -22,7 +22,7 @@ pub struct SweptLock {
 
 const UNAIMED_FORK: GapKind = GapKind {
     name: "unaimed-fork",
-    remedy: "make those forks by `os.fork`, in a Python that runs without -E, -I and -S; or start those children with spawn",
+    remedy: "make those forks by `os.fork`, in a Python that keeps its PYTHONPATH and runs without -E, -I and -S; or start those children with spawn",
 };
 const SLEEPING_THREAD: GapKind = GapKind {
     name: "sleeping-thread",

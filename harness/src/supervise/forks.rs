@@ -112,3 +112,25 @@ pub fn with_lost_threads(table: &ProcessTable) -> Vec<Pid> {
     living.retain(|&pid| !table.lost(pid).is_empty());
     living
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kill_counts_only_if_it_is_late_for_a_child() {
+        let usual = ChildEnds { time: Duration::from_millis(50), ..ChildEnds::default() };
+        let mut judge = ForkJudge { usual: Some(usual), ..ForkJudge::default() };
+        for (status, milliseconds, fails) in [
+            (Status::Killed(SIGKILL), 100, false),
+            (Status::Killed(SIGTERM), 390, false),
+            (Status::Killed(SIGKILL), 410, true),
+            (Status::Exited(1), 10, true),
+            (Status::Exited(0), 9000, false),
+        ] {
+            let time = Duration::from_millis(milliseconds);
+            let finding = judge.judge_end(Pid::from_raw(1), "child", status, time, false);
+            assert_eq!(finding.is_some(), fails, "{status} after {milliseconds} ms");
+        }
+    }
+}

@@ -15,6 +15,7 @@ crate::tests! {
     the_forks_of_any_thread_are_aimed: "python3";
     the_forks_of_any_process_are_aimed: "python3";
     sites_of_two_processes_share_a_run: "python3";
+    a_long_sleep_is_not_waited_out: "python3";
     a_native_program_is_swept: "cc";
     a_lock_that_rust_inlines_into_its_thread_is_found;
     a_site_replays_and_can_be_known: "python3";
@@ -64,7 +65,6 @@ fn each_way_for_a_child_to_fail_is_seen() {
     gives(&script("no-wait"), 1, "deadlock", 1);
     gives(script("alarm").says("with table:"), 1, "deadlock", 1);
     gives(script("watchdog").says("SIGKILL"), 1, "error", 1);
-    gives(script("quick-watchdog").says("SIGKILL"), 1, "error", 1);
     gives(script("half-changed").says("exited with status 1"), 1, "pass error", 1);
 }
 
@@ -94,7 +94,12 @@ fn the_forks_of_any_thread_are_aimed() {
 }
 
 fn the_forks_of_any_process_are_aimed() {
-    for program in ["in_a_fork", "in_a_helper", "in_the_last_of_three_helpers"] {
+    for program in [
+        "in_a_fork",
+        "in_a_helper",
+        "in_the_last_of_three_helpers",
+        "in_a_helper_with_its_own_path",
+    ] {
         let ran = forkers(&Project::new(), "", program);
         ran.exits(1).says("taken in use_second").says("1 failed on 1 lock").omits("use_first");
     }
@@ -105,6 +110,12 @@ fn sites_of_two_processes_share_a_run() {
     forkers(&project, "--in-place", "in_two_safe_processes").exits(0).says("2 sites tried");
     // The clean run, the one that lists the sites, and one for both.
     assert_eq!(project.read("runs").len(), 3);
+}
+
+fn a_long_sleep_is_not_waited_out() {
+    for program in ["beside_a_heartbeat", "beside_a_timetable"] {
+        forkers(&Project::new(), "--timeout 20m", program).exits(1).says("taken in use_first");
+    }
 }
 
 fn a_native_program_is_swept() {

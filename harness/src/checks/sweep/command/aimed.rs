@@ -33,6 +33,7 @@ pub struct AimedRuns {
     /// The command with no aim.
     pub clean: CommandSweepJob,
     pub patience: Duration,
+    pub sleep_allowance: Duration,
     /// What the runs so far have missed.
     pub gaps: Mutex<Vec<Gap>>,
 }
@@ -81,9 +82,15 @@ impl AimedRuns {
         held_back_until: Option<MissedFork>,
         slot: &mut Slot,
     ) -> Result<CommandRun, SetupError> {
-        let (mut aims, patience) = (Vec::new(), self.patience);
+        let (mut aims, patience, sleep_allowance) =
+            (Vec::new(), self.patience, self.sleep_allowance);
         for Task { site, forkers } in tasks {
-            let purpose = Purpose::Try { site: Box::new(site.clone()), patience, held_back_until };
+            let purpose = Purpose::Try {
+                site: Box::new(site.clone()),
+                patience,
+                sleep_allowance,
+                held_back_until,
+            };
             aims.extend(
                 forkers.iter().map(|&forker| CommandAim { forker, purpose: purpose.clone() }),
             );

@@ -22,6 +22,7 @@ pub struct Listing {
     /// The longest time of a run under breakpoints, and of a child in it.
     pub time: Duration,
     pub child_time: Duration,
+    pub skipped_sleep: Duration,
 }
 
 impl Listing {
@@ -70,6 +71,7 @@ impl Listing {
         self.held_forks += run.held_forks;
         self.time = self.time.max(run.time);
         self.child_time = self.child_time.max(run.child_ends.time);
+        self.skipped_sleep = self.skipped_sleep.max(run.skipped_sleep);
         for process in run.processes {
             report.sleeping_threads += process.sleepers;
             process.sites.into_iter().for_each(|site| self.add_site(site, process.forker));

@@ -91,8 +91,8 @@ fn observe(
         listing.add(&job, &control, threads, slot, report)?;
     }
     if listing.held_forks == 0 {
-        let why = "its fork could not be held: Python must fork by `os.fork` and run without -E, -I \
-                   and -S, and any other program by the `fork` of a shared glibc";
+        let why = "its fork could not be held: Python must fork by `os.fork`, keep forkcheck's \
+                   folder in its PYTHONPATH and run without -E, -I and -S, and any other program by the `fork` of a shared glibc";
         return Err(broken(why, None));
     }
 
@@ -100,6 +100,7 @@ fn observe(
     let runs = AimedRuns {
         clean: CommandSweepJob { usual: Some(ChildEnds { time, ..control.child_ends }), ..job },
         patience: 2 * listing.time + LEAST_PATIENCE,
+        sleep_allowance: 2 * listing.skipped_sleep,
         gaps: Default::default(),
     };
     let mut tasks = listing.tasks;

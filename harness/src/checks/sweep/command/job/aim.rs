@@ -6,12 +6,17 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::idle::IdleWatch;
+use super::sleeps::SleepSkipper;
 use crate::checks::sweep::locks::fork_stall::{self, ForkStall, Stall};
 use crate::checks::sweep::locks::{ForkGate, LockTrap, TrapState};
 use crate::checks::sweep::site::{Site, SiteProgress};
+use crate::sys::proc;
 
 /// How long each fork is held at least, even with no patience left.
 pub const SHORTEST_HOLD: Duration = Duration::from_millis(20);
+
+/// How long a fork waits for its site before the threads that sleep are woken, and again.
+const WAKE_INTERVAL: Duration = Duration::from_millis(400);
 
 /// A fork that is under way while a thread is parked.
 struct AimedFork {
@@ -72,10 +77,18 @@ pub struct Aimer {
     has_given_up: bool,
     /// The first fork that came after that, and met no thread at the site.
     pub missed_fork: Option<MissedFork>,
+    pub skipper: SleepSkipper,
+    /// How often the sleeping threads were woken.
+    wakes: u32,
 }
 
 impl Aimer {
-    pub fn new(listed: Site, patience: Duration, skipped_forks: usize) -> Aimer {
+    pub fn new(
+        listed: Site,
+        patience: Duration,
+        skipped_forks: usize,
+        skipper: SleepSkipper,
+    ) -> Aimer {
         Aimer {
             listed,
             patience,
@@ -89,6 +102,8 @@ impl Aimer {
             skipped_forks,
             has_given_up: false,
             missed_fork: None,
+            skipper,
+            wakes: 0,
         }
     }
 
@@ -143,6 +158,10 @@ impl Aimer {
         let is_overdue = self.forks_waited.in_all() > self.patience
             && self.forks_waited.present() > SHORTEST_HOLD;
         locks.state = TrapState::Armed;
+        if self.forks_waited.in_all() > WAKE_INTERVAL * (self.wakes + 1) {
+            self.wakes += 1;
+            proc::threads(pid).into_iter().for_each(|tid| self.skipper.skip(tid));
+        }
         if is_overdue || self.idle.is_idle(pid, &gate.held_threads()) {
             self.forks_waited.end_in_vain();
             locks.state = TrapState::Off;

@@ -6,6 +6,7 @@ use nix::unistd::Pid;
 
 use super::aim::SHORTEST_HOLD;
 use super::idle::IdleWatch;
+use super::sleeps::SleepSkipper;
 use crate::checks::sweep::locks::{ForkGate, LockTrap};
 use crate::inspect::waits::{self, Thread, Wait};
 use crate::sys::proc;
@@ -39,11 +40,12 @@ pub struct Lister {
     pub sleepers: Option<Vec<Thread>>,
     /// How long forks were held for threads that never woke.
     pub time_in_vain: Duration,
+    pub skipper: SleepSkipper,
 }
 
 impl Lister {
     pub fn new(quiet: Duration, sleep_limit: Duration) -> Lister {
-        Lister { quiet, sleep_limit, ..Lister::default() }
+        Lister { quiet, sleep_limit, skipper: SleepSkipper::new(sleep_limit), ..Lister::default() }
     }
 
     pub fn holds_fork(&self) -> bool {
@@ -89,9 +91,13 @@ impl Lister {
             // The thread that has woken gets a moment to come to its locks.
             self.held_for = Duration::ZERO;
         }
+        let unmoved =
+            now.iter().filter(|it| self.skipper.sleeps_on(it.tid) && !sleepers.contains(it));
+        sleepers.extend(Vec::from_iter(unmoved.cloned()));
         if sleepers.is_empty() {
             return false;
         }
+        sleepers.iter().for_each(|thread| self.skipper.skip(thread.tid));
         let is_in_vain = self.quiet_for > self.sleep_limit;
         if is_in_vain {
             self.time_in_vain = self.sleep_limit.saturating_sub(LEAST_PATIENCE);

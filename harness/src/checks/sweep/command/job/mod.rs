@@ -3,6 +3,7 @@
 mod aim;
 mod idle;
 mod list;
+mod sleeps;
 mod timing;
 
 use std::process::Command;
@@ -54,6 +55,7 @@ pub struct CommandRun {
     pub unheld_forks: usize,
     /// The run's time, without the wait for threads that never woke.
     pub time: Duration,
+    pub skipped_sleep: Duration,
     pub gaps: Vec<Gap>,
     /// Why the faked GPU may be what has failed the run, if that has failed.
     pub excuse: Option<Gap>,
@@ -106,6 +108,7 @@ impl Perform for CommandSweepJob {
             forkers: trap.census.forkers(|child| forks.contains(&child)),
             held_forks: trap.census.forks.iter().filter(|fork| fork.was_held).count(),
             unheld_forks: to_aim.filter(|fork| !fork.was_held).count(),
+            skipped_sleep: timings.skipped_sleep(),
             processes: timings.conclude(trap),
             gaps,
             excuse: doubts.gap(true),
@@ -156,6 +159,7 @@ fn follow(
         let is_done = job.aims.iter().all(|aim| trap.census.is_done(&aim.forker));
 
         let tracer = &mut context.tracer;
+        timings.take_threads_to_wake().into_iter().for_each(|tid| sleeps::wake(tracer, tid));
         let limit = job.limit + if is_done { Duration::ZERO } else { job.grace };
         command.clock.iter_mut().for_each(|clock| clock.limit = limit);
         let ended = tracer.take_ended();

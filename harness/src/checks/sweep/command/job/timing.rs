@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::aim::{Aimer, MissedFork};
 use super::idle::RestWatch;
 use super::list::Lister;
+use super::sleeps::SleepSkipper;
 use crate::checks::sweep::locks::{
     Choice, CommandTrap, Forker, ProcessTrap, TrapSetting, TrapState,
 };
@@ -32,6 +34,8 @@ pub enum Purpose {
         site: Box<Site>,
         /// How long a fork is held for the site, and a thread at the site for a fork.
         patience: Duration,
+        /// How much of a thread's sleep may be skipped.
+        sleep_allowance: Duration,
         /// The other threads are held back until this fork.
         held_back_until: Option<MissedFork>,
     },
@@ -75,9 +79,10 @@ impl CommandAim {
 
     fn timing(&self) -> Timing {
         match self.purpose.clone() {
-            Purpose::Try { site, patience, held_back_until } => {
+            Purpose::Try { site, patience, sleep_allowance, held_back_until } => {
                 let skipped_forks = held_back_until.map_or(0, |fork| fork.index);
-                Timing::Aims(Box::new(Aimer::new(*site, patience, skipped_forks)))
+                let skipper = SleepSkipper::new(sleep_allowance);
+                Timing::Aims(Box::new(Aimer::new(*site, patience, skipped_forks, skipper)))
             }
             Purpose::List { quiet, sleep_limit } => Timing::Lists(Lister::new(quiet, sleep_limit)),
         }
@@ -155,6 +160,20 @@ impl<'a> Timings<'a> {
         for (timing, trap) in self.all.iter_mut().zip(traps) {
             timing.advance(trap, census.is_done(&trap.setting.forker), is_at_rest);
         }
+    }
+
+    /// The threads whose sleep is to end now.
+    pub fn take_threads_to_wake(&mut self) -> Vec<Pid> {
+        let due = |timing: &mut Timing| match timing {
+            Timing::Lists(lister) => std::mem::take(&mut lister.skipper.due),
+            Timing::Aims(aimer) => std::mem::take(&mut aimer.skipper.due),
+        };
+        self.all.iter_mut().flat_map(due).collect()
+    }
+
+    /// The most sleep that a listing has skipped for one thread.
+    pub fn skipped_sleep(&self) -> Duration {
+        self.listers().map(|lister| lister.skipper.skipped()).max().unwrap_or_default()
     }
 
     /// How long forks were held for threads that never woke.
