@@ -120,6 +120,16 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+/// A time as the value of an option.
+pub fn typed_time(time: Duration) -> String {
+    humantime::format_duration(time).to_string().replace(' ', "")
+}
+
+/// The last line of what a process wrote.
+pub fn last_words(messages: &str) -> Option<String> {
+    Some(shorten(messages.lines().rfind(|line| !line.trim().is_empty())?.trim(), 300))
+}
+
 /// The words of a command, as a shell would take them.
 pub fn command_line(words: &[std::ffi::OsString]) -> String {
     Vec::from_iter(words.iter().map(|word| shell_word(&word.to_string_lossy()))).join(" ")

@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 
 use super::log::OPERATION_LIMIT;
 use super::operation::{Footprint, error_bits};
+use super::roots::Roots;
 use crate::sys::calls::{FileCall, Verb};
 use crate::sys::descriptors::Descriptor;
 
@@ -151,17 +152,18 @@ impl Files {
         })
     }
 
-    /// Takes in a call that has returned. `root` is the cache folder.
-    pub fn note(&mut self, root: &Path, access: &Access, has_succeeded: bool) -> Footprint {
+    /// Takes in a call that has returned.
+    pub fn note(&mut self, roots: &Roots, access: &Access, has_succeeded: bool) -> Footprint {
         let (mut reads, mut writes, call) = (Vec::new(), Vec::new(), &access.call);
         let given = || {
             std::iter::once(&call.path).chain(&call.old_path).filter(|_| call.descriptor.is_none())
         };
         let behind = Vec::from_iter(
-            given().filter(|_| self.has_links).flat_map(|path| paths_behind(path, root)),
+            given().filter(|_| self.has_links).flat_map(|path| paths_behind(path, roots)),
         );
         for name in given().chain(&behind) {
-            reads.extend(name.ancestors().take_while(|above| *above != root).map(Key::Name));
+            let base = roots.base_of(name);
+            reads.extend(name.ancestors().take_while(|above| Some(*above) != base).map(Key::Name));
             if has_succeeded && access.changes_name() {
                 writes.push(Key::Name(name));
                 reads.extend(name.parent().map(Key::Listing));
@@ -287,12 +289,12 @@ impl Files {
 }
 
 /// Each path that this one becomes as its symbolic links are followed, whether or not a file is there.
-fn paths_behind(path: &Path, root: &Path) -> Vec<PathBuf> {
+fn paths_behind(path: &Path, roots: &Roots) -> Vec<PathBuf> {
     const LINK_LIMIT: usize = 40;
     let follow_first_link = |path: &PathBuf| {
         let link = path
             .ancestors()
-            .take_while(|above| *above != root)
+            .take_while(|above| Some(*above) != roots.base_of(path))
             .filter(|it| it.is_symlink())
             .last()?;
         let mut followed = PathBuf::new();

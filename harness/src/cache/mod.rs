@@ -10,6 +10,7 @@ mod plan;
 mod polling;
 #[cfg(test)]
 mod recorded_nfs;
+pub mod roots;
 mod scheduler;
 mod suspicion;
 

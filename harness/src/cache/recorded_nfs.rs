@@ -26,8 +26,11 @@ struct Cluster {
 impl Cluster {
     fn start(root: &Path, nfs: Vec<NfsBehaviour>) -> Cluster {
         let (mut tracer, is_version_3) = (Tracer::new().unwrap(), nfs.contains(&LocalLocks));
-        let mut scheduler =
-            Scheduler::new(root, FaultPlan { nfs, ..FaultPlan::default() }, Names::none()).unwrap();
+        let mut scheduler = Scheduler::new(
+            super::roots::Roots::of(root).unwrap(),
+            FaultPlan { nfs, ..FaultPlan::default() },
+            Names::none(),
+        );
         scheduler.nfs.is_version_3 = is_version_3;
         tracer.observe(scheduler);
         let mut command = Command::new("python3");

@@ -1,9 +1,12 @@
 //! What a check is: something that runs a target many times, and says what that has covered.
 
+use std::time::Duration;
+
 use serde_json::{Map, Value};
 
+use super::cases::control::{OWN_LIMIT, deadline};
 use crate::keeper::JobKind;
-use crate::model::Run;
+use crate::model::{Record, Run};
 use crate::report::Style;
 use crate::runner::{ProgressListener, Settings};
 use crate::targets::Target;
@@ -12,6 +15,8 @@ use crate::targets::Target;
 pub trait Check {
     /// Each record of the run gets its verdict from an [`Outcome`](crate::model::Outcome).
     fn run(&self, target: &Target, means: &Means) -> Checked;
+    /// The records that a run would have, each with no outcome yet.
+    fn blank_records(&self, target: &Target, means: &Means) -> Vec<Record>;
 }
 
 /// What every check is given to work with.
@@ -22,6 +27,20 @@ pub struct Means<'a> {
     pub progress: &'a dyn ProgressListener,
     /// What repeats any finding, where the `forkcheck` program cannot.
     pub replay: Option<String>,
+    /// How long a run of the target takes, if an earlier check has shown that.
+    pub usual_time: Option<Duration>,
+}
+
+impl<'a> Means<'a> {
+    pub fn new(settings: &'a Settings, progress: &'a dyn ProgressListener) -> Means<'a> {
+        Means { settings, jobs: None, progress, replay: None, usual_time: None }
+    }
+
+    /// The bound on a check's first run of a command.
+    pub fn first_limit(&self, target: &Target) -> Duration {
+        let expected = self.usual_time.or(target.stop_after()).unwrap_or_default();
+        self.settings.timeout.unwrap_or(OWN_LIMIT.max(deadline(expected)))
+    }
 }
 
 pub struct Checked {

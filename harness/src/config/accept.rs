@@ -87,7 +87,7 @@ impl Config {
         if counts == (0, 0) {
             return Ok(counts);
         }
-        if !exists && !run.subjects.is_empty() {
+        if !exists && !run.subjects.is_empty() && !run.records.iter().any(Record::opens_check) {
             let subjects = run.subjects.iter().map(|loaded| self.as_written(&loaded.subject));
             document["subjects"] = value(toml_edit::Array::from_iter(subjects));
         }

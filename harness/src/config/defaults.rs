@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::gpu::fake::FakeDevices;
 use crate::input::parse_timeout;
-use crate::model::Start;
+use crate::model::{FileSystem, Start};
 use crate::text;
 
 #[derive(Deserialize)]
@@ -23,6 +23,10 @@ pub struct Defaults {
     pub seed: Option<u64>,
     #[serde(deserialize_with = "timeout")]
     pub timeout: Option<Duration>,
+    #[serde(deserialize_with = "timeout")]
+    pub budget: Option<Duration>,
+    #[serde(deserialize_with = "file_system")]
+    pub fs: Option<FileSystem>,
     #[serde(deserialize_with = "count::<_, 256>")]
     pub jobs: Option<usize>,
     #[serde(deserialize_with = "words")]
@@ -46,6 +50,8 @@ impl Default for Defaults {
             repeat,
             seed,
             timeout,
+            budget: None,
+            fs: None,
             jobs,
             require,
             denies_hazards,
@@ -100,12 +106,16 @@ fn count<'de, D: Deserializer<'de>, const LIMIT: i64>(from: D) -> Result<Option<
     }
 }
 
-fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+pub(super) fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     let text = match toml::Value::deserialize(from)? {
         toml::Value::String(text) => text,
         number => number.to_string(),
     };
     parse_timeout(&text).map(Some).map_err(Error::custom)
+}
+
+fn file_system<'de, D: Deserializer<'de>>(from: D) -> Result<Option<FileSystem>, D::Error> {
+    FileSystem::parse(&String::deserialize(from)?).map(Some).map_err(Error::custom)
 }
 
 fn denies_hazards<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {

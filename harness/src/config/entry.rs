@@ -1,6 +1,5 @@
 //! One table `[[known]]`: a finding that does not fail a run.
 
-use crate::model::EXPLORE_PREFIX;
 use std::path::Path;
 use std::path::PathBuf;
 
@@ -9,7 +8,7 @@ use serde::Deserializer;
 use serde::de::Error;
 
 use crate::input;
-use crate::model::{Identity, KnownFinding, Record, Start, Verdict};
+use crate::model::{EXPLORE_PREFIX, Identity, KnownFinding, Record, Start, Verdict, WATCH};
 use crate::subject::{Builtin, Registry, Spec};
 
 #[derive(Deserialize)]
@@ -24,14 +23,16 @@ impl std::ops::Deref for Entry {
     }
 }
 
-/// An exploration has no start, and one that its entry has is not looked at.
+/// An exploration or a watched run has no start, and one that its entry has is not looked at.
 impl TryFrom<Written> for Entry {
     type Error = &'static str;
 
     fn try_from(written: Written) -> Result<Entry, &'static str> {
-        let is_explored = written.case.trim().to_lowercase().starts_with(EXPLORE_PREFIX);
+        let case = written.case.trim().to_lowercase();
         match written.start {
-            None if !is_explored => Err("missing field `start`"),
+            None if !case.starts_with(EXPLORE_PREFIX) && case != WATCH => {
+                Err("missing field `start`")
+            }
             _ => Ok(Entry(written)),
         }
     }

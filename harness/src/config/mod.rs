@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 mod accept;
+mod command;
 mod defaults;
 mod entry;
 mod known;
@@ -15,6 +16,7 @@ use crate::case::{self, Case};
 use crate::input::{self, InputError, Source};
 use crate::model::Start;
 use crate::subject::{Registry, Spec, SubjectKind};
+use command::ListedCommand;
 use entry::Entry;
 
 pub use defaults::Defaults;
@@ -26,6 +28,7 @@ pub const FILE: &str = "forkcheck.toml";
 struct File {
     subjects: Vec<Spanned<String>>,
     cases: Vec<Spanned<String>>,
+    command: Vec<ListedCommand>,
     defaults: Defaults,
     known: Vec<Entry>,
 }
@@ -60,11 +63,15 @@ impl Config {
         &self.file.defaults
     }
 
-    fn folder(&self) -> &Path {
+    pub fn commands(&self) -> &[ListedCommand] {
+        &self.file.command
+    }
+
+    pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
-    /// The subjects that were named, each once; else the file's; else `wasmtime`.
+    /// The subjects that were named, each once; else the file's; else `wasmtime`, unless the file lists commands.
     pub fn subjects(&self, named: &[String], registry: &Registry) -> Result<Vec<Spec>, InputError> {
         let listed = |written: &Spanned<String>| {
             let text = written.get_ref();
@@ -80,7 +87,7 @@ impl Config {
             Ok(spec)
         };
         let mut specs: Vec<Spec> = match (named, &self.file.subjects[..]) {
-            ([], []) => vec![Spec::parse("wasmtime", registry)?],
+            ([], []) if self.commands().is_empty() => vec![Spec::parse("wasmtime", registry)?],
             ([], own) => own.iter().map(listed).collect::<Result<_, InputError>>()?,
             _ => named.iter().map(|text| Spec::parse(text, registry)).collect::<Result<_, _>>()?,
         };

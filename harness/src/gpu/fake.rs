@@ -88,7 +88,7 @@ impl FakeDevices {
 }
 
 /// The value that a command will find in a variable, unless that is empty.
-fn value_for(command: &Command, variable: &str) -> Option<OsString> {
+pub fn value_for(command: &Command, variable: &str) -> Option<OsString> {
     let set = command.get_envs().find(|(name, _)| *name == variable);
     let value = set.map_or(std::env::var_os(variable), |(_, value)| value.map(OsStr::to_owned));
     value.filter(|value| !value.is_empty())

@@ -8,7 +8,7 @@ pub mod file_use;
 mod library;
 pub mod origins;
 pub mod pools;
-mod python;
+pub mod python;
 pub mod pytorch;
 pub mod ranks;
 pub mod source;

@@ -1,7 +1,7 @@
 //! What an exploration of a cache reports: the operations behind a finding, and what was covered.
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumIter};
+use strum::{Display, EnumIter, IntoEnumIterator};
 
 /// How the case of each record of an exploration begins.
 pub const EXPLORE_PREFIX: &str = "explore-";
@@ -29,6 +29,35 @@ pub enum NfsBehaviour {
     LocalLocks,
     RefusedCalls,
     FolderLocks,
+}
+
+/// How a cache folder behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FileSystem {
+    Local,
+    Nfs,
+    /// A file lock excludes no other node.
+    NfsWithoutLocks,
+}
+
+impl FileSystem {
+    pub fn parse(words: &str) -> Result<FileSystem, String> {
+        match &*words.to_lowercase().replace(' ', "") {
+            "local" => Ok(FileSystem::Local),
+            "nfs" => Ok(FileSystem::Nfs),
+            "nfs,nolock" => Ok(FileSystem::NfsWithoutLocks),
+            _ => Err("write `local`, `nfs` or `nfs,nolock`".to_owned()),
+        }
+    }
+
+    pub fn behaviours(self) -> Vec<NfsBehaviour> {
+        let has = |behaviour: &NfsBehaviour| match self {
+            FileSystem::Local => false,
+            FileSystem::Nfs => *behaviour != NfsBehaviour::LocalLocks,
+            FileSystem::NfsWithoutLocks => true,
+        };
+        NfsBehaviour::iter().filter(has).collect()
+    }
 }
 
 /// One operation on the cache, as a report shows it.

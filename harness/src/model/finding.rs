@@ -9,6 +9,7 @@ use super::kernel::KernelId;
 use super::position::Position;
 use super::stack::{Frame, PythonFrame, Stack};
 use super::sweep::SweptLock;
+use super::turns::Turns;
 use super::verdict::Verdict;
 
 /// The name of the control's process in a finding.
@@ -84,6 +85,8 @@ pub struct Finding {
     pub observation: Option<Observation>,
     /// The run of an exploration that gave the finding.
     pub schedule: Option<Schedule>,
+    /// That run for a script, or why no script can make it. No report stores this.
+    pub turns: Option<Result<Turns, String>>,
     /// The lock that a sweep aimed the fork at.
     pub lock: Option<SweptLock>,
     pub timeline: Timeline,
@@ -164,6 +167,14 @@ pub struct Damage {
     pub detail: String,
 }
 
+impl Damage {
+    pub const EMPTIED: &str = "emptied";
+
+    pub fn is_emptied(&self) -> bool {
+        self.damage == Damage::EMPTIED
+    }
+}
+
 /// What each process did until a finding. Times are in seconds since the case began.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
@@ -206,6 +217,7 @@ impl Finding {
             damage: Vec::new(),
             observation: None,
             schedule: None,
+            turns: None,
             lock: None,
             timeline: Timeline::default(),
             goes_on: false,
@@ -216,6 +228,19 @@ impl Finding {
     pub fn replay(&self) -> Option<String> {
         let of_lock = self.lock.as_ref().map(|lock| lock.replay.clone());
         self.schedule.as_ref().map(|schedule| schedule.replay.clone()).or(of_lock)
+    }
+
+    /// Whether a line of an installed package, or one of its libraries, is in the evidence.
+    pub fn involves_package(&self, name: &str) -> bool {
+        let holder = self.lock.iter().flat_map(|lock| &lock.holder);
+        let (stacks, folder) = (self.stacks.iter().chain(holder), format!("-packages/{name}/"));
+        let mut lines = stacks.clone().flat_map(|stack| &stack.python);
+        let mut libraries = stacks.flat_map(|it| &it.native).filter_map(|it| it.library.as_ref());
+        let operations = self.schedule.iter().flat_map(|schedule| &schedule.operations);
+        let mut sources = operations.filter_map(|operation| operation.source.as_ref());
+        lines.any(|line| line.file.contains(&folder))
+            || libraries.any(|library| library.starts_with(name))
+            || sources.any(|source| source.starts_with(&format!("{name}/")))
     }
 
     /// The clue that says that the finding is about CUDA's initialisation.

@@ -16,12 +16,13 @@ pub mod result;
 mod run;
 mod stack;
 mod sweep;
+mod turns;
 mod verdict;
 
 pub use cuda::{CudaInit, FakeGpu};
 pub use error::{Cause, Error, ErrorKind};
 pub use exploration::{
-    Coverage, EXPLORE_PREFIX, FaultKind, NfsBehaviour, Schedule, ShownOperation,
+    Coverage, EXPLORE_PREFIX, FaultKind, FileSystem, NfsBehaviour, Schedule, ShownOperation,
 };
 pub use finding::{
     CONTROL, Clue, ClueKind, Damage, Finding, Hazard, Lane, LostThread, Observation, Span, StepRef,
@@ -33,8 +34,9 @@ pub use kernel::{Kernel, KernelId};
 pub use lock::LockKind;
 pub use outcome::{Covered, FailedRuns, Outcome};
 pub use position::{Collective, Position};
-pub use record::{ATTACH, KnownFinding, Racing, Record, Standing, WATCH, rows};
+pub use record::{ATTACH, KnownFinding, Racing, Record, SWEEP, Standing, WATCH, rows};
 pub use run::{LoadedSubject, Machine, Run, Shard};
 pub use stack::{AGENT_FRAMES, Frame, PythonFrame, SIGNAL_FRAME, Stack, ThreadState, is_python};
 pub use sweep::{SweptLock, unswept};
+pub use turns::{Pause, Turns};
 pub use verdict::{Start, Verdict};

@@ -13,7 +13,8 @@ use super::outcome::Outcome;
 use super::position::Position;
 use super::verdict::{Start, Verdict};
 
-/// The cases of the records of `watch` and of `attach`.
+/// The cases of the records of `sweep`, of `watch` and of `attach`.
+pub const SWEEP: &str = "sweep";
 pub const WATCH: &str = "watch";
 pub const ATTACH: &str = "attach";
 
@@ -81,6 +82,8 @@ pub struct Record {
     pub known: Vec<KnownFinding>,
     pub remedy: Option<String>,
     pub time: Duration,
+    /// How long one run takes that meets no fault, as far as that is known. No report stores this.
+    pub usual_time: Option<Duration>,
     /// Whether the case's `run` steps had a result to check; None if it has no such step.
     pub checked: Option<bool>,
     /// Whether binaries were compared with the control's, for want of results.
@@ -115,6 +118,7 @@ impl Record {
             known: Vec::new(),
             remedy: None,
             time: Duration::ZERO,
+            usual_time: None,
             checked: None,
             compared: false,
             hazards: Vec::new(),
@@ -202,6 +206,11 @@ impl Record {
     /// Whether `watch` or `attach` made the record, which then stands for one process of a job.
     pub fn is_of_users_process(&self) -> bool {
         self.start.is_none() && [WATCH, ATTACH].contains(&self.case.as_str())
+    }
+
+    /// Whether it is the first record of a command that `check` has run.
+    pub fn opens_check(&self) -> bool {
+        self.case == WATCH && self.coverage.is_some()
     }
 
     pub fn has_clue(&self, kind: ClueKind) -> bool {

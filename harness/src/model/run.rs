@@ -73,6 +73,31 @@ impl Run {
         self.identity(subject).and_then(|identity| identity.version.as_deref()).unwrap_or_default()
     }
 
+    /// The releases of a subject and of all that it ran on, as far as they are known.
+    pub fn versions(&self, subject: &str) -> Vec<String> {
+        let Identity { version, python, .. } = self.identity(subject).cloned().unwrap_or_default();
+        let Machine { libc, kernel, .. } = self.machine.clone();
+        [version, python.map(|it| format!("Python {it}")), libc, kernel]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// Adds the run of another command.
+    pub fn append(&mut self, other: Run) {
+        self.records.extend(other.records);
+        self.subjects.extend(other.subjects);
+        self.cuda_inits.extend(other.cuda_inits);
+        self.is_exploration |= other.is_exploration;
+        self.interrupted |= other.interrupted;
+        self.unfinished = self.unfinished.take().or(other.unfinished);
+    }
+
+    /// Whether a subject is a command that `check` has run.
+    pub fn is_checked(&self, subject: &str) -> bool {
+        self.records.iter().any(|record| record.opens_check() && record.subject == subject)
+    }
+
     pub fn has_fake_gpu(&self) -> bool {
         self.records.iter().any(|record| record.fake_gpu.is_some())
     }

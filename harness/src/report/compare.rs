@@ -57,6 +57,12 @@ pub fn classify(old: Option<&Record>, new: Option<&Record>) -> Change {
     let fails_more =
         |one, other, level: f64| confidence::chance_of_luck(one, other) <= level + 1e-9;
     match (old.verdict().is_finding(), new.verdict().is_finding()) {
+        // A check chooses its runs, so their counts are no rates.
+        (true, true) if new.coverage.is_some() => {
+            let earlier = old.outcome.distinct_failures();
+            let is_old = new.outcome.distinct_failures().iter().all(|it| earlier.contains(it));
+            if is_old { Change::Same } else { Change::Changed }
+        }
         (true, true) if fails_more(new, old, RATE_LEVEL) => Change::Regression,
         (true, true) if fails_more(old, new, RATE_LEVEL) => Change::Changed,
         (false, false) => Change::Same,

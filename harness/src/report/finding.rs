@@ -40,12 +40,7 @@ impl Style {
     }
 
     /// The lines under a finding's heading.
-    pub(super) fn finding_lines(
-        self,
-        record: &Record,
-        row: &[Record],
-        also: &[&Record],
-    ) -> Vec<String> {
+    pub fn finding_lines(self, record: &Record, row: &[Record], also: &[&Record]) -> Vec<String> {
         let lock = record.outcome.finding.iter().filter_map(|finding| finding.lock.as_ref());
         let mut lines = Vec::from_iter(lock.map(|lock| format!("at {}", lock.about)));
         lines.extend(self.evidence(record));

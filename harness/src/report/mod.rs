@@ -1,6 +1,7 @@
 //! Renders what a run found: as text, JSON, JUnit, HTML, Markdown and annotations.
 
 mod advice;
+mod checked;
 mod circle;
 #[cfg(feature = "cli")]
 pub mod compare;
@@ -27,7 +28,7 @@ pub mod markdown;
 pub mod merge;
 mod parts;
 mod positions;
-mod record;
+pub mod record;
 mod schedule;
 pub mod style;
 pub mod summary;

@@ -1,6 +1,6 @@
 //! How a report is to look, and the layout that all its parts share.
 
-use crate::model::Verdict;
+use crate::model::{Record, Standing, Verdict};
 use crate::text::printable;
 use anstyle::AnsiColor;
 
@@ -41,6 +41,16 @@ impl Style {
             _ => AnsiColor::Red.on_default().bold(),
         };
         self.paint(style, text)
+    }
+
+    /// Paints by how a record stands.
+    pub fn standing(self, record: &Record, text: String) -> String {
+        match record.standing() {
+            Standing::Known => self.verdict(Verdict::Skipped, text),
+            Standing::UnexpectedPass => self.verdict(Verdict::Error, text),
+            Standing::Inconclusive => self.verdict(Verdict::Inconclusive, text),
+            _ => self.verdict(record.verdict(), text),
+        }
     }
 
     pub fn warning(self, text: &str) -> String {

@@ -3,6 +3,7 @@
 use anstyle::Effects;
 use indexmap::{IndexMap, IndexSet};
 
+use super::checked::urgency;
 use super::parts::Part;
 use super::style::{Style, abridged, indented};
 use super::{cuda, frames};
@@ -10,25 +11,59 @@ use crate::model::{Finding, Hazard, Record, Run, Standing, Start, Verdict, rows}
 use crate::text::{self, grouped, printable};
 
 pub fn render(run: &Run, style: Style) -> String {
-    let mut parts: Vec<String> =
-        run.by_subject().map(|records| table(records, run, style)).collect();
-    parts.extend(findings(run, style).into_iter().map(|(_, text)| text));
+    let (checked, others): (Vec<_>, Vec<_>) = run.by_subject().partition(|it| it[0].opens_check());
+    let mut parts = Vec::from_iter(others.iter().map(|records| table(records, run, style)));
+    // The summary of a checked command comes last, and has a line for each gap and hazard.
+    let is_in_summary = |record: &Record| run.is_checked(&record.subject) && !style.verbose;
+    let mut findings = findings(run, style);
+    findings.retain(|(it, _)| !is_in_summary(it) || it.verdict() != Verdict::Inconclusive);
+    parts.extend(findings.into_iter().map(|(_, text)| text));
     parts.extend(unjudged_ranks(run, style));
-    parts.extend(hazards(run, style).into_iter().map(|(_, text)| text));
+    let mut hazards = hazards(run, style);
+    hazards.retain(|(record, _)| !is_in_summary(record) || run.denies_hazards);
+    parts.extend(hazards.into_iter().map(|(_, text)| text));
+    parts.extend(checked.iter().map(|records| style.check_summary(records, run)));
     parts.extend(style.untraced(&run.records));
     parts.join("\n")
 }
 
+/// The whole report as text. `time` follows the counts.
+pub fn with_counts(run: &Run, style: Style, time: &str) -> String {
+    format!("{}\n{}{time}{}\n", render(run, style), counts(run, style), caveat_suffix(run))
+}
+
+/// The parts of a run, in groups that are one fault or one gap. Only a checked command's can be in one group.
+pub fn distinct_parts(run: &Run) -> Vec<Vec<Part<'_>>> {
+    let key = |(number, Part { record, .. }): &(usize, Part)| {
+        let is_shared = run.is_checked(&record.subject) && record.is_news();
+        (record.subject.clone(), is_shared.then(|| signature_across_checks(record)).ok_or(*number))
+    };
+    let groups = grouped(run.parts().enumerate(), key).into_iter();
+    let mut groups =
+        Vec::from_iter(groups.map(|it| Vec::from_iter(it.into_iter().map(|(_, part)| part))));
+    groups.sort_by_key(|it| run.is_checked(&it[0].record.subject).then(|| urgency(&it[0].record)));
+    groups
+}
+
+/// The same for one fault, whichever of a command's checks has met it.
+fn signature_across_checks(record: &Record) -> String {
+    let finding = record.outcome.finding.as_ref();
+    let lock = finding.and_then(|finding| Some(&finding.lock.as_ref()?.about));
+    let gaps = Vec::from_iter(record.outcome.gaps().iter().map(|gap| &gap.kind));
+    format!("{} {:?} {lock:?} {gaps:?}", record.cell(), finding.map(fault))
+}
+
 /// Each distinct finding and gap once, with the first part that has it. Known ones are left to `-v`.
 pub fn findings(run: &Run, style: Style) -> Vec<(Record, String)> {
-    let is_told = |Part { record, .. }: &Part| {
-        record.is_news() || style.verbose && record.standing() == Standing::Known
+    let is_told = |parts: &Vec<Part>| {
+        parts[0].record.is_news() || style.verbose && parts[0].record.standing() == Standing::Known
     };
-    let parts = Vec::from_iter(run.parts().filter(is_told));
-    let groups = grouped(parts.iter(), |part| signature(&part.record));
-    let tell = |twins: Vec<&Part>| {
-        let also = Vec::from_iter(twins[1..].iter().map(|part| &part.record));
-        (twins[0].record.clone(), style.finding(&twins[0].record, twins[0].row, &also))
+    let parts = Vec::from_iter(distinct_parts(run).into_iter().filter(is_told));
+    let groups = grouped(parts.iter(), |parts| signature(&parts[0].record));
+    let tell = |twins: Vec<&Vec<Part>>| {
+        let (first, all) = (&twins[0][0], twins.iter().copied().flatten());
+        let also = all.map(|part| &part.record).filter(|it| it.title() != first.record.title());
+        (first.record.clone(), style.finding(&first.record, first.row, &Vec::from_iter(also)))
     };
     groups.into_iter().map(tell).collect()
 }
@@ -69,12 +104,15 @@ pub fn counts(run: &Run, style: Style) -> String {
     };
     // For each word, its first record and how many have it.
     let mut groups = IndexMap::<String, (Record, usize)>::new();
-    for Part { record, .. } in run.parts() {
+    for Part { record, .. } in distinct_parts(run).into_iter().map(|mut twins| twins.remove(0)) {
+        if record.standing() == Standing::Skipped && run.is_checked(&record.subject) {
+            continue;
+        }
         groups.entry(word(&record)).or_insert((record, 0)).1 += 1;
     }
     groups.sort_by_key(|_, (first, _)| (first.standing() as u8, first.verdict() as u8));
     let count = |(word, (first, count)): (&String, &(Record, usize))| {
-        paint(style, first, format!("{count} {word}"))
+        style.standing(first, format!("{count} {word}"))
     };
     match groups.is_empty() {
         true => "no result".to_owned(),
@@ -111,15 +149,6 @@ pub fn caveats(run: &Run) -> Vec<String> {
         .chain(private_changes(run))
         .map(|part| printable(&part))
         .collect()
-}
-
-fn paint(style: Style, record: &Record, text: String) -> String {
-    match record.standing() {
-        Standing::Known => style.verdict(Verdict::Skipped, text),
-        Standing::UnexpectedPass => style.verdict(Verdict::Error, text),
-        Standing::Inconclusive => style.verdict(Verdict::Inconclusive, text),
-        _ => style.verdict(record.verdict(), text),
-    }
 }
 
 /// What two sightings of the same fault have in common: the place in the code, else the message.
@@ -186,7 +215,7 @@ fn table(records: &[Record], run: &Run, style: Style) -> String {
         let show = |start: &Option<Start>| match row.iter().find(|record| record.start == *start) {
             Some(record) => format!(
                 "  {}{:2$}",
-                paint(style, record, record.cell()),
+                style.standing(record, record.cell()),
                 "",
                 cell - record.cell().len()
             ),

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use crate::config::Defaults;
-use crate::model::{Kernel, Record};
+use crate::model::{FileSystem, Kernel, Record};
 use crate::protocol::{Job, Keeper, SetupError, UserFiles};
 
 pub use threads::{next, on_threads};
@@ -21,6 +21,9 @@ pub struct Settings {
     /// The bound on each step. By default it comes from the control.
     pub timeout: Option<Duration>,
     pub trace: bool,
+    /// What `check` takes where it is given no `--budget` or no `--fs`.
+    pub budget: Option<Duration>,
+    pub file_system: Option<FileSystem>,
     pub own_kernel: Option<OwnKernel>,
     pub user_files: UserFiles,
 }
@@ -49,6 +52,8 @@ impl Default for Settings {
             seed,
             timeout: None,
             trace: !off,
+            budget: None,
+            file_system: None,
             own_kernel: None,
             user_files: UserFiles::Unguarded,
         }
@@ -68,6 +73,16 @@ impl From<&Defaults> for Settings {
 }
 
 impl Settings {
+    /// For the commands of a project. Its other defaults are about cases.
+    pub fn for_commands(defaults: &Defaults) -> Settings {
+        Settings {
+            budget: defaults.budget,
+            file_system: defaults.fs,
+            user_files: UserFiles::private(),
+            ..Settings::default()
+        }
+    }
+
     /// For a second look at racy cases: three times the runs, at other moments.
     pub fn harder(&self) -> Settings {
         Settings { effort: 3, seed: self.seed.wrapping_add(1), ..self.clone() }
@@ -75,8 +90,8 @@ impl Settings {
 
     /// The options that a replay needs in order to judge alike.
     pub fn flags(&self) -> String {
-        let timeout = self.timeout.map(|time| humantime::format_duration(time).to_string());
-        let timeout = timeout.map(|time| format!(" --timeout {}", time.replace(' ', "")));
+        let timeout =
+            self.timeout.map(|time| format!(" --timeout {}", crate::text::typed_time(time)));
         let kernel = self.own_kernel.as_ref().map_or("", |own| &own.flags);
         let in_place =
             if matches!(self.user_files, UserFiles::InPlace) { " --in-place" } else { "" };
@@ -104,6 +119,10 @@ impl Settings {
 pub trait ProgressListener: Sync {
     /// The beginning or the end of an install.
     fn note(&self, message: &str);
+    /// A finding in a few words, so long after the start of its search.
+    fn found(&self, time: Duration, what: &str) {
+        self.note(&format!("found after {}: {what}", crate::text::duration(time)));
+    }
     /// A line from an installer.
     fn detail(&self, _line: &str) {}
     /// One more run is over, or was not needed; with its record, if it was the last for that.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::builtin::compiler::{AgentSetup, Builtin, Installation};
 use super::interface::{CACHE_PLACEHOLDER, DEVICE_OPTION, Options};
+use super::interpreter::Interpreter;
 use crate::gpu;
 use crate::gpu::fake::FakeDevices;
 use crate::protocol::{self, Request};
@@ -34,6 +35,17 @@ pub(super) enum Host {
     Adapter { python: PathBuf, adapter: PathBuf },
 }
 
+pub struct PlainAdapter {
+    pub python: PathBuf,
+    pub source: AdapterSource,
+    pub options: Vec<(String, String)>,
+}
+
+pub enum AdapterSource {
+    File(PathBuf),
+    Text(&'static str),
+}
+
 impl Launch {
     fn builtin(&self) -> Option<(&'static Builtin, &Installation)> {
         let Host::Builtin(installation) = &self.host else { return None };
@@ -50,6 +62,30 @@ impl Launch {
             self.host,
             Host::Adapter { .. } | Host::Builtin(Installation { python: Some(_), .. })
         )
+    }
+
+    /// The folder of installed packages that holds a built-in Python compiler.
+    pub fn packages_folder(&self) -> Option<PathBuf> {
+        let (builtin, installation) = self.builtin()?;
+        let interpreter = Interpreter::find(Some(installation.python.as_ref()?)).ok()?;
+        Some(interpreter.package(builtin.package?).first()?.parent()?.to_owned())
+    }
+
+    /// The subject apart from forkcheck's agent. `None` if it is not written in Python.
+    pub fn plain_adapter(&self) -> Option<PlainAdapter> {
+        let (python, source) = match (&self.host, self.builtin()) {
+            (Host::Adapter { python, adapter }, _) => {
+                (python, AdapterSource::File(adapter.clone()))
+            }
+            (_, Some((builtin, Installation { python: Some(python), .. }))) => {
+                let whole = builtin.plain_adapter.or(Some(builtin.python_files.first()?.1))?;
+                let text = whole.split("\n\n# The fields of `Builtin`").next()?;
+                (python, AdapterSource::Text(text))
+            }
+            _ => return None,
+        };
+        let options = self.options.0.iter().filter(|(key, _)| key != "python").cloned().collect();
+        Some(PlainAdapter { python: python.clone(), source, options })
     }
 
     /// Whether another release's agent can use the same folder of support files.
@@ -120,7 +156,7 @@ impl Launch {
 pub fn expose_python_locks(command: &mut Command, folder: &Path) -> io::Result<()> {
     fs::write(folder.join(LOCKS.0), LOCKS.1)?;
     fs::write(folder.join("sitecustomize.py"), include_str!("../../python/forkcheck_command.py"))?;
-    let users = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+    let users = gpu::fake::value_for(command, "PYTHONPATH");
     let folders =
         std::iter::once(folder.to_owned()).chain(users.iter().flat_map(std::env::split_paths));
     command.env("PYTHONPATH", std::env::join_paths(folders).map_err(io::Error::other)?);

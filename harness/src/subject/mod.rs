@@ -18,7 +18,7 @@ pub use builtin::BUILTINS;
 pub use builtin::compiler::Builtin;
 pub use interface::{CACHE_PLACEHOLDER, CACHE_VARIABLE, DynSubject, Failure, Options, Subject};
 pub use interpreter::Interpreter;
-pub use launch::{Launch, expose_python_locks};
+pub use launch::{AdapterSource, Launch, expose_python_locks};
 pub use locate::{Presence, locate};
 pub use registry::Registry;
 pub use release::{Release, home, installed, lock_file};

@@ -19,6 +19,8 @@ mod progress;
 mod session_end;
 pub mod snapshot;
 mod spinning;
+mod stall;
+mod stalled_job;
 mod stalls;
 mod standstill;
 mod stuck;

@@ -13,6 +13,7 @@ pub struct Policy {
     /// What the crash of a child counts as, if its top goes on.
     pub crashed_child: Weight,
     pub leftover_child: LeftoverChild,
+    pub stalled_job: StalledJob,
     pub naming: Naming,
 }
 
@@ -56,6 +57,8 @@ pub enum StuckChild {
     Warned,
     /// Like `Warned`, but it fails a test that waits for it with a time limit of its own.
     FailsIfAwaited,
+    /// Like `Warned`, but a fork that is stuck on a lock of its own fails the run at once.
+    FailsIfFork,
     /// Forks are what is tested, so a fork fails the run if it hangs or ends as in no clean run.
     Fails,
 }
@@ -77,6 +80,15 @@ pub enum LeftoverChild {
     ReportedAtSessionEnd,
 }
 
+/// A job that does no work, and is not proved to hang. Only a patient policy looks for that.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StalledJob {
+    /// It goes on, after a warning.
+    Warned,
+    /// Its work is not the user's, so it is ended as a timeout: sooner if a cause shows.
+    Fails,
+}
+
 /// What a finding calls the process that is at fault.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Naming {
@@ -95,6 +107,7 @@ pub const CASE: Policy = Policy {
     stuck_child: StuckChild::Ignored,
     crashed_child: Weight::Hazard,
     leftover_child: LeftoverChild::Fails,
+    stalled_job: StalledJob::Warned,
     naming: Naming::Top,
 };
 
@@ -111,6 +124,7 @@ pub const SWEEP: Policy = Policy {
     stuck_child: StuckChild::Fails,
     crashed_child: Weight::Fails,
     leftover_child: LeftoverChild::Awaited,
+    stalled_job: StalledJob::Warned,
     naming: Naming::Role,
 };
 
@@ -130,8 +144,13 @@ pub const WATCH: Policy = Policy {
     stuck_child: StuckChild::Warned,
     crashed_child: Weight::Reported,
     leftover_child: LeftoverChild::Reported,
+    stalled_job: StalledJob::Warned,
     naming: Naming::Process,
 };
+
+/// The first run of `check`.
+pub const CHECK: Policy =
+    Policy { stuck_child: StuckChild::FailsIfFork, stalled_job: StalledJob::Fails, ..WATCH };
 
 /// The process that runs pytest's tests. A blocked test fails, and the session goes on.
 pub const PLUGIN: Policy = Policy {

@@ -10,6 +10,7 @@ use super::forks::{ChildEnds, ForkJudge, ForkRecorder};
 use super::pace::Pace;
 use super::patience::Patience;
 use super::policy::{BlockedTop, Naming, Policy, StuckChild};
+use super::stall::Stall;
 use super::standstill::{self, InterruptRecorder};
 use super::top::Top;
 use crate::inspect::name_of;
@@ -32,6 +33,8 @@ pub struct Supervisor {
     pub(super) have_leftovers_settled: bool,
     /// For a policy under which a fork can fail the run.
     pub(super) forks: ForkJudge,
+    /// For a policy under which a stall fails the run.
+    pub(super) stall: Option<Stall>,
     /// What the supervisor could not decide.
     pub gaps: Vec<Gap>,
 }
@@ -45,8 +48,11 @@ impl Supervisor {
         if policy.stuck_child == StuckChild::Fails {
             tracer.observe(ForkRecorder::default());
         }
-        if matches!(policy.blocked_top, BlockedTop::FailsPatiently { .. }) {
+        let is_patient = matches!(policy.blocked_top, BlockedTop::FailsPatiently { .. });
+        if is_patient || policy.stuck_child == StuckChild::Fails {
             tracer.observe(Origins::default());
+        }
+        if is_patient {
             tracer.observe(InterruptRecorder::default());
         }
         let (prover, deadlines, have_leftovers_settled, forks, gaps) = Default::default();
@@ -62,6 +68,7 @@ impl Supervisor {
             deadlines,
             have_leftovers_settled,
             forks,
+            stall: None,
             gaps,
         }
     }

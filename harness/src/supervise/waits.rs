@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 
 use super::pace::Pace;
 use super::patience::{Hang, Patience, Rules};
-use super::policy::{BlockedTop, Naming, StuckChild, Weight};
+use super::policy::{BlockedTop, Naming, StalledJob, StuckChild, Weight};
 use super::supervisor::Supervisor;
 use super::top::{self, Ruling, Top, TopState};
 use super::{background, forks, timed_waits};
@@ -124,6 +124,11 @@ impl Supervisor {
         let has_tests = self.policy.stuck_child == StuckChild::FailsIfAwaited;
         let (own, earlier) =
             if has_tests { tracer.table.born_in_this_step(top.pid) } else { Default::default() };
+        if self.policy.stuck_child == StuckChild::FailsIfFork
+            && let Some(ruling) = self.find_stuck_fork(tracer, top)
+        {
+            return Some(ruling);
+        }
         let warning = match self.find_hang(tracer, top, &earlier) {
             Some(Hang::Blocked(circle)) => return Some(self.deadlock(tracer, top, &circle)),
             Some(Hang::Warning(finding)) => Some(top.ruling(Weight::Warning, top.pid, *finding)),
@@ -137,7 +142,10 @@ impl Supervisor {
             finding.stacks.extend(evidence::stacks(tracer, top.pid));
             return Some(top.ruling(Weight::Fails, culprit, finding));
         }
-        warning
+        match self.policy.stalled_job {
+            StalledJob::Warned => warning,
+            StalledJob::Fails => self.judge_stall(tracer, top, warning),
+        }
     }
 
     /// `earlier` are the processes of earlier tests, which are not likely to end this one's wait by a signal.

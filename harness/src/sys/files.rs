@@ -55,7 +55,18 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
     })
 }
 
-fn copy_entry(source: &Path, target: &Path) -> io::Result<()> {
+/// The absolute path of a file that need not exist, with the links in it followed.
+pub fn real_path(path: &Path) -> PathBuf {
+    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let through = |above: &Path| {
+        let rest = absolute.strip_prefix(above).ok()?;
+        Some(above.canonicalize().ok()?.iter().chain(rest).collect())
+    };
+    absolute.ancestors().find_map(through).unwrap_or(absolute)
+}
+
+/// Copies a file, a link or a folder to a name that is free.
+pub fn copy_entry(source: &Path, target: &Path) -> io::Result<()> {
     let facts = source.symlink_metadata()?;
     if facts.is_dir() {
         fs::create_dir(target)?;

@@ -6,9 +6,13 @@ use std::path::{Path, PathBuf};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::stat::{Mode, SFlag, mknod};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{getegid, geteuid};
+use procfs::process::MountInfo;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
+
+use crate::model::FileSystem;
 
 const NONE: Option<&str> = None;
 
@@ -55,6 +59,11 @@ pub fn overlay(top: &Path, [lower, upper, work]: [&str; 3]) -> io::Result<()> {
     Ok(mount(Some("forkcheck"), top, Some("overlay"), MsFlags::empty(), Some(&*options))?)
 }
 
+/// Makes the file by which an overlay's layer of changes says that a name is removed.
+pub fn whiteout(path: &Path) -> io::Result<()> {
+    Ok(mknod(path, SFlag::S_IFCHR, Mode::empty(), 0)?)
+}
+
 pub fn memory_disk(top: &Path) -> io::Result<()> {
     Ok(mount(Some("forkcheck"), top, Some("tmpfs"), MsFlags::empty(), NONE)?)
 }
@@ -84,4 +93,41 @@ pub fn points() -> io::Result<Vec<PathBuf>> {
         escapes.iter().fold(path, |path, (escape, plain)| path.replace(escape, plain)).into()
     };
     Ok(mounts.map_err(io::Error::other)?.iter().map(|mount| plain(&mount.mount_point)).collect())
+}
+
+/// The kind of file system that a path is on, or would be.
+pub fn file_system_at(path: &Path) -> FileSystem {
+    let mounts = procfs::process::Process::myself().and_then(|process| process.mountinfo());
+    let nfs = mounts.ok().and_then(|mounts| nfs_among(&mounts.0, &super::files::real_path(path)));
+    nfs.unwrap_or(FileSystem::Local)
+}
+
+fn nfs_among(mounts: &[MountInfo], path: &Path) -> Option<FileSystem> {
+    let above = mounts.iter().filter(|mount| path.starts_with(&mount.mount_point));
+    // Of two mounts at one point, the later hides the earlier.
+    let mount = above.max_by_key(|mount| mount.mount_point.as_os_str().len())?;
+    let local_locks = mount.super_options.get("local_lock").cloned().flatten();
+    let has_locks = local_locks.is_none_or(|kinds| kinds == "none");
+    let kind = if has_locks { FileSystem::Nfs } else { FileSystem::NfsWithoutLocks };
+    ["nfs", "nfs4"].contains(&mount.fs_type.as_str()).then_some(kind)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_innermost_mount_tells_nfs_and_its_locks() {
+        let lines = [
+            "1 0 8:1 / / rw - ext4 /dev/sda1 rw",
+            "2 1 0:40 / /home rw - autofs systemd-1 rw",
+            "3 2 0:41 / /home rw - nfs4 server:/home rw,vers=4.2,local_lock=none",
+            "4 3 0:42 / /home/a/tmp rw - tmpfs tmpfs rw",
+            "5 1 0:43 / /old rw - nfs server:/old rw,vers=3,nolock,local_lock=all",
+        ];
+        let mounts = lines.map(|line| MountInfo::from_line(line).unwrap());
+        let paths = ["/home/a/.triton", "/home/a/tmp/cache", "/old", "/older"];
+        let expected = [Some(FileSystem::Nfs), None, Some(FileSystem::NfsWithoutLocks), None];
+        assert_eq!(paths.map(|path| nfs_among(&mounts, Path::new(path))), expected);
+    }
 }

@@ -52,7 +52,7 @@ fn stop_at_any(values: impl IntoIterator<Item = u32>) -> Vec<sock_filter> {
     values.into_iter().flat_map(|value| [equals(value, 0, 1), STOP]).chain([ALLOW]).collect()
 }
 
-pub(super) type Programs = [Vec<sock_filter>; 9];
+pub(super) type Programs = [Vec<sock_filter>; 10];
 
 /// The calls at which a program is to stop.
 #[derive(Clone, Copy, Default)]
@@ -63,6 +63,8 @@ pub struct Filter {
     pub code_mappings: bool,
     /// Those that may change a file, but for the writes to one that is open for writing.
     pub changes: bool,
+    /// Those that look a path up or open it, and all of the above.
+    pub lookups: bool,
     /// All that use a file or sleep, which includes all of the above.
     pub file_calls: bool,
 }
@@ -73,6 +75,7 @@ impl Filter {
             creations: self.creations || other.creations,
             code_mappings: self.code_mappings || other.code_mappings,
             changes: self.changes || other.changes,
+            lookups: self.lookups || other.lookups,
             file_calls: self.file_calls || other.file_calls,
         }
     }
@@ -81,6 +84,7 @@ impl Filter {
     pub(super) fn index(self) -> u8 {
         match self.file_calls {
             true => 8,
+            false if self.lookups => 9,
             false => {
                 u8::from(self.creations)
                     + 2 * u8::from(self.code_mappings)
@@ -92,9 +96,10 @@ impl Filter {
     pub(super) fn programs() -> Programs {
         let filter = |index: usize| Filter {
             creations: index & 1 != 0,
-            code_mappings: index & 2 != 0,
-            changes: index & 4 != 0,
-            file_calls: index & 8 != 0,
+            code_mappings: index & 2 != 0 || index == 9,
+            changes: index & 4 != 0 || index == 9,
+            lookups: index == 9,
+            file_calls: index == 8,
         };
         std::array::from_fn(|index| filter(index).program())
     }
@@ -149,6 +154,7 @@ impl Filter {
             _ if self.file_calls && (verb.is_some() || row.closes.is_some() || may_sleep) => {
                 vec![STOP]
             }
+            _ if self.lookups && matches!(verb, Some(Verb::Stat | Verb::Open)) => vec![STOP],
             Some(Detail::OpenFlags(flags)) if self.changes => {
                 vec![argument(flags), has_flag(CHANGING_FLAGS, 0, 1), STOP, ALLOW]
             }

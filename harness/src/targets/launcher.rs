@@ -4,13 +4,16 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Config;
 use crate::gpu::fake::FakeDevices;
 use crate::keeper::Scratch;
 use crate::protocol::Request;
 use crate::subject::{CACHE_PLACEHOLDER, CACHE_VARIABLE, Launch};
+use crate::sys::files;
 
 /// Each variable that names a compiler's cache, and its folder within ours.
 const CACHES: [(&str, &str); 19] = [
@@ -47,12 +50,55 @@ const REMOTE_SWITCHES: [&str; 5] = [
     "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO",
 ];
 
+/// Each variable that names a store of downloads, the variables that would move it too, and its
+/// usual place in the user's cache folder. A program would fetch them again for every run.
+const DOWNLOADS: [(&str, &[&str], &str); 4] = [
+    ("HF_HUB_CACHE", &["HF_HOME", "HUGGINGFACE_HUB_CACHE"], "huggingface/hub"),
+    ("HF_DATASETS_CACHE", &["HF_HOME"], "huggingface/datasets"),
+    ("HF_TOKEN_PATH", &["HF_HOME"], "huggingface/token"),
+    ("TORCH_HOME", &[], "torch"),
+];
+
 /// A user's own program.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
     /// Its name, and then its arguments.
     pub words: Vec<OsString>,
     pub fake_gpu: Option<FakeDevices>,
+    /// Its working folder, if that is not forkcheck's.
+    pub folder: Option<PathBuf>,
+    /// A folder of packages that go before those of its own Python.
+    pub packages: Option<PathBuf>,
+    /// Each of its runs is ended after this time, as healthy.
+    pub stop_after: Option<Duration>,
+}
+
+impl Program {
+    pub fn new(words: Vec<OsString>, fake_gpu: Option<FakeDevices>) -> Program {
+        Program { words, fake_gpu, ..Program::default() }
+    }
+
+    /// The commands of a project, each of which runs in the folder of its file.
+    pub fn all_of(config: &Config, fake_gpu: Option<FakeDevices>) -> Vec<Program> {
+        let folder = files::real_path(&Path::new(".").join(config.folder()));
+        let folder = Some(folder).filter(|folder| *folder != files::real_path(Path::new(".")));
+        let programs = config.commands().iter().map(|listed| Program {
+            folder: folder.clone(),
+            stop_after: listed.stop_after,
+            ..Program::new(listed.words.clone(), fake_gpu.or(config.defaults().fake_devices()))
+        });
+        crate::text::grouped(programs, |it| it.words.clone())
+            .into_iter()
+            .map(|mut twins| twins.remove(0))
+            .collect()
+    }
+
+    /// The `PYTHONPATH` that gives it its [`Self::packages`].
+    pub fn python_path(&self) -> Option<OsString> {
+        let users = std::env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+        let entries = [self.packages.clone()?.into_os_string()].into_iter().chain(users);
+        Some(Vec::from_iter(entries).join(":".as_ref()))
+    }
 }
 
 /// Where a process keeps what it would otherwise write among the user's files.
@@ -80,6 +126,13 @@ impl Launcher {
         };
         let mut command = Command::new(fill(&program.words[0]));
         command.args(program.words[1..].iter().map(fill));
+        command.envs(program.python_path().map(|path| ("PYTHONPATH", path)));
+        if let Some(folder) = &program.folder {
+            command.current_dir(folder);
+        }
+        if self.private.is_some() {
+            command.envs(downloads());
+        }
         self.set_environment(command, program.fake_gpu)
     }
 
@@ -131,4 +184,50 @@ fn redirect_caches(command: &mut Command, cache: &Path) {
     for variable in REMOTE_CACHES {
         command.env_remove(variable);
     }
+}
+
+/// The variables of the caches that a program may use, to judge by words in its text, each with its folder.
+pub fn likely_caches(text: &str) -> Vec<(&'static str, &'static str)> {
+    let is_named = |(variable, folder): &(&str, &str)| {
+        let is_torchs = variable.starts_with("TORCH") || *variable == "TRITON_CACHE_DIR";
+        text.contains(&folder.replace('-', "_"))
+            || text.contains(folder)
+            || is_torchs && text.contains("torch")
+    };
+    CACHES.into_iter().filter(is_named).collect()
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn users_cache_folder() -> Option<PathBuf> {
+    variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}
+
+/// The user's stores of downloads that a private cache folder would hide, each with its variable.
+pub fn downloads() -> impl Iterator<Item = (&'static str, PathBuf)> {
+    DOWNLOADS.into_iter().filter_map(|(own, others, place)| {
+        let is_moved = others.iter().chain([&own]).any(|name| variable(name).is_some());
+        let path = users_cache_folder()?.join(place);
+        (!is_moved && path.exists()).then_some((own, path))
+    })
+}
+
+/// Where the compilers keep their caches when the user runs them. `used` names the folders that they
+/// have filled within a private cache.
+pub fn users_caches(used: &[String]) -> Vec<PathBuf> {
+    let uses_inductor = used.iter().any(|folder| folder == "inductor");
+    let place_of = |folder: &String| {
+        let row = CACHES.iter().find(|(_, own)| own == folder);
+        row.and_then(|(name, _)| variable(name)).or_else(|| match folder.as_str() {
+            // Inductor has Triton keep its cache within its own.
+            "triton" if uses_inductor => None,
+            "triton" => variable("TRITON_HOME").or_else(std::env::home_dir),
+            "inductor" => Some(std::env::temp_dir()),
+            "numba" => std::env::current_dir().ok(),
+            _ => users_cache_folder(),
+        })
+    };
+    used.iter().filter_map(place_of).collect()
 }

@@ -9,7 +9,7 @@ mod prepare;
 mod require;
 mod target;
 
-pub use launcher::{Launcher, PrivateFolders, Program};
+pub use launcher::{Launcher, PrivateFolders, Program, downloads, likely_caches, users_caches};
 pub use prepare::{Prepared, Readiness};
 pub use require::Required;
 pub use target::Target;

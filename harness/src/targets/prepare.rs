@@ -90,6 +90,14 @@ impl Prepared {
         }
     }
 
+    /// The subject, if it has been prepared and was found.
+    pub fn found(&self) -> Option<&Launch> {
+        match self.readiness.get()? {
+            Readiness::Ready(launch) => Some(launch),
+            Readiness::Absent(_) | Readiness::Failed(_) => None,
+        }
+    }
+
     pub fn readiness(&self) -> &Readiness {
         self.readiness.get().expect("a subject is prepared before its cases run")
     }

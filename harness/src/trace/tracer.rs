@@ -157,6 +157,11 @@ impl Tracer {
             .find_map(|observer| (&mut **observer as &mut dyn Any).downcast_mut())
     }
 
+    pub fn take_observer<T: Observer>(&mut self) -> Option<Box<T>> {
+        let place = self.observers.iter().position(|it| (&**it as &dyn Any).is::<T>())?;
+        (self.observers.remove(place) as Box<dyn Any>).downcast().ok()
+    }
+
     /// Drops the observers of one type, which lets the threads that they hold go on.
     pub fn remove_observer<T: Observer>(&mut self) {
         self.observers.retain(|observer| !(&**observer as &dyn Any).is::<T>());

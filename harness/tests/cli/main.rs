@@ -6,6 +6,7 @@ mod arguments;
 mod attach;
 mod bounds;
 mod calls;
+mod check;
 mod cleanup;
 mod compare;
 mod config;
@@ -38,6 +39,7 @@ mod random;
 mod ranks;
 mod real;
 mod reports;
+mod repro;
 mod snapshots;
 mod stacks;
 mod stalls;
@@ -104,6 +106,8 @@ fn main() -> std::process::ExitCode {
         ("gpu_programs", gpu_programs::TESTS),
         ("sweep", sweep::TESTS),
         ("sweep_command", sweep_command::TESTS),
+        ("check", check::TESTS),
+        ("repro", repro::TESTS),
         ("races", races::TESTS),
         ("explore", explore::TESTS),
         ("explore_jobs", explore_jobs::TESTS),

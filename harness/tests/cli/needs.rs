@@ -16,6 +16,7 @@ pub fn is_met(need: &str) -> bool {
         "time" => false,
         // Not every machine has these, and no script of ours installs them.
         "micromamba" => which::which(need).is_ok(),
+        "no-gpu" => !std::path::Path::new("/dev/nvidiactl").exists(),
         "veth" => {
             let words = "--user --map-root-user --net ip link add name a type veth peer name b";
             let made = std::process::Command::new("unshare").args(words.split(' ')).output();

@@ -1,11 +1,10 @@
 //! One node and the server, while the node makes one call.
 
-use std::path::Path;
-
 use super::change::Change;
 use super::node::{Cached, Node};
 use super::server::{Handle, Server};
 use crate::cache::footprint::Access;
+use crate::cache::roots::Roots;
 use crate::model::NfsBehaviour;
 
 pub struct Client<'a> {
@@ -16,7 +15,7 @@ pub struct Client<'a> {
     pub behaviours: &'a [NfsBehaviour],
     /// See [`Nfs::is_version_3`](super::Nfs::is_version_3).
     pub is_version_3: bool,
-    pub root: &'a Path,
+    pub roots: &'a Roots,
 }
 
 /// A change to a call, and the behaviour of NFS that it stands for.

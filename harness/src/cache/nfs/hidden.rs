@@ -32,8 +32,12 @@ impl Client<'_> {
             return None;
         }
         let link = |name: &std::path::Path| std::fs::hard_link(path, name);
-        let name: TempPath =
-            tempfile::Builder::new().make_in(self.root.parent()?, link).ok()?.into_temp_path();
+        // A link cannot leave its mount, and a program's own cache may be the top of one.
+        let own = self.roots.own().iter().find(|own| path.starts_with(own));
+        let folders = own.unwrap_or(&self.roots.paths()[0]).ancestors().take(2);
+        let folders = Vec::from_iter(folders).into_iter().rev();
+        let mut made = folders.map(|folder| tempfile::Builder::new().make_in(folder, link));
+        let name: TempPath = made.find_map(Result::ok)?.into_temp_path();
         Some(HiddenFile { file, node: self.node.number, folder: path.parent()?.to_owned(), name })
     }
 }

@@ -11,7 +11,7 @@ mod node;
 mod server;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -19,6 +19,7 @@ use nix::libc;
 use nix::unistd::Pid;
 
 use super::footprint::Access;
+use crate::cache::roots::Roots;
 use crate::model::NfsBehaviour::{self, *};
 use crate::sys::calls::Verb;
 use change::Change;
@@ -33,7 +34,7 @@ const LONGEST_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Nfs {
-    root: PathBuf,
+    roots: Roots,
     behaviours: Vec<NfsBehaviour>,
     /// Where the versions differ, an exploration takes the rule of 4.2, which shows more faults. On
     /// version 3 a node learns sooner that a folder or a file has changed, and may skip a truncation.
@@ -59,8 +60,8 @@ pub struct Decision {
 }
 
 impl Nfs {
-    pub fn new(root: &Path, behaviours: Vec<NfsBehaviour>) -> Nfs {
-        let mut nfs = Nfs { root: root.to_owned(), behaviours, ..Nfs::default() };
+    pub fn new(roots: Roots, behaviours: Vec<NfsBehaviour>) -> Nfs {
+        let mut nfs = Nfs { roots, behaviours, ..Nfs::default() };
         nfs.server.keeps_open_files = !nfs.behaviours.contains(&StaleHandles);
         nfs
     }
@@ -70,7 +71,7 @@ impl Nfs {
         self.nodes.extend(added);
         let (before, rest) = self.nodes.split_at_mut(rank);
         let (node, after) = rest.split_first_mut().expect("the node was just added");
-        let Nfs { root, behaviours, is_version_3, server, mappings, .. } = self;
+        let Nfs { roots, behaviours, is_version_3, server, mappings, .. } = self;
         (
             Client {
                 server,
@@ -78,7 +79,7 @@ impl Nfs {
                 others: [before, after],
                 behaviours,
                 is_version_3: *is_version_3,
-                root,
+                roots,
             },
             mappings,
         )
@@ -261,7 +262,7 @@ fn may_write(access: &Access) -> bool {
 /// What one behaviour has a node refuse, though a local disk would do it.
 fn refusal(behaviour: NfsBehaviour, client: &Client, access: &Access) -> Option<Change> {
     let call = &access.call;
-    let is_in_cache = |path: &PathBuf| path.starts_with(client.root);
+    let is_in_cache = |path: &PathBuf| client.roots.base_of(path).is_some();
     Change::fail(match behaviour {
         OtherDevice
             if call.old_path.iter().any(|old| is_in_cache(old) != is_in_cache(&call.path)) =>

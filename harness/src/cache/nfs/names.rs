@@ -73,8 +73,9 @@ impl Client<'_> {
     }
 
     fn folder_of(&mut self, path: &Path) -> Folder {
-        let mut steps = Vec::from_iter(path.ancestors().take_while(|above| *above != self.root));
-        let root = self.server.find(self.root).filter(|_| path.starts_with(self.root));
+        let Some(base) = self.roots.base_of(path) else { return Folder::Unknown };
+        let mut steps = Vec::from_iter(path.ancestors().take_while(|above| *above != base));
+        let root = self.server.find(base);
         let Some(mut folder) = root.filter(|_| !steps.is_empty()) else { return Folder::Unknown };
         while let Some(step) = steps.pop().filter(|_| !steps.is_empty()) {
             let mut next = self.look_up(folder, step);
@@ -323,7 +324,8 @@ impl Client<'_> {
 
     /// Takes in this node's change to one name. Returns the entry that the name had.
     fn note_in_folder(&mut self, path: &Path, entry: Option<Entry>) -> Option<Entry> {
-        let folder = self.server.find(path.parent().filter(|it| it.starts_with(self.root))?)?;
+        let folder =
+            self.server.find(path.parent().filter(|it| self.roots.base_of(it).is_some())?)?;
         let earlier = self.entry(folder, path);
         // A removal that brings news of the folder leaves no entry.
         let entry = entry

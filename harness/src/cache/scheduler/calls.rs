@@ -129,10 +129,10 @@ impl Scheduler {
         operation.alteration = operation.alteration.or(behaviour.map(Alteration::Nfs));
         operation.error = (-4095..0).contains(&result).then_some(-result as i32);
         let has_succeeded = operation.error.is_none();
-        operation.footprint = self.files.note(&self.root, &access, has_succeeded);
+        operation.footprint = self.files.note(&self.roots, &access, has_succeeded);
         for (other, decision) in others.iter().zip(decisions) {
             self.nfs.after(other, decision, &mut result);
-            operation.footprint.add(self.files.note(&self.root, other, has_succeeded));
+            operation.footprint.add(self.files.note(&self.roots, other, has_succeeded));
         }
         operation.is_change = has_succeeded && (access.changes_name() || access.changes_content());
         operation.bytes = match operation.verb {

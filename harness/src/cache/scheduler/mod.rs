@@ -10,7 +10,7 @@ mod turns;
 mod whose;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -22,6 +22,7 @@ use super::names::Names;
 use super::nfs::Nfs;
 use super::operation::{Operation, Point};
 use super::plan::FaultPlan;
+use super::roots::Roots;
 use crate::inspect::pytorch;
 use crate::inspect::source::Places;
 use crate::sys::calls::row::{Detail, Row};
@@ -48,8 +49,7 @@ pub enum Sources {
 /// Dropping the scheduler lets the held threads go on.
 #[derive(Default)]
 pub struct Scheduler {
-    /// The cache folder as the kernel names it.
-    root: PathBuf,
+    roots: Roots,
     plan: FaultPlan,
     names: Names,
     guide: Option<Guiding>,
@@ -77,18 +77,18 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(root: &Path, plan: FaultPlan, names: Names) -> std::io::Result<Scheduler> {
+    pub fn new(roots: Roots, plan: FaultPlan, names: Names) -> Scheduler {
         let mut files = Files::default();
         files.is_on_nfs = !plan.nfs.is_empty();
-        Ok(Scheduler {
-            root: root.canonicalize()?,
+        Scheduler {
             current: plan.first,
-            nfs: Nfs::new(&root.canonicalize()?, plan.nfs.clone()),
+            nfs: Nfs::new(roots.clone(), plan.nfs.clone()),
+            roots,
             files,
             plan,
             names,
             ..Scheduler::default()
-        })
+        }
     }
 
     pub fn follow(&mut self, guide: Guide) {
@@ -176,11 +176,7 @@ impl Scheduler {
     }
 
     fn within(&self, path: &Path) -> String {
-        match path.strip_prefix(&self.root) {
-            Ok(rest) if rest.as_os_str().is_empty() => ".".to_owned(),
-            Ok(rest) => rest.display().to_string(),
-            Err(_) => format!("(outside)/{}", path.file_name().unwrap_or_default().display()),
-        }
+        self.roots.name(path)
     }
 
     /// The uses of the cache that the call of a stopped thread makes.
@@ -194,10 +190,10 @@ impl Scheduler {
         {
             self.log.unseen.insert(means.to_owned());
         }
-        let mut uses = decode(tid, registers, Some(&self.root));
+        let mut uses = decode(tid, registers, self.roots.paths());
         uses.retain(|call| {
             let is_in_cache =
-                call.old_path.iter().chain([&call.path]).any(|it| it.starts_with(&self.root));
+                call.old_path.iter().chain([&call.path]).any(|it| self.roots.contain(it));
             match call.verb {
                 Verb::Open if !is_in_cache && call.is_write() => {
                     self.log.note_write_elsewhere(&call.path)

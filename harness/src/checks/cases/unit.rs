@@ -253,6 +253,7 @@ impl<'a> Unit<'a> {
         };
         let (conclusion, measured) = slot.run(&job, drop)?;
         record.time = began.elapsed();
+        record.usual_time = Some(record.time.min(control.times.load + 4 * control.times.compile));
         // The control's operations say where the case aims, so what it missed is missed here too.
         let mut gaps = [&control.gaps[..], &measured.gaps].concat();
         let lacks_operations = control.lacks_operations || measured.lacks_operations;

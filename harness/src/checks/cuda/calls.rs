@@ -77,6 +77,7 @@ impl Process {
 
     fn on_entry(&mut self, hit: &Hit, hook: Hook, log: &mut Log) -> Option<()> {
         let tid = hit.thread.tid();
+        log.was_asked |= !matches!(hook, Hook::Loader);
         match (hook, &self.driver) {
             (Hook::Loader, _) if hooks::maps_driver_or_nvml(tid) => {
                 self.hook_drivers(hit.thread, log);
@@ -126,7 +127,7 @@ impl Process {
                     );
                 }
             }
-            (Hook::Init { .. } | Hook::Use(_) | Hook::TorchCheck, _) => {
+            (Hook::Init { .. } | Hook::Use(_) | Hook::TorchCheck | Hook::Nvml, _) => {
                 self.hooks.remove(hit.thread, hit.registers.ip());
             }
         }

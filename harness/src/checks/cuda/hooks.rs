@@ -28,6 +28,8 @@ pub enum Hook {
     TorchCheck,
     /// The stand-in cannot do what its argument names.
     Refusal,
+    /// Its NVML is initialised.
+    Nvml,
     /// It is about to leave out a process's first launch.
     Launch,
     /// It gives the program a value that a launch should have computed.
@@ -127,6 +129,8 @@ impl Hooks {
                 self.set_export(thread, map, "cuInit", Hook::Init { is_fake });
                 let of_stand_in = [
                     (REFUSAL, Hook::Refusal),
+                    ("nvmlInit_v2", Hook::Nvml),
+                    ("nvmlInitWithFlags", Hook::Nvml),
                     ("forkcheck_launches", Hook::Launch),
                     ("forkcheck_makes_up", Hook::MadeUp),
                 ];

@@ -39,6 +39,8 @@ pub struct Log {
     pub uses: Vec<Use>,
     pub stand_in: FakeGpu,
     pub doubts: Doubts,
+    /// Some process has asked for a device.
+    pub was_asked: bool,
 }
 
 fn is_same_place(one: Option<&Stack>, other: Option<&Stack>) -> bool {

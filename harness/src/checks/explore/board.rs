@@ -11,6 +11,7 @@ use crate::text;
 
 /// With no `--budget`, the first pass always ends, and deeper runs get what it and the clean runs leave of this time.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
+const BRIEF_BUDGET: Duration = Duration::from_secs(30);
 
 pub struct Shared {
     pub campaigns: Vec<Campaign>,
@@ -80,6 +81,7 @@ impl<'a> Board<'a> {
     fn time_left(&self) -> Duration {
         match self.aim.budget {
             Some(budget) => budget.saturating_sub(self.elapsed()),
+            None if self.aim.is_brief => BRIEF_BUDGET.saturating_sub(self.aim.began.elapsed()),
             None => DEFAULT_BUDGET.saturating_sub(self.aim.began.elapsed()),
         }
     }
@@ -99,8 +101,11 @@ impl<'a> Board<'a> {
         while shared.error.is_none() {
             let mut numbers = Vec::from_iter(0..shared.campaigns.len());
             numbers.sort_by_key(|&number| shared.campaigns[number].time);
-            let depths = [Depth::FirstPass, Depth::Bounded, Depth::Random];
-            for depth in depths.into_iter().filter(|&depth| self.has_time_for(depth)) {
+            let is_brief = self.aim.is_brief && self.aim.budget.is_none();
+            let has_enough = is_brief && shared.sum(|it| it.groups.len()) > 0;
+            let depths = [Depth::FirstPass, Depth::Bounded, Depth::Random].into_iter();
+            let depths = depths.take(if has_enough { 1 } else { usize::MAX });
+            for depth in depths.filter(|&depth| self.has_time_for(depth)) {
                 for &number in &numbers {
                     let Some(work) = shared.campaigns[number].next(depth) else { continue };
                     shared.busy.push(depth);

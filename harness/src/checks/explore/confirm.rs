@@ -9,6 +9,7 @@ use super::options::Aim;
 use super::player::Player;
 use super::shrink::shrink;
 use super::trial::Trial;
+use super::turns;
 use crate::cache::FaultPlan;
 use crate::model::{Finding, Schedule, ShownOperation, Verdict};
 use crate::protocol::SetupError;
@@ -118,6 +119,7 @@ impl Confirmer<'_> {
         finding.clues.extend(trace.stale_file());
         let schedule = self.schedule(trial, &trace, trace.fully());
         finding.schedule = Some(Schedule { needs: trial.plan.nfs.clone(), ..schedule });
+        finding.turns = Some(turns::of(trial, tried, &self.judge.control));
         Some(finding)
     }
 
@@ -129,7 +131,7 @@ impl Confirmer<'_> {
 
     fn schedule(&self, trial: &Trial, trace: &Trace, operations: Vec<ShownOperation>) -> Schedule {
         let id = trial.id();
-        let replay = format!("forkcheck explore --replay {id} {}", self.aim.replay_words);
+        let replay = format!("{} --replay {id} {}", self.aim.invocation, self.aim.replay_words);
         Schedule {
             id,
             fault: trial.kind(),

@@ -151,6 +151,7 @@ impl Campaign {
         Record {
             replay: outcome.finding.as_ref().and_then(|finding| finding.replay()),
             time: self.time,
+            usual_time: Some(control.usual),
             hazards,
             coverage: Some(coverage),
             ..aim.blank_record(self.kind).with(outcome)

@@ -39,7 +39,7 @@ impl Expected {
             if let Some((one, other)) =
                 first.status.zip(end.status).filter(|(one, other)| one != other)
             {
-                let words = last_words(&end.messages).or(last_words(&first.messages));
+                let words = text::last_words(&end.messages).or(text::last_words(&first.messages));
                 let words = words.map(|words| format!(": {words}")).unwrap_or_default();
                 return Err(format!("one {one}, and another {other}{words}"));
             }
@@ -96,7 +96,7 @@ impl Expected {
             ..Finding::new(verdict, name, detail)
         };
         if let Some(status) = end.status.filter(|_| end.status != self.status) {
-            let words = last_words(&end.messages).map(|words| format!(": {words}"));
+            let words = text::last_words(&end.messages).map(|words| format!(": {words}"));
             let detail = format!("it {status}{}", words.unwrap_or_default());
             return Some(finding(Verdict::Error, &detail, detail.clone()));
         }
@@ -127,8 +127,4 @@ impl Expected {
     pub fn new_warning<'a>(&self, end: &'a RankEnd) -> Option<&'a str> {
         warnings(end).rfind(|line| !self.warnings.contains(&text::gist(line)))
     }
-}
-
-fn last_words(messages: &str) -> Option<String> {
-    Some(text::shorten(messages.lines().rfind(|line| !line.trim().is_empty())?.trim(), 300))
 }

@@ -17,12 +17,16 @@ mod judge;
 mod options;
 mod orders;
 mod output;
+mod own_caches;
 mod player;
 mod random;
 mod search;
 mod shrink;
 mod trial;
+mod turns;
 mod worker;
+
+use std::path::PathBuf;
 
 use super::cases::Controlled;
 use super::check::{Check, CheckKind, Checked, Means};
@@ -33,7 +37,9 @@ use crate::protocol::SetupError;
 use crate::runner::Slot;
 use crate::targets::Target;
 use job::RankProgram;
-use options::{Aim, Explore};
+use options::Aim;
+pub use options::Explore;
+pub use own_caches::{CacheCandidates, confirm_caches};
 use player::Setup;
 use search::Exploration;
 
@@ -58,7 +64,7 @@ impl Check for Explore {
             options: if aim.ranks != 2 { format!("--ranks {}", aim.ranks) } else { String::new() },
             ..Run::default()
         };
-        match explore(target, &aim, means) {
+        match explore(target, &self.own_caches, &aim, means) {
             Ok(Exploration { records, identity, error }) => {
                 run.records = records.into_iter().map(|record| record.advised(&[])).collect();
                 run.subjects.extend(
@@ -83,6 +89,10 @@ impl Check for Explore {
         }
         Checked { run, presentation: None }
     }
+
+    fn blank_records(&self, target: &Target, means: &Means) -> Vec<Record> {
+        self.aim(target, means).records_of(Outcome::skipped(""))
+    }
 }
 
 impl Aim {
@@ -92,7 +102,12 @@ impl Aim {
     }
 }
 
-fn explore(target: &Target, aim: &Aim, means: &Means) -> Result<Exploration, SetupError> {
+fn explore(
+    target: &Target,
+    own_caches: &[PathBuf],
+    aim: &Aim,
+    means: &Means,
+) -> Result<Exploration, SetupError> {
     let slot = &mut Slot::new(means.settings);
     let program = match target {
         Target::Command(program) => RankProgram::Command(program.clone()),
@@ -101,7 +116,11 @@ fn explore(target: &Target, aim: &Aim, means: &Means) -> Result<Exploration, Set
             RankProgram::Subject(subject.launch(slot, means.progress)?.clone(), Box::new(kernel))
         }
     };
-    let setup = Setup { program, user_files: means.settings.user_files.clone() };
+    let setup = Setup {
+        program,
+        own_caches: own_caches.to_vec(),
+        user_files: means.settings.user_files.clone(),
+    };
     let control = control::learn(&setup, aim, means.progress)?;
     if let (Target::Subject(subject), RankProgram::Subject(launch, kernel)) =
         (target, &setup.program)

@@ -1,5 +1,6 @@
 //! What an exploration is asked to try.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
@@ -11,7 +12,8 @@ use crate::cache::MOST_RANKS;
 use crate::checks::check::Means;
 use crate::checks::options::{Denied, parse_shard};
 use crate::input::parse_timeout;
-use crate::model::{EXPLORE_PREFIX, FakeGpu, FaultKind, NfsBehaviour, Record, Shard};
+use crate::model::{EXPLORE_PREFIX, FakeGpu, FaultKind, FileSystem, NfsBehaviour, Record, Shard};
+use crate::sys::files::real_path;
 use crate::targets::Target;
 use crate::text;
 
@@ -22,8 +24,11 @@ pub struct Explore {
     #[cfg_attr(feature = "cli", arg(long, value_name = "FAULT", value_delimiter = ',', value_parser = parse_fault))]
     faults: Vec<FaultKind>,
     /// How the cache folder behaves: local, nfs or nfs,nolock
-    #[cfg_attr(feature = "cli", arg(long, value_name = "KIND", default_value = "local", value_parser = parse_file_system))]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "KIND", default_value = "local", value_parser = FileSystem::parse))]
     fs: FileSystem,
+    /// A file or folder in which the command keeps a cache that no variable moves; may repeat. Runs begin without what you have in it
+    #[cfg_attr(feature = "cli", arg(long = "cache", value_name = "PATH", conflicts_with_all = ["in_place", "subject"], value_parser = parse_cache))]
+    pub own_caches: Vec<PathBuf>,
     /// How many times the command is started, as ranks that race. With 1, its own ranks, processes and threads race [default: 2, or 1 if it starts ranks]
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS as i64)))]
     ranks: Option<u32>,
@@ -42,6 +47,9 @@ pub struct Explore {
     /// Let warnings of this kind fail the run
     #[cfg_attr(feature = "cli", arg(long, value_name = "KIND"))]
     pub deny: Vec<Denied>,
+    /// With no budget, the runs past the first pass get less time, and none after a finding.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    is_brief: bool,
 }
 
 #[cfg(feature = "cli")]
@@ -65,36 +73,20 @@ pub enum Depth {
     Random,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum FileSystem {
-    Local,
-    Nfs,
-    NfsWithoutLocks,
-}
-
-impl FileSystem {
-    fn behaviours(self) -> Vec<NfsBehaviour> {
-        let has = |behaviour: &NfsBehaviour| match self {
-            FileSystem::Local => false,
-            FileSystem::Nfs => *behaviour != NfsBehaviour::LocalLocks,
-            FileSystem::NfsWithoutLocks => true,
-        };
-        NfsBehaviour::iter().filter(has).collect()
-    }
-}
-
 fn parse_fault(word: &str) -> Result<FaultKind, String> {
     let word = word.trim().to_lowercase();
     let found = FaultKind::iter().find(|kind| kind.to_string() == word);
     found.ok_or_else(|| text::suggest(&word, FaultKind::iter().map(|kind| kind.to_string())))
 }
 
-fn parse_file_system(words: &str) -> Result<FileSystem, String> {
-    match &*words.to_lowercase().replace(' ', "") {
-        "local" => Ok(FileSystem::Local),
-        "nfs" => Ok(FileSystem::Nfs),
-        "nfs,nolock" => Ok(FileSystem::NfsWithoutLocks),
-        _ => Err("write `local`, `nfs` or `nfs,nolock`".to_owned()),
+fn parse_cache(text: &str) -> Result<PathBuf, String> {
+    let (path, here) =
+        (PathBuf::from_iter(Path::new(text).components()), real_path(Path::new(".")));
+    match text.is_empty() || here.starts_with(real_path(&path)) {
+        true => {
+            Err("that holds the working directory; name the cache's own files in it".to_owned())
+        }
+        false => Ok(path.strip_prefix(".").unwrap_or(&path).to_owned()),
     }
 }
 
@@ -108,6 +100,7 @@ pub struct Aim {
     pub may_use_own_ranks: bool,
     pub may_add_ranks: bool,
     pub depth: Depth,
+    pub is_brief: bool,
     pub timeout: Option<Duration>,
     pub budget: Option<Duration>,
     pub replay: Option<Trial>,
@@ -118,11 +111,21 @@ pub struct Aim {
     pub label: String,
     case_suffix: &'static str,
     has_fake_gpu: bool,
-    /// The words of a replay's command that follow its id.
+    /// The bound on a clean run.
+    pub first_limit: Duration,
+    /// The words of a replay's command up to its options, and those that follow its id.
+    pub invocation: String,
     pub replay_words: String,
 }
 
 impl Explore {
+    /// The exploration that `check` makes.
+    pub fn brief(fs: FileSystem, budget: Option<Duration>, own_caches: Vec<PathBuf>) -> Explore {
+        let (faults, ranks, replay, shard, deny) = Default::default();
+        let (depth, is_brief) = (Depth::Random, true);
+        Explore { faults, fs, own_caches, ranks, depth, budget, replay, shard, deny, is_brief }
+    }
+
     pub fn aim(&self, target: &Target, means: &Means) -> Aim {
         let (label, replay) = (target.label(), self.replay.as_ref());
         let is_wanted = |kind: &FaultKind| match replay {
@@ -130,8 +133,10 @@ impl Explore {
             None => self.faults.is_empty() || self.faults.contains(kind),
         };
         let nfs = replay.map_or_else(|| self.fs.behaviours(), |trial| trial.plan.nfs.clone());
+        let flag = |path: &PathBuf| format!(" --cache {}", text::operand(&path.to_string_lossy()));
+        let caches = String::from_iter(self.own_caches.iter().map(flag));
         let replay_words =
-            format!("{}{} {}", target.flags(), means.settings.flags(), target.words());
+            format!("{caches}{}{} {}", target.flags(), means.settings.flags(), target.words());
         let ranks = replay.map(|trial| trial.world_size).or(self.ranks.map(|it| it as usize));
         Aim {
             began: std::time::Instant::now(),
@@ -146,6 +151,7 @@ impl Explore {
             may_use_own_ranks: ranks.is_none_or(|ranks| ranks == 1),
             may_add_ranks: ranks.is_none(),
             depth: self.depth,
+            is_brief: self.is_brief,
             timeout: means.settings.timeout,
             chosen_jobs: means.jobs,
             budget: self.budget,
@@ -153,6 +159,8 @@ impl Explore {
             jobs: means.jobs.unwrap_or_else(crate::sys::cores),
             shard: self.shard.unwrap_or((1, 1)),
             has_fake_gpu: target.fake_gpu().is_some(),
+            first_limit: means.first_limit(target),
+            invocation: target.invocation("explore"),
             replay_words: replay_words.trim_start().to_owned(),
             label,
         }

@@ -1,5 +1,7 @@
 //! The runner's side of a keeper that plays rounds.
 
+use std::path::PathBuf;
+
 use super::job::{ExploreJob, Played, RankProgram, Round};
 use crate::protocol::{Answer, Keeper, SetupError, UserFiles};
 use crate::sys::interrupt;
@@ -8,6 +10,7 @@ use crate::sys::interrupt;
 #[derive(Clone)]
 pub struct Setup {
     pub program: RankProgram,
+    pub own_caches: Vec<PathBuf>,
     pub user_files: UserFiles,
 }
 
@@ -32,7 +35,10 @@ impl Player {
             Some(keeper) => keeper,
             None => {
                 let mut keeper = Keeper::start()?;
-                let job = ExploreJob { target: self.setup.program.clone() };
+                let job = ExploreJob {
+                    target: self.setup.program.clone(),
+                    own_caches: self.setup.own_caches.clone(),
+                };
                 keeper.begin(&job, &self.setup.user_files, Vec::new())?;
                 keeper
             }

@@ -133,7 +133,7 @@ impl<'a> Worker<'a> {
         let failed = links.last().and_then(|link| Some((link, link.tried.cause()?)));
         if let Some((link, cause)) = failed.filter(|_| made.len() > 1) {
             let detail = format!(
-                "a process failed after several faults in a row, and after no single one: {cause}"
+                "a process failed after several faults in a row, and not yet after a single one: {cause}"
             );
             let example = self.confirmer().example(&link.trial, &link.tried);
             self.book(|own| {
@@ -200,8 +200,9 @@ impl<'a> Worker<'a> {
         let (board, kind) = (self.board, self.book(|own| own.kind));
         let on_found = |finding: &Finding| {
             let detail = text::shorten(finding.detail.lines().next().unwrap_or_default(), 100);
-            let (time, verdict) = (text::duration(board.elapsed()), finding.verdict);
-            board.progress.note(&format!("found after {time}: {verdict} under {kind}: {detail}"));
+            board
+                .progress
+                .found(board.elapsed(), &format!("{} under {kind}: {detail}", finding.verdict));
         };
         let mut doubt = None;
         let finding = if confirmer.is_noise(&mut self.player, tried)? {

@@ -10,9 +10,11 @@ mod subject;
 use super::cases::Controlled;
 use super::check::{Check, CheckKind, Checked, Means};
 use crate::keeper::JobKind;
+use crate::model::{Record, SWEEP, Start};
 use crate::runner::Slot;
 use crate::targets::Target;
 
+pub use command::NO_CLEAN_RUN;
 pub use options::Sweep;
 
 pub const CHECK: CheckKind = CheckKind {
@@ -39,5 +41,9 @@ impl Check for Sweep {
         };
         report.time = report.began.elapsed();
         Checked { run: report.run(self, done), presentation: Some(Box::new(report)) }
+    }
+
+    fn blank_records(&self, target: &Target, _: &Means) -> Vec<Record> {
+        vec![Record::new(&target.label(), SWEEP, Some(Start::Fork))]
     }
 }

@@ -15,6 +15,9 @@ pub struct Sweep {
     /// Try every one-time initialiser, even after the first few have failed
     #[cfg_attr(feature = "cli", arg(long))]
     pub all: bool,
+    /// No site of a command is begun after this time.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub budget: Option<std::time::Duration>,
 }
 
 #[cfg(feature = "cli")]

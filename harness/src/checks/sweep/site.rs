@@ -34,6 +34,8 @@ pub enum SiteProgress {
     Unforked,
     /// One run of the command listed the site, and no thread came to it in the runs that aimed at it.
     Unreached,
+    /// The budget had run out before the site's turn.
+    OutOfTime,
     Tried,
 }
 
@@ -118,8 +120,8 @@ impl Site {
 
     /// Whether a fork could have been made at the site, and none was judged.
     pub fn is_untried(&self) -> bool {
-        use SiteProgress::{Excess, Missed, Unconfirmed, Unreached, Unsure};
-        matches!(self.progress, Missed | Excess | Unsure | Unconfirmed | Unreached)
+        use SiteProgress::{Excess, Missed, OutOfTime, Unconfirmed, Unreached, Unsure};
+        matches!(self.progress, Missed | Excess | OutOfTime | Unsure | Unconfirmed | Unreached)
     }
 
     /// `ordinal` tells apart the shared locks on the heap that one caller takes.
@@ -173,6 +175,8 @@ pub struct SweepReport {
     pub has_fake_gpu: bool,
     pub began: Instant,
     pub time: Duration,
+    /// How long a clean run takes.
+    pub usual_time: Option<Duration>,
     /// When each site was judged, by its id.
     pub judged: HashMap<String, Duration>,
 }
@@ -189,7 +193,7 @@ impl SweepReport {
                 (SweepScope::WarmCompiles, format!(" -s {}{flags}", operand(&subject)))
             }
         };
-        let command = format!("forkcheck sweep{words}");
+        let command = target.invocation("sweep") + &words;
         SweepReport {
             subject,
             scope,
@@ -220,6 +224,7 @@ impl SweepReport {
             has_fake_gpu,
             began,
             time,
+            usual_time: None,
             judged,
         }
     }

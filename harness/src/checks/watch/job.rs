@@ -1,6 +1,5 @@
 //! The keeper's side of `watch`.
 
-use crate::model::Gap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -9,17 +8,18 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::kept_cache;
+use super::watched::Watched;
 use crate::checks::cuda::CudaWatch;
 use crate::inspect::evidence;
 use crate::keeper::Perform;
 use crate::keeper::view::{AwaitedLaunch, PrivateView};
 use crate::keeper::{Context, JobAbort};
-use crate::model::{CudaInit, FakeGpu, Finding, Hazard, Verdict};
+use crate::model::{Hazard, Verdict};
 use crate::proof::Prover;
 use crate::proof::clues::History;
 use crate::protocol::Job;
 use crate::supervise::{
-    Clock, DueEnd, Judgement, NOTE_LIMIT, Ruling, SupervisedCommand, Supervisor, Weight, policy,
+    Clock, DueEnd, Judgement, NOTE_LIMIT, Ruling, SupervisedCommand, Supervisor, policy,
 };
 use crate::sys::{Status, proc};
 use crate::targets::command::{CommandUpdate, RunningCommand, UserCommand};
@@ -49,35 +49,6 @@ impl Job for WatchJob {
     const NAME: &str = "watch";
     type Update = CommandUpdate;
     type Output = Watched;
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Watched {
-    /// `None` if the keeper ended the command.
-    pub status: Option<Status>,
-    /// The deadlock or timeout for which the keeper ended the command, or the command's own crash.
-    pub finding: Option<Finding>,
-    /// Descendants that crashed or were left behind.
-    pub others: Vec<Finding>,
-    /// Descendants that could not wake, and did not block the command. They may be parked on purpose.
-    pub parked: Vec<Finding>,
-    /// The warnings of hangs that could not be proved.
-    pub unproved: Vec<Finding>,
-    /// Where the job was when SIGINT or SIGTERM came from outside.
-    pub at_interrupt: Option<Finding>,
-    pub untraced: Option<String>,
-    pub cuda_inits: Vec<CudaInit>,
-    /// The children that tried to use CUDA, each with the fork that spoilt it.
-    pub cuda_uses: Vec<(Finding, Hazard)>,
-    pub hazards: Vec<Hazard>,
-    pub stand_in: FakeGpu,
-    pub gaps: Vec<Gap>,
-    /// The command has failed, and the first gap says why the faked GPU may be the cause.
-    pub is_excused: bool,
-    /// The files that were changed in its private view.
-    pub private_changes: Vec<String>,
-    /// How many kernels were copied to [`WatchJob::kept_cache`], or why that failed.
-    pub kept_kernels: Option<Result<usize, String>>,
 }
 
 struct Watcher<'a> {
@@ -118,8 +89,8 @@ impl Perform for WatchJob {
         };
         watcher.follow(&mut supervisor, self.timeout)?;
         watcher.context.tracer.table.living().into_iter().for_each(|pid| watcher.note_threads(pid));
-        watcher.note_cuda();
         let is_interrupted = watcher.command.is_interrupted();
+        watcher.watched.note_cuda(&mut watcher.context.tracer, is_interrupted);
         let Watcher { context, watched, .. } = watcher;
         // A deadlock that has ended the command shows its stuck processes itself.
         let is_deadlock =
@@ -201,48 +172,11 @@ impl Watcher<'_> {
         }
     }
 
-    fn note(&mut self, Ruling { weight, finding, process, .. }: Ruling) -> Result<(), JobAbort> {
-        let doubts = CudaWatch::log_of(&mut self.context.tracer).map(|log| &log.doubts);
-        let is_doubted = doubts.is_some_and(|it| it.processes.contains(&process));
-        let watched = &mut self.watched;
-        match weight {
-            Weight::Reported | Weight::Hazard
-                if is_doubted && finding.verdict == Verdict::Crash =>
-            {
-                watched.gaps.extend(doubts.and_then(|it| it.gap(true)))
-            }
-            Weight::Fails => watched.finding = Some(finding),
-            Weight::Reported | Weight::Hazard => {
-                let alike = watched.others.iter().filter(|other| other.verdict == finding.verdict);
-                let has_room = alike.count() < NOTE_LIMIT;
-                watched.others.extend(has_room.then_some(finding));
-            }
-            Weight::Warning => {
-                watched.unproved.extend(finding.goes_on.then(|| finding.clone()));
-                self.context.runner.update(CommandUpdate::Warning(Box::new(finding)))?;
-            }
+    fn note(&mut self, ruling: Ruling) -> Result<(), JobAbort> {
+        if let Some(warning) = self.watched.note(ruling, &mut self.context.tracer) {
+            self.context.runner.update(CommandUpdate::Warning(Box::new(warning)))?;
         }
         Ok(())
-    }
-
-    fn note_cuda(&mut self) {
-        let Some(log) = CudaWatch::log_of(&mut self.context.tracer) else { return };
-        let watched = &mut self.watched;
-        watched.cuda_inits.extend(log.inits.iter().map(|init| CudaInit::clone(init)));
-        watched
-            .cuda_uses
-            .extend(log.uses.iter().map(|used| (used.finding(), used.fork.hazard(None))));
-        watched.hazards.extend(log.take_hazards(|_| None));
-        watched.stand_in = log.stand_in.clone();
-        // A proved deadlock, and a use of CUDA in a fork, are findings whatever the values were.
-        let is_proved = watched.finding.as_ref().is_some_and(|it| it.verdict == Verdict::Deadlock);
-        let has_failed =
-            watched.status != Some(Status::Exited(0)) && !self.command.is_interrupted();
-        let needs_cause = has_failed && !is_proved && log.uses.is_empty();
-        if let Some(gap) = log.doubts.gap(needs_cause) {
-            watched.gaps.insert(0, gap);
-            watched.is_excused = needs_cause;
-        }
     }
 
     /// Notes the threads that a process has lost, once it is clear that it will not `exec`.

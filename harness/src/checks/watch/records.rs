@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::job::Watched;
+use super::watched::Watched;
 use crate::model::{Covered, Finding, GapKind, Outcome, Record, Run, WATCH};
 use crate::sys::Status;
 

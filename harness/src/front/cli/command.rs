@@ -33,7 +33,7 @@ pub fn user_command(
         )));
     }
     Ok(UserCommand {
-        program: Program { words, fake_gpu },
+        program: Program::new(words, fake_gpu),
         inherited: Inherited::by_this_program(),
         default_variables: Vec::new(),
     })

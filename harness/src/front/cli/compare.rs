@@ -7,17 +7,20 @@ use clap::Args;
 use super::console::{destination, say_on_stderr, tell};
 use super::outputs::add_to_summary;
 use super::plan::{self, RunPlan};
+use super::progress::ProgressMeter;
 use crate::case;
 use crate::checks::cases::Controlled;
 use crate::checks::cases::Unit;
+use crate::checks::program::check_listed;
 use crate::input::InputError;
 use crate::model::{Record, Run};
 use crate::report::Exit;
 use crate::report::compare::{self, Change, Pair};
 use crate::report::{Style, format1, github, markdown, merge};
 use crate::runner::Settings;
-use crate::subject::{Registry, Spec, SubjectKind};
+use crate::subject::{Launch, Registry, Spec, SubjectKind};
 use crate::sys::interrupt;
+use crate::targets::Program;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -83,7 +86,12 @@ pub fn compare(arguments: &Arguments) -> Result<Exit, InputError> {
             units.push(Unit::new(subject, case, case.starts[0]).after(old));
         }
     }
-    let runs = observe(&plan, &subjects, units, sides)?;
+    let mut runs = observe(&plan, &subjects, units, sides)?;
+    if subjects.len() == runs.len() && arguments.cases.is_empty() {
+        for (run, subject) in runs.iter_mut().zip(&subjects) {
+            run.records.extend(check_commands(&plan, subject)?);
+        }
+    }
     let [old, new] = &runs;
     let pairs = compare::pairs(old, new)?;
 
@@ -100,6 +108,28 @@ pub fn compare(arguments: &Arguments) -> Result<Exit, InputError> {
         return Ok(Exit::Interrupted);
     }
     Exit::of_comparison(&runs, &pairs).map_err(InputError::new)
+}
+
+/// Checks the project's commands on a subject's release. Each result is then a case of that subject.
+fn check_commands(plan: &RunPlan, subject: &Controlled) -> Result<Vec<Record>, InputError> {
+    let Some(packages) = subject.found().and_then(Launch::packages_folder) else {
+        return Ok(Vec::new());
+    };
+    let mut records = Vec::new();
+    for program in plan.programs() {
+        let program = Program { packages: Some(packages.clone()), ..program };
+        let run = check_listed(&program, &plan.config, &ProgressMeter::of_check());
+        if let Some(why) = run.unfinished.filter(|_| !run.interrupted) {
+            let command = crate::text::command_line(&program.words);
+            return Err(InputError::new(format!("cannot check {command}: {why}")));
+        }
+        records.extend(run.records.into_iter().map(|record| Record {
+            case: format!("{} of `{}`", record.case, record.subject),
+            subject: subject.spec.label.clone(),
+            ..record
+        }));
+    }
+    Ok(records)
 }
 
 fn is_of(record: &Record, unit: &Unit) -> bool {

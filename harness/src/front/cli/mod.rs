@@ -20,12 +20,15 @@ mod precompile;
 mod progress;
 mod pytest;
 mod report;
+mod repro;
 mod run;
 mod watch;
+mod ways_in;
 mod witness;
 
 use std::process::ExitCode;
 
+use clap::error::ContextKind;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::checks::CHECKS;
@@ -34,7 +37,7 @@ use crate::report::Exit;
 use crate::subject::Registry;
 use console::{STDOUT_ERROR, say, say_on_stderr};
 
-/// Tells whether a kernel compiler survives fork and spawn, and when it does not, why.
+/// Tells whether a GPU program or a kernel compiler survives fork and spawn, and when it does not, why.
 #[derive(Parser)]
 #[command(
     name = "forkcheck",
@@ -84,7 +87,9 @@ pub fn main() -> ExitCode {
     witness::serve_if_asked();
     let status = match command().try_get_matches() {
         Ok(matches) => perform(&matches),
-        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(usage) if usage.use_stderr() => {
+            Err(mistaken_program(&usage).unwrap_or_else(|| usage.exit()))
+        }
         Err(help) => {
             say(&help.render().ansi().to_string());
             Ok(Exit::Success)
@@ -101,15 +106,18 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit.code())
 }
 
-/// The checks are listed right after `run`, which comes first.
 fn command() -> clap::Command {
-    let checks =
-        CHECKS.iter().zip(1..).map(|(kind, place)| check::subcommand(kind).display_order(place));
-    let make_room = |other: clap::Command| match other.get_display_order() {
-        0 => other,
-        place => other.display_order(place + CHECKS.len()),
-    };
-    Cli::command().mut_subcommands(make_room).subcommands(checks)
+    ways_in::with_grouped_help(Cli::command().subcommands(CHECKS.iter().map(check::subcommand)))
+}
+
+/// The error for a program that was typed in place of a subcommand.
+fn mistaken_program(usage: &clap::Error) -> Option<InputError> {
+    let words = Vec::from_iter(std::env::args_os().skip(1).skip_while(|word| word == "--"));
+    let is_slip = usage.get(ContextKind::SuggestedSubcommand).is_some() && words.len() < 2;
+    let has_subcommand = words.first().is_some_and(|it| command().find_subcommand(it).is_some());
+    let is_file = words.first().is_some_and(|it| std::path::Path::new(it).extension().is_some());
+    ways_in::mistaken_for("a command of forkcheck", &words)
+        .filter(|_| !has_subcommand && (is_file || !is_slip))
 }
 
 fn perform(matches: &ArgMatches) -> Result<Exit, InputError> {

@@ -66,10 +66,7 @@ impl Outputs {
         let print = if self.0.iter().any(|(to, _)| to.is_stdout()) { say_on_stderr } else { say };
         print(&match own {
             Some(own) => own.text(run, style),
-            None => {
-                let (counts, caveats) = (summary::counts(run, style), summary::caveat_suffix(run));
-                format!("{}\n{counts}{time}{caveats}\n", summary::render(run, style))
-            }
+            None => summary::with_counts(run, style, time),
         });
         if github::is_here() {
             print(&github::annotations(run));

@@ -18,7 +18,7 @@ use crate::report::Style;
 use crate::runner::{OwnKernel, Settings, Slot};
 use crate::subject::Spec;
 use crate::sys::interrupt;
-use crate::targets::Required;
+use crate::targets::{Program, Required};
 use crate::text;
 
 #[derive(Args)]
@@ -124,6 +124,14 @@ impl<'a> RunPlan<'a> {
         let fake_gpu = self.options.fake_gpu.devices().or(self.config.defaults().fake_devices());
         let prepare = |spec| Controlled::new(Spec { fake_gpu, ..spec }, &required);
         Ok(specs.into_iter().map(prepare).collect())
+    }
+
+    /// The project's commands, unless `--start` or `--tag` chooses cases.
+    pub fn programs(&self) -> Vec<Program> {
+        let Options { starts, tags, fake_gpu, .. } = self.options;
+        let mut programs = Program::all_of(&self.config, fake_gpu.devices());
+        programs.retain(|_| starts.is_empty() && tags.is_empty());
+        programs
     }
 
     /// Whether `--start` and `--tag` leave a case of a report in.

@@ -13,13 +13,16 @@ use super::console::say;
 use super::deny::{self, Denied};
 use super::plan::{self, RunPlan};
 use crate::checks::cases::Unit;
+use crate::checks::program::check_listed;
 use crate::front::pytest;
 use crate::input::{InputError, parse_timeout};
-use crate::report::Exit;
-use crate::report::Style;
+use crate::model::KnownFinding;
+use crate::report::{Exit, Style, summary};
+use crate::runner::Notes;
 use crate::subject::Registry;
 use crate::sys;
 use crate::targets::{Launcher, Program};
+use crate::text;
 
 #[derive(Subcommand)]
 pub enum Request {
@@ -68,7 +71,7 @@ pub fn answer(request: Request) -> Result<Exit, InputError> {
         Request::Monitor(arguments) => monitor(&arguments)
             .map_err(|error| InputError::new(format!("the monitor failed: {error}")))?,
         Request::FakeGpu { folder, fake_gpu } => {
-            let program = Program { words: vec!["pytest".into()], fake_gpu: fake_gpu.devices() };
+            let program = Program::new(vec!["pytest".into()], fake_gpu.devices());
             let command = Launcher { private: None, support: folder }.command(&program);
             let command = command.map_err(|error| InputError::new(error.to_string()))?;
             let changes = command.get_envs().map(|(name, value)| {
@@ -103,13 +106,37 @@ fn name(unit: &Unit) -> String {
     format!("{}[{}-{}]", unit.case.name, unit.subject.spec.label, unit.start)
 }
 
+fn name_of_command(program: &Program) -> String {
+    format!("check[{}]", text::command_line(&program.words))
+}
+
+fn reason(known: &KnownFinding) -> String {
+    format!("{}: {}", known.verdict, known.reason)
+}
+
+fn check(program: &Program, plan: &RunPlan) -> serde_json::Value {
+    let run = check_listed(program, &plan.config, &Notes);
+    let known = run.records.iter().flat_map(|record| &record.known);
+    json!({
+        "standing": run.standing_as_test(),
+        "known": Vec::from_iter(known.map(reason)),
+        "text": summary::with_counts(&run, Style { colour: false, ..plan.style() }, ""),
+        "denied": "",
+    })
+}
+
 fn cases(options: &plan::Options, wanted: Option<&str>) -> Result<serde_json::Value, InputError> {
     let plan = RunPlan::new(options, &[])?;
     let subjects = plan.prepared(plan.config.subjects(&[], &Registry::default())?)?;
     let mut units = plan.units(&subjects)?;
+    let programs = plan.programs();
     let Some(wanted) = wanted else {
-        return Ok(json!(Vec::from_iter(units.iter().map(name))));
+        let of_commands = programs.iter().map(name_of_command);
+        return Ok(json!(Vec::from_iter(units.iter().map(name).chain(of_commands))));
     };
+    if let Some(program) = programs.iter().find(|program| name_of_command(program) == wanted) {
+        return Ok(check(program, &plan));
+    }
     units.retain(|unit| name(unit) == wanted);
     let [unit] = &units[..] else {
         return Err(InputError::new(format!("the project has no single case `{wanted}`")));
@@ -125,7 +152,7 @@ fn cases(options: &plan::Options, wanted: Option<&str>) -> Result<serde_json::Va
     Ok(json!({
         "standing": record.standing(),
         "detail": record.outcome.detail,
-        "known": Vec::from_iter(record.known.iter().map(|known| format!("{}: {}", known.verdict, known.reason))),
+        "known": Vec::from_iter(record.known.iter().map(reason)),
         "text": style.every_part(&record, &[]),
         "denied": String::from_iter(denied.map(|hazard| style.hazard(hazard, &[&record]))),
     }))

@@ -9,8 +9,11 @@ use sha2::{Digest, Sha256};
 use super::console::say_on_stderr;
 use super::outputs::{self, Outputs};
 use super::plan::{self, RunPlan};
+use super::repro::{self, Reproducers};
+use super::ways_in;
 use crate::checks::cases::Unit;
 use crate::checks::options::{Denied, parse_shard};
+use crate::checks::repro::Origin;
 use crate::config::Config;
 use crate::input::InputError;
 use crate::model::{Record, Run, Shard, Start};
@@ -42,13 +45,21 @@ pub struct Arguments {
     accept: bool,
     #[command(flatten)]
     outputs: outputs::Options,
+    #[command(flatten)]
+    repro: repro::Options,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit, InputError> {
     let began = Instant::now();
-    let mut plan = RunPlan::new(&arguments.plan, &arguments.cases)?;
+    let words = Vec::from_iter(arguments.cases.iter().map(|case| case.clone().into_os_string()));
+    let mut plan = RunPlan::new(&arguments.plan, &arguments.cases)
+        .map_err(|error| ways_in::mistaken_for("a case", &words).unwrap_or(error))?;
     let subjects =
         plan.prepared(plan.config.subjects(&arguments.subjects, &Registry::default())?)?;
+    if subjects.is_empty() {
+        let title = format!("{} lists commands, and no subject", plan.config.path.display());
+        return Err(InputError::new(title).help("`forkcheck check` checks those commands"));
+    }
     plan.use_kernel(arguments.kernel.read(&Vec::from_iter(subjects.iter().map(|it| &**it)))?);
     let mut units = plan.units(&subjects)?;
     let shard = arguments.shard.map(|(index, count)| keep_shard(&mut units, index, count));
@@ -56,6 +67,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit, InputError> {
         &arguments.outputs,
         &plan.inputs(subjects.iter().map(|subject| &subject.spec)),
     )?;
+    let mut reproducers = Reproducers::new(&arguments.repro)?;
     if arguments.accept {
         plan.config.check_acceptable()?;
     }
@@ -72,6 +84,12 @@ pub fn run(arguments: &Arguments) -> Result<Exit, InputError> {
         (arguments.accept && !run.interrupted).then(|| accept(&plan.config, &run)).transpose();
     let config = accepted.as_ref().ok().and_then(Option::as_ref).unwrap_or(&plan.config);
     config.mark_known(&mut run);
+    reproducers.make(&mut run, &plan.settings, |record| {
+        let is_its =
+            |it: &&Unit| it.subject.spec.label == record.subject && it.case.name == record.case;
+        let unit = units.iter().find(is_its)?;
+        Some(Origin::Subject(unit.subject.found()?, Some(unit.case)))
+    });
 
     outputs.tell(&run, None, plan.style(), &format!(" in {}", text::duration(began.elapsed())))?;
     for record in
@@ -91,6 +109,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit, InputError> {
             ));
         }
     }
+    reproducers.tell();
     plan.note_left_out(!arguments.cases.is_empty());
     accepted?;
     Ok(Exit::of_own_run(&run))

@@ -1,6 +1,7 @@
 //! Cases as the tests of `cargo test` and `cargo nextest run`.
 
 mod arguments;
+mod commands;
 mod expected;
 mod sweep;
 
@@ -56,7 +57,8 @@ use arguments::TestArguments;
 /// }
 /// ```
 ///
-/// The cases, defaults and known findings of `forkcheck.toml` apply too. It is looked for in the
+/// The cases, defaults and known findings of `forkcheck.toml` apply too, and each of its commands is
+/// the test `check::COMMAND`, unless cases or tags are chosen here. The file is looked for in the
 /// package's folder, and up to the workspace's.
 ///
 /// The tests of an absent compiler are ignored, unless `FORKCHECK_REQUIRE` names it. A release
@@ -252,6 +254,9 @@ impl Suite {
                 let run = move || sweep::run(&subject, cold, expected, replay, &config, &own);
                 trials.push(Trial::test(name, run).with_ignored_flag(!wanted || !settings.trace));
             }
+        }
+        if self.cases.is_empty() && self.tags.is_empty() {
+            trials.extend(commands::trials(&config, settings.trace));
         }
         for (name, verdict) in &self.expected {
             if !trials.iter().any(|trial| trial.name() == name) {

@@ -27,7 +27,7 @@ pub fn run(
 ) -> Result<(), Failed> {
     let target = Target::Subject(subject.subject.clone());
     let settings = &Settings { user_files: UserFiles::private(), ..settings.clone() };
-    let means = Means { settings, jobs: None, progress: &Notes, replay: Some(replay) };
+    let means = Means { replay: Some(replay), ..Means::new(settings, &Notes) };
     let Checked { mut run, presentation } = Sweep { cold, ..Sweep::default() }.run(&target, &means);
     if let Some(why) = run.why_incomplete() {
         return Err(format!("cannot sweep {}: {why}", target.label()).into());

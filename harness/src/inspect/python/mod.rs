@@ -48,6 +48,13 @@ pub struct PythonStack {
     pub holds_gil: bool,
 }
 
+/// The release of the Python in a process, as in `3.12.4`. Before 3.11, memory does not hold that.
+pub fn version_in(tid: Pid) -> Option<String> {
+    let version = proc::word(tid, AddressSpace::of(tid).python_symbol("Py_Version")?)?;
+    let [_, micro, minor, major, ..] = version.to_le_bytes();
+    Some(format!("{major}.{minor}.{micro}"))
+}
+
 impl Python {
     /// `None` if the process holds no Python, or a release whose layout is not known.
     pub fn find(space: &AddressSpace) -> Option<Python> {

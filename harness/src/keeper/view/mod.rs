@@ -5,6 +5,7 @@
 
 mod change;
 mod overlays;
+mod own_caches;
 mod running;
 
 use std::collections::BTreeSet;
@@ -125,6 +126,21 @@ impl PrivateView {
         Ok(())
     }
 
+    /// Takes the view from the tracer, for a program that is not traced. No change is then seen, so
+    /// the folders of the files that are known to be `changed` are covered beforehand.
+    pub fn without_tracer(
+        changed: &[PathBuf],
+        tracer: &mut Tracer,
+    ) -> io::Result<Option<Box<PrivateView>>> {
+        let Some(mut view) = tracer.take_observer::<PrivateView>() else { return Ok(None) };
+        view.open()?;
+        for file in changed.iter().map(|file| files::real_path(file)) {
+            let folder = file.ancestors().skip(1).find(|above| above.is_dir());
+            folder.map(|folder| view.cover(folder)).transpose()?;
+        }
+        Ok(Some(view))
+    }
+
     pub fn has_changes(tracer: &mut Tracer) -> bool {
         tracer.observer::<PrivateView>().is_some_and(|view| !view.changed.is_empty())
     }
@@ -186,7 +202,7 @@ impl PrivateView {
             return false;
         }
         let name = path.strip_prefix(&self.working).ok().filter(|it| it.file_name().is_some());
-        if self.changed.len() < NAME_LIMIT {
+        if self.changed.len() < NAME_LIMIT && !self.is_in_own_cache(path) {
             self.changed.insert(name.unwrap_or(path).display().to_string());
         }
         true
@@ -230,7 +246,7 @@ impl Observer for PrivateView {
                 Some(Err(Errno::ENOSYS.into()))
             }
             _ if self.awaited.is_some() || !row.may_change(registers.syscall_arguments()) => None,
-            _ => decode(thread.tid(), registers, None)
+            _ => decode(thread.tid(), registers, &[])
                 .first()
                 .and_then(|call| self.answer(thread.tid(), call)),
         };

@@ -16,6 +16,8 @@ struct Overlay {
     mount: Option<u64>,
     /// The user's own folder, which the overlay hides.
     lower: File,
+    /// The folder of its changes, if that is a mount in memory.
+    memory_disk: Option<PathBuf>,
 }
 
 /// Dropping this forgets every change.
@@ -24,7 +26,8 @@ pub struct Overlays {
     /// The keeper's scratch folder, which stays as it is, and the folder in it that holds the changes.
     scratch: PathBuf,
     store: PathBuf,
-    is_store_in_memory: bool,
+    /// The files that no overlay shows, and the folders that each shows empty.
+    pub hidden: Vec<PathBuf>,
     mounted: Vec<Overlay>,
 }
 
@@ -35,7 +38,7 @@ fn through(folder: &File) -> String {
 
 impl Overlays {
     pub fn new(namespaces: Namespaces, scratch: PathBuf, store: PathBuf) -> Overlays {
-        Overlays { namespaces, scratch, store, is_store_in_memory: false, mounted: Vec::new() }
+        Overlays { namespaces, scratch, store, hidden: Vec::new(), mounted: Vec::new() }
     }
 
     fn over(&self, path: &Path) -> Option<&Overlay> {
@@ -96,24 +99,40 @@ impl Overlays {
             |above: &Path| self.can_copy(above) && may_include(above) && !hides_mount(above);
         let above = folder.ancestors().skip(1).take_while(|above| is_own(above));
         let top = above.last().filter(|_| self.can_copy(folder)).unwrap_or(folder).to_owned();
-        // An overlay cannot keep its changes on NFS, or on another overlay.
-        if self.mount(&top).is_err() {
-            if !self.is_store_in_memory && self.mounted.is_empty() {
-                mounts::memory_disk(&self.store)?;
-                self.is_store_in_memory = true;
-            }
-            self.mount(&top)?;
+        let own = self.store.join(self.mounted.len().to_string());
+        files::remove(&own)?;
+        // An overlay cannot keep its changes on NFS, on another overlay, or in the folder that it covers.
+        if self.mount(&top, &own, None).is_err() {
+            fs::create_dir_all(&own)?;
+            mounts::memory_disk(&own)?;
+            self.mount(&top, &own, Some(own.clone())).inspect_err(|_| _ = mounts::unmount(&own))?;
         }
         Ok(())
     }
 
-    fn mount(&mut self, top: &Path) -> io::Result<()> {
-        let own = self.store.join(self.mounted.len().to_string());
-        files::remove(&own)?;
+    /// Marks the hidden files below `top` as removed, in the layer of its changes.
+    fn hide(&self, top: &Path, upper: &Path) -> io::Result<()> {
+        for path in self.hidden.iter().filter(|path| path.starts_with(top)) {
+            let names = match path.read_dir() {
+                Ok(entries) => Vec::from_iter(entries.flatten().map(|entry| entry.path())),
+                Err(_) => Vec::from_iter(path.symlink_metadata().is_ok().then(|| path.clone())),
+            };
+            for name in &names {
+                let mark = upper.join(name.strip_prefix(top).map_err(io::Error::other)?);
+                mark.parent().map(fs::create_dir_all).transpose()?;
+                mounts::whiteout(&mark)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `own` is a folder for this overlay's changes.
+    fn mount(&mut self, top: &Path, own: &Path, memory_disk: Option<PathBuf>) -> io::Result<()> {
         let make = |name: &str| {
             fs::create_dir_all(own.join(name)).and_then(|()| File::open(own.join(name)))
         };
         let (lower, upper, work) = (File::open(top)?, make("upper")?, make("work")?);
+        self.hide(top, &own.join("upper"))?;
         let facts = lower.metadata()?;
         upper.set_permissions(facts.permissions())?;
         if self.namespaces == Namespaces::Mount {
@@ -121,7 +140,12 @@ impl Overlays {
         }
         let scratch = File::open(&self.scratch)?;
         mounts::overlay(top, [&through(&lower), &through(&upper), &through(&work)])?;
-        self.mounted.push(Overlay { top: top.to_owned(), mount: mounts::id_of(top), lower });
+        self.mounted.push(Overlay {
+            top: top.to_owned(),
+            mount: mounts::id_of(top),
+            lower,
+            memory_disk,
+        });
         if self.scratch.starts_with(top) {
             mounts::bind(&through(&scratch), &self.scratch)?;
         }
@@ -133,9 +157,7 @@ impl Drop for Overlays {
     fn drop(&mut self) {
         for overlay in self.mounted.drain(..).rev() {
             let _ = mounts::unmount(&overlay.top);
-        }
-        if self.is_store_in_memory {
-            let _ = mounts::unmount(&self.store);
+            overlay.memory_disk.inspect(|disk| _ = mounts::unmount(disk));
         }
         let _ = files::remove(&self.store);
     }

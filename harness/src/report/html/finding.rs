@@ -4,16 +4,20 @@ use maud::{Markup, html};
 
 use super::{schedule, timeline};
 use crate::model::{Record, Stack, Standing};
+use crate::report::parts::Part;
 use crate::report::style::{Style, indented};
 use crate::text::printable;
 
-pub fn section(id: &str, record: &Record, row: &[Record]) -> Markup {
+/// `twins` are the parts that are one fault.
+pub fn section(id: &str, twins: &[Part]) -> Markup {
+    let Part { record, row, .. } = &twins[0];
+    let also = twins.iter().map(|twin| &twin.record).filter(|twin| twin.case != record.case);
     // The operations have a table of their own on the page.
     let mut in_words = record.clone();
     if let Some(schedule) = in_words.outcome.finding.as_mut().and_then(|it| it.schedule.as_mut()) {
         schedule.operations.clear();
     }
-    let lines = Style::default().finding_lines(&in_words, row, &[]);
+    let lines = Style::default().finding_lines(&in_words, row, &Vec::from_iter(also));
     let body = Vec::from_iter(lines.iter().map(|line| printable(line)));
     let stacks = record.outcome.finding.as_ref().map_or(&[][..], |finding| &finding.stacks);
     html! {

@@ -4,8 +4,11 @@ mod finding;
 mod schedule;
 mod timeline;
 
+use std::collections::HashMap;
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::parts::Part;
 use super::style::Style;
 use super::summary;
 use crate::model::{Record, Run, Standing, Verdict};
@@ -23,17 +26,21 @@ fn anchor(run: &Run, record: &Record) -> String {
 
 pub fn render(run: &Run) -> String {
     let counts = summary::counts(run, Style::default());
-    let parts = Vec::from_iter(run.parts());
-    let mut findings = Vec::new();
-    for parts in parts.chunk_by(|one, next| std::ptr::eq(one.whole, next.whole)) {
-        let id = anchor(run, parts[0].whole);
-        let shown = parts.iter().filter(|part| has_section(&part.record)).enumerate();
-        findings.extend(shown.map(|(index, part)| match index {
-            0 => (id.clone(), part),
-            _ => (format!("{id}-{index}"), part),
-        }));
-    }
-    findings.sort_by_key(|(_, part)| !part.record.is_news());
+    let mut findings = summary::distinct_parts(run);
+    findings.retain(|twins| has_section(&twins[0].record));
+    findings.sort_by_key(|twins| !twins[0].record.is_news());
+    // Each part has an id, and a record's cell leads to that of its first.
+    let mut numbers = HashMap::<String, usize>::new();
+    let mut id_of = |part: &Part| {
+        let id = anchor(run, part.whole);
+        match *numbers.entry(id.clone()).and_modify(|number| *number += 1).or_default() {
+            0 => id,
+            number => format!("{id}-{number}"),
+        }
+    };
+    let findings =
+        findings.iter().map(|twins| (Vec::from_iter(twins.iter().map(&mut id_of)), twins));
+    let findings = Vec::from_iter(findings);
     let hazards = summary::hazards(run, Style::default());
     let machine =
         [&run.machine.kernel, &run.machine.libc, &run.machine.driver].into_iter().flatten();
@@ -60,7 +67,10 @@ pub fn render(run: &Run) -> String {
                     @for records in run.by_subject() { (notes(run, records)) }
                     @for text in summary::unjudged_ranks(run, Style::default()) { pre { (text) } }
                     @if !findings.is_empty() { h2 { "Findings" } }
-                    @for (id, part) in findings { (finding::section(&id, &part.record, part.row)) }
+                    @for (ids, twins) in findings {
+                        @for id in &ids[1..] { a id=(id) {} }
+                        (finding::section(&ids[0], twins))
+                    }
                     @if !hazards.is_empty() { h2 { "Hazards" } }
                     @for (_, text) in hazards { pre { (text) } }
                 }
@@ -128,10 +138,14 @@ fn cell(run: &Run, record: Option<&Record>) -> Markup {
 fn notes(run: &Run, records: &[Record]) -> Markup {
     let subject = &records[0].subject;
     let path = run.identity(subject).and_then(|identity| identity.path.as_deref());
+    let python =
+        run.identity(subject).and_then(|it| Some(format!("Python {}", it.python.as_ref()?)));
+    let version = Some(run.version(subject)).filter(|version| !version.is_empty());
+    let version = Vec::from_iter(version.into_iter().chain(python.as_deref())).join(", ");
     html! {
         h3 {
             (printable(subject)) " "
-            span.quiet title=[path.map(printable)] { (printable(run.version(subject))) }
+            span.quiet title=[path.map(printable)] { (printable(&version)) }
         }
         ul.notes { @for note in summary::notes(records) { li { (printable(&note)) } } }
     }

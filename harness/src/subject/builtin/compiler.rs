@@ -43,6 +43,9 @@ pub struct Builtin {
     /// The names and texts of the Python files that its agent needs, the adapter first.
     #[serde(skip)]
     pub python_files: Vec<(Name, Name)>,
+    /// For a reproducer, a short adapter that needs no other file, where the real one does.
+    #[serde(skip)]
+    pub plain_adapter: Option<Name>,
     /// The way to load a compiler that is written in Rust, or the Cargo feature that is missing.
     #[serde(skip)]
     pub loader: Option<Result<Loader, Name>>,

@@ -36,6 +36,7 @@ pub fn builtin() -> Builtin {
             python_file!("forkcheck_triton_types.py"),
             forkcheck_kernels::TRITON_MODULE,
         ],
+        plain_adapter: Some(include_str!("../../../python/repro/triton_subject.py")),
         compiler: &Triton,
         ..Builtin::default()
     }

@@ -1,6 +1,6 @@
 //! Reads from a stopped thread what its system call is about to do to files.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use nix::libc;
 use nix::unistd::Pid;
@@ -15,8 +15,8 @@ use crate::sys::descriptors::Descriptor;
 use crate::sys::proc;
 
 /// Each use of a file that the call makes: its own, the read of a copy's source, and its closes.
-/// Within the folder `as_typed`, a path keeps its symbolic links.
-pub fn decode(tid: Pid, registers: Registers, as_typed: Option<&Path>) -> Vec<FileCall> {
+/// Within the folders `as_typed`, a path keeps its symbolic links.
+pub fn decode(tid: Pid, registers: Registers, as_typed: &[PathBuf]) -> Vec<FileCall> {
     let is_newer = registers.syscall_number() > NEWEST_KNOWN as i64;
     let row = if is_newer { Some(&NEWER) } else { registers.syscall().and_then(Row::of) };
     let Some(row) = row else { return Vec::new() };
@@ -35,7 +35,7 @@ struct Decoder<'a> {
     row: &'a Row,
     registers: Registers,
     arguments: [u64; 6],
-    as_typed: Option<&'a Path>,
+    as_typed: &'a [PathBuf],
 }
 
 impl Decoder<'_> {

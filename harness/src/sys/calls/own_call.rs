@@ -47,7 +47,7 @@ impl OwnCall {
 
     pub fn decode(&mut self, as_typed: &Path) -> Vec<FileCall> {
         let [a, b, c, d, e] = self.words().map(|word| word as u64);
-        decode(gettid(), Registers::entering(self.0, [a, b, c, d, e, 0]), Some(as_typed))
+        decode(gettid(), Registers::entering(self.0, [a, b, c, d, e, 0]), &[as_typed.to_owned()])
     }
 
     pub fn make(&mut self) -> i64 {

@@ -45,12 +45,12 @@ impl Place {
     }
 }
 
-/// Where an absolute path leads for the thread `tid`. No link within the folder `as_typed` is followed.
+/// Where an absolute path leads for the thread `tid`. No link within the folders `as_typed` is followed.
 pub(super) fn follow_links(
     tid: Pid,
     path: &Path,
     follows_last: bool,
-    as_typed: Option<&Path>,
+    as_typed: &[PathBuf],
 ) -> PathBuf {
     /// Linux gives up after so many.
     const LINK_LIMIT: usize = 40;
@@ -67,7 +67,7 @@ pub(super) fn follow_links(
         if reached == Path::new("/proc/self") || reached == Path::new("/proc/thread-self") {
             reached.set_file_name(tid.to_string());
         }
-        let is_kept = as_typed.is_some_and(|folder| reached.starts_with(folder))
+        let is_kept = as_typed.iter().any(|folder| reached.starts_with(folder))
             || !follows_last && rest.as_os_str().is_empty();
         if !is_kept
             && links < LINK_LIMIT

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::state::{Interpreter, ProcessState, Racer, step_ref};
+use crate::cache::roots::Roots;
 use crate::cache::{FaultPlan, Names, Operation, Scheduler};
 use crate::case::Step;
 use crate::checks::cases::conclusion::Sighting;
@@ -28,7 +29,7 @@ impl<'a> Interpreter<'a> {
     fn schedule(&mut self, agents: &[AgentId], plan: FaultPlan) -> Result<(), JobAbort> {
         // One control cannot show which names are random, so no name counts.
         let mut scheduler =
-            Scheduler::new(&self.client.scratch.path("cache")?, plan, Names::none())?;
+            Scheduler::new(Roots::of(&self.client.scratch.path("cache")?)?, plan, Names::none());
         let tree = &mut self.client.tree;
         for &agent in agents {
             scheduler.add_rank(tree.agents[agent].pid.expect("the agent has started"));

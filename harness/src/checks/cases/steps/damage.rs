@@ -46,7 +46,7 @@ impl Interpreter<'_> {
         }
         let mut faults: Vec<(Damage, Box<Finding>)> = Vec::new();
         for file in files.iter().take(FILE_LIMIT) {
-            for (damage, length) in [("cut in half", size(file) / 2), ("emptied", 0)] {
+            for (damage, length) in [("cut in half", size(file) / 2), (Damage::EMPTIED, 0)] {
                 files::copy(&whole, &self.client.scratch.folder("cache")?)?;
                 truncate(&cache.join(file), length)?;
                 if let Some(finding) = self.read_cache(state.agent, id, step)? {

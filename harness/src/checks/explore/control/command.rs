@@ -4,7 +4,6 @@
 use super::learnt::Control;
 use super::rounds::{RANK_VARIANTS, differ, play_clean, refuse_if_unused, round, side_by_side};
 use crate::cache::{FaultPlan, MOST_RANKS, Sources};
-use crate::checks::cases::control::OWN_LIMIT;
 use crate::checks::explore::expected::Expected;
 use crate::checks::explore::hits::{Hit, Use};
 use crate::checks::explore::job::{Played, Round, Team};
@@ -70,7 +69,7 @@ pub fn learn(
     aim: &Aim,
     progress: &dyn ProgressListener,
 ) -> Result<Control, SetupError> {
-    let limit = aim.timeout.unwrap_or(OWN_LIMIT);
+    let limit = aim.first_limit;
     let play = |cold: &Round, jobs| {
         let group =
             |player: &mut Player, number| Ok(play_group(player, (setup, progress), cold, number));

@@ -11,7 +11,7 @@ use super::player::Setup;
 use crate::protocol::SetupError;
 use crate::runner::ProgressListener;
 pub use learnt::Control;
-pub use rounds::LATER_VARIANTS;
+pub use rounds::{LATER_VARIANTS, round};
 
 pub fn learn(
     setup: &Setup,

@@ -80,9 +80,9 @@ pub fn refuse_if_unused(played: &Played, target: &RankProgram) -> Result<(), Set
     if played.log.operations.iter().any(|operation| operation.is_change) {
         return Ok(());
     }
-    let place = match target {
-        RankProgram::Subject(..) => "an option of the subject",
-        RankProgram::Command(_) => "the command",
+    let (place, other_way) = match target {
+        RankProgram::Subject(..) => ("an option of the subject", ""),
+        RankProgram::Command(_) => ("the command", "; or name its own place with `--cache`"),
     };
     let instead = match text::list(&played.log.written_elsewhere, "and") {
         folders if folders.is_empty() => "it wrote no file anywhere else either".to_owned(),
@@ -94,7 +94,7 @@ pub fn refuse_if_unused(played: &Played, target: &RankProgram) -> Result<(), Set
     });
     let why = format!(
         "it wrote nothing in the cache folder, so there is no verdict{}\n{instead}\n\
-         point its cache at the folder that {CACHE_VARIABLE} names, or write `{CACHE_PLACEHOLDER}` in {place}",
+         point its cache at the folder that {CACHE_VARIABLE} names, or write `{CACHE_PLACEHOLDER}` in {place}{other_way}",
         words.unwrap_or_default()
     );
     Err(SetupError::Broken(why, None))

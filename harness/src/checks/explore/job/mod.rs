@@ -19,12 +19,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cache::roots::Roots;
 use crate::cache::{FaultPlan, Guide, Log, Names, Sources};
 use crate::checks::cuda::CudaWatch;
 use crate::keeper::Perform;
 use crate::keeper::{Context, JobAbort, Scratch};
 use crate::model::{Finding, Identity, Kernel};
-use crate::protocol::{Job, ViewStart};
+use crate::protocol::Job;
 use crate::subject::Launch;
 use crate::sys::{Status, files};
 use crate::targets::agents::{AgentId, AgentTree};
@@ -34,6 +35,15 @@ use crate::targets::agents::{AgentId, AgentTree};
 pub enum RankProgram {
     Subject(Launch, Box<Kernel>),
     Command(Program),
+}
+
+impl RankProgram {
+    pub fn stop_after(&self) -> Option<Duration> {
+        match self {
+            RankProgram::Subject(..) => None,
+            RankProgram::Command(program) => program.stop_after,
+        }
+    }
 }
 
 /// Where the ranks of a subject come from. Each is faster than the last, and less like a user's job.
@@ -61,6 +71,8 @@ pub enum Team {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ExploreJob {
     pub target: RankProgram,
+    /// Where the program keeps caches that no variable moves.
+    pub own_caches: Vec<PathBuf>,
 }
 
 impl Job for ExploreJob {
@@ -114,6 +126,8 @@ pub struct RankEnd {
     /// The path that the rank polled until its time was up.
     pub polled: Option<String>,
     pub was_killed: bool,
+    /// It was ended by `--stop-after`, as healthy.
+    pub was_stopped: bool,
     pub answers: Vec<Answer>,
     /// Of a command.
     pub status: Option<Status>,
@@ -149,6 +163,7 @@ struct Cluster<'a> {
     scratch: &'a mut Scratch,
     launcher: Launcher,
     cache: PathBuf,
+    roots: Roots,
     tmp: PathBuf,
     /// The process that ranks are forked from, and the temporary files that it has made.
     parent: Option<(Origin, AgentId, Vec<PathBuf>)>,
@@ -168,9 +183,18 @@ impl Perform for ExploreJob {
         let launcher = Launcher::in_scratch(scratch)?;
         let PrivateFolders { cache, tmp } =
             launcher.private.clone().expect("its caches are private");
+        let roots = Roots::of(&cache)?.with_own(&self.own_caches, &tmp);
         let tree = AgentTree::new(&policy::EXPLORE, tracer, runner);
-        let mut cluster =
-            Cluster { target: &self.target, tree, scratch, launcher, cache, tmp, parent: None };
+        let mut cluster = Cluster {
+            target: &self.target,
+            tree,
+            scratch,
+            launcher,
+            cache,
+            roots,
+            tmp,
+            parent: None,
+        };
         loop {
             let round: Round = cluster.tree.runner.next(cluster.tree.tracer)?;
             let played = cluster.play(&round)?;
@@ -185,12 +209,17 @@ impl Cluster<'_> {
     }
 
     /// Brings back the user's files as they were. A parent would keep its forks in the old view.
-    fn undo_private_changes(&mut self) -> Result<(), JobAbort> {
-        if PrivateView::has_changes(self.tree.tracer) {
-            self.dismiss_parent()?;
-            PrivateView::renew(Some(ViewStart::AtOnce), self.tree.tracer, self.scratch)?;
+    fn undo_private_changes(&mut self, round: &Round) -> Result<(), JobAbort> {
+        let (tmp, mut caches) = (files::real_path(&self.tmp), self.roots.own().to_vec());
+        caches.retain(|cache| !cache.starts_with(&tmp));
+        let empties_caches = round.is_cold && !caches.is_empty();
+        if !empties_caches && !PrivateView::has_changes(self.tree.tracer) {
+            return Ok(());
         }
-        Ok(())
+        self.dismiss_parent()?;
+        let renew =
+            if round.is_cold { PrivateView::renew_without } else { PrivateView::renew_keeping };
+        Ok(renew(&caches, self.tree.tracer, self.scratch)?)
     }
 
     fn dismiss_parent(&mut self) -> Result<(), JobAbort> {

@@ -5,6 +5,7 @@ use crate::keeper::view::PrivateView;
 use crate::model::Gap;
 use crate::model::GapKind;
 use crate::supervise::{Leftovers, Poll, Top, TopState, TurnTime};
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -54,8 +55,9 @@ impl Cluster<'_> {
         self.tree.tracer.observer().expect("each round has a scheduler")
     }
 
-    fn replace_scheduler(&mut self, round: &Round) -> std::io::Result<()> {
-        let mut scheduler = Scheduler::new(&self.cache, round.plan.clone(), round.names.clone())?;
+    fn add_scheduler(&mut self, round: &Round) {
+        let mut scheduler =
+            Scheduler::new(self.roots.clone(), round.plan.clone(), round.names.clone());
         scheduler.sources = round.sources;
         scheduler.has_latecomers = round.is_staggered;
         if let Some(guide) = &round.guide {
@@ -64,16 +66,16 @@ impl Cluster<'_> {
         if round.seeks_own_ranks || round.team == Team::OwnRanks {
             scheduler.seek_own_ranks();
         }
-        self.tree.tracer.remove_observer::<Scheduler>();
         self.tree.tracer.observe(scheduler);
-        Ok(())
     }
 
     pub(super) fn play(&mut self, round: &Round) -> Result<Played, JobAbort> {
-        self.undo_private_changes()?;
+        // The last round's model of NFS holds files of the view that is about to go.
+        self.tree.tracer.remove_observer::<Scheduler>();
+        self.undo_private_changes(round)?;
         // A parent needs the scheduler's filter too, as its forks inherit that.
         std::fs::create_dir_all(&self.cache)?;
-        self.replace_scheduler(round)?;
+        self.add_scheduler(round);
         if let RankProgram::Subject(launch, kernel) = self.target {
             self.prepare_parent(launch, kernel, round)?;
         }
@@ -93,7 +95,9 @@ impl Cluster<'_> {
         let doubts = CudaWatch::take_doubts(self.tree.tracer);
         gaps.extend(doubts.gap(false));
         // Made-up values are what the memory happened to hold, so two right runs may give different ones.
-        for end in ends.iter_mut().filter(|_| doubts.has_made_up) {
+        // How much a job has printed when it is stopped is left to chance too.
+        let is_unsteady = doubts.has_made_up || self.target.stop_after().is_some();
+        for end in ends.iter_mut().filter(|_| is_unsteady) {
             end.stdout.clear();
             end.answers.iter_mut().for_each(|answer| answer.result = None);
         }
@@ -107,7 +111,7 @@ impl Cluster<'_> {
         let shown = |folder: &String| folder.replace(&*self.tmp.to_string_lossy(), "$TMPDIR");
         log.written_elsewhere = log.written_elsewhere.iter().map(shown).collect();
         let with_times = log.has_helpers || matches!(self.target, RankProgram::Command(_));
-        let state = round.is_cold.then(|| state::digest(&self.cache, &round.names, with_times));
+        let state = round.is_cold.then(|| state::digest(&self.roots, &round.names, with_times));
         let identity = match &mut ranks[0].program {
             RankKind::Agent(rank) => rank.identity.take(),
             RankKind::Command(_) => None,
@@ -164,13 +168,19 @@ impl Cluster<'_> {
     }
 
     fn await_ranks(&mut self, ranks: &mut [Rank], round: &Round) -> Result<Vec<RankEnd>, JobAbort> {
-        let mut ends = Vec::new();
+        let (mut ends, started) = (Vec::new(), ranks.len());
         loop {
             for (number, rank) in ranks.iter_mut().enumerate().filter(|(_, rank)| !rank.has_ended) {
                 let Some(end) = self.advance(number, rank, round)? else { continue };
                 let is_hang =
                     |it: &Finding| matches!(it.verdict, Verdict::Deadlock | Verdict::Timeout);
                 let ends_job = round.team != Team::Apart && end.status != Some(Status::Exited(0));
+                if end.was_stopped && round.team != Team::Apart {
+                    let has_ended = |rank: &usize| ends.iter().any(|it: &RankEnd| it.rank == *rank);
+                    let running = Vec::from_iter((0..started).filter(|rank| !has_ended(rank)));
+                    ends.extend(running.into_iter().map(|rank| RankEnd { rank, ..end.clone() }));
+                    return Ok(ends);
+                }
                 let is_last = end.failure.as_ref().is_some_and(is_hang) || ends_job;
                 ends.push(self.without_scratch_paths(end));
                 if is_last {
@@ -221,7 +231,25 @@ impl Cluster<'_> {
             }
         };
         let end = end.map(|end| RankEnd { rank: number, ..end });
+        if end.is_none() && self.is_due_to_stop(numbers.clone()) {
+            self.kill(std::slice::from_ref(rank))?;
+            let status = Some(Status::Exited(0));
+            return Ok(Some(RankEnd {
+                rank: number,
+                was_stopped: true,
+                status,
+                ..RankEnd::default()
+            }));
+        }
         Ok(end.or_else(|| numbers.into_iter().find_map(|it| self.judge_time(it, rank, round))))
+    }
+
+    /// Whether ranks have had the time of `--stop-after`. One that polls the cache may be hung, and is left to its limit.
+    fn is_due_to_stop(&mut self, ranks: Range<usize>) -> bool {
+        let Some(stop_after) = self.target.stop_after() else { return false };
+        let scheduler = self.scheduler();
+        ranks.clone().map(|rank| scheduler.time_of(rank)).sum::<Duration>() >= stop_after
+            && ranks.into_iter().all(|rank| scheduler.poll_of(rank).is_none())
     }
 
     fn judge_time(&mut self, number: usize, rank: &mut Rank, round: &Round) -> Option<RankEnd> {

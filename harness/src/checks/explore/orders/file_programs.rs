@@ -174,7 +174,8 @@ fn make(
     let mut operation = Operation::new(rank, point, own.verb, own.path.display().to_string());
     (operation.is_write, operation.error) =
         (own.is_write(), (result < 0).then_some(-result as i32));
-    uses.iter().for_each(|used| operation.footprint.add(files.note(root, used, result >= 0)));
+    let roots = crate::cache::roots::Roots::of(root).unwrap();
+    uses.iter().for_each(|used| operation.footprint.add(files.note(&roots, used, result >= 0)));
     (result, operation)
 }
 

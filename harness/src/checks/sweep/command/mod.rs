@@ -11,21 +11,21 @@ use super::locks::ForkingThreads;
 use super::options::Sweep;
 use super::report::symptom;
 use super::site::SweepReport;
-use crate::checks::cases::control::{OWN_LIMIT, deadline};
+use crate::checks::cases::control::deadline;
 use crate::checks::cuda::is_refusal;
 use crate::model::GapKind;
 use crate::protocol::SetupError;
 use crate::runner::Slot;
 use crate::supervise::ChildEnds;
-use crate::targets::Program;
+use crate::targets::{Program, Target};
 use aimed::AimedRuns;
 use job::{CommandSweepJob, LEAST_PATIENCE};
 use listing::Listing;
 use sites::SiteTrials;
 use unaimed::{broken, run_unaimed, stands_alone};
 
-const NO_CLEAN_RUN: GapKind =
-    GapKind { name: "no-clean-run", remedy: "mend the fault of the clean runs, and sweep again" };
+pub const NO_CLEAN_RUN: GapKind =
+    GapKind { name: "no-clean-run", remedy: "mend the fault of the clean runs, and check again" };
 
 /// After an error, the report holds the sites that were judged before it.
 pub fn sweep(
@@ -51,7 +51,7 @@ fn observe(
     report: &mut SweepReport,
 ) -> Result<(), SetupError> {
     let timeout = slot.settings.timeout;
-    let limit = timeout.unwrap_or(OWN_LIMIT);
+    let limit = means.first_limit(&Target::Command(program.clone()));
     let job = CommandSweepJob {
         program: program.clone(),
         aims: Vec::new(),
@@ -83,6 +83,7 @@ fn observe(
         return Err(refusal.map_or(broken(why, None), SetupError::Gap));
     }
     report.gaps.extend(control.gaps.clone());
+    report.usual_time = Some(control.time);
 
     let job = CommandSweepJob { limit: timeout.unwrap_or(deadline(control.time)), ..job };
     let mut listing = Listing::default();

@@ -7,6 +7,7 @@ use super::aimed::{AimedRuns, Task, Trial};
 use super::unaimed::{UNAIMED_TRIES, broken, stands_alone};
 use crate::checks::sweep::Means;
 use crate::checks::sweep::options::{INITIALISERS, Sweep};
+use crate::checks::sweep::report::describe;
 use crate::checks::sweep::site::{Site, SiteProgress, SweepReport};
 use crate::model::Finding;
 use crate::protocol::SetupError;
@@ -73,6 +74,7 @@ impl SiteTrials<'_> {
                     for (number, Trial { site, by_chance, .. }) in batch.into_iter().zip(trials) {
                         report.judged.insert(site.id.clone(), report.began.elapsed());
                         report.unaimed = report.unaimed.take().or(by_chance);
+                        self.announce(&site, judged, report.began.elapsed());
                         judged.push((number, site));
                     }
                 }
@@ -81,16 +83,29 @@ impl SiteTrials<'_> {
         }
     }
 
+    /// Tells of a failing site at once, unless its line has failed before.
+    fn announce(&self, site: &Site, earlier: &[(usize, Site)], time: Duration) {
+        let (Some(finding), about) = (&site.finding, describe(site)) else { return };
+        if !earlier.iter().any(|(_, other)| other.finding.is_some() && describe(other) == about) {
+            self.means.progress.found(time, &format!("{} at {about}", finding.verdict));
+        }
+    }
+
     /// The first open task, with all that fit into its run. Those that need no run are judged on the way.
     fn next_batch(&self, board: &mut Board) -> Vec<usize> {
         let mut batch = Vec::<usize>::new();
-        let Board { open, judged, done, began, .. } = board;
+        let Board { open, judged, done, began, report } = board;
         open.retain(|&number| {
             let task = &self.tasks[number];
             let progress = match task.site.progress {
                 _ if done.is_err() => return true,
                 SiteProgress::Missed if !self.aim.all && is_needless(&task.site, judged) => {
                     SiteProgress::Deferred
+                }
+                SiteProgress::Missed
+                    if self.aim.budget.is_some_and(|it| report.began.elapsed() > it) =>
+                {
+                    SiteProgress::OutOfTime
                 }
                 SiteProgress::Missed => {
                     let fits = batch.iter().all(|&other| self.tasks[other].fits_with(task));

@@ -20,7 +20,8 @@ pub fn symptom(finding: &Finding) -> String {
         return format!("{:?}", crate::report::summary::fault(finding));
     };
     let native = Vec::from_iter(stack.native.iter().filter(|frame| !frame.is_glue()));
-    let python = Vec::from_iter(stack.python.iter().filter(|frame| !frame.is_importlib()));
+    let python =
+        Vec::from_iter(stack.python.iter().filter(|it| !it.is_importlib() && !it.is_agents()));
     format!("{native:?} {python:?}")
 }
 

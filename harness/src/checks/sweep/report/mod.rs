@@ -17,7 +17,8 @@ use crate::report::Style;
 use crate::text::grouped;
 pub use by_lock::symptom;
 use serde_json::{Map, Value};
-use sites::{describe, describe_with, holder, remedy, why_skipped};
+pub use sites::describe;
+use sites::{describe_with, holder, remedy, why_skipped};
 
 /// What no sweep sees, and what only one of a subject or of a command does not.
 const UNSEEN: [&str; 3] = [
@@ -85,6 +86,8 @@ impl SweepReport {
                 "no thread reached the site {id}; an id holds for one build of one compiler, and a first compile's needs `--cold`"
             )),
             (false, Some(id)) => Some(format!("the site {id} was skipped")),
+            // The gap of those sites says why.
+            (false, None) if self.count(|it| it.progress == SiteProgress::OutOfTime) > 0 => None,
             (false, None) => Some(format!("{sites} found, and none could be judged")),
             // Children have passed beside threads that took no lock, and that is a verdict.
             (true, None) => None,

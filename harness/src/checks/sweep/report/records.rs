@@ -5,8 +5,8 @@ use crate::checks::cuda::is_refusal;
 use crate::checks::sweep::options::Sweep;
 use crate::checks::sweep::site::{Site, SiteProgress, SweepReport, SweepScope};
 use crate::model::{
-    Coverage, Covered, FailedRuns, FakeGpu, LoadedSubject, Outcome, Record, Run, Start, Verdict,
-    unswept,
+    Coverage, Covered, FailedRuns, FakeGpu, LoadedSubject, Outcome, Record, Run, SWEEP, Start,
+    Verdict, unswept,
 };
 use crate::protocol::SetupError;
 use crate::text;
@@ -53,15 +53,19 @@ impl SweepReport {
                 && sweep.site.is_none()
                 && !is_cut_short
                 && !has_deferred,
-            summary: format!("{tried} tried, {skipped} skipped"),
+            summary: match skipped {
+                0 if self.scope == SweepScope::Command => format!("{tried} tried"),
+                _ => format!("{tried} tried, {skipped} skipped"),
+            },
             limits: self.unseen().iter().map(|kind| format!("a sweep cannot see {kind}")).collect(),
         };
-        let case = if self.scope == SweepScope::FirstCompiles { "sweep-cold" } else { "sweep" };
+        let case = if self.scope == SweepScope::FirstCompiles { "sweep-cold" } else { SWEEP };
         let of_first = outcome.finding.as_ref().and_then(|finding| finding.replay());
         let record = Record {
             coverage: Some(coverage),
             replay: of_first.or(Some(self.command_with(""))),
             time: self.time,
+            usual_time: self.usual_time,
             checked: self.results_checked(),
             fake_gpu: self.has_fake_gpu.then(FakeGpu::default),
             ..self.blank(case).with(outcome)

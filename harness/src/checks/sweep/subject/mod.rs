@@ -40,6 +40,7 @@ pub fn sweep(
     let baseline = subject.baseline(&control, launch, slot)?;
     let control = &baseline.measured;
     report.gaps.extend(control.gaps.clone());
+    report.usual_time = Some(control.times.load + control.times.compile);
     report.identity = control.identity.clone().unwrap_or_default();
     if let Some(why) = &baseline.lack {
         return Err(SetupError::Broken(why.clone(), None));

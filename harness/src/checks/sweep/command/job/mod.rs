@@ -61,6 +61,16 @@ pub struct CommandRun {
     pub excuse: Option<Gap>,
 }
 
+impl CommandSweepJob {
+    /// Whether a run has had the time of `--stop-after`, and the child of its last aimed fork the time to fail.
+    fn is_due_to_stop(&self, time: Duration, since_forks: Duration) -> bool {
+        const LEAST_FOR_CHILD: Duration = Duration::from_secs(1);
+        let for_child = self.usual.as_ref().map(|usual| 2 * usual.time + LEAST_FOR_CHILD);
+        self.program.stop_after.is_some_and(|limit| time >= limit)
+            && since_forks >= for_child.unwrap_or_default()
+    }
+}
+
 impl Job for CommandSweepJob {
     const NAME: &str = "sweep-command";
     type Update = ();
@@ -144,6 +154,7 @@ fn follow(
 ) -> Result<Option<Finding>, JobAbort> {
     const TICK: Duration = Duration::from_millis(2);
     let (mut forks, clock) = (0, Some(Clock::new(job.limit)));
+    let (began, mut done_since) = (Instant::now(), None);
     let mut command =
         SupervisedCommand { pid: helper.gate.pid, due: DueEnd::Success, clock, ended: None };
     loop {
@@ -166,6 +177,10 @@ fn follow(
         let Judgement { rulings, is_over } = supervisor.judge_command(tracer, &mut command, &ended);
         if is_over || !rulings.is_empty() {
             return Ok(rulings.into_iter().next().map(|ruling| ruling.finding));
+        }
+        let since_forks = is_done.then(|| done_since.get_or_insert_with(Instant::now).elapsed());
+        if since_forks.is_some_and(|time| job.is_due_to_stop(began.elapsed(), time)) {
+            return Ok(None);
         }
     }
 }
