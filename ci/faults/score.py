@@ -1,4 +1,4 @@
-"""Runs the corpus, or the faults that are named, and prints the score.
+"""Runs each known fault, or those that are named, with the command that suits it best.
 
 Each fault's latest result is kept. Once all have one, the table of the manual is written from them.
 """
@@ -6,30 +6,16 @@ Each fault's latest result is kept. Once all have one, the table of the manual i
 from __future__ import annotations
 
 import json
-import os
-import shlex
-import subprocess
 import sys
 import time
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
 
-import tomllib
-
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
-FORKCHECK = os.environ.get("FORKCHECK", str(ROOT / "target/release/forkcheck"))
-# Away from forkcheck.toml, so that no finding is known.
-WORK = ROOT / "target/ci-corpus"
-PAGE = ROOT / "docs/compilers.md"
-LIMIT_SECONDS = 1800
-CORPUS = tomllib.loads((HERE / "corpus.toml").read_text())
+from corpus import KNOWN, ROOT, WORK, Fault, chosen, run, write_section
 
 
 @dataclass
 class Score:
-    fault: dict[str, Any]
+    fault: Fault
     is_found: bool
     has_cause: bool
     control_status: int
@@ -42,38 +28,7 @@ class Score:
         return (found if self.is_found else "MISSED") + control
 
 
-def install(name: str) -> None:
-    """Makes one environment of the corpus, unless it is there as the corpus describes it."""
-    wanted, folder = CORPUS["environments"][name], WORK / name
-    stamp = folder / "installed"
-    if stamp.exists() and stamp.read_text() == repr(wanted):
-        return
-    if "conda" in wanted:
-        create = "micromamba create -q -y --override-channels -c conda-forge -p".split()
-        subprocess.run([*create, str(folder), *wanted["conda"].split()], check=True)
-    else:
-        base = sys.executable
-        if "base" in wanted:
-            install(wanted["base"])
-            base = str(WORK / wanted["base"] / "bin/python")
-        subprocess.run(["uv", "venv", "-q", "--clear", "--python", base, str(folder)], check=True)
-        add = ["uv", "pip", "install", "-q", "--compile-bytecode", "--python", str(folder)]
-        subprocess.run([*add, *wanted["pip"].split()], check=True)
-    stamp.write_text(repr(wanted))
-
-
-def run(line: str, log: Path) -> tuple[int, str]:
-    for name in CORPUS["environments"]:
-        if f"./{name}/" in line:
-            install(name)
-    command = [FORKCHECK, *shlex.split(line)]
-    done = subprocess.run(command, cwd=WORK, capture_output=True, text=True, timeout=LIMIT_SECONDS)
-    log.write_text(f"$ forkcheck {line}\n{done.stdout}{done.stderr}")
-    # `watch` reports on standard error.
-    return done.returncode, done.stderr if line.startswith("watch") else done.stdout
-
-
-def score(fault: dict[str, Any]) -> Score:
+def score(fault: Fault) -> Score:
     began, name = time.perf_counter(), fault["name"]
     status, report = run(fault["faulty"], WORK / f"{name}.log")
     is_found = status == 1 and fault["finding"] in report
@@ -85,7 +40,7 @@ def score(fault: dict[str, Any]) -> Score:
     return scored
 
 
-def kept_score(fault: dict[str, Any]) -> Score | None:
+def kept_score(fault: Fault) -> Score | None:
     """The latest result of a fault, unless its entry has changed since."""
     file = WORK / f"{fault['name']}.json"
     kept = Score(**json.loads(file.read_text())) if file.exists() else None
@@ -106,22 +61,15 @@ def write_table(scores: list[Score]) -> None:
     for scored in scores:
         about, report, line = (scored.fault.get(key, "") for key in ("about", "report", "faulty"))
         rows.append(f"| {about} | {report} | `{line}` | {scored.result()} |")
-    before, _, _ = PAGE.read_text().partition("\nThe score: ")
-    PAGE.write_text(f"{before}\nThe score: {total_of(scores)}.\n\n" + "\n".join(rows) + "\n")
+    write_section("The best command", [f"{total_of(scores)}.", "", *rows])
 
 
 def main(names: list[str]) -> int:
-    unknown = set(names) - {fault["name"] for fault in CORPUS["fault"]}
-    if unknown:
-        sys.exit(f"the corpus has no fault {', '.join(sorted(unknown))}")
-    WORK.mkdir(parents=True, exist_ok=True)
-    if not (WORK / "subjects").exists():
-        (WORK / "subjects").symlink_to(HERE / "subjects")
-    scores = [score(fault) for fault in CORPUS["fault"] if not names or fault["name"] in names]
+    scores = [score(fault) for fault in chosen(KNOWN["fault"], names)]
     explained = sum(scored.has_cause for scored in scores)
     print(f"{total_of(scores)}\nEach command's output is in {WORK.relative_to(ROOT)}.")
-    kept = [scored for scored in map(kept_score, CORPUS["fault"]) if scored]
-    if len(kept) == len(CORPUS["fault"]):
+    kept = [scored for scored in map(kept_score, KNOWN["fault"]) if scored]
+    if len(kept) == len(KNOWN["fault"]):
         write_table(kept)
     controls_pass = all(scored.control_status in (0, 3) for scored in scores)
     return 0 if controls_pass and explained >= 0.9 * len(scores) else 1

@@ -29,11 +29,20 @@ pub struct Means<'a> {
     pub replay: Option<String>,
     /// How long a run of the target takes, if an earlier check has shown that.
     pub usual_time: Option<Duration>,
+    /// Findings are known or are to be recorded, so the first may not be the one that counts.
+    pub needs_every_finding: bool,
 }
 
 impl<'a> Means<'a> {
     pub fn new(settings: &'a Settings, progress: &'a dyn ProgressListener) -> Means<'a> {
-        Means { settings, jobs: None, progress, replay: None, usual_time: None }
+        Means {
+            settings,
+            jobs: None,
+            progress,
+            replay: None,
+            usual_time: None,
+            needs_every_finding: false,
+        }
     }
 
     /// The bound on a check's first run of a command.

@@ -39,6 +39,14 @@ impl Config {
         written.find(|written| (1..=2).contains(&strsim::damerau_levenshtein(written, &wanted)))
     }
 
+    /// Whether any finding of a subject is known.
+    pub fn knows_of(&self, subject: &str) -> bool {
+        self.file
+            .known
+            .iter()
+            .any(|entry| entry.names(self.folder(), subject, entry.case.trim(), None))
+    }
+
     /// Whether a finding is known whatever version is loaded.
     pub fn always_knows(&self, subject: &str, case: &str, start: Start) -> bool {
         self.file.known.iter().any(|entry| {

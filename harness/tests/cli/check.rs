@@ -75,6 +75,7 @@ fn a_program_that_never_ends_well_gets_no_pass() {
     check(&project, "", "always_hangs").exits(0).says("deadlock (known)");
     assert!(project.read("forkcheck.toml").contains("no-clean-run"));
     check(&project, "", "no_such_program").exits(2).says("it fails by itself").says("KeyError");
+    check(&project, "", "fails_in_a_worker").exits(1).says("after it had started 1 worker");
     let polls = check(&project, "--timeout 1s", "polls_for_a_lock_file");
     polls.exits(1).says("timeout").says("build.lock");
     assert!(!project.path("build.lock").exists());
@@ -123,6 +124,7 @@ fn results_are_not_taken_for_a_cache() {
     let ran = check(&project, "--budget 3s", "caches_and_resumes build");
     assert!(matches!(ran.code, Some(0 | 3)), "{ran:?}");
     ran.says(": no fork beside threads, a cache in ./build\n").says("it changed").omits("replay");
+    check(&project, "", "caches_code").exits(1).says("a cache in ./generated.c");
     assert!(!project.path("state.txt").exists() && !project.path("build").exists());
 }
 

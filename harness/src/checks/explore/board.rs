@@ -101,7 +101,8 @@ impl<'a> Board<'a> {
         while shared.error.is_none() {
             let mut numbers = Vec::from_iter(0..shared.campaigns.len());
             numbers.sort_by_key(|&number| shared.campaigns[number].time);
-            let is_brief = self.aim.is_brief && self.aim.budget.is_none();
+            let is_brief =
+                self.aim.is_brief && self.aim.budget.is_none() && !self.aim.needs_every_finding;
             let has_enough = is_brief && shared.sum(|it| it.groups.len()) > 0;
             let depths = [Depth::FirstPass, Depth::Bounded, Depth::Random].into_iter();
             let depths = depths.take(if has_enough { 1 } else { usize::MAX });

@@ -39,7 +39,7 @@ use crate::targets::Target;
 use job::RankProgram;
 use options::Aim;
 pub use options::Explore;
-pub use own_caches::{CacheCandidates, confirm_caches};
+pub use own_caches::{CacheCandidates, confirm_caches, is_code};
 use player::Setup;
 use search::Exploration;
 

@@ -25,6 +25,13 @@ pub struct CacheCandidates {
     pub old: Vec<PathBuf>,
 }
 
+/// Whether a file is a compiler's input or output. Ranks race on such a one even if each writes it anew.
+pub fn is_code(file: &Path) -> bool {
+    const ENDINGS: [&str; 13] =
+        ["c", "cc", "cpp", "cu", "h", "pch", "o", "so", "ptx", "cubin", "ll", "py", "pyx"];
+    file.extension().is_some_and(|own| ENDINGS.iter().any(|ending| own == *ending))
+}
+
 impl CacheCandidates {
     pub fn is_empty(&self) -> bool {
         self.new.is_empty() && self.old.is_empty()
@@ -32,7 +39,7 @@ impl CacheCandidates {
 }
 
 /// Runs the program twice, the first time without the candidates. A cache is one that the first run
-/// fills, and of which the second reads a file that it does not write anew.
+/// fills, and of which the second reads a file that is code, or that it does not write anew.
 pub fn confirm_caches(
     program: &Program,
     CacheCandidates { new, old }: &CacheCandidates,
@@ -80,7 +87,10 @@ fn choose(candidates: &[PathBuf], cold: &Log, next: &Log) -> Vec<PathBuf> {
     };
     let written = paths(next, |it| matches!(it.verb, Verb::Write | Verb::Rename | Verb::Link));
     let read = paths(next, |it| matches!(it.verb, Verb::Read | Verb::Mmap | Verb::Exec));
-    let (reused, made) = (&read - &written, paths(cold, |it| it.is_write));
+    let made = paths(cold, |it| it.is_write);
+    let is_reused =
+        |path: &PathBuf| !written.contains(path) || is_code(path) && made.contains(path);
+    let reused = HashSet::from_iter(read.into_iter().filter(is_reused));
     let has_any = |candidate: &Path, paths: &HashSet<PathBuf>| {
         let label = label(candidate);
         paths.iter().any(|path| path.starts_with(&label))

@@ -7,7 +7,7 @@ use nix::libc::{O_ACCMODE, O_RDONLY};
 use nix::unistd::Pid;
 
 use crate::cache::roots::TMP_PLACEHOLDER;
-use crate::checks::explore::CacheCandidates;
+use crate::checks::explore::{CacheCandidates, is_code};
 use crate::sys::Filter;
 use crate::sys::calls::path_use::{PathUse, access_of};
 use crate::sys::files::real_path;
@@ -79,9 +79,11 @@ impl FileTrail {
         path.ancestors().filter(|above| self.made.contains(*above)).last()
     }
 
-    /// The files and folders that were made after a search for them or for a file in them, and those beside them.
+    /// The files that were made after a search for them, and the code that was made and then read. Each
+    /// goes by the outermost folder that was made for it, and comes with what was made beside that.
     fn new_places(&self) -> BTreeSet<&Path> {
-        let found = self.sought.iter().filter(|path| path.is_file());
+        let generated = self.read.iter().filter(|path| is_code(path) && self.made.contains(*path));
+        let found = self.sought.iter().filter(|path| path.is_file()).chain(generated);
         let was_listed = |path: &&PathBuf| path.parent().is_some_and(|it| self.sought.contains(it));
         let listed = self.made.iter().filter(was_listed).filter(|path| path.is_file());
         let tops = BTreeSet::from_iter(found.chain(listed).filter_map(|it| self.top_made(it)));

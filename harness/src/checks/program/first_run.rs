@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file_trail::{FileTrail, Surroundings};
 use super::packages::{ImportRecorder, Packages};
+use super::workers::Workers;
 use crate::checks::cuda::CudaWatch;
 use crate::checks::explore::CacheCandidates;
 use crate::checks::watch::Watched;
@@ -44,6 +45,7 @@ pub struct Seen {
     pub output: String,
     /// Its forks after it had started a thread, but for those that became another program.
     pub forks: usize,
+    pub workers: usize,
     pub cached: Cached,
     pub candidates: CacheCandidates,
     pub packages: Packages,
@@ -86,6 +88,7 @@ impl Perform for FirstRunJob {
             .with_patience(patience, Prover::remembering_own_files());
         tracer.observe(History::with_files());
         tracer.observe(ForkRecorder::default());
+        tracer.observe(Workers::default());
         tracer.observe(FileTrail::default());
         tracer.observe(ImportRecorder::default());
         CudaWatch::add_to(tracer);
@@ -107,6 +110,7 @@ impl Perform for FirstRunJob {
         tracer.end_all();
         seen.output = helper.output.tail();
         seen.forks = tracer.observer::<ForkRecorder>().map_or(0, |it| it.forks().len());
+        seen.workers = tracer.observer::<Workers>().map_or(0, |workers| workers.count());
         seen.cached = Cached::in_folder(&launcher.compiler_caches());
         seen.packages =
             tracer.observer::<ImportRecorder>().map(|it| it.packages()).unwrap_or_default();

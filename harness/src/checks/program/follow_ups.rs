@@ -66,8 +66,9 @@ impl<'a> FollowUps<'a> {
 
     fn sweep(&mut self) -> Vec<Record> {
         let shares = if self.may_have_cache() { 2 } else { 1 };
-        let sweep =
-            Sweep { budget: self.time_left().map(|left| left / shares), ..Sweep::default() };
+        let budget = self.time_left().map(|left| left / shares);
+        let is_brief = budget.is_none() && !self.means.needs_every_finding;
+        let sweep = Sweep { budget, is_brief, ..Sweep::default() };
         let needless = (self.trial.last.forks == 0).then_some("it made no fork beside a thread");
         self.run_unless(needless, &sweep, None)
     }

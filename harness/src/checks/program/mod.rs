@@ -7,6 +7,7 @@ mod options;
 mod packages;
 mod record;
 mod trial_runs;
+mod workers;
 
 use super::check::{Check, CheckKind, Checked, Means};
 use crate::config::Config;
@@ -54,7 +55,9 @@ impl Check for ProgramCheck {
 pub fn check_listed(program: &Program, config: &Config, progress: &dyn ProgressListener) -> Run {
     let settings = Settings::for_commands(config.defaults());
     let target = Target::Command(program.clone());
-    let mut run = ProgramCheck::default().run(&target, &Means::new(&settings, progress)).run;
+    let needs_every_finding = config.knows_of(&target.label());
+    let means = Means { needs_every_finding, ..Means::new(&settings, progress) };
+    let mut run = ProgramCheck::default().run(&target, &means).run;
     run.machine = crate::sys::this_machine();
     run.private_changes = settings.user_files.changed();
     run.denies_hazards = config.defaults().denies_hazards;

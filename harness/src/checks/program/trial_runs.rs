@@ -114,6 +114,19 @@ impl TrialRuns {
                 means,
             )?;
         }
+        // A program whose set-up is at fault mostly fails before it has started a worker.
+        if let Some(failure) = trial.last.own_failure().filter(|_| trial.last.workers > 0) {
+            let detail = format!(
+                "it failed after it had started {}",
+                text::count(trial.last.workers, "worker")
+            );
+            let finding =
+                Finding { clues: vec![Clue { kind: ClueKind::Other, detail }], ..failure };
+            trial.failures.push(FailedRuns { runs: trial.runs, ..FailedRuns::once(finding) });
+        }
+        if trial.last.own_failure().is_some() {
+            trial.hazards.clear();
+        }
         trial.program.stop_after.take_if(|_| !trial.last.was_stopped);
         Ok(trial)
     }

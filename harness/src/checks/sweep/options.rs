@@ -18,6 +18,9 @@ pub struct Sweep {
     /// No site of a command is begun after this time.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub budget: Option<std::time::Duration>,
+    /// The sweep of a command ends early once it has a finding.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub is_brief: bool,
 }
 
 #[cfg(feature = "cli")]

@@ -36,6 +36,8 @@ pub enum SiteProgress {
     Unreached,
     /// The budget had run out before the site's turn.
     OutOfTime,
+    /// A brief sweep had ended on a finding before the site's turn.
+    AfterFinding,
     Tried,
 }
 
@@ -120,8 +122,11 @@ impl Site {
 
     /// Whether a fork could have been made at the site, and none was judged.
     pub fn is_untried(&self) -> bool {
-        use SiteProgress::{Excess, Missed, OutOfTime, Unconfirmed, Unreached, Unsure};
-        matches!(self.progress, Missed | Excess | OutOfTime | Unsure | Unconfirmed | Unreached)
+        use SiteProgress::*;
+        matches!(
+            self.progress,
+            Missed | Excess | OutOfTime | AfterFinding | Unsure | Unconfirmed | Unreached
+        )
     }
 
     /// `ordinal` tells apart the shared locks on the heap that one caller takes.

@@ -120,7 +120,9 @@ pub fn run(name: &str, check: &dyn Check, arguments: &Arguments) -> Result<Exit,
     for target in &targets {
         let progress = &ProgressMeter::of_check();
         let jobs = arguments.jobs.map(|jobs| jobs as usize);
-        let checked = check.run(target, &Means { jobs, ..Means::new(&settings, progress) });
+        let needs_every_finding = arguments.accept || config.knows_of(&target.label());
+        let checked = check
+            .run(target, &Means { jobs, needs_every_finding, ..Means::new(&settings, progress) });
         if run.as_ref().is_none_or(|run| run.unfinished.is_none()) {
             label = target.label();
         }

@@ -7,7 +7,7 @@ use super::aimed::{AimedRuns, Task, Trial};
 use super::unaimed::{UNAIMED_TRIES, broken, stands_alone};
 use crate::checks::sweep::Means;
 use crate::checks::sweep::options::{INITIALISERS, Sweep};
-use crate::checks::sweep::report::describe;
+use crate::checks::sweep::report::{describe, symptom};
 use crate::checks::sweep::site::{Site, SiteProgress, SweepReport};
 use crate::model::Finding;
 use crate::protocol::SetupError;
@@ -18,6 +18,9 @@ use crate::text::{self, grouped};
 const REPLAYS: usize = 2;
 /// How often in a row a site must fail again if the command also fails by itself.
 const STRICT_REPLAYS: usize = 8;
+
+/// How long a brief sweep tries sites, if one has failed by then.
+const ENOUGH: Duration = Duration::from_secs(30);
 
 pub struct SiteTrials<'a> {
     pub runs: AimedRuns,
@@ -83,11 +86,18 @@ impl SiteTrials<'_> {
         }
     }
 
-    /// Tells of a failing site at once, unless its line has failed before.
+    fn has_enough(&self, judged: &[(usize, Site)], began: Instant) -> bool {
+        self.aim.is_brief
+            && began.elapsed() > ENOUGH
+            && judged.iter().any(|(_, site)| site.finding.as_ref().is_some_and(stands_alone))
+    }
+
+    /// Tells of a failing site at once, unless a child has failed in that way before.
     fn announce(&self, site: &Site, earlier: &[(usize, Site)], time: Duration) {
-        let (Some(finding), about) = (&site.finding, describe(site)) else { return };
-        if !earlier.iter().any(|(_, other)| other.finding.is_some() && describe(other) == about) {
-            self.means.progress.found(time, &format!("{} at {about}", finding.verdict));
+        let Some(finding) = &site.finding else { return };
+        let mut others = earlier.iter().filter_map(|(_, other)| other.finding.as_ref());
+        if others.all(|other| symptom(other) != symptom(finding)) {
+            self.means.progress.found(time, &format!("{} at {}", finding.verdict, describe(site)));
         }
     }
 
@@ -101,6 +111,9 @@ impl SiteTrials<'_> {
                 _ if done.is_err() => return true,
                 SiteProgress::Missed if !self.aim.all && is_needless(&task.site, judged) => {
                     SiteProgress::Deferred
+                }
+                SiteProgress::Missed if self.has_enough(judged, *began) => {
+                    SiteProgress::AfterFinding
                 }
                 SiteProgress::Missed
                     if self.aim.budget.is_some_and(|it| report.began.elapsed() > it) =>

@@ -46,7 +46,7 @@ struct Lock<'a> {
 
 const UNTRIED_SITE: GapKind = GapKind {
     name: "untried-site",
-    remedy: "`-v` lists the sites; try such a one alone with `--site`, on a machine that is less busy",
+    remedy: "`sweep -v` lists the sites; try such a one alone with `--site`, on a machine that is less busy",
 };
 
 impl Presentation for SweepReport {

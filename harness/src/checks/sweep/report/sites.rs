@@ -28,6 +28,9 @@ pub fn why_skipped(site: &Site) -> Option<&'static str> {
         SiteProgress::Unforked => Some("the command made no fork while the lock was held"),
         SiteProgress::Unreached => Some("no thread came to it in the runs that were aimed at it"),
         SiteProgress::OutOfTime => Some("the budget had run out"),
+        SiteProgress::AfterFinding => {
+            Some("a fault had been found by then; `forkcheck sweep` tries these too")
+        }
         SiteProgress::UnderGil => Some("the thread held the GIL, so no other could fork"),
         SiteProgress::Excess => {
             Some("one place takes more than 32 shared locks, and the rest were not tried")

@@ -1,0 +1,17 @@
+"""Warms a Triton kernel on a thread, and compiles another in a forked child."""
+
+import multiprocessing
+import sys
+import threading
+
+from triton_kernels import build
+
+build(1)
+warming = threading.Thread(target=build, args=(2,))
+warming.start()
+warming.join(0.5)
+child = multiprocessing.get_context("fork").Process(target=build, args=(3,))
+child.start()
+child.join()
+warming.join()
+sys.exit(child.exitcode)
