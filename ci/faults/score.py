@@ -18,12 +18,12 @@ class Score:
     fault: Fault
     is_found: bool
     has_cause: bool
-    control_status: int
+    control_status: int | None
     seconds: float
 
     def result(self) -> str:
         found = "found" if self.has_cause else "found, without its cause"
-        controls = {0: "", 1: "; FALSE ALARM", 3: "; its control has a gap"}
+        controls = {None: "", 0: "; its control passes", 1: "; FALSE ALARM", 3: "; its control has a gap"}
         control = controls.get(self.control_status, "; its control did not run")
         return (found if self.is_found else "MISSED") + control
 
@@ -33,7 +33,9 @@ def score(fault: Fault) -> Score:
     status, report = run(fault["faulty"], WORK / f"{name}.log")
     is_found = status == 1 and fault["finding"] in report
     has_cause = is_found and all(words in report for words in fault["cause"])
-    control_status, _ = run(fault["control"], WORK / f"{name}.control.log")
+    control_status = None
+    if "control" in fault:
+        control_status, _ = run(fault["control"], WORK / f"{name}.control.log")
     scored = Score(fault, is_found, has_cause, control_status, time.perf_counter() - began)
     print(f"{name:32} {scored.result():40} {scored.seconds:5.0f} s", flush=True)
     (WORK / f"{name}.json").write_text(json.dumps(asdict(scored)))
@@ -48,10 +50,11 @@ def kept_score(fault: Fault) -> Score | None:
 
 
 def total_of(scores: list[Score]) -> str:
+    controls = [scored.control_status for scored in scores if scored.control_status is not None]
     return (
         f"{sum(scored.is_found for scored in scores)} of {len(scores)} faults found, "
         f"{sum(scored.has_cause for scored in scores)} with their cause, and "
-        f"{sum(scored.control_status == 1 for scored in scores)} false alarms on the controls, "
+        f"{controls.count(1)} false alarms on {len(controls)} controls, "
         f"in {sum(scored.seconds for scored in scores) / 60:.0f} minutes"
     )
 
@@ -71,7 +74,7 @@ def main(names: list[str]) -> int:
     kept = [scored for scored in map(kept_score, KNOWN["fault"]) if scored]
     if len(kept) == len(KNOWN["fault"]):
         write_table(kept)
-    controls_pass = all(scored.control_status in (0, 3) for scored in scores)
+    controls_pass = all(scored.control_status in (None, 0, 3) for scored in scores)
     return 0 if controls_pass and explained >= 0.9 * len(scores) else 1
 
 

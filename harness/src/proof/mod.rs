@@ -9,5 +9,5 @@ pub mod survey;
 mod wakers;
 
 pub use finding::{add_ranks, deadlock, examine_circle};
-pub use graph::{Circle, Premises, is_forkserver, sleeps_outside_graph};
+pub use graph::{Circle, Premises, is_forkserver, sleep_on_each_other, sleeps_outside_graph};
 pub use prover::{Prover, waits_on_itself};

@@ -69,7 +69,7 @@ fn each_way_for_a_child_to_fail_is_seen() {
 }
 
 fn a_program_that_keeps_its_forks_out_of_its_locks_passes() {
-    for way in ["handler", "joined", "under-the-lock"] {
+    for way in ["handler", "joined", "idle-reader", "under-the-lock"] {
         gives(script(way).says("the fork waits for these"), 0, "guarded-pass", 0);
     }
     for way in ["unneeded", "idle-child"] {

@@ -39,7 +39,7 @@ impl CacheCandidates {
 }
 
 /// Runs the program twice, the first time without the candidates. A cache is one that the first run
-/// fills, and of which the second reads a file that is code, or that it does not write anew.
+/// fills, and in which the second reads a file that it does not write anew, or writes the same code.
 pub fn confirm_caches(
     program: &Program,
     CacheCandidates { new, old }: &CacheCandidates,
@@ -88,9 +88,8 @@ fn choose(candidates: &[PathBuf], cold: &Log, next: &Log) -> Vec<PathBuf> {
     let written = paths(next, |it| matches!(it.verb, Verb::Write | Verb::Rename | Verb::Link));
     let read = paths(next, |it| matches!(it.verb, Verb::Read | Verb::Mmap | Verb::Exec));
     let made = paths(cold, |it| it.is_write);
-    let is_reused =
-        |path: &PathBuf| !written.contains(path) || is_code(path) && made.contains(path);
-    let reused = HashSet::from_iter(read.into_iter().filter(is_reused));
+    let code = made.intersection(&written).filter(|path| is_code(path));
+    let reused = HashSet::from_iter(read.difference(&written).chain(code).cloned());
     let has_any = |candidate: &Path, paths: &HashSet<PathBuf>| {
         let label = label(candidate);
         paths.iter().any(|path| path.starts_with(&label))

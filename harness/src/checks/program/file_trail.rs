@@ -79,10 +79,10 @@ impl FileTrail {
         path.ancestors().filter(|above| self.made.contains(*above)).last()
     }
 
-    /// The files that were made after a search for them, and the code that was made and then read. Each
+    /// The files that were made after a search for them, and the code that was made. Each
     /// goes by the outermost folder that was made for it, and comes with what was made beside that.
     fn new_places(&self) -> BTreeSet<&Path> {
-        let generated = self.read.iter().filter(|path| is_code(path) && self.made.contains(*path));
+        let generated = self.made.iter().filter(|path| is_code(path));
         let found = self.sought.iter().filter(|path| path.is_file()).chain(generated);
         let was_listed = |path: &&PathBuf| path.parent().is_some_and(|it| self.sought.contains(it));
         let listed = self.made.iter().filter(was_listed).filter(|path| path.is_file());

@@ -56,7 +56,7 @@ pub struct Seen {
 pub struct Cached {
     pub files: usize,
     pub kernels: usize,
-    /// The names of the folders that hold them.
+    /// The names of the outermost folders, also of empty ones: ranks can race to make those.
     pub folders: Vec<String>,
 }
 
@@ -65,9 +65,8 @@ impl Cached {
         let all = files::list(cache);
         let is_kernel =
             |file: &Path| file.extension().is_some_and(|it| it == "cubin" || it == "hsaco");
-        let tops = all.iter().filter_map(|file| Some(file.iter().next()?.to_str()?.to_owned()));
-        let mut folders = Vec::from_iter(tops);
-        folders.dedup();
+        let tops = cache.read_dir().into_iter().flatten().flatten();
+        let folders = tops.map(|top| top.file_name().to_string_lossy().into_owned()).collect();
         Cached { files: all.len(), kernels: all.iter().filter(|it| is_kernel(it)).count(), folders }
     }
 }

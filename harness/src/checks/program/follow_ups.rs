@@ -61,7 +61,7 @@ impl<'a> FollowUps<'a> {
     }
 
     fn may_have_cache(&self) -> bool {
-        self.trial.last.cached.files > 0 || !self.trial.last.candidates.is_empty()
+        !self.trial.last.cached.folders.is_empty() || !self.trial.last.candidates.is_empty()
     }
 
     fn sweep(&mut self) -> Vec<Record> {
@@ -80,7 +80,7 @@ impl<'a> FollowUps<'a> {
         let found = places.map(|place| file_system_at(&place)).max().unwrap_or(FileSystem::Local);
         let chosen = self.options.fs.or(self.means.settings.file_system).unwrap_or(found);
         let explore = Explore::brief(chosen, self.time_left(), self.own_caches.clone());
-        let has_cache = cached.files > 0 || !self.own_caches.is_empty();
+        let has_cache = !cached.folders.is_empty() || !self.own_caches.is_empty();
         self.run_unless((!has_cache).then_some("it filled no cache"), &explore, gap)
     }
 

@@ -28,6 +28,7 @@ impl TrialRuns {
             forks => format!("{} beside threads", text::count(forks, "fork")),
         }];
         match (seen.cached.kernels, seen.cached.files) {
+            (0, 0) if !seen.cached.folders.is_empty() => facts.push("an empty cache".to_owned()),
             (0, 0) if own_caches.is_empty() => facts.push("nothing cached".to_owned()),
             (0, 0) => {}
             (0, files) => facts.push(format!("{} cached", text::count(files, "file"))),

@@ -140,6 +140,18 @@ impl<'a> Graph<'a> {
     }
 }
 
+/// Whether only a process of the tree could wake any of these threads, each given with its process.
+/// That is one look, and no proof.
+pub fn sleep_on_each_other(table: &ProcessTable, threads: &[(Pid, Thread)]) -> bool {
+    let tree = Vec::from_iter(table.living().into_iter().map(Holdings::of));
+    threads.iter().all(|(pid, thread)| {
+        let is_held = |resource: &Resource| {
+            resource.listener().is_none() && tree.iter().any(|it| resource.is_held_by(*pid, it))
+        };
+        Resource::awaited_by(*pid, thread).is_some_and(|all| all.iter().all(is_held))
+    })
+}
+
 /// Whether a thread sleeps on what has no holder in any graph: time, the network, a device or a signal.
 pub fn sleeps_outside_graph(pid: Pid, thread: &Thread) -> bool {
     let is_open = |all: Vec<Resource>| {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::idle::IdleWatch;
+use super::idle::{Activity, IdleWatch};
 use super::sleeps::SleepSkipper;
 use crate::checks::sweep::locks::fork_stall::{self, ForkStall, Stall};
 use crate::checks::sweep::locks::{ForkGate, LockTrap, TrapState};
@@ -107,14 +107,25 @@ impl Aimer {
         }
     }
 
+    /// Whether a fork waits for the site's thread, or that thread for a fork.
+    pub fn is_waiting(&self) -> bool {
+        self.forks_waited.since.is_some() || self.thread_waited.since.is_some()
+    }
+
     /// Whether a thread is still parked when it comes to the site before another comes to a fork.
     fn parks_early(&self) -> bool {
         self.thread_waited.earlier < self.patience
     }
 
-    pub fn advance(&mut self, pid: Pid, gate: &mut ForkGate, locks: &mut LockTrap) {
+    pub fn advance(
+        &mut self,
+        pid: Pid,
+        gate: &mut ForkGate,
+        locks: &mut LockTrap,
+        activity: &Activity,
+    ) {
         if locks.state == TrapState::HoldingBack {
-            return self.hold_back(gate, locks);
+            return self.hold_back(gate, locks, activity);
         }
         let parked = if let TrapState::Parked(site) = locks.state { Some(site) } else { None };
         match (!gate.waiting.is_empty(), parked, &mut self.fork) {
@@ -126,35 +137,42 @@ impl Aimer {
                 (self.forks_waited.since, self.thread_waited.since) = (None, None);
                 gate.waiting.clear();
             }
-            (true, None, _) => self.await_thread(pid, gate, locks),
+            (true, None, _) => self.await_thread(pid, gate, locks, activity),
             (false, Some(_), Some(fork)) => {
                 if let Some(stall) = fork.watch.stall() {
                     fork.stall.get_or_insert(stall);
                     locks.let_yield(stall);
                 }
             }
-            (false, Some(_), None) => self.await_fork(pid, locks),
+            (false, Some(_), None) => self.await_fork(pid, locks, activity),
             (false, None, _) => {}
         }
     }
 
     /// Lets the other threads go on only while the leader needs them, until it comes to the aimed fork.
-    fn hold_back(&mut self, gate: &mut ForkGate, locks: &mut LockTrap) {
+    fn hold_back(&mut self, gate: &mut ForkGate, locks: &mut LockTrap, activity: &Activity) {
         if self.forks < self.skipped_forks {
             gate.waiting.clear();
         }
         let is_overdue = !locks.held_back.is_empty() && self.thread_waited.in_all() > self.patience;
+        let held = Vec::from_iter(locks.held_back.iter().map(|thread| thread.tid()));
         if !gate.waiting.is_empty() || is_overdue {
             (locks.state, self.thread_waited) = (TrapState::Armed, Waited::default());
             locks.held_back.clear();
-        } else if locks.is_leader_blocked() {
+        } else if locks.is_leader_blocked() || activity.waits_only_for(&held) {
             self.thread_waited.end_in_vain();
             locks.held_back.clear();
         }
     }
 
     /// Holds a thread before its fork, until another comes to the site or none will.
-    fn await_thread(&mut self, pid: Pid, gate: &mut ForkGate, locks: &mut LockTrap) {
+    fn await_thread(
+        &mut self,
+        pid: Pid,
+        gate: &mut ForkGate,
+        locks: &mut LockTrap,
+        activity: &Activity,
+    ) {
         let is_overdue = self.forks_waited.in_all() > self.patience
             && self.forks_waited.present() > SHORTEST_HOLD;
         locks.state = TrapState::Armed;
@@ -162,7 +180,7 @@ impl Aimer {
             self.wakes += 1;
             proc::threads(pid).into_iter().for_each(|tid| self.skipper.skip(tid));
         }
-        if is_overdue || self.idle.is_idle(pid, &gate.held_threads()) {
+        if is_overdue || self.idle.is_idle(pid, &gate.held_threads(), activity) {
             self.forks_waited.end_in_vain();
             locks.state = TrapState::Off;
             gate.waiting.clear();
@@ -170,9 +188,9 @@ impl Aimer {
     }
 
     /// Keeps a thread parked until another comes to a fork, or none can.
-    fn await_fork(&mut self, pid: Pid, locks: &mut LockTrap) {
+    fn await_fork(&mut self, pid: Pid, locks: &mut LockTrap, activity: &Activity) {
         let is_overdue = self.thread_waited.in_all() > self.patience;
-        let blocks_fork = self.idle.is_idle(pid, locks.parked_thread().as_slice());
+        let blocks_fork = self.idle.is_idle(pid, locks.parked_thread().as_slice(), activity);
         if is_overdue || blocks_fork {
             self.has_blocked_fork |= blocks_fork;
             self.has_given_up = true;

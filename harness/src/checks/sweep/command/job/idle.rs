@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use crate::inspect::waits::{self, Thread, Wait};
+use crate::proof::sleep_on_each_other;
 use crate::trace::ProcessTable;
 
 /// How long threads stay in one wait before they count as blocked.
@@ -16,8 +17,12 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 pub struct IdleWatch(Option<(Instant, Vec<Thread>)>);
 
 impl IdleWatch {
-    /// Whether every thread of a process, but those that are `held`, has stayed in one wait on a lock.
-    pub fn is_idle(&mut self, pid: Pid, held: &[Pid]) -> bool {
+    /// Whether every thread of a process, but those that are `held`, has stayed in one wait on a lock,
+    /// or in one that only the rest of a command could end which waits as well.
+    pub fn is_idle(&mut self, pid: Pid, held: &[Pid], activity: &Activity) -> bool {
+        if activity.waits_only_for(held) {
+            return true;
+        }
         let mut now = waits::sample(pid);
         now.retain(|thread| !held.contains(&thread.tid));
         let is_blocked = |thread: &Thread| match thread.wait {
@@ -36,17 +41,47 @@ impl IdleWatch {
     }
 }
 
-/// The last look at a command, and whether it found no thread running.
+/// What the threads of a whole command do.
 #[derive(Default)]
-pub struct RestWatch(Option<(Instant, bool)>);
+pub struct Activity {
+    /// None of them ran at the last look.
+    pub is_at_rest: bool,
+    /// The threads that are held at a stop, if a look has just found that all others wait for each other.
+    held: Option<Vec<Pid>>,
+}
 
-impl RestWatch {
-    pub fn is_at_rest(&mut self, table: &ProcessTable) -> bool {
-        let look = || {
-            let mut threads = table.living().into_iter().flat_map(waits::sample);
-            (Instant::now(), threads.all(|thread| thread.wait != Wait::Running))
-        };
-        self.0.take_if(|(at, _)| at.elapsed() > LOOK_INTERVAL);
-        self.0.get_or_insert_with(look).1
+impl Activity {
+    /// Whether nothing in the command can go on until one of these threads is let go.
+    pub fn waits_only_for(&self, own: &[Pid]) -> bool {
+        self.held.as_ref().is_some_and(|held| held.iter().all(|tid| own.contains(tid)))
+    }
+}
+
+/// The last look at a command. It has no threads if one was running.
+#[derive(Default)]
+pub struct ActivityWatch {
+    looked_at: Option<Instant>,
+    threads: Option<Vec<(Pid, Thread)>>,
+}
+
+impl ActivityWatch {
+    pub fn look(&mut self, table: &ProcessTable) -> Activity {
+        if self.looked_at.is_some_and(|at| at.elapsed() < LOOK_INTERVAL) {
+            return Activity { is_at_rest: self.threads.is_some(), held: None };
+        }
+        let of_process = |pid| waits::sample(pid).into_iter().map(move |thread| (pid, thread));
+        let threads = table.living().into_iter().flat_map(of_process);
+        let now = threads.map(|it| (it.1.wait != Wait::Running).then_some(it)).collect();
+        let earlier = std::mem::replace(&mut self.threads, now);
+        self.looked_at = Some(Instant::now());
+
+        let unchanged = earlier.filter(|earlier| self.threads.as_ref() == Some(earlier));
+        let held = unchanged.and_then(|threads| {
+            let (held, others): (Vec<_>, Vec<_>) =
+                threads.into_iter().partition(|(_, thread)| thread.wait == Wait::Stopped);
+            let held = held.into_iter().map(|(_, thread)| thread.tid);
+            sleep_on_each_other(table, &others).then(|| held.collect())
+        });
+        Activity { is_at_rest: self.threads.is_some(), held }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use super::aim::SHORTEST_HOLD;
-use super::idle::IdleWatch;
+use super::idle::{Activity, IdleWatch};
 use super::sleeps::SleepSkipper;
 use crate::checks::sweep::locks::{ForkGate, LockTrap};
 use crate::inspect::waits::{self, Thread, Wait};
@@ -52,8 +52,14 @@ impl Lister {
         self.last_look.is_some()
     }
 
-    /// For a fork that is held. `is_at_rest` says that no thread of the whole command runs.
-    pub fn advance(&mut self, pid: Pid, gate: &mut ForkGate, locks: &LockTrap, is_at_rest: bool) {
+    /// For a fork that is held.
+    pub fn advance(
+        &mut self,
+        pid: Pid,
+        gate: &mut ForkGate,
+        locks: &LockTrap,
+        activity: &Activity,
+    ) {
         let mut passed =
             self.last_look.replace(Instant::now()).map_or(Duration::ZERO, |at| at.elapsed());
         if locks.last_hit.elapsed() < LATELY {
@@ -61,7 +67,7 @@ impl Lister {
         }
         self.held_for += passed;
         self.quiet_for += passed;
-        self.at_rest_for += if is_at_rest { passed } else { Duration::ZERO };
+        self.at_rest_for += if activity.is_at_rest { passed } else { Duration::ZERO };
         let counts = (locks.index.sites.len(), proc::threads(pid).len());
         if std::mem::replace(&mut self.counts, counts) != counts {
             (self.quiet_for, self.at_rest_for, self.sleepers) = Default::default();
@@ -70,7 +76,7 @@ impl Lister {
             && !self.awaits_sleepers(pid)
             && self.held_for > SHORTEST_HOLD;
         let is_overdue = self.held_for > self.quiet * QUIET_PERIOD_LIMIT + self.sleep_limit;
-        if is_quiet || is_overdue || self.idle.is_idle(pid, &gate.held_threads()) {
+        if is_quiet || is_overdue || self.idle.is_idle(pid, &gate.held_threads(), activity) {
             (self.last_look, self.held_for) = (None, Duration::ZERO);
             gate.waiting.clear();
         }

@@ -160,13 +160,13 @@ fn follow(
     loop {
         context.turn(helper.output.poll_fd(), TICK)?;
         helper.output.read();
-        let is_at_rest = timings.is_at_rest(&context.tracer.table);
+        let activity = timings.look(&context.tracer.table);
         let trap = trap(context);
         let made = trap.traps.iter().map(|it| it.forks.len()).sum();
         if std::mem::replace(&mut forks, made) != forks {
             command.clock = Some(Clock::new(job.limit));
         }
-        timings.advance(trap, is_at_rest);
+        timings.advance(trap, &activity);
         let is_done = job.aims.iter().all(|aim| trap.census.is_done(&aim.forker));
 
         let tracer = &mut context.tracer;

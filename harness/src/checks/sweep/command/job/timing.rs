@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::aim::{Aimer, MissedFork};
-use super::idle::RestWatch;
+use super::idle::{Activity, ActivityWatch};
 use super::list::Lister;
 use super::sleeps::SleepSkipper;
 use crate::checks::sweep::locks::{
@@ -61,7 +61,7 @@ pub struct Timings<'a> {
     aims: &'a [CommandAim],
     /// In the order of the traps.
     all: Vec<Timing>,
-    rest: RestWatch,
+    activity: ActivityWatch,
 }
 
 impl CommandAim {
@@ -91,7 +91,7 @@ impl CommandAim {
 
 impl Timing {
     /// `is_done` says that no more forks are to come, so every thread may run freely.
-    fn advance(&mut self, trap: &mut ProcessTrap, is_done: bool, is_at_rest: bool) {
+    fn advance(&mut self, trap: &mut ProcessTrap, is_done: bool, activity: &Activity) {
         let ProcessTrap { pid, gate, locks, forks, is_over, .. } = trap;
         let Some(locks) = locks else { return gate.waiting.clear() };
         if let Timing::Aims(aimer) = self {
@@ -103,8 +103,8 @@ impl Timing {
                 locks.finish();
             }
             Timing::Lists(_) if gate.waiting.is_empty() => {}
-            Timing::Lists(lister) => lister.advance(*pid, gate, locks, is_at_rest),
-            Timing::Aims(aimer) => aimer.advance(*pid, gate, locks),
+            Timing::Lists(lister) => lister.advance(*pid, gate, locks, activity),
+            Timing::Aims(aimer) => aimer.advance(*pid, gate, locks, activity),
         }
     }
 
@@ -136,29 +136,37 @@ impl Timing {
 
 impl<'a> Timings<'a> {
     pub fn new(aims: &'a [CommandAim]) -> Timings<'a> {
-        Timings { aims, all: Vec::new(), rest: RestWatch::default() }
+        Timings { aims, all: Vec::new(), activity: ActivityWatch::default() }
     }
 
     fn listers(&self) -> impl Iterator<Item = &Lister> {
         self.all.iter().filter_map(|it| if let Timing::Lists(it) = it { Some(it) } else { None })
     }
 
-    /// Whether a fork is held for a listing, while no thread of the command runs.
-    pub fn is_at_rest(&mut self, table: &ProcessTable) -> bool {
-        self.listers().any(Lister::holds_fork) && self.rest.is_at_rest(table)
+    /// What the command does, as far as a thread that is held needs to know.
+    pub fn look(&mut self, table: &ProcessTable) -> Activity {
+        let is_waiting = |timing: &Timing| match timing {
+            Timing::Lists(lister) => lister.holds_fork(),
+            Timing::Aims(aimer) => aimer.is_waiting(),
+        };
+        if self.all.iter().any(is_waiting) {
+            self.activity.look(table)
+        } else {
+            Activity::default()
+        }
     }
 
     pub fn advance(
         &mut self,
         CommandTrap { census, traps, .. }: &mut CommandTrap,
-        is_at_rest: bool,
+        activity: &Activity,
     ) {
         for trap in &traps[self.all.len()..] {
             let aim = self.aims.iter().find(|aim| aim.forker == trap.setting.forker);
             self.all.push(aim.expect("each setting is that of an aim").timing());
         }
         for (timing, trap) in self.all.iter_mut().zip(traps) {
-            timing.advance(trap, census.is_done(&trap.setting.forker), is_at_rest);
+            timing.advance(trap, census.is_done(&trap.setting.forker), activity);
         }
     }
 
