@@ -228,7 +228,7 @@ pub fn render(old: &Run, new: &Run, pairs: &[Pair], style: Style) -> String {
             format!(
                 "{name}  {}  {}{faked}\n",
                 style.paint(Effects::BOLD.into(), printable(subject)),
-                printable(run.version(subject))
+                printable(&run.versions(subject).join(", "))
             )
         });
         String::from_iter(subjects)

@@ -51,6 +51,7 @@ pub fn render(run: &Run) -> String {
         let subject = &records[0].subject;
         let mut suite = TestSuite::new(printable(subject));
         suite.add_property(("version", printable(run.version(subject)).as_str()));
+        suite.add_property(("versions", printable(&run.versions(subject).join(", ")).as_str()));
         if records.iter().any(|record| record.fake_gpu.is_some()) {
             suite.add_property(("gpu", super::cuda::FAKED));
         }

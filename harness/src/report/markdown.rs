@@ -67,6 +67,11 @@ pub fn render(run: &Run) -> String {
             findings(records)
         );
     }
+    let versions = run.by_subject().map(|records| {
+        let subject = &records[0].subject;
+        printable(&format!("{subject}  {}", run.versions(subject).join(", ")))
+    });
+    page += &format!("\n{}", block(&Vec::from_iter(versions).join("\n")));
     if run.records.iter().any(|record| record.coverage.is_some()) {
         let notes =
             Vec::from_iter(run.by_subject().flat_map(summary::notes).map(|note| printable(&note)));

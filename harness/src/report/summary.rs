@@ -198,7 +198,7 @@ fn table(records: &[Record], run: &Run, style: Style) -> String {
     let heading = format!(
         "{}  {}",
         style.paint(Effects::BOLD.into(), printable(subject)),
-        printable(run.version(subject))
+        printable(&run.versions(subject).join(", "))
     );
     let starts = starts(records);
     let width =

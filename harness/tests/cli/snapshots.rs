@@ -19,9 +19,10 @@ crate::tests! {
 }
 
 /// What differs between two live runs, or between two machines, and what is shown in its place.
-const REDACTIONS: [(&str, &str); 12] = [
+const REDACTIONS: [(&str, &str); 13] = [
     (r"\b\d+ ms\b|\b\d+\.\d s\b", "[time]"),
     (r#""seconds": [0-9.e-]+"#, r#""seconds": "[time]""#),
+    (r"(Python \S+, )?glibc \S+, Linux \S+", "[versions]"),
     (r"process \d+", "process [id]"),
     (r#""(pid|tid)": \d+"#, r#""$1": "[id]""#),
     (r#""(kernel|libc|driver|path|python)": ("[^"]*"|null)"#, r#""$1": "[local]""#),

@@ -22,19 +22,14 @@ impl SweepReport {
             let said = "the sweep was interrupted before it had tried a site\n";
             return if run.interrupted { said } else { "" }.to_owned();
         }
-        let version = self.identity.version.as_deref().unwrap_or_default();
+        let versions = printable(&run.versions(&self.subject).join(", "));
         let which = match self.scope {
             SweepScope::WarmCompiles => "warm compiles",
             SweepScope::FirstCompiles => "first compiles",
             SweepScope::Command => "its own forks",
         };
         let subject = style.paint(Effects::BOLD.into(), printable(&self.subject));
-        let version = if self.scope == SweepScope::Command {
-            String::new()
-        } else {
-            printable(version) + "  "
-        };
-        let mut parts = vec![format!("{subject}  {version}{which}\n")];
+        let mut parts = vec![format!("{subject}  {versions}  {which}\n")];
         let (locks, mut brief) = (self.locks(), String::new());
         let mut is_told = |finding: &Finding, cause: String| {
             let known = whole.known_as(finding.verdict, &cause);
