@@ -1,4 +1,4 @@
-"""`explore` against its own targets, the first release's sampling, and `strace -e inject`."""
+"""`explore` against its own targets, and against `strace -e inject`."""
 
 from __future__ import annotations
 
@@ -20,18 +20,7 @@ from races import FIXTURES, report
 
 TRITON = "triton@3.9.0"
 PCH = "nvrtc@12.9.86,flag=--pch,flag=--pch-dir={cache}"
-FIRST_RELEASE = "d978b61"
 CHANGES = ("mkdir", "write", "rename", "rmdir")
-
-
-def first_release() -> str:
-    """The program as it was when the cache cases took random samples."""
-    folder = ROOT / "target/first-release"
-    source = ["--git", ROOT.as_uri(), "--rev", FIRST_RELEASE, "forkcheck"]
-    places = ["--root", str(folder), "--target-dir", str(folder / "build")]
-    features = ["--no-default-features", "--features", "cli,cuda"]
-    subprocess.run(["cargo", "install", "-q", "--locked", *source, *places, *features], check=True)
-    return str(folder / "bin/forkcheck")
 
 
 def until_found(*arguments: str) -> float:
@@ -44,30 +33,14 @@ def until_found(*arguments: str) -> float:
     return seconds if is_found else float("inf")
 
 
-def until_sampled(program: str, case: str, subject: str, seed: int) -> float:
-    """In its favour, a series is timed as if it had been known how many runs it needs."""
-    for runs in (1, 2, 4, 8, 16):
-        line = [program, "run", case, "--start", "spawn", "--seed", str(seed), "-s", subject]
-        began = time.perf_counter()
-        done = subprocess.run([*line, "--repeat", str(runs)], capture_output=True, timeout=900)
-        if done.returncode not in (0, 1, 3):
-            raise SystemExit(f"{line} gave status {done.returncode}")
-        if done.returncode == 1:
-            return time.perf_counter() - began
-    return float("inf")
-
-
 def first_findings() -> None:
-    program, planted = first_release(), f"{FIXTURES}/cached.py,cache=in-place"
-    show("seconds to the first finding", "explore  sampling")
-    for name, subject, case, flags, rounds in (
-        ("a planted entry that is written in place", planted, "writer-killed", ["kill"], 5),
-        ("NVRTC's shared header", PCH, "shared-cache-race", ["race"], 5),
-        ("Triton's read on NFS", TRITON, "shared-cache-race", ["race", "--fs", "nfs"], 1),
+    planted = f"{FIXTURES}/cached.py,cache=in-place"
+    for name, subject, fault in (
+        ("a planted entry that is written in place", planted, "kill"),
+        ("NVRTC's shared header", PCH, "race"),
     ):
-        ours = [until_found("-s", subject, "--faults", *flags) for _ in range(rounds)]
-        theirs = [until_sampled(program, case, subject, seed) for seed in range(rounds)]
-        show(f"  {name}", f"{statistics.median(ours):7.1f}  {statistics.median(theirs):8.1f}")
+        times = [until_found("-s", subject, "--faults", fault) for _ in range(5)]
+        show(name, f"{statistics.median(times):.1f} s")
     seconds = until_found("-s", TRITON, "--fs", "nfs")
     check("Triton on NFS, with every fault", f"{seconds:.1f} s", seconds < 30, "under 30 s")
 
