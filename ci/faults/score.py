@@ -23,7 +23,12 @@ class Score:
 
     def result(self) -> str:
         found = "found" if self.has_cause else "found, without its cause"
-        controls = {None: "", 0: "; its control passes", 1: "; FALSE ALARM", 3: "; its control has a gap"}
+        controls = {
+            None: "",
+            0: "; its control passes",
+            1: "; FALSE ALARM",
+            3: "; its control has a gap",
+        }
         control = controls.get(self.control_status, "; its control did not run")
         return (found if self.is_found else "MISSED") + control
 

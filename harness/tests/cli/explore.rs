@@ -12,7 +12,7 @@ crate::tests! {
     a_lock_file_names_its_killed_owner: "python3";
     a_cache_that_stops_working_is_a_miss: "python3";
     an_honest_error_and_a_warning_are_hazards: "python3";
-    a_finding_says_what_it_needs_of_nfs: "python3";
+    a_finding_says_what_it_needs_of_nfs: "python3", "time";
     the_model_agrees_with_a_real_nfs: "python3";
     the_helpers_of_a_shell_script_are_ordered_too;
     a_command_that_writes_elsewhere_gets_no_verdict;

@@ -10,7 +10,7 @@ crate::tests! {
     times_and_losses_raise_no_alarm: "python3";
     more_entries_take_no_more_runs: "python3";
     work_between_repeats_is_no_poll: "python3";
-    random_orders_add_ranks: "python3";
+    random_orders_add_ranks: "python3", "time";
 }
 
 fn job(flags: &str, program: &str, argument: &str) -> Ran {
