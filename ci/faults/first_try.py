@@ -40,7 +40,7 @@ def evidence(report: str, program: str) -> str:
 def score(fault: Fault) -> Score:
     name, program = fault["name"], fault["program"]
     status, report = run(f"check -- {program}", WORK / f"{name}.check.log")
-    names = fault.get("names", fault["cause"])
+    names = fault.get("names") or fault["cause"]
     has_cause = status == 1 and all(word in evidence(report, program) for word in names)
     control = None
     if "fixed" in fault:

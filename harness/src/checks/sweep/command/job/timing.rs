@@ -53,7 +53,7 @@ pub struct ProcessResult {
 }
 
 enum Timing {
-    Lists(Lister),
+    Lists(Box<Lister>),
     Aims(Box<Aimer>),
 }
 
@@ -84,7 +84,9 @@ impl CommandAim {
                 let skipper = SleepSkipper::new(sleep_allowance);
                 Timing::Aims(Box::new(Aimer::new(*site, patience, skipped_forks, skipper)))
             }
-            Purpose::List { quiet, sleep_limit } => Timing::Lists(Lister::new(quiet, sleep_limit)),
+            Purpose::List { quiet, sleep_limit } => {
+                Timing::Lists(Box::new(Lister::new(quiet, sleep_limit)))
+            }
         }
     }
 }
@@ -140,7 +142,7 @@ impl<'a> Timings<'a> {
     }
 
     fn listers(&self) -> impl Iterator<Item = &Lister> {
-        self.all.iter().filter_map(|it| if let Timing::Lists(it) = it { Some(it) } else { None })
+        self.all.iter().filter_map(|it| if let Timing::Lists(it) = it { Some(&**it) } else { None })
     }
 
     /// What the command does, as far as a thread that is held needs to know.
