@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 import subprocess
@@ -71,6 +72,13 @@ def chosen(faults: list[Fault], names: list[str]) -> list[Fault]:
     if unknown:
         sys.exit(f"the corpus has no fault {', '.join(sorted(unknown))}")
     return [fault for fault in faults if not names or fault["name"] in names]
+
+
+def kept(faults: list[Fault], ending: str) -> list[dict[str, Any]]:
+    """The latest result of each fault that has one, unless its entry has changed since."""
+    files = [(fault, WORK / f"{fault['name']}.{ending}") for fault in faults]
+    results = [(fault, json.loads(file.read_text())) for fault, file in files if file.exists()]
+    return [result for fault, result in results if result["fault"] == fault]
 
 
 def write_section(title: str, lines: list[str]) -> None:

@@ -9,7 +9,7 @@ import json
 import sys
 from dataclasses import asdict, dataclass
 
-from corpus import FRESH, KNOWN, WORK, Fault, chosen, run, write_section
+from corpus import FRESH, KNOWN, WORK, Fault, chosen, kept, run, write_section
 
 # Each section of the manual, its faults, and the share of them that must be found with their cause.
 SETS = [("Fresh reports", FRESH["fault"], 0.8), ("Known faults", KNOWN["fault"], 0.9)]
@@ -51,13 +51,6 @@ def score(fault: Fault) -> Score:
     return scored
 
 
-def kept_score(fault: Fault) -> Score | None:
-    """The latest result of a fault, unless its entry has changed since."""
-    file = WORK / f"{fault['name']}.check.json"
-    kept = Score(**json.loads(file.read_text())) if file.exists() else None
-    return kept if kept and kept.fault == fault else None
-
-
 def total_of(scores: list[Score]) -> str:
     controls = [scored.control_status for scored in scores if scored.control_status is not None]
     return (
@@ -92,9 +85,9 @@ def main(names: list[str]) -> int:
             print(f"{title}: {total_of(scores)}")
         is_met &= sum(scored.has_cause for scored in scores) >= share * len(scores)
         is_met &= all(scored.control_status != 1 for scored in scores)
-        kept = [scored for scored in map(kept_score, with_program) if scored]
+        latest = [Score(**result) for result in kept(with_program, "check.json")]
         if scores:
-            write_section(title, table(faults, kept))
+            write_section(title, table(faults, latest))
     return 0 if is_met else 1
 
 

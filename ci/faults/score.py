@@ -10,7 +10,7 @@ import sys
 import time
 from dataclasses import asdict, dataclass
 
-from corpus import KNOWN, ROOT, WORK, Fault, chosen, run, write_section
+from corpus import KNOWN, ROOT, WORK, Fault, chosen, kept, run, write_section
 
 
 @dataclass
@@ -47,13 +47,6 @@ def score(fault: Fault) -> Score:
     return scored
 
 
-def kept_score(fault: Fault) -> Score | None:
-    """The latest result of a fault, unless its entry has changed since."""
-    file = WORK / f"{fault['name']}.json"
-    kept = Score(**json.loads(file.read_text())) if file.exists() else None
-    return kept if kept and kept.fault == fault else None
-
-
 def total_of(scores: list[Score]) -> str:
     controls = [scored.control_status for scored in scores if scored.control_status is not None]
     return (
@@ -76,9 +69,9 @@ def main(names: list[str]) -> int:
     scores = [score(fault) for fault in chosen(KNOWN["fault"], names)]
     explained = sum(scored.has_cause for scored in scores)
     print(f"{total_of(scores)}\nEach command's output is in {WORK.relative_to(ROOT)}.")
-    kept = [scored for scored in map(kept_score, KNOWN["fault"]) if scored]
-    if len(kept) == len(KNOWN["fault"]):
-        write_table(kept)
+    latest = [Score(**result) for result in kept(KNOWN["fault"], "json")]
+    if len(latest) == len(KNOWN["fault"]):
+        write_table(latest)
     controls_pass = all(scored.control_status in (None, 0, 3) for scored in scores)
     return 0 if controls_pass and explained >= 0.9 * len(scores) else 1
 

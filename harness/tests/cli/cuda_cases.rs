@@ -41,7 +41,7 @@ fn cases_that_launch_are_skipped_and_every_report_says_why() {
 fn an_upgrade_across_package_names_is_found() {
     let (project, case) = (Project::new(), "device-after-compile --start fork --fake-gpu");
     let compared = project.forkcheck(&format!("compare nvrtc@12.4.127 nvrtc@13.0.88 {case}"));
-    compared.exits(1).says("pass -> error").says("NVRTC 12.4  (the GPU was faked)");
+    compared.exits(1).says("pass -> error").says("NVRTC 12.4, ").says("  (the GPU was faked)\nnew");
     let bisected =
         project.forkcheck(&format!("bisect {case} -s nvrtc --from 12.8.93 --to 13.0.88"));
     bisected.exits(0).says("the verdict changes at nvrtc@12.9.41 (");

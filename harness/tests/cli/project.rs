@@ -177,7 +177,12 @@ impl Running<'_> {
     }
 
     pub fn wait_for(mut self, bound: Duration) -> Ran {
-        eventually("forkcheck to end", bound, || self.child.try_wait().unwrap().is_some());
+        let began = std::time::Instant::now();
+        eventually("forkcheck to end", 2 * bound, || {
+            let said = || fs::read_to_string(self.err.path()).unwrap();
+            assert!(began.elapsed() < bound, "forkcheck has not ended, and said:\n{}", said());
+            self.child.try_wait().unwrap().is_some()
+        });
         let [out, err] =
             [&self.out, &self.err].map(|file| fs::read_to_string(file.path()).unwrap());
         let report = fs::read(self.project.path("report.json"));

@@ -94,7 +94,9 @@ fn tags_choose_cases() {
 fn nvrtc_deadlocks_when_forked_mid_compile() {
     let ran =
         Project::new().run("fork-mid-compile -s nvrtc@12.9.86 --start fork,spawn --repeat 30");
-    ran.gives(1, "deadlock pass").says("libnvrtc").says("no failure in 30 runs");
+    // A rare fork leaves the child spinning. That run is a timeout, and may be the first to fail.
+    ran.exits(1).says("it can never wake").says("libnvrtc").says("no failure in 30 runs");
+    assert_eq!(ran.json["results"][1]["verdict"], "pass", "{ran:?}");
 }
 
 fn nvrtc_cannot_share_its_precompiled_headers() {

@@ -42,11 +42,25 @@ fn is_bare_script(word: &OsString) -> bool {
     Path::new(word).extension().is_some_and(|it| it == "py") && which::which(word).is_err()
 }
 
-fn point_to_check(title: String, words: &[OsString]) -> InputError {
+fn way_to_check(words: &[OsString]) -> String {
     let python = if is_bare_script(&words[0]) { "python " } else { "" };
     let command = text::command_line(words);
-    InputError::new(title)
-        .help(format!("to check that program: forkcheck check -- {python}{command}"))
+    format!("to check that program: forkcheck check -- {python}{command}")
+}
+
+fn point_to_check(title: String, words: &[OsString]) -> InputError {
+    InputError::new(title).help(way_to_check(words))
+}
+
+/// As [`mistaken_for`]. A script that is given to `run` may also be meant as a kernel or an adapter.
+pub fn mistaken_for_case(words: &[OsString]) -> Option<InputError> {
+    let error = mistaken_for("a case", words)?;
+    let script = words[0].display();
+    let others = format!("for a kernel, write `--kernel {script}`; for an adapter, `-s {script}`");
+    Some(match is_bare_script(&words[0]) {
+        true => error.help(format!("{}; {others}", way_to_check(words))),
+        false => error,
+    })
 }
 
 /// The error for words that name a program, where `what` was expected. `None` if they name none.

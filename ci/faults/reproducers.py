@@ -1,0 +1,79 @@
+"""Asks for a reproducer of each fault, or of those named, and runs it with no forkcheck."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from corpus import FRESH, KNOWN, WORK, Fault, chosen, kept, prepare, run, write_section
+
+TRIES = 10
+WANTED = 20
+FAULTS = [fault for fault in KNOWN["fault"] + FRESH["fault"] if "program" in fault]
+
+
+@dataclass
+class Score:
+    fault: Fault
+    # In how many tries the script showed its fault; `None` if there is no script.
+    shown: int | None
+    fixed_status: int | None
+
+    def is_good(self) -> bool:
+        return self.shown == TRIES and self.fixed_status in (None, 0)
+
+    def result(self) -> str:
+        fixed = "" if self.fixed_status is None else f"exits {self.fixed_status}"
+        return "none | " if self.shown is None else f"{self.shown} of {TRIES} | {fixed}"
+
+
+def first_script(fault: Fault) -> Path | None:
+    """The script for the first finding of the fault's best command, or else of `check`."""
+    folder = WORK / "reproducers" / fault["name"]
+    for line in filter(None, [fault.get("faulty"), f"check -- {fault['program']}"]):
+        shutil.rmtree(folder, ignore_errors=True)
+        command, _, rest = line.partition(" ")
+        if command == "watch":
+            continue
+        run(f"{command} --repro {folder} {rest}", WORK / f"{fault['name']}.repro.log")
+        scripts = sorted(folder.glob("*/repro.py"), key=lambda script: script.stat().st_mtime)
+        if scripts:
+            return scripts[0]
+    return None
+
+
+def status_of(script: Path, program: str) -> int:
+    """Runs a script with the Python of a corpus's program. The script bounds its own time."""
+    prepare(program)
+    line = [program.split()[0], str(script)]
+    return subprocess.run(line, cwd=WORK, capture_output=True, timeout=900).returncode
+
+
+def score(fault: Fault) -> Score:
+    script, scored = first_script(fault), Score(fault, None, None)
+    if script:
+        scored.shown = sum(status_of(script, fault["program"]) == 1 for _ in range(TRIES))
+        scored.fixed_status = status_of(script, fault["fixed"]) if "fixed" in fault else None
+    print(f"{fault['name']:32} {scored.result()}", flush=True)
+    (WORK / f"{fault['name']}.repro.json").write_text(json.dumps(asdict(scored)))
+    return scored
+
+
+def main(names: list[str]) -> int:
+    for fault in chosen(FAULTS, names):
+        score(fault)
+    scores = [Score(**result) for result in kept(FAULTS, "repro.json")]
+    good = sum(scored.is_good() for scored in scores)
+    lines = [f"{good} of the {len(scores)} faults that were tried have such a script.", ""]
+    lines += ["| fault | the script shows it | on the fixed release |", "|---|---|---|"]
+    lines += [f"| {scored.fault['about']} | {scored.result()} |" for scored in scores]
+    write_section("Reproducers", lines)
+    return 0 if names or good >= WANTED else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
