@@ -90,7 +90,8 @@ impl Log {
         unseen.chain(unordered).chain((self.unrecorded > 0).then(too_many_operations)).collect()
     }
 
-    /// Whether one rank used a file that another had written, or was about to.
+    /// Whether one rank used a file that another had written, or was about to. In a cache that holds
+    /// no file, the folders are all that there is to share.
     pub fn has_shared_file(&self) -> bool {
         let uses =
             || self.operations.iter().filter(|it| it.verb != Verb::Mkdir && it.verb != Verb::Exit);
@@ -99,7 +100,9 @@ impl Log {
         );
         let writes = uses().filter(|it| it.is_write && !folders.contains(&*it.path));
         let writers = HashMap::<&str, usize>::from_iter(writes.map(|it| (&*it.path, it.rank)));
-        uses().any(|it| writers.get(&*it.path).is_some_and(|&writer| writer != it.rank))
+        let has_only_folders = writers.is_empty() && !folders.is_empty();
+        has_only_folders
+            || uses().any(|it| writers.get(&*it.path).is_some_and(|&writer| writer != it.rank))
     }
 
     pub fn of_rank(&self, rank: usize) -> impl DoubleEndedIterator<Item = &Operation> {

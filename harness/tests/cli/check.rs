@@ -126,6 +126,7 @@ fn results_are_not_taken_for_a_cache() {
     ran.says(": no fork beside threads, a cache in ./build\n").says("it changed").omits("replay");
     check(&project, "", "caches_code").exits(1).says("a cache in ./generated.c");
     check(&project, "", "caches_nothing").exits(1).says("an empty cache").says("FileExistsError");
+    check(&project, "", "caches_nothing_safely").exits(0).says("an empty cache");
     assert!(!project.path("state.txt").exists() && !project.path("build").exists());
 }
 
