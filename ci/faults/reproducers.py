@@ -33,8 +33,9 @@ class Score:
 
 def first_script(fault: Fault) -> Path | None:
     """The script for the first finding of the fault's best command, or else of `check`."""
-    folder = WORK / "reproducers" / fault["name"]
-    for line in filter(None, [fault.get("faulty"), f"check -- {fault['program']}"]):
+    folder: Path = WORK / "reproducers" / fault["name"]
+    best = [fault["faulty"]] if "faulty" in fault else []
+    for line in [*best, f"check -- {fault['program']}"]:
         shutil.rmtree(folder, ignore_errors=True)
         command, _, rest = line.partition(" ")
         if command == "watch":
