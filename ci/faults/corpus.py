@@ -7,6 +7,7 @@ import os
 import shlex
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,18 @@ def run(line: str, log: Path) -> tuple[int, str]:
     log.write_text(f"$ forkcheck {line}\n{done.stdout}{done.stderr}")
     # `watch` reports on standard error.
     return done.returncode, done.stderr if line.startswith("watch") else done.stdout
+
+
+def control_status(line: str | None, log: Path) -> int | None:
+    """The status of a fault's control, if it has one."""
+    return None if line is None else run(line, log)[0]
+
+
+def keep(scored: Any, ending: str, words: str) -> None:
+    """Prints one fault's result, which is a dataclass, and stores it for `kept`."""
+    name = scored.fault["name"]
+    print(f"{name:32} {words}", flush=True)
+    (WORK / f"{name}.{ending}").write_text(json.dumps(asdict(scored)))
 
 
 def chosen(faults: list[Fault], names: list[str]) -> list[Fault]:

@@ -5,11 +5,10 @@ Each fault's latest result is kept, and the tables of the manual are written fro
 
 from __future__ import annotations
 
-import json
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from corpus import FRESH, KNOWN, WORK, Fault, chosen, kept, run, write_section
+from corpus import FRESH, KNOWN, WORK, Fault, chosen, control_status, keep, kept, run, write_section
 
 # Each section of the manual, its faults, and the share of them that must be found with their cause.
 SETS = [("Fresh reports", FRESH["fault"], 0.8), ("Known faults", KNOWN["fault"], 0.9)]
@@ -42,12 +41,9 @@ def score(fault: Fault) -> Score:
     status, report = run(f"check -- {program}", WORK / f"{name}.check.log")
     names = fault.get("names") or fault["cause"]
     has_cause = status == 1 and all(word in evidence(report, program) for word in names)
-    control = None
-    if "fixed" in fault:
-        control, _ = run(f"check -- {fault['fixed']}", WORK / f"{name}.fixed.log")
-    scored = Score(fault, status, has_cause, control)
-    print(f"{name:32} {scored.result():28} {scored.control()}", flush=True)
-    (WORK / f"{name}.check.json").write_text(json.dumps(asdict(scored)))
+    fixed = f"check -- {fault['fixed']}" if "fixed" in fault else None
+    scored = Score(fault, status, has_cause, control_status(fixed, WORK / f"{name}.fixed.log"))
+    keep(scored, "check.json", f"{scored.result():28} {scored.control()}")
     return scored
 
 

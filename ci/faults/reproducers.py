@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from corpus import FRESH, KNOWN, WORK, Fault, chosen, kept, prepare, run, write_section
+from corpus import FRESH, KNOWN, WORK, Fault, chosen, keep, kept, prepare, run, write_section
 
 TRIES = 10
 WANTED = 20
@@ -47,20 +46,26 @@ def first_script(fault: Fault) -> Path | None:
     return None
 
 
-def status_of(script: Path, program: str) -> int:
+def run_script(script: Path, program: str) -> subprocess.CompletedProcess[bytes]:
     """Runs a script with the Python of a corpus's program. The script bounds its own time."""
     prepare(program)
     line = [program.split()[0], str(script)]
-    return subprocess.run(line, cwd=WORK, capture_output=True, timeout=900).returncode
+    return subprocess.run(line, cwd=WORK, capture_output=True, timeout=900)
+
+
+def shows_fault(script: Path, program: str) -> bool:
+    """A script that fails by itself exits 1 too, but does not end with these words."""
+    done = run_script(script, program)
+    return done.returncode == 1 and done.stdout.endswith(b"The fault shows.\n")
 
 
 def score(fault: Fault) -> Score:
     script, scored = first_script(fault), Score(fault, None, None)
     if script:
-        scored.shown = sum(status_of(script, fault["program"]) == 1 for _ in range(TRIES))
-        scored.fixed_status = status_of(script, fault["fixed"]) if "fixed" in fault else None
-    print(f"{fault['name']:32} {scored.result()}", flush=True)
-    (WORK / f"{fault['name']}.repro.json").write_text(json.dumps(asdict(scored)))
+        scored.shown = sum(shows_fault(script, fault["program"]) for _ in range(TRIES))
+        if "fixed" in fault:
+            scored.fixed_status = run_script(script, fault["fixed"]).returncode
+    keep(scored, "repro.json", scored.result())
     return scored
 
 

@@ -5,12 +5,11 @@ Each fault's latest result is kept. Once all have one, the table of the manual i
 
 from __future__ import annotations
 
-import json
 import sys
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from corpus import KNOWN, ROOT, WORK, Fault, chosen, kept, run, write_section
+from corpus import KNOWN, ROOT, WORK, Fault, chosen, control_status, keep, kept, run, write_section
 
 
 @dataclass
@@ -38,12 +37,9 @@ def score(fault: Fault) -> Score:
     status, report = run(fault["faulty"], WORK / f"{name}.log")
     is_found = status == 1 and fault["finding"] in report
     has_cause = is_found and all(words in report for words in fault["cause"])
-    control_status = None
-    if "control" in fault:
-        control_status, _ = run(fault["control"], WORK / f"{name}.control.log")
-    scored = Score(fault, is_found, has_cause, control_status, time.perf_counter() - began)
-    print(f"{name:32} {scored.result():40} {scored.seconds:5.0f} s", flush=True)
-    (WORK / f"{name}.json").write_text(json.dumps(asdict(scored)))
+    control = control_status(fault.get("control"), WORK / f"{name}.control.log")
+    scored = Score(fault, is_found, has_cause, control, time.perf_counter() - began)
+    keep(scored, "json", f"{scored.result():40} {scored.seconds:5.0f} s")
     return scored
 
 

@@ -39,6 +39,12 @@ impl InputError {
         self
     }
 
+    /// Puts other help before the help that the error has.
+    pub fn help_first(self, first: &str) -> Self {
+        let all = Vec::from_iter([first].into_iter().chain(self.help.as_deref())).join("; ");
+        self.help(all)
+    }
+
     /// Points at a part of a source, unless the error already has a place of its own.
     pub fn at(mut self, source: &Source, span: Range<usize>) -> Self {
         self.place.get_or_insert_with(|| Box::new((source.clone(), span)));

@@ -57,6 +57,7 @@ fn suite(scene: &str) -> Suite {
             .subject("tests/fixtures/indirect.py")
             .subject("tests/fixtures/faulty.py"),
         "several_filters_select" => suite,
+        "a_projects_commands_are_tests" => Suite::new().register::<Planted>("p"),
         "cases_that_need_dump_are_ignored" => suite.case("hot-swap"),
         _ => suite.subject("triton,python=/bin/false"),
     }
@@ -82,6 +83,7 @@ fn main() -> ExitCode {
         ("cases_that_need_dump_are_ignored", "", 0, "3 passed; 0 failed; 3 ignored"),
         ("an_adapter_is_asked_what_it_can_do", "", 0, "faulty.py::writer-killed::spawn: test\n"),
         ("several_filters_select", "", 0, "2 passed; 0 failed"),
+        ("a_projects_commands_are_tests", "", 101, "1 passed; 1 failed"),
         ("a_required_compiler_fails", "triton", 101, "3 passed; 3 failed"),
     ];
     let trials = scenes.map(|(scene, required, code, text)| {
@@ -92,8 +94,16 @@ fn main() -> ExitCode {
                 "several_filters_select" => {
                     &["--no-capture", "--test-threads", "1", "::spawn", "::forkserver"]
                 }
+                "a_projects_commands_are_tests" => &["check::"],
                 _ => &[],
             });
+            let project = tempfile::tempdir()?;
+            if scene == "a_projects_commands_are_tests" {
+                let commands =
+                    "[[command]]\nrun = 'true'\n[[command]]\nrun = \"sh -c 'kill -SEGV $$'\"";
+                std::fs::write(project.path().join("forkcheck.toml"), commands)?;
+                command.current_dir(&project);
+            }
             let ran = command.env(SCENE, scene).env("FORKCHECK_REQUIRE", required).output()?;
             let said = String::from_utf8([ran.stdout, ran.stderr].concat())?;
             assert!(

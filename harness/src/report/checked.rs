@@ -64,13 +64,35 @@ fn extent(records: &[&Record]) -> String {
     }
 }
 
+/// One check's line in the summary.
+pub struct CheckRow<'a> {
+    pub title: String,
+    /// The check's most worrying record.
+    pub record: &'a Record,
+    /// That record's most worrying fault or gap.
+    pub worst: Record,
+    pub extent: String,
+}
+
+/// `records` are those of one command.
+pub fn check_rows(records: &[Record]) -> impl Iterator<Item = CheckRow<'_>> {
+    grouped(records, |it| title(it)).into_iter().map(|check| {
+        let parts = check.iter().flat_map(|&it| it.parts().into_iter().map(move |part| (it, part)));
+        let worst = parts.min_by_key(|(_, part)| urgency(part));
+        let (record, worst) = worst.expect("a check has a record");
+        CheckRow {
+            title: printable(title(record)),
+            record,
+            worst,
+            extent: printable(&extent(&check)),
+        }
+    })
+}
+
 impl Style {
-    fn check_row(self, records: &[&Record]) -> String {
-        let parts = records.iter().flat_map(|record| record.parts());
-        let worst = parts.min_by_key(urgency).expect("a check has a record");
-        let (title, cell) = (printable(title(records[0])), worst.cell());
+    fn check_row(self, CheckRow { title, worst, extent, .. }: CheckRow) -> String {
+        let cell = worst.cell();
         let gap = " ".repeat("inconclusive".len().saturating_sub(cell.len()));
-        let extent = printable(&extent(records));
         format!("  {title:17}  {}{gap}  {extent}", self.standing(&worst, cell))
             .trim_end()
             .to_owned()
@@ -85,7 +107,7 @@ impl Style {
     }
 
     /// The lines below the checks: their gaps, what is known, and their hazards.
-    fn check_notes(self, records: &[Record], tells_hazards: bool) -> Vec<String> {
+    pub(super) fn check_notes(self, records: &[Record], tells_hazards: bool) -> Vec<String> {
         let mut notes = Vec::new();
         let gaps = records.iter().flat_map(|record| {
             let is_new = |kind: &str| record.known_as(Verdict::Inconclusive, kind).is_none();
@@ -119,7 +141,7 @@ impl Style {
         let mut lines =
             vec![format!("{heading}  {}", printable(&run.versions(subject).join(", ")))];
         lines.extend(records[0].coverage.iter().map(|coverage| printable(&coverage.summary)));
-        lines.extend(grouped(records, |it| title(it)).iter().map(|check| self.check_row(check)));
+        lines.extend(check_rows(records).map(|row| self.check_row(row)));
         lines.extend(self.check_notes(records, !self.verbose && !run.denies_hazards));
         lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
     }

@@ -150,6 +150,16 @@ impl Style {
         let output: Vec<&str> =
             finding.output.lines().filter(|line| !line.trim().is_empty()).collect();
         let hidden = if self.verbose { 0 } else { output.len().saturating_sub(OUTPUT_LINES) };
+        if let Some((frame, line)) = super::traceback::origin(&finding.output)
+            && finding.verdict == Verdict::Error
+            && !output[hidden..].contains(&line)
+        {
+            lines.push(format!(
+                "its traceback leads to {}, in {}",
+                self.place(&frame),
+                frame.function
+            ));
+        }
         if !output.is_empty() {
             lines.push("the end of its output:".to_owned());
             let show = |line: &&str| format!("  | {}", text::shorten(&printable(line), WIDTH));
@@ -182,7 +192,7 @@ impl Style {
                 "an at-fork handler waits for the lock but frees it before the fork, so a thread may take it again".to_owned(),
                 "the child was given the lock as that would leave it".to_owned(),
             ],
-            false => vec!["the parent forked while its second thread held the lock".to_owned()],
+            false => vec!["the parent forked while another of its threads held the lock".to_owned()],
         };
         lines.extend(lock.holder.iter().flat_map(|stack| self.frames(stack, false)));
         lines

@@ -33,6 +33,7 @@ mod schedule;
 pub mod style;
 pub mod summary;
 mod threads;
+mod traceback;
 
 #[cfg(feature = "cli")]
 pub use destination::Destination;

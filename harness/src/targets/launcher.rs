@@ -38,6 +38,9 @@ const CACHES: [(&str, &str); 19] = [
     ("VLLM_CACHE_ROOT", "xdg/vllm"),
 ];
 
+/// The folder within ours that stands for the user's `XDG_CACHE_HOME`.
+const XDG_FOLDER: &str = "xdg";
+
 /// The variables that would send Triton to a shared cache, past its folder.
 const REMOTE_CACHES: [&str; 2] = ["TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"];
 
@@ -163,7 +166,7 @@ impl Launcher {
             redirect_caches(&mut command, &self.compiler_caches());
         }
         if let Some(PrivateFolders { cache, tmp }) = &self.private {
-            command.env(CACHE_VARIABLE, cache).env("XDG_CACHE_HOME", cache.join("xdg"));
+            command.env(CACHE_VARIABLE, cache).env("XDG_CACHE_HOME", cache.join(XDG_FOLDER));
             command.env("TMPDIR", tmp);
         }
         Ok(command)
@@ -203,6 +206,13 @@ fn variable(name: &str) -> Option<PathBuf> {
 
 fn users_cache_folder() -> Option<PathBuf> {
     variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}
+
+/// For a path in a private cache that stands for one in the user's cache folder: the program's
+/// folder within ours, and the place of that when the user runs the program.
+pub fn usual_place(path: &Path) -> Option<(PathBuf, PathBuf)> {
+    let own = path.strip_prefix(XDG_FOLDER).ok()?.iter().next()?;
+    Some((Path::new(XDG_FOLDER).join(own), users_cache_folder()?.join(own)))
 }
 
 /// The user's stores of downloads that a private cache folder would hide, each with its variable.

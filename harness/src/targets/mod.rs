@@ -9,7 +9,9 @@ mod prepare;
 mod require;
 mod target;
 
-pub use launcher::{Launcher, PrivateFolders, Program, downloads, likely_caches, users_caches};
+pub use launcher::{
+    Launcher, PrivateFolders, Program, downloads, likely_caches, users_caches, usual_place,
+};
 pub use prepare::{Prepared, Readiness};
 pub use require::Required;
 pub use target::Target;

@@ -50,7 +50,11 @@ fn a_lock_is_one_finding_whichever_run_meets_it() {
         .says("locks at a fork    deadlock")
         .says("1 pass, 1 deadlock in");
     assert!(ran.err.contains("found after"), "{ran:?}");
-    assert_eq!(project.read("page.html").matches("<section").count(), 1);
+    let page = project.read("page.html");
+    assert_eq!(page.matches("<section").count(), 1);
+    assert!(
+        page.contains(r##"locks at a fork</th><td class="fault"><a href="#result-1">deadlock"##)
+    );
     assert!(project.read("junit.xml").contains("<failure"));
     let saved = project.write("saved.json", ran.json.to_string()).forkcheck("report saved.json");
     saved.exits(1).says("locks at a fork    deadlock").says("Python 3.");
@@ -75,7 +79,9 @@ fn a_program_that_never_ends_well_gets_no_pass() {
     check(&project, "", "always_hangs").exits(0).says("deadlock (known)");
     assert!(project.read("forkcheck.toml").contains("no-clean-run"));
     check(&project, "", "no_such_program").exits(2).says("it fails by itself").says("KeyError");
-    check(&project, "", "fails_in_a_worker").exits(1).says("after it had started 1 worker");
+    let in_worker = check(&project, "", "fails_in_a_worker");
+    in_worker.exits(1).says("after it had started 1 worker");
+    in_worker.says("its traceback leads to ").says(", in parse_count");
     let polls = check(&project, "--timeout 1s", "polls_for_a_lock_file");
     polls.exits(1).says("timeout").says("build.lock");
     assert!(!project.path("build.lock").exists());
@@ -89,7 +95,7 @@ fn a_gpu_is_faked_only_for_a_program_that_asks() {
 
 fn a_cache_is_found_wherever_the_program_keeps_it() {
     for (folder, shown) in [
-        ("'$TRITON_CACHE_DIR'", "1 file cached"),
+        ("'$XDG_CACHE_HOME/tables'", "`xdg/tables` stands for your `~/.cache/tables`"),
         ("'$HOME/.tables'", "a cache in ~/.tables"),
         ("'$TMPDIR/tables'", "a cache in $TMPDIR/tables"),
         (".", "a cache in ./table.txt"),

@@ -12,6 +12,7 @@ crate::tests! {
     what_the_old_release_left_is_tried: "python3";
     tritons_regression_is_named: "triton@3.1.0", "triton@3.2.0";
     tritons_fix_is_named: "time";
+    a_projects_command_runs_on_each_release: "time";
     nvrtcs_regression_is_named: "nvrtc@12.9.86", "nvrtc@13.5.79";
     bisect_steps_over_a_release_that_does_not_install: "network";
     bisect_refuses_what_has_no_range;
@@ -149,6 +150,16 @@ fn tritons_fix_is_named() {
     let better =
         compare(&Project::new(), "triton@3.1.0 triton@3.2.0 release-inherited --start fork");
     finds(better.says("release-inherited (fork): deadlock -> pass"), 0, "fix same same");
+}
+
+fn a_projects_command_runs_on_each_release() {
+    let project = Project::new();
+    let program = "import importlib.metadata, os\n\
+                   if importlib.metadata.version('triton') == '3.1.0': os.abort()";
+    let config = "[defaults]\ntags = ['gpu']\n[[command]]\nrun = 'python3 app.py'";
+    project.write("app.py", program).write("forkcheck.toml", config);
+    let ran = compare(&project, "triton@3.2.0 triton@3.1.0");
+    ran.exits(1).says("watch of `python3 app.py`: pass -> crash");
 }
 
 fn nvrtcs_regression_is_named() {

@@ -55,7 +55,10 @@ fn a_microsecond_window_is_found_every_time() {
     let project = Project::new();
     let sweep = planted(&project);
     let first = sweep("native=mutex");
-    first.says("second thread held the lock").says("pthread_mutex_lock").says("1 site tried");
+    first
+        .says("another of its threads held the lock")
+        .says("pthread_mutex_lock")
+        .says("1 site tried");
     for _ in 0..20 {
         let again = sweep("native=mutex");
         gives(&again, 1, "deadlock", 1);

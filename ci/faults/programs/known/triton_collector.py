@@ -1,14 +1,12 @@
-"""Compiles one kernel, and then many in a forked worker."""
+"""Compiles one kernel, and then many in a forked child."""
 
-import multiprocessing
+import os
 
 from triton_kernels import build
 
-
-def work(factor: int) -> str:
-    return build(factor).name
-
-
 build(2)
-with multiprocessing.get_context("fork").Pool(1) as pool:
-    print(len(pool.map(work, range(3, 33))))
+if os.fork() == 0:
+    for factor in range(3, 33):
+        build(factor)
+    os._exit(0)
+os.wait()

@@ -11,8 +11,10 @@ use super::shrink::shrink;
 use super::trial::Trial;
 use super::turns;
 use crate::cache::FaultPlan;
-use crate::model::{Finding, Schedule, ShownOperation, Verdict};
+use crate::cache::roots::label;
+use crate::model::{Clue, ClueKind, Finding, Schedule, ShownOperation, Verdict};
 use crate::protocol::SetupError;
+use crate::targets::usual_place;
 
 /// How often a failure is replayed in fresh processes before it counts as one that does not repeat.
 const REPLAYS: usize = 2;
@@ -118,6 +120,7 @@ impl Confirmer<'_> {
         let trace = Trace::new(trial, tried, &self.judge.control);
         finding.clues.extend(trace.stale_file());
         let schedule = self.schedule(trial, &trace, trace.fully());
+        finding.clues.extend(moved_cache(&schedule.operations));
         finding.schedule = Some(Schedule { needs: trial.plan.nfs.clone(), ..schedule });
         finding.turns = Some(turns::of(trial, tried, &self.judge.control));
         Some(finding)
@@ -141,4 +144,11 @@ impl Confirmer<'_> {
             operations,
         }
     }
+}
+
+/// Names the user's own folder for which a folder of these operations stands.
+fn moved_cache(operations: &[ShownOperation]) -> Option<Clue> {
+    let (private, usual) = operations.iter().rev().find_map(|it| usual_place(it.path.as_ref()))?;
+    let detail = format!("`{}` stands for your `{}`", private.display(), label(&usual));
+    Some(Clue { kind: ClueKind::Other, detail })
 }

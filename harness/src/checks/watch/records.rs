@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use super::watched::Watched;
-use crate::model::{Covered, Finding, GapKind, Outcome, Record, Run, WATCH};
+use crate::model::{
+    Covered, Finding, GapKind, Identity, LoadedSubject, Outcome, Record, Run, WATCH,
+};
 use crate::sys::Status;
 
 const UNTRACED: GapKind =
@@ -64,7 +66,9 @@ impl Recorder {
         let excused = watched.finding.iter().filter(|_| watched.is_excused);
         let warnings = watched.parked.iter().chain(&watched.unproved).chain(excused);
         let warnings = warnings.chain(&watched.at_interrupt);
+        let identity = Identity { python: watched.python.clone(), ..Identity::default() };
         Run {
+            subjects: vec![LoadedSubject { subject: records[0].subject.clone(), identity }],
             records,
             warnings: warnings.map(|finding| self.finding(finding)).collect(),
             cuda_inits: watched.cuda_inits.clone(),

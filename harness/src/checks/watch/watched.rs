@@ -14,6 +14,8 @@ pub struct Watched {
     pub status: Option<Status>,
     /// The deadlock or timeout for which the keeper ended the command, or the command's own crash.
     pub finding: Option<Finding>,
+    /// The release of Python in the first process that has failed.
+    pub python: Option<String>,
     /// Descendants that crashed or were left behind.
     pub others: Vec<Finding>,
     /// Descendants that could not wake, and did not block the command. They may be parked on purpose.
@@ -44,6 +46,7 @@ impl Watched {
         let Ruling { weight, finding, process, .. } = ruling;
         let doubts = CudaWatch::log_of(tracer).map(|log| &log.doubts);
         let is_doubted = doubts.is_some_and(|it| it.processes.contains(&process));
+        self.python = self.python.take().or_else(|| crate::inspect::python::version_in(process));
         match weight {
             Weight::Reported | Weight::Hazard
                 if is_doubted && finding.verdict == Verdict::Crash =>

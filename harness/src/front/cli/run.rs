@@ -53,7 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<Exit, InputError> {
     let began = Instant::now();
     let words = Vec::from_iter(arguments.cases.iter().map(|case| case.clone().into_os_string()));
     let mut plan = RunPlan::new(&arguments.plan, &arguments.cases)
-        .map_err(|error| ways_in::mistaken_for_case(&words).unwrap_or(error))?;
+        .map_err(|error| ways_in::with_way_to_check(error, &words))?;
     let subjects =
         plan.prepared(plan.config.subjects(&arguments.subjects, &Registry::default())?)?;
     if subjects.is_empty() {

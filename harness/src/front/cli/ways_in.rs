@@ -42,6 +42,10 @@ fn is_bare_script(word: &OsString) -> bool {
     Path::new(word).extension().is_some_and(|it| it == "py") && which::which(word).is_err()
 }
 
+fn is_program(word: &OsString) -> bool {
+    is_bare_script(word) || which::which(word).is_ok()
+}
+
 fn way_to_check(words: &[OsString]) -> String {
     let python = if is_bare_script(&words[0]) { "python " } else { "" };
     let command = text::command_line(words);
@@ -52,20 +56,17 @@ fn point_to_check(title: String, words: &[OsString]) -> InputError {
     InputError::new(title).help(way_to_check(words))
 }
 
-/// As [`mistaken_for`]. A script that is given to `run` may also be meant as a kernel or an adapter.
-pub fn mistaken_for_case(words: &[OsString]) -> Option<InputError> {
-    let error = mistaken_for("a case", words)?;
-    let script = words[0].display();
-    let others = format!("for a kernel, write `--kernel {script}`; for an adapter, `-s {script}`");
-    Some(match is_bare_script(&words[0]) {
-        true => error.help(format!("{}; {others}", way_to_check(words))),
+/// Adds the way to `check` to an error about cases, if the words name a program.
+pub fn with_way_to_check(error: InputError, words: &[OsString]) -> InputError {
+    match words.first().is_some_and(is_program) {
+        true => error.help_first(&way_to_check(words)),
         false => error,
-    })
+    }
 }
 
 /// The error for words that name a program, where `what` was expected. `None` if they name none.
 pub fn mistaken_for(what: &str, words: &[OsString]) -> Option<InputError> {
-    let first = words.first().filter(|word| is_bare_script(word) || which::which(word).is_ok())?;
+    let first = words.first().filter(|word| is_program(word))?;
     Some(point_to_check(format!("`{}` is not {what}", first.display()), words))
 }
 

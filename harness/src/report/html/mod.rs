@@ -1,5 +1,6 @@
 //! A run as one page that needs nothing else, and runs no script.
 
+mod checked;
 mod finding;
 mod schedule;
 mod timeline;
@@ -45,6 +46,7 @@ pub fn render(run: &Run) -> String {
     let machine =
         [&run.machine.kernel, &run.machine.libc, &run.machine.driver].into_iter().flatten();
     let machine = Vec::from_iter(machine.chain(&run.machine.gpus).map(|fact| printable(fact)));
+    let (checked, others): (Vec<_>, Vec<_>) = run.by_subject().partition(|it| it[0].opens_check());
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -63,8 +65,9 @@ pub fn render(run: &Run) -> String {
                     p.quiet { (machine.join(" · ")) }
                 }
                 main {
-                    (matrix(run))
-                    @for records in run.by_subject() { (notes(run, records)) }
+                    @for records in &checked { (checked::summary(run, records)) }
+                    @if !others.is_empty() { (matrix(run, &others)) }
+                    @for records in &others { (notes(run, records)) }
                     @for text in summary::unjudged_ranks(run, Style::default()) { pre { (text) } }
                     @if !findings.is_empty() { h2 { "Findings" } }
                     @for (ids, twins) in findings {
@@ -80,11 +83,13 @@ pub fn render(run: &Run) -> String {
     page.into_string()
 }
 
-fn matrix(run: &Run) -> Markup {
+/// `subjects` has the records of each subject.
+fn matrix(run: &Run, subjects: &[&[Record]]) -> Markup {
     let columns = Vec::from_iter(
-        run.by_subject().map(|records| (&records[0].subject, summary::starts(records))),
+        subjects.iter().map(|records| (&records[0].subject, summary::starts(records))),
     );
-    let has_starts = run.records.iter().any(|record| record.start.is_some());
+    let all = || subjects.iter().copied().flatten();
+    let has_starts = all().any(|record| record.start.is_some());
     html! {
         div.scroll tabindex="0" { table.matrix {
             thead {
@@ -100,7 +105,7 @@ fn matrix(run: &Run) -> Markup {
                     } }
                 }
             }
-            tbody { @for records in grouped(run.records.iter(), |record| &record.case) {
+            tbody { @for records in grouped(all(), |record| &record.case) {
                 tr {
                     th scope="row" { (printable(&records[0].case)) }
                     @for (subject, starts) in &columns { @for start in starts {

@@ -9,7 +9,7 @@ use crate::checks::sweep::Means;
 use crate::checks::sweep::options::{INITIALISERS, Sweep};
 use crate::checks::sweep::report::{describe, symptom};
 use crate::checks::sweep::site::{Site, SiteProgress, SweepReport};
-use crate::model::Finding;
+use crate::model::{Finding, Frame, is_python};
 use crate::protocol::SetupError;
 use crate::runner::{Slot, on_threads};
 use crate::text::{self, grouped};
@@ -43,7 +43,8 @@ struct Board<'a> {
 impl SiteTrials<'_> {
     /// Tries each site that can be, and adds all of them to the report in their order.
     pub fn try_all(&self, slot: &mut Slot, report: &mut SweepReport) -> Result<(), SetupError> {
-        let (open, began) = (Vec::from_iter(0..self.tasks.len()), Instant::now());
+        let (mut open, began) = (Vec::from_iter(0..self.tasks.len()), Instant::now());
+        open.sort_by_key(|&number| turn_of(&self.tasks[number].site));
         let board = Mutex::new(Board { open, judged: Vec::new(), report, done: Ok(()), began });
         // Runs of a command may share a port or a file.
         on_threads(self.means.jobs.unwrap_or(1), || self.work(&board));
@@ -224,4 +225,16 @@ fn is_needless(site: &Site, judged: &[(usize, Site)]) -> bool {
     site.kind.is_initialiser()
         && kin().count() >= INITIALISERS
         && kin().any(|other| other.finding.is_some())
+}
+
+/// When a site is tried. The user's own code is the likeliest to leave a lock unguarded, and then
+/// that of a package. Python's standard library and the C runtime guard most of theirs.
+fn turn_of(site: &Site) -> u8 {
+    let is_runtime = |it: &Frame| it.is_runtime() || it.library.as_deref().is_some_and(is_python);
+    match (site.python.first(), &site.caller) {
+        (Some(frame), _) if frame.is_users() => 0,
+        (Some(frame), _) if frame.is_standard() => 2,
+        (None, Some(caller)) if is_runtime(caller) => 2,
+        _ => 1,
+    }
 }

@@ -155,6 +155,9 @@ pub fn watch(arguments: Arguments) -> Result<Exit, InputError> {
     }
     let with_evidence = run.records.iter().filter(|record| record.outcome.finding.is_some());
     with_evidence.for_each(|record| printer.tell(record));
+    if run.records.iter().any(|record| record.outcome.finding.is_some()) {
+        printer.note(&format!("this was on {}", run.versions(&recorder.command).join(", ")));
+    }
     let shows_inits = (fake_gpu || verbose) && !denies_init;
     let inits = if shows_inits { &watched.cuda_inits[..] } else { &[] };
     printer.tell_rest(&run.records, inits, has_succeeded && !denies_hazards);

@@ -12,6 +12,10 @@ use crate::trace::ProcessTable;
 const IDLE_AFTER: Duration = Duration::from_millis(5);
 /// How often all the threads of a command are looked at.
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+/// The same just after the command was seen to wait for a thread that is held. That thread is let
+/// go and held again at each of its locks, and every time the whole command waits for two looks.
+const QUICK_INTERVAL: Duration = Duration::from_millis(1);
+const QUICK_FOR: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct IdleWatch(Option<(Instant, Vec<Thread>)>);
@@ -62,11 +66,15 @@ impl Activity {
 pub struct ActivityWatch {
     looked_at: Option<Instant>,
     threads: Option<Vec<(Pid, Thread)>>,
+    /// When a look last found that all waited for the threads that were held.
+    waited_at: Option<Instant>,
 }
 
 impl ActivityWatch {
     pub fn look(&mut self, table: &ProcessTable) -> Activity {
-        if self.looked_at.is_some_and(|at| at.elapsed() < LOOK_INTERVAL) {
+        let is_quick = self.waited_at.is_some_and(|at| at.elapsed() < QUICK_FOR);
+        let interval = if is_quick { QUICK_INTERVAL } else { LOOK_INTERVAL };
+        if self.looked_at.is_some_and(|at| at.elapsed() < interval) {
             return Activity { is_at_rest: self.threads.is_some(), held: None };
         }
         let of_process = |pid| waits::sample(pid).into_iter().map(move |thread| (pid, thread));
@@ -82,6 +90,7 @@ impl ActivityWatch {
             let held = held.into_iter().map(|(_, thread)| thread.tid);
             sleep_on_each_other(table, &others).then(|| held.collect())
         });
+        self.waited_at = held.as_ref().and(self.looked_at).or(self.waited_at);
         Activity { is_at_rest: self.threads.is_some(), held }
     }
 }
