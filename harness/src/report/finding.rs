@@ -150,15 +150,8 @@ impl Style {
         let output: Vec<&str> =
             finding.output.lines().filter(|line| !line.trim().is_empty()).collect();
         let hidden = if self.verbose { 0 } else { output.len().saturating_sub(OUTPUT_LINES) };
-        if let Some((frame, line)) = super::traceback::origin(&finding.output)
-            && finding.verdict == Verdict::Error
-            && !output[hidden..].contains(&line)
-        {
-            lines.push(format!(
-                "its traceback leads to {}, in {}",
-                self.place(&frame),
-                frame.function
-            ));
+        if finding.verdict == Verdict::Error {
+            lines.extend(self.hidden_origin(&finding.output, &output[hidden..]));
         }
         if !output.is_empty() {
             lines.push("the end of its output:".to_owned());
@@ -183,6 +176,21 @@ impl Style {
             lines.push(format!("also at: {}", abridged(others.iter().cloned(), 6)));
         }
         lines
+    }
+
+    /// Where a Python error was raised, unless the lines of its output that are `shown` say so.
+    fn hidden_origin(self, output: &str, shown: &[&str]) -> Vec<String> {
+        const INNERMOST: usize = 3;
+        let frames = super::traceback::origin(output);
+        if frames.first().is_none_or(|(_, line)| shown.contains(line)) {
+            return Vec::new();
+        }
+        let users = frames.iter().position(|(frame, _)| frame.is_users());
+        let told =
+            frames.iter().enumerate().filter(|(at, _)| *at < INNERMOST || Some(*at) == users);
+        let told =
+            told.map(|(_, (frame, _))| format!("  {}  {}", frame.function, self.place(frame)));
+        ["its traceback leads to:".to_owned()].into_iter().chain(told).collect()
     }
 
     /// How a swept lock stood at the fork, and the stack of its holder.

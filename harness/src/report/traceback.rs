@@ -14,13 +14,14 @@ fn frame_of(line: &str) -> Option<PythonFrame> {
     Some(PythonFrame { function, file, line, source: None, native_index: None })
 }
 
-/// The innermost frame outside the standard library, of the last error or of its cause. With it
-/// comes its line of the output.
-pub fn origin(output: &str) -> Option<(PythonFrame, &str)> {
+/// The frames outside the standard library of the last error, or of its cause, the innermost first.
+/// With each comes its line of the output.
+pub fn origin(output: &str) -> Vec<(PythonFrame, &str)> {
     let chain = output.rsplit_once(CHAIN).filter(|(_, rest)| rest.matches(START).count() == 1);
     let text = chain.map_or(output, |(cause, _)| cause);
-    let lines = text.rsplit(START).next()?.lines().rev();
-    lines.filter_map(|line| Some((frame_of(line)?, line))).find(|(frame, _)| !frame.is_standard())
+    let lines = text.rsplit(START).take(1).flat_map(|last| last.lines().rev());
+    let frames = lines.filter_map(|line| Some((frame_of(line)?, line)));
+    frames.filter(|(frame, _)| !frame.is_standard()).collect()
 }
 
 #[test]
@@ -29,7 +30,7 @@ fn the_origin_is_in_the_cause_of_the_last_error() {
         let frames = files.iter().map(|file| format!("  File \"{file}\", line 7, in f\n    f()\n"));
         format!("{START}\n{}ValueError\n", String::from_iter(frames))
     };
-    let file = |output: String| origin(&output).map(|(frame, _)| frame.file);
+    let file = |output: String| origin(&output).first().map(|(frame, _)| frame.file.clone());
     let (standard, package) = ("/usr/lib/python3.11/a.py", "/v/lib/python3.11/site-packages/b.py");
     let (cause, last) = (traceback(&["w.py", package, standard]), traceback(&["m.py", standard]));
     assert_eq!(file(format!("{cause}{CHAIN}\n{last}")).unwrap(), package);

@@ -14,6 +14,7 @@ crate::tests! {
     a_cache_is_found_wherever_the_program_keeps_it: "python3";
     a_filled_cache_is_tried_cold_and_left_as_it_was: "python3";
     results_are_not_taken_for_a_cache: "python3";
+    two_races_with_one_error_are_both_named: "python3";
     a_long_job_is_stopped_and_still_checked: "python3";
     a_budget_that_cuts_a_check_is_a_gap: "python3";
     every_way_in_leads_to_check;
@@ -81,7 +82,7 @@ fn a_program_that_never_ends_well_gets_no_pass() {
     check(&project, "", "no_such_program").exits(2).says("it fails by itself").says("KeyError");
     let in_worker = check(&project, "", "fails_in_a_worker");
     in_worker.exits(1).says("after it had started 1 worker");
-    in_worker.says("its traceback leads to ").says(", in parse_count");
+    in_worker.says("its traceback leads to:\n    parse_count  ");
     let polls = check(&project, "--timeout 1s", "polls_for_a_lock_file");
     polls.exits(1).says("timeout").says("build.lock");
     assert!(!project.path("build.lock").exists());
@@ -134,6 +135,12 @@ fn results_are_not_taken_for_a_cache() {
     check(&project, "", "caches_nothing").exits(1).says("an empty cache").says("FileExistsError");
     check(&project, "", "caches_nothing_safely").exits(0).says("an empty cache");
     assert!(!project.path("state.txt").exists() && !project.path("build").exists());
+}
+
+fn two_races_with_one_error_are_both_named() {
+    let line = format!("explore --faults race --depth bounded -- {} -S caching.py", python());
+    let ran = project().forkcheck(&format!("{line} caches_and_cleans_up {{cache}}"));
+    ran.exits(1).says("another process removes the file by").says("os.rename(").says("os.unlink(");
 }
 
 fn a_long_job_is_stopped_and_still_checked() {

@@ -41,6 +41,18 @@ pub struct Group {
     pub finding: Option<Finding>,
     /// The trials that failed while the first was being replayed. If that does not fail again, they may.
     pub waiting: Vec<Trial>,
+    /// For each call by which another process had removed a file that was missed, a trial in which
+    /// it did. The trial is taken once that call has been told of.
+    pub removals: IndexMap<String, Option<Trial>>,
+}
+
+impl Group {
+    /// A trial that fails alike, but through a removal that the finding does not show.
+    pub fn take_untold_removal(&mut self) -> Option<Trial> {
+        let shown = &self.finding.as_ref()?.schedule.as_ref()?.operations;
+        let is_shown = |call: &str| shown.iter().any(|it| it.call == call && it.result == "ok");
+        self.removals.iter_mut().filter(|(call, _)| !is_shown(call)).find_map(|(_, it)| it.take())
+    }
 }
 
 pub struct Campaign {

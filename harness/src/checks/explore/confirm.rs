@@ -126,6 +126,24 @@ impl Confirmer<'_> {
         Some(finding)
     }
 
+    /// Replays a trial, and says what has removed the file that a process then missed.
+    pub fn removal_in(
+        &self,
+        player: &mut Player,
+        trial: &Trial,
+    ) -> Result<Option<Clue>, SetupError> {
+        let tried = self.judge.run(player, trial, Care::Full)?;
+        let removal = Trace::new(trial, &tried, &self.judge.control).removal();
+        Ok(removal.map(|ShownOperation { call, source, .. }| {
+            let at = source.map(|source| format!(", at {source}")).unwrap_or_default();
+            let detail = format!(
+                "under `--replay {}` another process removes the file by {call}{at}",
+                trial.id()
+            );
+            Clue { kind: ClueKind::Other, detail }
+        }))
+    }
+
     /// The short form of a run, for a hazard.
     pub fn example(&self, trial: &Trial, tried: &Tried) -> Schedule {
         let trace = Trace::new(trial, tried, &self.judge.control);

@@ -162,6 +162,19 @@ impl<'a> Trace<'a> {
         chosen
     }
 
+    /// If the process at fault missed a file: the operation by which another had removed that.
+    pub fn removal(&self) -> Option<ShownOperation> {
+        let at = *self.at_failure().last()?;
+        let (own, failed) = self.all[at];
+        let missed = failed.old_path.as_ref().unwrap_or(&failed.path);
+        let removes = |it: &Operation| match it.verb {
+            Verb::Rename => it.old_path.as_ref() == Some(missed),
+            verb => matches!(verb, Verb::Unlink | Verb::Rmdir) && it.path == *missed,
+        };
+        let removal = self.last_before(at, |who, it| who != own && it.is_change && removes(it));
+        removal.filter(|_| failed.error == Some(Errno::ENOENT as i32)).map(|at| self.show(at))
+    }
+
     /// For a rank that polls a file for ever: who made that file, and how that one ended.
     pub fn stale_file(&self) -> Option<Clue> {
         let polled = self.tried.failure.as_ref()?.polled.as_ref()?;

@@ -6,6 +6,7 @@ use super::board::Board;
 use super::campaign::{Campaign, Work};
 use super::chain::Link;
 use super::confirm::Confirmer;
+use super::excerpt::Trace;
 use super::first_pass::{Batch, Tracks};
 use super::judge::{Care, Judge, Tried, Warning};
 use super::options::{Aim, Depth};
@@ -193,10 +194,39 @@ impl<'a> Worker<'a> {
             tried.warnings.iter().for_each(|warning| self.warn((&trial, tried), warning));
             return Ok(());
         };
-        if !self.book(|own| own.add_failure(&cause, &trial)) {
-            return Ok(());
+        if self.book(|own| own.add_failure(&cause, &trial)) {
+            self.confirm(&cause, &trial, tried)?;
         }
-        let (confirmer, run) = (self.confirmer(), (&trial, tried));
+        self.tell_other_removals(&cause, trial, tried)
+    }
+
+    /// Two faults give one error if each removes the same file, so the finding names both.
+    fn tell_other_removals(
+        &mut self,
+        cause: &str,
+        trial: Trial,
+        tried: &Tried,
+    ) -> Result<(), SetupError> {
+        if let Some(removal) = Trace::new(&trial, tried, &self.judge.control).removal() {
+            self.book(|own| {
+                _ = own
+                    .groups
+                    .get_mut(cause)
+                    .map(|it| it.removals.entry(removal.call).or_insert(Some(trial)))
+            });
+        }
+        while let Some(other) = self.book(|own| own.groups.get_mut(cause)?.take_untold_removal()) {
+            let clue = self.confirmer().removal_in(&mut self.player, &other)?;
+            self.book(|own| {
+                own.groups[cause].finding.iter_mut().for_each(|it| it.clues.extend(clue.clone()))
+            });
+        }
+        Ok(())
+    }
+
+    /// Settles a cause that is new.
+    fn confirm(&mut self, cause: &str, trial: &Trial, tried: &Tried) -> Result<(), SetupError> {
+        let (confirmer, run) = (self.confirmer(), (trial, tried));
         let (board, kind) = (self.board, self.book(|own| own.kind));
         let on_found = |finding: &Finding| {
             let detail = text::shorten(finding.detail.lines().next().unwrap_or_default(), 100);
@@ -208,8 +238,8 @@ impl<'a> Worker<'a> {
         let finding = if confirmer.is_noise(&mut self.player, tried)? {
             None
         } else if self.aim.replay.is_some() {
-            confirmer.explain(&trial, tried).inspect(on_found)
-        } else if confirmer.misses_anyway(&mut self.player, &trial, tried)? {
+            confirmer.explain(trial, tried).inspect(on_found)
+        } else if confirmer.misses_anyway(&mut self.player, trial, tried)? {
             doubt = Some(MISSES_ANYWAY.to_owned());
             None
         } else {
@@ -223,7 +253,7 @@ impl<'a> Worker<'a> {
         if let Some(detail) = doubt.filter(|_| finding.is_none()) {
             self.warn(run, &Warning { cause: detail.clone(), detail, raised: None });
         }
-        self.book(|own| own.settle(&cause, finding));
+        self.book(|own| own.settle(cause, finding));
         Ok(())
     }
 }
