@@ -12,7 +12,7 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=fake_gpu");
     // Each run of a case starts the program anew as an agent, and relocating Wasmtime's tables is
     // about a tenth of the cost of a short case. Libraries, the heap and stacks are still randomised.
-    if variable("TARGET") == "x86_64-unknown-linux-gnu" {
+    if variable("TARGET").ends_with("-linux-gnu") {
         println!("cargo::rustc-link-arg-bins=-no-pie");
     }
     build_fake_gpu()

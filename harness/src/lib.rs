@@ -13,9 +13,6 @@
 // Without the program, parts of the keeper and the reports have no caller.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
-compile_error!("forkcheck needs x86-64 Linux with glibc: it reads /proc and registers directly");
-
 mod agent;
 mod artifact;
 #[cfg(feature = "cuda")]

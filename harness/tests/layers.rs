@@ -183,3 +183,20 @@ fn a_circle_is_found_through_a_reexport_and_a_written_out_path() {
     let planted = Crate::parse(sources.map(|(name, source)| (name.to_owned(), source.to_owned())));
     assert_eq!(planted.files_in_circles(), ["a::one imports a::two", "a::two imports a::one"]);
 }
+
+#[test]
+fn only_sys_names_an_architecture() {
+    const WORDS: &str =
+        "x86 amd64 aarch64 arm64 target_arch sbsa framehop iced_x86 gimli user_regs asm!";
+    let root = env!("CARGO_MANIFEST_DIR");
+    let folders = ["src", "build", "fake_gpu", "python", "pytest"];
+    let files =
+        folders.iter().flat_map(|it| glob::glob(&format!("{root}/{it}/**/*.[rp][sy]")).unwrap());
+    let names_one = |file: &std::path::PathBuf| {
+        let source = std::fs::read_to_string(file).unwrap().to_lowercase();
+        WORDS.split(' ').any(|word| source.contains(word))
+    };
+    let (inside, outside): (Vec<_>, Vec<_>) =
+        files.flatten().filter(names_one).partition(|it| it.starts_with(format!("{root}/src/sys")));
+    assert!(!inside.is_empty() && outside.is_empty(), "{outside:?}");
+}

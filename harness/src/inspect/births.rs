@@ -30,7 +30,7 @@ impl Births {
 
 impl Observer for Births {
     fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {
-        let returned = thread.registers().filter(|registers| !registers.is_entering_syscall());
+        let returned = thread.registers().filter(|it| !it.is_entering_syscall(thread.tid()));
         let Some(result) = returned.and_then(|it| i32::try_from(it.result()).ok()) else {
             return Some(thread);
         };

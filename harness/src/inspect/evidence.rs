@@ -78,7 +78,7 @@ impl StackReader {
     }
 
     fn add_stopped(&mut self, thread: &Stopped, state: ThreadState) {
-        let pthread = thread.registers().map(|registers| registers.thread_pointer());
+        let pthread = thread.registers().and_then(|registers| registers.pthread());
         self.add(thread.tid(), state, self.space.unwind(thread, FRAME_LIMIT), pthread);
     }
 

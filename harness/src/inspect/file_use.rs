@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use nix::libc;
 use nix::unistd::Pid;
 
-use crate::sys::arch::Registers;
 use crate::sys::calls::path_use::{PathUse, access_of};
 use crate::sys::files;
 use crate::sys::ptrace::Stopped;
@@ -91,7 +90,7 @@ impl FileRecorder {
 
 impl Observer for FileRecorder {
     fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {
-        let registers = thread.registers().filter(Registers::is_entering_syscall);
+        let registers = thread.registers().filter(|it| it.is_entering_syscall(thread.tid()));
         let Some((path, access)) = registers.and_then(|call| access_of(thread.tid(), &call)) else {
             return Some(thread);
         };

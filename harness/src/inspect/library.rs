@@ -7,21 +7,20 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _};
 use memmap2::Mmap;
 use nix::unistd::Pid;
 use object::read::elf::{ElfFile64, Sym};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use procfs::process::{MMapPath, MemoryMap};
 
-use crate::sys::arch::{self, UnwindCache, UnwindRegisters, Unwinder};
+use crate::sys::arch::{self, Unwinder};
 use crate::sys::proc;
 
 type Elf<'a> = ElfFile64<'a, object::LittleEndian>;
 
 /// A part of a mapped file. Nothing is copied: a compiler's library can be hundreds of megabytes.
 #[derive(Clone, Default)]
-struct Section(Option<Rc<Mmap>>, Range<usize>);
+pub struct Section(Option<Rc<Mmap>>, Range<usize>);
 
 impl Deref for Section {
     type Target = [u8];
@@ -39,8 +38,7 @@ pub struct Library {
     segments: Vec<(Range<u64>, u64)>,
     /// The end of its last segment, zeroed data included.
     pub extent: u64,
-    unwinder: Unwinder<Section>,
-    cache: UnwindCache,
+    pub unwinder: Unwinder<Section>,
     names: HashMap<u64, Option<String>>,
     exports: HashMap<&'static str, Option<u64>>,
     /// The file's own addresses of its compare-and-swap instructions.
@@ -89,25 +87,13 @@ impl Library {
         let file =
             Rc::new(crate::sys::mapped_file::map(Some(path).filter(|path| path.is_file())?)?);
         let elf = Elf::parse(&**file).ok()?;
-        let addresses = |name| {
+        let unwinder = Unwinder::new(&|name| {
             let section = elf.section_by_name(name)?;
-            Some(section.address()..section.address().checked_add(section.size())?)
-        };
-        let bytes = |name| {
-            let (start, size) = elf.section_by_name(name)?.file_range()?;
-            Some(Section(Some(file.clone()), start as usize..start.checked_add(size)? as usize))
-        };
-        let sections = ExplicitModuleSectionInfo {
-            text_svma: addresses(".text"),
-            got_svma: addresses(".got"),
-            eh_frame_svma: addresses(".eh_frame"),
-            eh_frame: bytes(".eh_frame"),
-            eh_frame_hdr_svma: addresses(".eh_frame_hdr"),
-            eh_frame_hdr: bytes(".eh_frame_hdr"),
-            ..Default::default()
-        };
-        let mut unwinder = Unwinder::new();
-        unwinder.add_module(Module::new(name.to_owned(), 0..u64::from(u32::MAX), 0, sections));
+            let (start, size) = section.file_range()?;
+            let bytes =
+                Section(Some(file.clone()), start as usize..start.checked_add(size)? as usize);
+            Some((section.address()..section.address().checked_add(section.size())?, bytes))
+        });
         let segments = elf.segments().map(|segment| {
             let (start, size) = segment.file_range();
             (start..start.saturating_add(size), segment.address())
@@ -118,7 +104,6 @@ impl Library {
             extent: elf.segments().map(|s| s.address().saturating_add(s.size())).max()?,
             file: file.clone(),
             unwinder,
-            cache: UnwindCache::new(),
             names: HashMap::new(),
             exports: HashMap::new(),
             swaps: None,
@@ -213,17 +198,6 @@ impl Library {
             let mut defined = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
             Some(defined.find(|symbol| symbol.name() == Ok(name))?.address())
         })
-    }
-
-    /// Moves `regs` to the caller of the code at `address`, and returns where it goes on.
-    pub fn caller(
-        &mut self,
-        address: FrameAddress,
-        regs: &mut UnwindRegisters,
-        read: &impl Fn(u64) -> Option<u64>,
-    ) -> Option<u64> {
-        let mut read = |at| read(at).ok_or(());
-        self.unwinder.unwind_frame(address, regs, &mut self.cache, &mut read).ok()?
     }
 
     /// Looks up the names of many addresses in one pass over the symbols, for [`Self::name_at`].

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefMut};
 use std::rc::Rc;
 
-use framehop::FrameAddress;
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
@@ -55,17 +54,20 @@ impl AddressSpace {
     }
 
     /// The frames of a thread that sleeps in a system call, without stopping it, and whether that is
-    /// all of them. `/proc` does not show the frame pointer, which some functions need.
+    /// all of them. `/proc` shows no register but the stack pointer, and some functions need more.
     pub fn unwind_sleeper(&self, call: &proc::Call) -> (Trace, bool) {
-        /// Stands for the frame pointer. No memory is at an address this high.
+        /// Stands for the other registers. No memory is at an address this high.
         const UNKNOWN: u64 = 1 << 62;
-        let top = StackSnapshot::at(self.tid, UnwindRegisters::new(call.ip, call.sp, UNKNOWN));
+        let top = StackSnapshot::at(self.tid, arch::partly_known_frame(call.ip, call.sp, UNKNOWN));
         let is_whole = Cell::new(true);
         let read = |at: u64| {
             is_whole.set(is_whole.get() && at < UNKNOWN / 2);
             top.word(at).or_else(|| proc::word(self.tid, at))
         };
-        (self.walk(top.registers, &read, FRAME_LIMIT), is_whole.get())
+        let trace = self.walk(top.registers, &read, FRAME_LIMIT);
+        // The innermost function may have its return address in a register.
+        let is_whole = is_whole.get() && trace.len() > 1;
+        (trace, is_whole)
     }
 
     /// The stack in a snapshot of this process, or of one that it was forked from.
@@ -119,11 +121,7 @@ impl AddressSpace {
         read: &impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
         if let Some((mut library, own)) = self.library_at(at) {
-            let address = match exact {
-                true => FrameAddress::from_instruction_pointer(own),
-                false => FrameAddress::from_return_address(own + 1)?,
-            };
-            return library.caller(address, regs, read);
+            return library.unwinder.caller(own, exact, regs, read);
         }
         // No table: a call through a bad pointer, a JIT's code or the vDSO.
         let leaf =
@@ -180,9 +178,11 @@ impl AddressSpace {
     pub fn variable_at(&self, address: u64) -> Option<Frame> {
         let below = &self.maps[..self.maps.partition_point(|map| map.address.0 <= address)];
         // A library's zeroed data is in no file, so it is found from the library's first mapping.
-        let first = below
-            .iter()
-            .rfind(|map| map.offset == 0 && matches!(map.pathname, MMapPath::Path(_)))?;
+        let files = below.iter().rev().filter(|map| matches!(map.pathname, MMapPath::Path(_)));
+        let nearest = files.clone().next()?;
+        // With large pages, a small library's data is mapped from the start of the file too.
+        let own = files.take_while(|map| map.pathname == nearest.pathname);
+        let first = own.filter(|map| map.offset == 0).last()?;
         let mut library = Library::of(self.tid, first)?;
         let own = library.address_of(first, first.address.0)? + (address - first.address.0);
         (own < library.extent).then(|| {

@@ -149,6 +149,8 @@ fn read_wait(tid: Pid, waits: Waits, arguments: [u64; 6]) -> Option<Wait> {
         }
         Waits::Transfer => Wait::Transfer(first as i32),
         Waits::Poll(timeout) | Waits::Epoll(timeout) if timeout.is_set(arguments) => Wait::Polling,
+        // Where there is no call `pause`, glibc polls nothing.
+        Waits::Poll(_) if second == 0 => Wait::Signal,
         Waits::Poll(_) => files(polled(tid, first, second)),
         Waits::Epoll(_) => files(epolled(tid, first)),
         Waits::Select if fifth == 0 => files(selected(tid, first, [second, third, fourth])),

@@ -9,7 +9,7 @@ use nix::libc;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::arch::{self, BREAKPOINT, PAGE, Registers};
+use super::arch::{self, BREAKPOINT, Registers, Swap};
 use super::missed;
 use super::ptrace::PATIENCE;
 use super::ptrace::{Stop, Stopped, await_stop};
@@ -17,10 +17,13 @@ use super::remote_call::RemoteCall;
 use nix::errno::Errno;
 use std::time::Instant;
 
+/// As much of an instruction as a breakpoint replaces.
+type Code = [u8; BREAKPOINT.len()];
+
 #[derive(Clone, Default)]
 pub struct Breakpoints {
     /// Kept for good, as a fork may still hold a breakpoint that was cleared here.
-    originals: HashMap<u64, u8>,
+    originals: HashMap<u64, Code>,
     users: HashMap<u64, usize>,
     /// Copies of the instructions under breakpoints, each with a jump back. They save a second stop.
     detours: HashMap<u64, u64>,
@@ -36,8 +39,16 @@ impl Breakpoints {
         Breakpoints { wants_room: true, ..Breakpoints::default() }
     }
 
+    /// Whether breakpoints can be set on swaps. If not, that is noted as missed.
+    pub fn can_trap_swaps() -> bool {
+        if !arch::can_step_swaps() {
+            missed::SWAPS.note(Errno::ENOTSUP);
+        }
+        arch::can_step_swaps()
+    }
+
     pub fn set(&mut self, thread: &Stopped, address: u64) {
-        let old = match swap_byte(thread, address, BREAKPOINT) {
+        let old = match swap_code(thread, address, BREAKPOINT) {
             Ok(old) => old,
             // The thread was killed meanwhile.
             Err(Errno::ESRCH) => return,
@@ -75,9 +86,9 @@ impl Breakpoints {
         let memory =
             File::options().read(true).write(true).open(format!("/proc/{pid}/mem")).ok()?;
         for (&address, &original) in &self.originals {
-            let mut present = [0];
-            if memory.read_exact_at(&mut present, address).is_ok() && present == [BREAKPOINT] {
-                memory.write_all_at(&[original], address).ok()?;
+            let mut present = Code::default();
+            if memory.read_exact_at(&mut present, address).is_ok() && present == BREAKPOINT {
+                memory.write_all_at(&original, address).ok()?;
             }
         }
         Some(())
@@ -94,20 +105,16 @@ impl Breakpoints {
         Some(trapped.with_ip(address))
     }
 
-    /// The bytes of the instruction under a breakpoint, and perhaps some more.
-    pub fn instruction_at(&self, tid: Pid, address: u64) -> Vec<u8> {
-        let mut code = super::proc::memory(tid, address, arch::LONGEST_INSTRUCTION);
-        if let Some((first, &original)) = code.first_mut().zip(self.originals.get(&address)) {
-            *first = original;
-        }
-        code
+    /// For a thread that has hit a breakpoint: the compare-and-swap that it is about to make there.
+    pub fn swap_at(&self, tid: Pid, registers: &Registers) -> Option<Swap> {
+        registers.swap(tid, *self.originals.get(&registers.ip())?)
     }
 
     /// Takes a breakpoint out of the memory that this thread sees.
     pub fn restore(&self, thread: &Stopped, address: u64) {
         self.originals
             .get(&address)
-            .and_then(|&original| swap_byte(thread, address, original).ok());
+            .and_then(|&original| swap_code(thread, address, original).ok());
     }
 
     /// Moves a thread past the breakpoint that it hit, unless a signal stops the thread first.
@@ -117,10 +124,10 @@ impl Breakpoints {
         if let Some(&detour) = self.detours.get(&address) {
             return thread.set_registers(registers.with_ip(detour));
         }
-        self.restore(thread, address);
-        if !self.is_set(address) {
-            return;
-        }
+        let Some(&original) = self.originals.get(&address).filter(|_| self.is_set(address)) else {
+            return self.restore(thread, address);
+        };
+        let _ = swap_code(thread, address, arch::stepped_instruction(tid, address, original));
         let began = Instant::now();
         thread.stop = loop {
             match ptrace::step(tid, None).ok().and_then(|()| await_stop(tid)) {
@@ -141,14 +148,15 @@ impl Breakpoints {
         if is_entry && thread.stop == Stop::Paused {
             self.add_detour(thread, address);
         }
-        let _ = swap_byte(thread, address, BREAKPOINT);
+        let _ = swap_code(thread, address, BREAKPOINT);
     }
 
     /// For a thread that has just stepped over the instruction at `address`, which shows its length.
     fn add_detour(&mut self, thread: &mut Stopped, address: u64) -> Option<()> {
         if std::mem::take(&mut self.wants_room) {
-            let page = RemoteCall::new(thread)?.map(PAGE, libc::PROT_READ | libc::PROT_EXEC)?;
-            self.room = page..page + PAGE;
+            let size = procfs::page_size();
+            let page = RemoteCall::new(thread)?.map(size, libc::PROT_READ | libc::PROT_EXEC)?;
+            self.room = page..page + size;
         }
         let next = thread.registers()?.ip();
         let length = next
@@ -157,19 +165,19 @@ impl Breakpoints {
         let code =
             arch::relocated(super::proc::memory(thread.tid(), address, length as usize), next)?;
         let end = Some(self.room.start + code.len() as u64).filter(|&end| end <= self.room.end)?;
-        for (at, byte) in (self.room.start..).zip(code) {
-            swap_byte(thread, at, byte).ok()?;
+        for (at, &part) in (self.room.start..).step_by(BREAKPOINT.len()).zip(code.as_chunks().0) {
+            swap_code(thread, at, part).ok()?;
         }
         self.detours.insert(address, std::mem::replace(&mut self.room.start, end));
         Some(())
     }
 }
 
-fn swap_byte(thread: &Stopped, address: u64, new: u8) -> nix::Result<u8> {
+fn swap_code(thread: &Stopped, address: u64, mut code: Code) -> nix::Result<Code> {
     // A whole word is read and written, and an aligned one never leaves its page.
     let (word, index) = ((address & !7) as ptrace::AddressType, address as usize % 8);
     let mut bytes = ptrace::read(thread.tid(), word)?.to_ne_bytes();
-    let old = std::mem::replace(&mut bytes[index], new);
+    bytes[index..][..code.len()].swap_with_slice(&mut code);
     ptrace::write(thread.tid(), word, i64::from_ne_bytes(bytes))?;
-    Ok(old)
+    Ok(code)
 }

@@ -165,7 +165,7 @@ extern "C" fn child(prepared: *mut c_void) -> c_int {
             seccomp::install(&prepared.filters[usize::from(code)]);
         }
         for (target, source) in prepared.streams.into_iter().enumerate() {
-            source.map(|source| syscall(Syscall::dup2, [source as usize, target]));
+            source.map(|source| syscall(Syscall::dup3, [source as usize, target, 0]));
         }
         let mut result = prepared
             .folder

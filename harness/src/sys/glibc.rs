@@ -2,7 +2,7 @@
 
 use nix::unistd::Pid;
 
-use super::proc;
+use super::{arch, proc};
 use crate::model::LockKind;
 
 /// The largest of the locks, a `pthread_rwlock_t`.
@@ -19,7 +19,7 @@ fn field(pid: Pid, address: u64) -> Option<u32> {
 
 /// The id of the thread that has this `pthread_t`.
 pub fn thread_id(pid: Pid, pthread: u64) -> Option<i32> {
-    Some(field(pid, pthread.checked_add(0x2d0)?)? as i32)
+    Some(field(pid, pthread.checked_add(arch::THREAD_ID_OFFSET)?)? as i32)
 }
 
 /// How many bytes of a native lock hold its state.
@@ -43,7 +43,7 @@ pub fn is_locked(kind: LockKind, pid: Pid, lock: u64) -> Option<bool> {
         LockKind::Mutex | LockKind::Atomic => word != 0,
         // The count of readers lies above three flags, of which the second says that a writer holds the lock.
         LockKind::ReadLock | LockKind::WriteLock => word >> 3 != 0 || word & 2 != 0,
-        LockKind::SpinLock => word as i32 <= 0,
+        LockKind::SpinLock => arch::is_spin_lock_held(word),
         LockKind::Semaphore => word == 0,
         LockKind::Once => word & 1 != 0,
         // The first byte says that the static is ready, and the second that a thread is making it.

@@ -9,8 +9,6 @@ use memmap2::Mmap;
 use nix::libc;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
-use super::arch::PAGE;
-
 pub fn map(path: &Path) -> Option<Mmap> {
     static HANDLER: Once = Once::new();
     HANDLER.call_once(|| {
@@ -27,10 +25,11 @@ pub fn map(path: &Path) -> Option<Mmap> {
 extern "C" fn read_zeros(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`, and the page that is replaced could not be read.
     unsafe {
-        let page = (*info).si_addr().map_addr(|address| address & !(PAGE as usize - 1));
+        let size = libc::getauxval(libc::AT_PAGESZ) as usize;
+        let page = (*info).si_addr().map_addr(|address| address & !(size - 1));
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
         let is_mended = (*info).si_code == libc::BUS_ADRERR
-            && libc::mmap(page, PAGE as usize, libc::PROT_READ, flags, -1, 0) == page;
+            && libc::mmap(page, size, libc::PROT_READ, flags, -1, 0) == page;
         if !is_mended {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);

@@ -37,6 +37,11 @@ pub static STEP: Miss = Miss::new(
     "a thread did not finish a single step in time, so it may have passed breakpoints unseen",
     "run it again on a machine that is less busy",
 );
+pub static SWAPS: Miss = Miss::new(
+    "no-atomic-locks",
+    "this processor has no single instruction for a compare-and-swap, so Rust's locks and glibc's own were not seen",
+    "sweep on a newer processor",
+);
 
 impl Miss {
     const fn new(name: &'static str, what: &'static str, remedy: &'static str) -> Miss {
@@ -57,5 +62,5 @@ impl Miss {
 
 /// A gap for each way in which something was missed since the last call.
 pub fn take_all() -> Vec<Gap> {
-    [&FILTER, &MEMORY, &BREAKPOINT, &STEP].into_iter().filter_map(Miss::take).collect()
+    [&FILTER, &MEMORY, &BREAKPOINT, &STEP, &SWAPS].into_iter().filter_map(Miss::take).collect()
 }

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use procfs::FromRead;
 use procfs::process::{MemoryMap, MemoryMaps, Stat, Status};
 
-use super::arch::{PAGE, Syscall};
+use super::arch::Syscall;
 use super::calls::row::{AfterStop, Row};
 use super::missed;
 use nix::errno::Errno;
@@ -199,9 +199,10 @@ pub fn targets(pid: Pid) -> impl Iterator<Item = String> {
 pub fn memory(tid: Pid, address: u64, length: usize) -> Vec<u8> {
     let end = address.saturating_add(length as u64);
     // A read may stop short only between pieces, so each page is a piece.
-    let starts = std::iter::successors(Some(address), |at| (at | (PAGE - 1)).checked_add(1));
+    let page = procfs::page_size();
+    let starts = std::iter::successors(Some(address), |at| (at | (page - 1)).checked_add(1));
     let pieces: Vec<RemoteIoVec> = (starts.take_while(|&at| at < end))
-        .map(|at| RemoteIoVec { base: at as usize, len: (end - at).min(PAGE - at % PAGE) as usize })
+        .map(|at| RemoteIoVec { base: at as usize, len: (end - at).min(page - at % page) as usize })
         .collect();
     let mut bytes = vec![0; length];
     let read = process_vm_readv(tid, &mut [IoSliceMut::new(&mut bytes)], &pieces);

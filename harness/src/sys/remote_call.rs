@@ -5,7 +5,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 use procfs::process::MMapPath;
 
-use super::arch::{self, PAGE, RED_ZONE, Registers, SYSCALL_INSTRUCTION, Syscall};
+use super::arch::{self, RED_ZONE, Registers, SYSCALL_INSTRUCTION, Syscall};
 use super::proc;
 use super::ptrace::{Stop, Stopped, await_stop, interrupt, signal_thread, swap_mask};
 
@@ -17,7 +17,7 @@ pub struct RemoteCall<'a> {
     thread: &'a mut Stopped,
     saved: Registers,
     mask: u64,
-    /// The address of a `syscall` instruction, so that no code has to be written.
+    /// The address of an instruction that makes a system call, so that no code has to be written.
     instruction: u64,
 }
 
@@ -82,9 +82,10 @@ impl<'a> RemoteCall<'a> {
     pub fn add_breakpoint_repair(&self) -> Option<()> {
         self.signal_handler(libc::SIGTRAP)
             .filter(|(handler, _)| *handler == libc::SIG_DFL as u64)?;
-        let page = self.map(PAGE, libc::PROT_READ | libc::PROT_WRITE)?;
+        let size = procfs::page_size();
+        let page = self.map(size, libc::PROT_READ | libc::PROT_WRITE)?;
         let (code, action) = arch::breakpoint_repair(page);
-        proc::write_memory(self.tid(), page, code)?;
+        proc::write_memory(self.tid(), page, &code)?;
         proc::write_memory(
             self.tid(),
             self.spare_stack(),
@@ -92,7 +93,7 @@ impl<'a> RemoteCall<'a> {
         )?;
         self.syscall(
             Syscall::mprotect,
-            [page, PAGE, (libc::PROT_READ | libc::PROT_EXEC) as u64, 0, 0, 0],
+            [page, size, (libc::PROT_READ | libc::PROT_EXEC) as u64, 0, 0, 0],
         )?;
         let arguments = [libc::SIGTRAP as u64, self.spare_stack(), 0, SIGNAL_SET_SIZE, 0, 0];
         self.syscall(Syscall::rt_sigaction, arguments).map(drop)
@@ -101,10 +102,8 @@ impl<'a> RemoteCall<'a> {
     /// Calls a function on the stack that ends at `top`, until it returns a value, faults or blocks.
     pub fn call(&self, function: u64, arguments: [u64; 4], top: u64) -> Option<u64> {
         const MOST_STOPS: usize = 400_000;
-        let calling = self.saved.calling(function, arguments, top);
-        // The function returns to the `syscall` instruction, where it stops like at any system call.
-        ptrace::write(self.tid(), calling.sp() as _, self.instruction as _).ok()?;
-        calling.write(self.tid())?;
+        // The function returns to the instruction of a system call, where the thread stops.
+        self.saved.call(self.tid(), function, arguments, top, self.instruction)?;
         let end = self.instruction + SYSCALL_INSTRUCTION.len() as u64;
         let mut stops = std::iter::from_fn(|| self.next_syscall_stop()).take(MOST_STOPS);
         let returned = stops.find(|registers| registers.ip() == end && registers.sp() == top)?;

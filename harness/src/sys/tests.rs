@@ -104,7 +104,7 @@ rusty_fork::rusty_fork_test! {
     #[test]
     fn a_borrowed_thread_goes_back_to_its_wait() {
         let (began, mut thread) = (Instant::now(), sleeper());
-        let page = RemoteCall::new(&mut thread).unwrap().map(arch::PAGE, libc::PROT_READ).unwrap();
+        let page = RemoteCall::new(&mut thread).unwrap().map(procfs::page_size(), libc::PROT_READ).unwrap();
         assert_eq!(proc::word(thread.tid(), page), Some(0));
         drop(thread);
         assert_eq!(ending(), Status::Exited(0));

@@ -9,11 +9,9 @@ use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
-use super::arch::Registers;
+use super::arch::{RESTART, Registers};
 use super::ptrace::{Stop, look_for_stop};
 
-/// The kernel's `ERESTARTNOHAND`: the call is made again, unless a handler runs and so gives EINTR.
-pub const RESTART: i64 = -514;
 /// How long a thread gets to stop.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -33,7 +31,7 @@ pub fn follow(tid: Pid, limit: Duration, mut note: impl FnMut(&Registers) -> boo
     visit::<()>(tid, |mut stop| {
         loop {
             let goes_on = match (stop, Registers::read(tid)?) {
-                (Stop::Syscall, call) if call.is_entering_syscall() => note(&call),
+                (Stop::Syscall, call) if call.is_entering_syscall(tid) => note(&call),
                 (Stop::Syscall | Stop::Paused, _) => true,
                 _ => false,
             };

@@ -9,6 +9,11 @@ pub fn releases() -> PathBuf {
     set("FORKCHECK_HOME").unwrap_or(cache.join("forkcheck")).join("releases")
 }
 
+/// Whether this is the emulated machine of `ci/arm`.
+pub fn is_emulated() -> bool {
+    std::env::var_os("FORKCHECK_EMULATED").is_some()
+}
+
 pub fn is_met(need: &str) -> bool {
     let required = std::env::var("FORKCHECK_REQUIRE").is_ok_and(|names| names == "all");
     match need {

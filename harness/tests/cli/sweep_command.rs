@@ -131,9 +131,14 @@ fn a_native_program_is_swept() {
 
 fn a_lock_that_rust_inlines_into_its_thread_is_found() {
     let project = Project::new();
-    let mut rustc = Command::new("rustc");
-    rustc.args(["-O", "--edition=2024", &fixture("forking.rs"), "-o"]).arg(project.path("forking"));
-    assert!(rustc.status().unwrap().success());
+    let program = concat!(env!("CARGO_TARGET_TMPDIR"), "/forking");
+    // `ci/arm` builds the program beforehand, as its machine has no Rust.
+    if !crate::needs::is_emulated() {
+        let mut rustc = Command::new("rustc");
+        rustc.args(["-O", "--edition=2024", &fixture("forking.rs"), "-o", program]);
+        assert!(rustc.status().unwrap().success());
+    }
+    std::fs::copy(program, project.path("forking")).unwrap();
     sweep(&project, "-- ./forking").exits(1).says("an atomic lock").says("1 failed on 1 lock");
 }
 

@@ -109,7 +109,7 @@ impl PollRecorder {
 impl Observer for PollRecorder {
     fn on_syscall(&mut self, thread: Stopped) -> Option<Stopped> {
         if let Some(calls) = self.0.get_mut(&thread.tid())
-            && let Some(call) = thread.registers().filter(Registers::is_entering_syscall)
+            && let Some(call) = thread.registers().filter(|it| it.is_entering_syscall(thread.tid()))
         {
             calls.note(thread.tid(), &call);
         }

@@ -8,6 +8,7 @@ use super::compiler::Wanted;
 use super::compiler::{AgentSetup, Builtin, Compiler, Installation, follows, wrong_value};
 use crate::input::{self, InputError};
 use crate::subject::interface::{CACHE_PLACEHOLDER, Options};
+use crate::sys::arch;
 use crate::sys::files::matching;
 
 pub fn builtin() -> Builtin {
@@ -86,7 +87,7 @@ impl Compiler for Library {
             let mut folders = values.flat_map(|v| std::env::split_paths(&v).collect::<Vec<_>>());
             folders.find_map(|folder| nvrtc_at(&folder).filter(|_| !folder.ends_with("stubs")))
         };
-        let usual = ["/usr/local/cuda", "/opt/cuda", "/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
+        let usual = ["/usr/local/cuda", "/opt/cuda", arch::SYSTEM_LIBRARIES, "/usr/lib64"];
         let library = match (wanted.options.get("library"), wanted.release) {
             (Some(library), _) => Some(library.into()),
             (None, Some(release)) => {
@@ -148,7 +149,7 @@ fn nvrtc_at(path: &Path) -> Option<PathBuf> {
     if path.is_file() {
         return Some(path.to_owned());
     }
-    let folders = [".", "lib64", "lib", "targets/x86_64-linux/lib"];
+    let folders = [".", "lib64", "lib", arch::CUDA_LIBRARIES];
     (folders.iter())
         .find_map(|folder| matching(&path.join(folder), "libnvrtc.so*").rfind(|f| f.is_file()))
         .and_then(|library| std::path::absolute(library).ok())

@@ -90,10 +90,7 @@ impl FileCall {
     }
 
     pub fn only_checks_access(&self) -> bool {
-        matches!(
-            self.registers.syscall(),
-            Some(Syscall::access | Syscall::faccessat | Syscall::faccessat2)
-        )
+        self.row().is_some_and(|row| row.detail == Some(Detail::ChecksAccess))
     }
 
     /// The registers of the same call of the thread `tid` on another absolute path.

@@ -14,6 +14,9 @@ pub const CHANGING_FLAGS: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
 /// The second byte of each request of `ioctl` that goes to a file system.
 pub const FILE_REQUEST_TYPES: [u8; 3] = [b'f', b'X', 0x94];
 
+/// How an `open` waits.
+pub const FIFO: Waits = Waits::Unseen("the other end of a named pipe");
+
 #[derive(Clone, Copy)]
 pub struct Row {
     pub call: Syscall,
@@ -110,10 +113,13 @@ pub enum Detail {
     /// The address of an `open_how`, which begins with the flags.
     OpenHow(usize),
     /// The call opens a file for writing, makes it if need be, and empties it.
+    #[allow(dead_code, reason = "not every architecture has such a call")]
     Creates,
     /// The address of the `struct stat` for the answer.
     StatBuffer(usize),
     StatxBuffer(usize),
+    /// The call only asks whether the file may be used.
+    ChecksAccess,
     /// The call reads the target of a symbolic link.
     ReadsLink,
     /// The old name of a rename or a link.
@@ -219,7 +225,7 @@ impl Timeout {
 }
 
 impl Row {
-    pub(super) const fn new(call: Syscall) -> Row {
+    pub(in crate::sys) const fn new(call: Syscall) -> Row {
         let last_link = LastLink::Kept;
         Row {
             call,
@@ -232,28 +238,28 @@ impl Row {
         }
     }
 
-    pub(super) const fn file(self, verb: Verb, place: Place) -> Row {
+    pub(in crate::sys) const fn file(self, verb: Verb, place: Place) -> Row {
         let last_link = if verb.changes_name() { LastLink::Kept } else { LastLink::Followed };
         Row { file: Some((verb, place)), last_link, ..self }
     }
 
-    pub(super) const fn last_link(self, last_link: LastLink) -> Row {
+    pub(in crate::sys) const fn last_link(self, last_link: LastLink) -> Row {
         Row { last_link, ..self }
     }
 
-    pub(super) const fn closes(self, closes: Closes) -> Row {
+    pub(in crate::sys) const fn closes(self, closes: Closes) -> Row {
         Row { closes: Some(closes), ..self }
     }
 
-    pub(super) const fn with(self, detail: Detail) -> Row {
+    pub(in crate::sys) const fn with(self, detail: Detail) -> Row {
         Row { detail: Some(detail), ..self }
     }
 
-    pub(super) const fn waits(self, waits: Waits) -> Row {
+    pub(in crate::sys) const fn waits(self, waits: Waits) -> Row {
         Row { waits: Some(waits), ..self }
     }
 
-    pub(super) const fn after_stop(self, after_stop: AfterStop) -> Row {
+    pub(in crate::sys) const fn after_stop(self, after_stop: AfterStop) -> Row {
         Row { after_stop: Some(after_stop), ..self }
     }
 

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use nix::libc::{EAGAIN, ETIME, SO_RCVTIMEO, SO_SNDTIMEO};
 
 use super::row::AfterStop::{self, Fails, Resumes};
-use super::row::Closes;
 use super::row::Detail::*;
 use super::row::LastLink::{ByFlags, Kept};
 use super::row::Place::{Descriptor, Path, PathAt};
@@ -14,26 +13,27 @@ use super::row::Row;
 use super::row::Timeout::{self, IoUring, Milliseconds, SocketOption, Timespec};
 use super::row::Verb::*;
 use super::row::Waits::{self, *};
+use super::row::{Closes, FIFO};
 use crate::sys::arch::Syscall::{self, *};
+use crate::sys::arch::{OWN_CALLS, STAT_AT};
 
 const RECEIVES: AfterStop = Fails(SocketOption(SO_RCVTIMEO), -EAGAIN);
 const SENDS: AfterStop = Fails(SocketOption(SO_SNDTIMEO), -EAGAIN);
-const FIFO: Waits = Unseen("the other end of a named pipe");
 const SEMAPHORE: Waits = Unseen("a System V semaphore");
 
-/// A filter tests the calls in this order, so the commonest come first.
+/// The calls that every architecture has. A filter tests them in this order, so the commonest come first.
 #[rustfmt::skip]
 const TABLE: &[Row] = &[
     Row::new(read).file(Read, Descriptor(0)).waits(Transfer).after_stop(RECEIVES),
     Row::new(write).file(Write, Descriptor(0)).waits(Transfer).after_stop(SENDS),
     Row::new(close).file(Close, Descriptor(0)),
-    Row::new(newfstatat).file(Stat, PathAt(0, 1)).with(StatBuffer(2)).last_link(ByFlags(3)),
+    Row::new(STAT_AT).file(Stat, PathAt(0, 1)).with(StatBuffer(2)).last_link(ByFlags(3)),
     Row::new(fstat).file(Stat, Descriptor(0)).with(StatBuffer(1)),
     Row::new(openat).file(Open, PathAt(0, 1)).with(OpenFlags(2)).waits(FIFO),
     Row::new(openat2).file(Open, PathAt(0, 1)).with(OpenHow(2)).waits(FIFO),
     Row::new(statx).file(Stat, PathAt(0, 1)).with(StatxBuffer(4)).last_link(ByFlags(2)),
-    Row::new(faccessat).file(Stat, PathAt(0, 1)),
-    Row::new(faccessat2).file(Stat, PathAt(0, 1)).last_link(ByFlags(3)),
+    Row::new(faccessat).file(Stat, PathAt(0, 1)).with(ChecksAccess),
+    Row::new(faccessat2).file(Stat, PathAt(0, 1)).with(ChecksAccess).last_link(ByFlags(3)),
     Row::new(readlinkat).file(Stat, PathAt(0, 1)).with(ReadsLink).last_link(Kept),
     Row::new(chdir).file(Stat, Path(0)),
     Row::new(readv).file(Read, Descriptor(0)).waits(Transfer).after_stop(RECEIVES),
@@ -126,33 +126,6 @@ const TABLE: &[Row] = &[
     Row::new(semtimedop).waits(SEMAPHORE).after_stop(Fails(Timespec(3), -EAGAIN)),
     Row::new(io_getevents).after_stop(Fails(Timespec(4), 0)),
     Row::new(io_uring_enter).after_stop(Fails(IoUring, -ETIME)),
-
-    // Older forms of the calls above, which newer architectures lack.
-    Row::new(open).file(Open, Path(0)).with(OpenFlags(1)).waits(FIFO),
-    Row::new(creat).file(Open, Path(0)).with(Creates),
-    Row::new(stat).file(Stat, Path(0)).with(StatBuffer(1)),
-    Row::new(lstat).file(Stat, Path(0)).with(StatBuffer(1)).last_link(Kept),
-    Row::new(access).file(Stat, Path(0)),
-    Row::new(readlink).file(Stat, Path(0)).with(ReadsLink).last_link(Kept),
-    Row::new(getdents).file(List, Descriptor(0)),
-    Row::new(mkdir).file(Mkdir, Path(0)),
-    Row::new(rmdir).file(Rmdir, Path(0)),
-    Row::new(unlink).file(Unlink, Path(0)),
-    Row::new(rename).file(Rename, Path(1)).with(OldName(Path(0))),
-    Row::new(link).file(Link, Path(1)).with(OldName(Path(0))),
-    Row::new(symlink).file(Symlink, Path(1)),
-    Row::new(chmod).file(Setattr, Path(0)),
-    Row::new(utime).file(Setattr, Path(0)),
-    Row::new(utimes).file(Setattr, Path(0)),
-    Row::new(futimesat).file(Setattr, PathAt(0, 1)),
-    Row::new(mknod).file(Mknod, Path(0)),
-    Row::new(chown).file(Chown, Path(0)),
-    Row::new(lchown).file(Chown, Path(0)).last_link(Kept),
-    Row::new(dup2).closes(Closes::Replaced),
-    Row::new(poll).waits(Poll(Milliseconds(2))).after_stop(Resumes),
-    Row::new(select).waits(Select).after_stop(Resumes),
-    Row::new(epoll_wait).waits(Epoll(Milliseconds(3))).after_stop(Fails(Milliseconds(3), 0)),
-    Row::new(pause).waits(Signal(Timeout::None)).after_stop(Resumes),
 ];
 
 /// The newest call that the table was checked against. The calls on files that have come since
@@ -161,15 +134,15 @@ pub const NEWEST_KNOWN: Syscall = mseal;
 pub(super) const NEWER: Row = Row::new(NEWEST_KNOWN).file(Unknown, PathAt(0, 1));
 
 impl Row {
-    pub fn all() -> &'static [Row] {
-        TABLE
+    pub fn all() -> impl Iterator<Item = &'static Row> {
+        TABLE.iter().chain(OWN_CALLS)
     }
 
     /// `None` for a call that forkcheck does not know.
     pub fn of(call: Syscall) -> Option<&'static Row> {
         static BY_NUMBER: LazyLock<Vec<Option<&Row>>> = LazyLock::new(|| {
             let mut rows = vec![None; Syscall::last() as usize + 1];
-            TABLE.iter().for_each(|row| rows[row.call as usize] = Some(row));
+            Row::all().for_each(|row| rows[row.call as usize] = Some(row));
             rows
         });
         BY_NUMBER[call as usize]
@@ -182,7 +155,7 @@ mod tests {
 
     #[test]
     fn no_call_has_two_rows() {
-        let calls = std::collections::BTreeSet::from_iter(TABLE.iter().map(|row| row.call));
-        assert_eq!(calls.len(), TABLE.len());
+        let calls = std::collections::BTreeSet::from_iter(Row::all().map(|row| row.call));
+        assert_eq!(calls.len(), Row::all().count());
     }
 }

@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::cache::{Access, Alteration, Files, Log, Operation, Point, Switch};
-use crate::sys::arch::Syscall;
+use crate::sys::arch::{STAT_AT, Syscall};
 use crate::sys::calls::own_call::{Argument, Argument::Number, OwnCall, ROOM};
 use crate::sys::files;
 
@@ -33,8 +33,10 @@ pub enum Call {
     /// A command of `fcntl`, a kind of lock, and a byte.
     LockByte(i32, i32, u8),
     Stat(Name),
-    OnName(Syscall, Name),
+    /// With the call's last argument.
+    OnName(Syscall, Name, i32),
     OnNames(Syscall, Name, Name),
+    Symlink(Name, Name),
     List,
 }
 
@@ -43,7 +45,7 @@ pub type Program = Vec<(Call, bool)>;
 
 pub fn programs() -> impl Strategy<Value = Vec<Program>> {
     use Call::*;
-    use Syscall::{link, mkdir, rename, rmdir, symlink, unlink};
+    use Syscall::{linkat, mkdirat, renameat, unlinkat};
     let name = || select(vec!["a", "a", "a", "b", "d", "d/a"]);
     let flags = select(vec![
         O_RDONLY,
@@ -64,14 +66,16 @@ pub fn programs() -> impl Strategy<Value = Vec<Program>> {
         (set, libc::F_UNLCK),
         (test, libc::F_WRLCK),
     ];
+    let on_name = [(unlinkat, 0), (mkdirat, 0o700), (unlinkat, libc::AT_REMOVEDIR)];
+    let on_names = [Some(renameat), Some(renameat), Some(linkat), None];
     let call = prop_oneof![
         2 => (0..2usize, name(), flags).prop_map(|(slot, name, flags)| Open(slot, name, flags)),
         6 => select(vec![Close(0), Replace, Read, Read, Write, Write, Truncate, SeekEnd, Copy, List]),
         2 => select(flocks.to_vec()).prop_map(Flock),
         2 => (select(byte_locks), 0..2u8).prop_map(|((command, kind), byte)| LockByte(command, kind, byte)),
         1 => name().prop_map(Stat),
-        2 => (select(vec![unlink, mkdir, rmdir]), name()).prop_map(|(call, name)| OnName(call, name)),
-        2 => (select(vec![rename, rename, link, symlink]), name(), name()).prop_map(|(call, old, new)| OnNames(call, old, new)),
+        2 => (select(on_name.to_vec()), name()).prop_map(|((call, last), name)| OnName(call, name, last)),
+        2 => (select(on_names.to_vec()), name(), name()).prop_map(|(call, old, new)| call.map_or(Symlink(old, new), |call| OnNames(call, old, new))),
     ];
     let program = (0..3usize, prop::collection::vec((call, any::<bool>()), 2..6)).prop_map(
         |(opened, body)| {
@@ -100,12 +104,13 @@ impl Rank {
     fn prepare(&self, call: Call, number: usize, root: &Path, folder: i64) -> Option<OwnCall> {
         let (path, room) = (|name| Argument::path(&root.join(name)), || Argument::memory(&[]));
         let slot = |slot: usize| self.slots[slot].map(Number);
+        let here = || Number(libc::AT_FDCWD.into());
         let (call, arguments) = match call {
             Call::Open(_, name, flags) => {
-                (Syscall::open, vec![path(name), Number(flags.into()), Number(0o600)])
+                (Syscall::openat, vec![here(), path(name), Number(flags.into()), Number(0o600)])
             }
             Call::Close(closed) => (Syscall::close, vec![slot(closed)?]),
-            Call::Replace => (Syscall::dup2, vec![slot(1)?, slot(0)?]),
+            Call::Replace => (Syscall::dup3, vec![slot(1)?, slot(0)?]),
             Call::Read => (Syscall::pread64, vec![slot(0)?, room(), Number(16)]),
             Call::Write => (
                 Syscall::write,
@@ -122,9 +127,10 @@ impl Rank {
             Call::LockByte(command, kind, byte) => {
                 (Syscall::fcntl, vec![slot(0)?, Number(command.into()), Argument::lock(kind, byte)])
             }
-            Call::Stat(name) => (Syscall::stat, vec![path(name), room()]),
-            Call::OnName(call, name) => (call, vec![path(name), Number(0o700)]),
-            Call::OnNames(call, old, new) => (call, vec![path(old), path(new)]),
+            Call::Stat(name) => (STAT_AT, vec![here(), path(name), room()]),
+            Call::OnName(call, name, last) => (call, vec![here(), path(name), Number(last.into())]),
+            Call::OnNames(call, old, new) => (call, vec![here(), path(old), here(), path(new)]),
+            Call::Symlink(old, new) => (Syscall::symlinkat, vec![path(old), here(), path(new)]),
             Call::List => (Syscall::getdents64, vec![Number(folder), room(), Number(ROOM as i64)]),
         };
         Some(OwnCall(call, arguments))
@@ -148,7 +154,7 @@ impl Rank {
             Call::Read => answer(1, 0..result as usize),
             Call::LockByte(..) => answer(2, 0..2),
             Call::Stat(name) if root.join(name).is_dir() => "a folder".to_owned(),
-            Call::Stat(_) => answer(1, size..size + 8),
+            Call::Stat(_) => answer(2, size..size + 8),
             Call::SeekEnd if result > 32 => "a folder".to_owned(),
             Call::List => {
                 format!("{:?}", ["a", "b", "d"].map(|it| root.join(it).symlink_metadata().is_ok()))

@@ -131,8 +131,7 @@ impl Atomics {
         if known.is_hooked || !known.is_watched || known.idle_hits > limit {
             return known.give_up(thread, place, hooks);
         }
-        let swap =
-            registers.swap(&hooks.breakpoints.instruction_at(tid, place)).filter(takes_lock)?;
+        let swap = hooks.breakpoints.swap_at(tid, registers).filter(takes_lock)?;
         if proc::memory(tid, swap.address, swap.size) != swap.expected.to_le_bytes()[..swap.size] {
             return None;
         }

@@ -12,7 +12,7 @@ use super::hooks::{Hook, Hooks, PythonFunction};
 use crate::model::LockKind;
 use crate::sys::arch::Registers;
 use crate::sys::ptrace::Stopped;
-use crate::sys::{RemoteCall, glibc, proc};
+use crate::sys::{RemoteCall, glibc};
 
 /// How many of the takings at one site are followed back into the interpreter. Each costs an unwinding.
 const FOLLOWED_TAKINGS: usize = 3;
@@ -122,10 +122,7 @@ impl GilTracker {
         };
         // The thread has just come back from a call, so it is as if it made another from that place.
         let call = |hook, argument| {
-            let calling = now.calling(hooks.address_of(hook)?, [argument, 0, 0, 0], now.sp());
-            proc::write_memory(tid, calling.sp(), &address.to_ne_bytes())?;
-            thread.set_registers(calling);
-            Some(())
+            now.call(tid, hooks.address_of(hook)?, [argument, 0, 0, 0], now.sp(), address)
         };
         let next = match stage {
             Switch::Returning if is_wanted => {

@@ -79,6 +79,7 @@ pub struct Hooks {
 
 impl Hooks {
     pub fn new(thread: &Stopped, sees_swaps: bool) -> Hooks {
+        let sees_swaps = sees_swaps && Breakpoints::can_trap_swaps();
         let mut hooks =
             Hooks { breakpoints: Breakpoints::with_detours(), sees_swaps, ..Hooks::default() };
         hooks.refresh(thread);

@@ -2,21 +2,26 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, MemorySize, Mnemonic, Register};
 
-use super::Registers;
+use nix::unistd::Pid;
 
-pub const LONGEST_INSTRUCTION: usize = 15;
+use super::code::LONGEST_INSTRUCTION;
+use super::registers::Registers;
+use crate::sys::arch::Swap;
+use crate::sys::proc;
+
 const LOCK_PREFIX: u8 = 0xf0;
 /// Decoding that begins inside an instruction falls into step within a few more. A place counts
 /// only if decoding from each of these distances before it comes to it.
 const RUN_UPS: [usize; 3] = [128, 101, 77];
 
-/// A compare-and-swap that a thread is about to make.
-pub struct Swap {
-    pub address: u64,
-    /// In bytes.
-    pub size: usize,
-    pub expected: u64,
-    pub new: u64,
+/// Whether a thread can be stepped past each of the instructions that [`find_swaps`] gives.
+pub fn can_step_swaps() -> bool {
+    true
+}
+
+/// What a thread runs to get past a breakpoint. `original` is what the breakpoint has replaced.
+pub fn stepped_instruction(_: Pid, _address: u64, original: [u8; 1]) -> [u8; 1] {
+    original
 }
 
 fn decode(code: &[u8], address: u64) -> Option<Instruction> {
@@ -77,15 +82,16 @@ impl Registers {
         // The four high bytes, `ah` to `bh`, come between `bl` and `spl`.
         let byte = within(Register::AL, 4).or(within(Register::SPL, 12).map(|index| index + 4));
         match register {
-            Register::FS => Some(self.thread_pointer()),
+            Register::FS => self.pthread(),
             Register::DS | Register::SS | Register::ES | Register::CS => Some(0),
             _ => word.or(byte).map(|index| all[index]),
         }
     }
 
-    /// `code` is the instruction at which the thread stands, with no breakpoint in it.
-    pub fn swap(&self, code: &[u8]) -> Option<Swap> {
-        let instruction = decode(code, self.ip())?;
+    /// For a thread that stands at a breakpoint, which has replaced `original`.
+    pub fn swap(&self, tid: Pid, original: [u8; 1]) -> Option<Swap> {
+        let rest = proc::memory(tid, self.ip() + 1, LONGEST_INSTRUCTION - 1);
+        let instruction = decode(&[&original[..], &rest].concat(), self.ip())?;
         let address =
             instruction.virtual_address(0, 0, |register, _, _| self.value_of(register))?;
         let size = match instruction.memory_size() {
@@ -94,10 +100,9 @@ impl Registers {
             MemorySize::UInt64 => 8,
             _ => return None,
         };
-        let mask = u64::MAX >> (64 - 8 * size);
         let (expected, new) =
             (self.value_of(Register::RAX)?, self.value_of(instruction.op1_register())?);
-        Some(Swap { address, size, expected: expected & mask, new: new & mask })
+        Some(Swap::new(address, size, expected, new))
     }
 }
 

@@ -1,51 +1,16 @@
-//! Every register and opcode of x86-64.
+//! The registers of a stopped thread.
 
-pub use framehop::x86_64::{
-    CacheX86_64 as UnwindCache, UnwindRegsX86_64 as UnwindRegisters, UnwinderX86_64 as Unwinder,
-};
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
-pub use syscalls::Sysno as Syscall;
 
-pub const PAGE: u64 = 4096;
-/// `int3`, which traps with the instruction pointer just after it.
-pub const BREAKPOINT: u8 = 0xcc;
-pub const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
-/// A function may use this much below the stack pointer without moving it.
-pub const RED_ZONE: u64 = 128;
-/// `mov $15, %rax; syscall`, less its last byte: the code that a signal handler returns to.
-pub const SIGNAL_RETURN: u64 = 0x0f00_0000_0fc0_c748;
-/// How a seccomp filter is told that a call has the numbers of [`Syscall`].
-pub const AUDIT_ARCH: u32 = 0xc000_003e;
+use super::code::SYSCALL_INSTRUCTION;
+use super::unwind::UnwindRegisters;
+use crate::sys::arch::Syscall;
+use crate::sys::arch::common::CallStop;
+
 /// In `orig_rax`: the kernel must neither make nor restart a system call.
 const NO_SYSCALL: u64 = u64::MAX;
-
-/// Makes a system call without glibc, and so without `errno`. An error is a negative result.
-///
-/// # Safety
-/// The arguments must be valid for the call.
-pub unsafe fn syscall<const N: usize>(call: Syscall, arguments: [usize; N]) -> isize {
-    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    let mut result = call as isize;
-    // SAFETY: the instruction changes only the three registers that are named as outputs.
-    unsafe {
-        std::arch::asm!("syscall", inout("rax") result, in("rdi") a, in("rsi") b, in("rdx") c,
-            in("r10") d, in("r8") e, out("rcx") _, out("r11") _, options(nostack));
-    }
-    result
-}
-
-/// Where a function that ends at `end` jumps to, if its last instruction is a far `jmp`.
-pub fn tail_jump(code: &[u8], end: u64) -> Option<u64> {
-    let [0xe9, distance @ ..] = *code.last_chunk::<5>()? else { return None };
-    end.checked_add_signed(i32::from_le_bytes(distance).into())
-}
-
-/// The kernel's `struct sigaction` for `SIG_IGN` or `SIG_DFL`.
-pub fn signal_action(handler: libc::sighandler_t) -> [usize; 4] {
-    [handler, 0, 0, 0]
-}
 
 /// A copy of a stopped thread's registers.
 #[derive(Clone, Copy)]
@@ -99,12 +64,12 @@ impl Registers {
         self.0.rip.wrapping_sub(1)
     }
 
-    /// The address of the thread's own storage, which is also its `pthread_t`.
-    pub fn thread_pointer(&self) -> u64 {
-        self.0.fs_base
+    /// The thread's `pthread_t`, which is also the address of its own storage.
+    pub fn pthread(&self) -> Option<u64> {
+        Some(self.0.fs_base)
     }
 
-    /// The first two arguments of a function that has just been entered, or of a system call.
+    /// The first two arguments of a function that has just been entered.
     pub fn arguments(&self) -> [u64; 2] {
         [self.0.rdi, self.0.rsi]
     }
@@ -133,9 +98,10 @@ impl Registers {
         Syscall::new(self.0.orig_rax as usize)
     }
 
-    /// At a system call's stop, whether the call is yet to be made.
-    pub fn is_entering_syscall(&self) -> bool {
-        self.result() == -i64::from(libc::ENOSYS)
+    /// At a system call's stop of the thread that has these registers, whether the call is yet to be made.
+    pub fn is_entering_syscall(&self, tid: Pid) -> bool {
+        // Every call has this result at its entry, and a few have it at their exit too.
+        self.result() == -i64::from(libc::ENOSYS) && CallStop::of(tid) != Some(CallStop::Exit)
     }
 
     pub fn syscall_arguments(&self) -> [u64; 6] {
@@ -163,11 +129,19 @@ impl Registers {
         self.outside_syscall().with_result(self.0.orig_rax as i64).with_ip(instruction)
     }
 
-    /// Registers that call a function on the stack that ends at `top`. The caller must write the
-    /// return address at their stack pointer.
-    pub fn calling(self, function: u64, [rdi, rsi, rdx, rcx]: [u64; 4], top: u64) -> Registers {
-        let registers = user_regs_struct { rsp: top - 8, rdi, rsi, rdx, rcx, ..self.0 };
-        Registers(registers).outside_syscall().with_ip(function)
+    /// Has a stopped thread call a function on the stack that ends at `top`, and then go to `back`.
+    pub fn call(
+        self,
+        tid: Pid,
+        function: u64,
+        arguments: [u64; 4],
+        top: u64,
+        back: u64,
+    ) -> Option<()> {
+        let ([rdi, rsi, rdx, rcx], rsp) = (arguments, top - 8);
+        ptrace::write(tid, rsp as _, back as _).ok()?;
+        let registers = user_regs_struct { rsp, rdi, rsi, rdx, rcx, ..self.0 };
+        Registers(registers).outside_syscall().with_ip(function).write(tid)
     }
 
     /// The result of a function that returned into a `syscall` instruction, which took that result
@@ -179,37 +153,4 @@ impl Registers {
     pub fn for_unwinding(&self) -> UnwindRegisters {
         UnwindRegisters::new(self.0.rip, self.0.rsp, self.0.rbp)
     }
-}
-
-/// A copy of the instruction `code` that can run at any address and then goes on at `next`.
-/// `None` if the instruction depends on its own address.
-pub fn relocated(mut code: Vec<u8>, next: u64) -> Option<Vec<u8>> {
-    const BRANCHES: [u8; 3] = [0xe8, 0xe9, 0xeb];
-    /// `jmp *0(%rip)`, which takes its target from the 8 bytes after it.
-    const JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
-    // An instruction that reads memory relative to itself has 6 bytes or more.
-    if code.len() >= 6 || BRANCHES.contains(code.first()?) {
-        return None;
-    }
-    code.extend(JUMP.into_iter().chain(next.to_ne_bytes()));
-    Some(code)
-}
-
-type Memory<'a> = &'a dyn Fn(u64) -> Option<u64>;
-
-/// The frame that a signal interrupted, from the `ucontext_t` at its handler's return.
-pub fn interrupted_frame(frame: &UnwindRegisters, read: Memory) -> Option<UnwindRegisters> {
-    let saved = |index: i32| read(frame.sp() + 40 + 8 * index as u64);
-    Some(UnwindRegisters::new(saved(libc::REG_RIP)?, saved(libc::REG_RSP)?, saved(libc::REG_RBP)?))
-}
-
-/// The caller's frame, if the function has pushed nothing yet.
-pub fn caller_of_leaf(frame: &UnwindRegisters, read: Memory) -> Option<UnwindRegisters> {
-    Some(UnwindRegisters::new(read(frame.sp())?, frame.sp() + 8, frame.bp()))
-}
-
-/// The caller's frame, if the function keeps a frame pointer.
-pub fn caller_by_frame_pointer(frame: &UnwindRegisters, read: Memory) -> Option<UnwindRegisters> {
-    let base = Some(frame.bp()).filter(|&base| base >= frame.sp())?;
-    Some(UnwindRegisters::new(read(base.checked_add(8)?)?, base + 16, read(base)?))
 }

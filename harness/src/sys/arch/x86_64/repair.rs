@@ -7,8 +7,10 @@ use std::mem::offset_of;
 
 use nix::libc;
 
-use super::x86_64::{BREAKPOINT, PAGE, Syscall};
+use super::code::BREAKPOINT;
+use crate::sys::arch::Syscall;
 
+const PAGE: u64 = 4096;
 const SA_RESTORER: u64 = 0x0400_0000;
 
 std::arch::global_asm!(
@@ -56,7 +58,7 @@ std::arch::global_asm!(
     ip = const offset_of!(libc::ucontext_t, uc_mcontext) + 8 * libc::REG_RIP as usize,
     page = const PAGE,
     drop_copy = const libc::MADV_DONTNEED,
-    breakpoint = const BREAKPOINT,
+    breakpoint = const BREAKPOINT[0],
     signal = const libc::SIGTRAP,
     madvise = const Syscall::madvise as u32,
     sigaction = const Syscall::rt_sigaction as u32,
@@ -72,12 +74,12 @@ unsafe extern "C" {
 }
 
 /// The handler's code, and the kernel's `struct sigaction` for a copy of it at `address`.
-pub fn breakpoint_repair(address: u64) -> (&'static [u8], [u64; 4]) {
+pub fn breakpoint_repair(address: u64) -> (Vec<u8>, [u64; 4]) {
     let start = &raw const forkcheck_repair;
     let offset = |label: *const u8| label.addr() - start.addr();
     // SAFETY: the labels enclose one piece of read-only data.
     let code =
         unsafe { std::slice::from_raw_parts(start, offset(&raw const forkcheck_repair_end)) };
     let restorer = address + offset(&raw const forkcheck_repair_return) as u64;
-    (code, [address, libc::SA_SIGINFO as u64 | SA_RESTORER, restorer, 0])
+    (code.to_vec(), [address, libc::SA_SIGINFO as u64 | SA_RESTORER, restorer, 0])
 }

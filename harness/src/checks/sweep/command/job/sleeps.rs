@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use crate::inspect::waits::end_of_sleep;
+use crate::sys::arch::{Registers, Syscall};
 use crate::sys::ptrace::Stop;
 use crate::trace::Tracer;
 
@@ -60,9 +61,13 @@ impl SleepSkipper {
 
 /// Has a thread's sleep return as if its time were up.
 pub fn wake(tracer: &mut Tracer, tid: Pid) {
-    let Some(thread) = tracer.halt(tid) else { return };
-    let is_asleep = thread.stop() == Stop::Paused && end_of_sleep(tid).is_some();
-    if let Some(registers) = thread.registers().filter(|_| is_asleep) {
+    let Some(thread) = end_of_sleep(tid).and_then(|_| tracer.halt(tid)) else { return };
+    let is_asleep = |call: &Registers| {
+        thread.stop() == Stop::Paused
+            && call.syscall() == Some(Syscall::clock_nanosleep)
+            && call.result() < 0
+    };
+    if let Some(registers) = thread.registers().filter(is_asleep) {
         thread.set_registers(registers.outside_syscall().with_result(0));
     }
     tracer.resume(thread);

@@ -269,8 +269,8 @@ impl Observer for LockTrap {
         let (tid, futex) = (thread.tid(), self.forks_futex);
         let is_wake = |call: Registers| {
             call.syscall() == Some(Syscall::futex)
-                && !call.is_entering_syscall()
-                && Some(call.arguments()[0]) == futex
+                && !call.is_entering_syscall(tid)
+                && Some(call.syscall_arguments()[0]) == futex
         };
         let site = self.yields(tid).filter(|_| !self.awaited.contains_key(&tid));
         let Some(site) = site.filter(|_| thread.registers().is_some_and(is_wake)) else {

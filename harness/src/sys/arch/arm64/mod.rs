@@ -1,0 +1,31 @@
+//! arm64. The encodings are those of the Arm Architecture Reference Manual.
+
+mod atomics;
+mod calls;
+mod code;
+mod registers;
+mod repair;
+mod unwind;
+
+pub use atomics::{can_step_swaps, find_swaps, stepped_instruction};
+pub use calls::{AUDIT_ARCH, OWN_CALLS, STAT_AT, syscall};
+pub use code::*;
+pub use registers::Registers;
+pub use repair::breakpoint_repair;
+pub use unwind::*;
+
+/// No function uses memory below the stack pointer.
+pub const RED_ZONE: u64 = 0;
+/// Where glibc's `struct pthread` has the id of its thread.
+pub const THREAD_ID_OFFSET: u64 = 0xd0;
+/// The folder of a CUDA toolkit that has the libraries, and Debian's.
+pub const CUDA_LIBRARIES: &str = "targets/sbsa-linux/lib";
+pub const SYSTEM_LIBRARIES: &str = "/usr/lib/aarch64-linux-gnu";
+/// The kernel decides whether to make a call again before it stops the thread for a signal, and
+/// then forgets the call. So a thread that is restarted, or is back from a handler, looks like any other.
+pub const FORGETS_CALL_AT_SIGNAL: bool = true;
+
+/// Whether a `pthread_spinlock_t` with this value is held.
+pub fn is_spin_lock_held(word: u32) -> bool {
+    word != 0
+}
