@@ -12,6 +12,8 @@ use crate::text;
 /// With no `--budget`, the first pass always ends, and deeper runs get what it and the clean runs leave of this time.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
 const BRIEF_BUDGET: Duration = Duration::from_secs(30);
+/// A brief exploration that has found a fault ends once it has found no other for this long.
+const AFTER_FINDING: Duration = Duration::from_secs(120);
 
 pub struct Shared {
     pub campaigns: Vec<Campaign>,
@@ -27,6 +29,7 @@ pub struct Board<'a> {
     shared: Mutex<Shared>,
     changed: Condvar,
     began: Instant,
+    last_finding: Mutex<Option<Instant>>,
     aim: &'a Aim,
     /// The time of a clean run.
     usual: Duration,
@@ -58,6 +61,7 @@ impl<'a> Board<'a> {
             shared: Mutex::new(shared),
             changed: Condvar::new(),
             began: Instant::now(),
+            last_finding: Mutex::default(),
             aim,
             usual,
             progress,
@@ -86,9 +90,26 @@ impl<'a> Board<'a> {
         }
     }
 
+    /// Tells the user of a fault that is new.
+    pub fn announce(&self, finding: &str) {
+        *self.last_finding.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+        self.progress.found(self.elapsed(), finding);
+    }
+
+    fn may_end_on_finding(&self) -> bool {
+        self.aim.is_brief && self.aim.budget.is_none() && !self.aim.needs_every_finding
+    }
+
+    /// Whether the rest is left out, as a fault was found a while ago.
+    pub fn has_found_enough(&self) -> bool {
+        let last = *self.last_finding.lock().unwrap_or_else(PoisonError::into_inner);
+        self.may_end_on_finding() && last.is_some_and(|at| at.elapsed() > AFTER_FINDING)
+    }
+
     /// With no `--budget`, a deeper run and the check of its cache must both fit.
     pub fn has_time_for(&self, depth: Depth) -> bool {
         depth <= self.aim.depth
+            && !self.has_found_enough()
             && match self.aim.budget {
                 Some(budget) => self.elapsed() < budget,
                 None => depth == Depth::FirstPass || self.time_left() > 2 * self.usual,
@@ -101,9 +122,7 @@ impl<'a> Board<'a> {
         while shared.error.is_none() {
             let mut numbers = Vec::from_iter(0..shared.campaigns.len());
             numbers.sort_by_key(|&number| shared.campaigns[number].time);
-            let is_brief =
-                self.aim.is_brief && self.aim.budget.is_none() && !self.aim.needs_every_finding;
-            let has_enough = is_brief && shared.sum(|it| it.groups.len()) > 0;
+            let has_enough = self.may_end_on_finding() && shared.sum(|it| it.groups.len()) > 0;
             let depths = [Depth::FirstPass, Depth::Bounded, Depth::Random].into_iter();
             let depths = depths.take(if has_enough { 1 } else { usize::MAX });
             for depth in depths.filter(|&depth| self.has_time_for(depth)) {

@@ -18,6 +18,10 @@ const STRAYED: GapKind = GapKind {
     name: "unreached-operation",
     remedy: "make the program's use of the cache the same in every run; an id holds for one program",
 };
+const CUT_BY_FINDING: GapKind = GapKind {
+    remedy: "mend the fault and check again; `forkcheck explore` tries every class",
+    ..CUT_SHORT
+};
 const NOTHING_SHARED: GapKind = GapKind {
     name: "no-shared-entry",
     remedy: "if the ranks should share entries, keep `hash()`, addresses and process ids out of the key",
@@ -30,6 +34,8 @@ const UNCHECKED_HITS: GapKind = GapKind {
 /// How the exploration as a whole has ended.
 pub struct Ending {
     pub is_early: bool,
+    /// What was left is not tried, as a fault had been found.
+    pub is_after_finding: bool,
     /// Hits were no longer checked from some run on.
     pub doubts_hits: bool,
 }
@@ -43,11 +49,13 @@ impl Campaign {
         let mut gaps = Vec::from_iter(self.gaps.values().chain(&control.gaps).cloned());
         let left = self.left_of_first_pass();
         if left > 0 {
-            let by = if ending.is_early { "the early end" } else { "the budget" };
+            let (kind, by) = match ending {
+                Ending { is_early: true, .. } => (CUT_SHORT, "the early end"),
+                Ending { is_after_finding: true, .. } => (CUT_BY_FINDING, "the end on a finding"),
+                Ending { .. } => (CUT_SHORT, "the budget"),
+            };
             let all = self.first_pass.size().max(left);
-            gaps.push(
-                CUT_SHORT.gap(format!("{by} left out {left} of the first pass's {all} classes")),
-            );
+            gaps.push(kind.gap(format!("{by} left out {left} of the first pass's {all} classes")));
         }
         let strayed = self.strayed + self.first_pass.unreached();
         if strayed > 0 {

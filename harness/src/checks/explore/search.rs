@@ -45,8 +45,13 @@ pub fn search(
         }
         .work()
     });
+    let is_after_finding = board.has_found_enough();
     let Shared { campaigns, error, .. } = board.into_shared();
-    let ending = Ending { is_early: error.is_some(), doubts_hits: judge.memory().doubts_hits };
+    let ending = Ending {
+        is_early: error.is_some(),
+        is_after_finding,
+        doubts_hits: judge.memory().doubts_hits,
+    };
     let records =
         campaigns.iter().map(|campaign| campaign.record(aim, &judge.control, &ending)).collect();
     Exploration { records, identity: judge.control.identity, error }

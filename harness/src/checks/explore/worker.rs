@@ -230,9 +230,7 @@ impl<'a> Worker<'a> {
         let (board, kind) = (self.board, self.book(|own| own.kind));
         let on_found = |finding: &Finding| {
             let detail = text::shorten(finding.detail.lines().next().unwrap_or_default(), 100);
-            board
-                .progress
-                .found(board.elapsed(), &format!("{} under {kind}: {detail}", finding.verdict));
+            board.announce(&format!("{} under {kind}: {detail}", finding.verdict));
         };
         let mut doubt = None;
         let finding = if confirmer.is_noise(&mut self.player, tried)? {
