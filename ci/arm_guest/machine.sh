@@ -78,9 +78,10 @@ make_disk() {
 boot() {
   local share=$1
   rm -f "$share/status"
-  timeout --foreground 3000 qemu-system-aarch64 -M virt -cpu "${ARM_CPU:-neoverse-n1}" -smp 2 -m 6G \
+  # With `norandmaps`, the emulator can use its translation of a library for every process.
+  timeout --foreground 3000 qemu-system-aarch64 -M virt -accel tcg,tb-size=2048 -cpu "${ARM_CPU:-neoverse-n1}" -smp 2 -m 6G \
     -nic none -display none -monitor none -serial stdio -no-reboot \
-    -kernel "$work/vmlinuz" -initrd "$work/initrd" -append "quiet panic=-1 mitigations=off" \
+    -kernel "$work/vmlinuz" -initrd "$work/initrd" -append "quiet panic=-1 mitigations=off norandmaps" \
     -drive "file=$work/disk,format=raw,if=virtio,snapshot=on" \
     -virtfs "local,path=$share,mount_tag=share,security_model=none" </dev/null
   return "$(cat "$share/status")"

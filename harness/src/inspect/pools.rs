@@ -49,3 +49,15 @@ pub fn awaits_leave_to_exit(frames: &[PythonFrame]) -> bool {
 pub fn is_resource_tracker(pid: Pid) -> bool {
     proc::read(pid, "cmdline").is_some_and(|words| words.contains("resource_tracker import main"))
 }
+
+/// Whether a process is one of the helpers that libraries keep until the interpreter exits.
+pub fn is_kept_helper(pid: Pid) -> bool {
+    const COMMANDS: [&str; 4] = [
+        "loky.backend.popen_loky_posix",
+        "torch_shm_manager",
+        "_inductor/compile_worker",
+        "_inductor.compile_worker",
+    ];
+    let words = proc::read(pid, "cmdline").unwrap_or_default();
+    is_resource_tracker(pid) || COMMANDS.iter().any(|part| words.contains(part))
+}

@@ -10,7 +10,7 @@ use super::patience::Hang;
 use super::policy::Weight;
 use super::supervisor::Supervisor;
 use super::top::{Ruling, Top};
-use crate::inspect::name_of;
+use crate::inspect::{name_of, pools};
 use crate::model::{Finding, Verdict};
 use crate::proof::survey::Survey;
 use crate::proof::{self, Circle, Premises, waits_on_itself};
@@ -20,18 +20,8 @@ use crate::trace::{ProcessTable, Tracer};
 /// How long pytest's summary waits for the proof about a process that looks stuck.
 const PROOF_LIMIT: Duration = Duration::from_millis(500);
 
-/// Parts of the command lines of helpers that libraries keep until the interpreter exits.
-const KEPT_HELPERS: [&str; 5] = [
-    "resource_tracker import main",
-    "loky.backend.popen_loky_posix",
-    "torch_shm_manager",
-    "_inductor/compile_worker",
-    "_inductor.compile_worker",
-];
-
 fn is_kept_helper(pid: Pid) -> bool {
-    let words = proc::read(pid, "cmdline").unwrap_or_default();
-    crate::proof::is_forkserver(pid) || KEPT_HELPERS.iter().any(|part| words.contains(part))
+    proof::is_forkserver(pid) || pools::is_kept_helper(pid)
 }
 
 /// Each left-over process whose parent is not one too.

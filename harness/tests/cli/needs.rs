@@ -27,6 +27,8 @@ pub fn is_met(need: &str) -> bool {
             let made = std::process::Command::new("unshare").args(words.split(' ')).output();
             made.is_ok_and(|made| made.status.success())
         }
+        // Triton has wheels for arm64 from 3.5.0 on.
+        "triton@3.1.0" | "triton@3.2.0" if cfg!(target_arch = "aarch64") => false,
         _ if required => true,
         "network" => false,
         release if release.contains('@') => releases().join(release).exists(),

@@ -51,6 +51,7 @@ fn an_ignored_signal_cuts_no_wait_short() {
         .says("large write: 1048576 \n")
         .says("bytes in order: 1048576\n")
         .says("a handled signal: -1 Interrupted system call\n")
+        .says("a signal behind a handler: -1 Interrupted system call\n")
         .says("a stop: -1 Interrupted system call\n");
 }
 
