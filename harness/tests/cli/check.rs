@@ -15,6 +15,7 @@ crate::tests! {
     a_filled_cache_is_tried_cold_and_left_as_it_was: "python3";
     results_are_not_taken_for_a_cache: "python3";
     two_races_with_one_error_are_both_named: "python3";
+    a_whole_entry_may_be_shorter_than_the_clean_one: "python3";
     a_long_job_is_stopped_and_still_checked: "python3";
     a_budget_that_cuts_a_check_is_a_gap: "python3";
     every_way_in_leads_to_check;
@@ -141,6 +142,12 @@ fn two_races_with_one_error_are_both_named() {
     let line = format!("explore --faults race --depth bounded -- {} -S caching.py", python());
     let ran = project().forkcheck(&format!("{line} caches_and_cleans_up {{cache}}"));
     ran.exits(1).says("another process removes the file by").says("os.rename(").says("os.unlink(");
+}
+
+fn a_whole_entry_may_be_shorter_than_the_clean_one() {
+    let line =
+        format!("explore --faults race,kill --depth first-pass -- {} -S caching.py", python());
+    project().forkcheck(&format!("{line} caches_less_after_another {{cache}}")).exits(0);
 }
 
 fn a_long_job_is_stopped_and_still_checked() {

@@ -11,13 +11,20 @@ use crate::sys::calls::Verb;
 pub struct Hit {
     /// The changes that only a miss asks for, each as a verb and the shape of a path.
     miss_writes: BTreeSet<(String, String)>,
-    /// The shape of the entry of which a hit reads most, and how much a hit must read of it.
-    entry: Option<(String, u64)>,
+    entry: Option<LargestEntry>,
     /// The lines that a command prints on every miss, and on no hit.
     miss_lines: BTreeSet<String>,
     /// The failures that a clean hit has, and those that a clean miss has.
     hit_failures: BTreeSet<(u16, i32)>,
     miss_failures: BTreeSet<(u16, i32)>,
+}
+
+/// The files of one shape, of which a hit reads more than of any other.
+struct LargestEntry {
+    shape: String,
+    /// How much a hit must read of them, and of how many.
+    least_bytes: u64,
+    files: usize,
 }
 
 /// What one process, or one job, has done with the cache.
@@ -63,6 +70,27 @@ fn bytes_read(played: &Use, names: &Names) -> BTreeMap<String, u64> {
     bytes
 }
 
+fn files_read<'a>(played: &Use<'a>, shape: &str, names: &Names) -> BTreeSet<&'a str> {
+    let reads = played.operations.iter().filter(|it| it.verb != Verb::Write && it.bytes > 0);
+    reads.map(|it| it.path.as_str()).filter(|path| names.shape(path) == shape).collect()
+}
+
+/// Whether one process wrote a file, or the draft that became it, from its start to its close with no fault.
+fn was_written_whole(path: &str, rounds: &[Played]) -> bool {
+    let all = Vec::from_iter(rounds.iter().enumerate().flat_map(|(round, played)| {
+        played.log.operations.iter().map(move |it| ((round, it.rank), it))
+    }));
+    let mut changes = all.iter().filter(|(_, it)| it.path == path && it.is_change);
+    let draft = changes.next_back().and_then(|(_, it)| it.old_path.as_deref()).unwrap_or(path);
+    let on_draft = || all.iter().filter(|(_, it)| it.path == draft);
+    let Some((writer, _)) = on_draft().find(|(_, it)| it.verb == Verb::Write) else { return false };
+    let own = || on_draft().filter(|(who, _)| who == writer).map(|(_, it)| it);
+    let last_write_or_close = own().rfind(|it| matches!(it.verb, Verb::Write | Verb::Close));
+    on_draft().all(|(who, it)| who == writer || !it.is_change)
+        && own().all(|it| it.alteration.is_none())
+        && last_write_or_close.is_some_and(|it| it.verb == Verb::Close)
+}
+
 /// What every miss has, and no hit.
 fn only_in_misses<T: Ord + Clone>(
     misses: &[Use],
@@ -91,10 +119,11 @@ impl Hit {
             let amounts = reads.iter().map(|read| read.get(shape).copied().unwrap_or(0));
             let is_steady = amounts.clone().all(|amount| amount == bytes);
             // An entry that holds a time or a path may be a little shorter than the controls' were.
-            (
-                shape.clone(),
-                if is_steady { bytes - bytes / 10 } else { amounts.min().unwrap_or(0) / 2 },
-            )
+            let least_bytes =
+                if is_steady { bytes - bytes / 10 } else { amounts.min().unwrap_or(0) / 2 };
+            let files =
+                hits.iter().map(|hit| files_read(hit, shape, names).len()).min().unwrap_or(0);
+            LargestEntry { shape: shape.clone(), least_bytes, files }
         });
         let failures = |runs: &[Use]| {
             let kind = |it: &Operation| names.kind(it.verb, it.is_write, &it.path);
@@ -114,17 +143,22 @@ impl Hit {
         })
     }
 
-    /// What shows that a run was a miss, as the rest of a sentence about it.
-    pub fn why_not(&self, played: &Played, names: &Names) -> Option<String> {
-        let played = &Use::of_all(played);
+    /// What shows that the last of a run's rounds was a miss, as the rest of a sentence about it.
+    pub fn why_not(&self, rounds: &[Played], names: &Names) -> Option<String> {
+        let played = &Use::of_all(rounds.last()?);
         let written = writes(played, names);
         let wrote = written.intersection(&self.miss_writes).next();
         let wrote =
             wrote.map(|(verb, shape)| format!("called {verb} on `{shape}`, as only a miss does"));
         let read_less = || {
-            let (shape, least) = self.entry.as_ref().filter(|_| played.is_whole)?;
+            let LargestEntry { shape, least_bytes: least, files } =
+                self.entry.as_ref().filter(|_| played.is_whole)?;
             let read = bytes_read(played, names).remove(shape).unwrap_or(0);
-            (read < *least).then(|| {
+            // A writer may store less than the controls' did, as when another rank has done a part of the work.
+            let used = files_read(played, shape, names);
+            let are_whole =
+                used.len() >= *files && used.iter().all(|it| was_written_whole(it, rounds));
+            (read < *least && !are_whole).then(|| {
                 format!("read {read} bytes of `{shape}`, where a hit reads at least {least}")
             })
         };

@@ -180,9 +180,8 @@ impl Judge {
         for name in LATER_PROCESSES {
             round.ranks = vec![name.to_owned(); count];
             self.play(player, &round, tried)?;
-            let last = tried.rounds.last().expect("a round was just played");
             let hit = control.hit.as_ref().filter(|_| !self.memory().doubts_hits);
-            why_no_hit = hit.and_then(|hit| hit.why_not(last, &control.names));
+            why_no_hit = hit.and_then(|hit| hit.why_not(&tried.rounds, &control.names));
             if tried.failure.is_some() || why_no_hit.is_none() {
                 return Ok(());
             }

@@ -74,7 +74,7 @@ fn fastest_origin(
         let is_right = ends(&forked)
             .all(|(variants, end)| expected[0].judge(end, variants, CONTROL).is_none());
         let does_the_same = |(one, other)| kinds(one, names) == kinds(other, names);
-        let is_hit = hit.as_ref().is_none_or(|hit| hit.why_not(&forked[2], names).is_none());
+        let is_hit = hit.as_ref().is_none_or(|hit| hit.why_not(&forked[2..=2], names).is_none());
         if is_right && is_hit && forked.iter().zip(fresh).all(does_the_same) {
             return Ok(origin);
         }
