@@ -37,10 +37,9 @@ struct TimedWait {
 }
 
 /// What the tracer remembers of a thread's last call, where the kernel [forgets it](FORGETS_CALL_AT_SIGNAL).
-#[derive(Clone, Copy)]
 enum LastCall {
     /// It has failed with these registers, and the thread is on its way to make it again.
-    Restarted(Registers),
+    Restarted(Box<Registers>),
     /// It has failed for a signal. Unless that is ignored, a handler runs, and the failure stands.
     Signalled,
     /// That handler has begun. When it returns, the registers are those of the failed call again.
@@ -73,12 +72,12 @@ impl Restarter {
         let (tid, now) = (thread.tid(), thread.registers()?);
         let Some(last) = self.last_calls.remove(&tid) else { return Some(now) };
         let is_at_call = thread.stop() == Stop::Syscall;
-        let (registers, next) = match (last, thread.stop()) {
+        let (registers, next) = match (&last, thread.stop()) {
             // The thread has been wound back, so the handler would not end its wait.
             (LastCall::Restarted(call), Stop::Signal(_) | Stop::Suspended(_)) => {
-                thread.set_registers(call);
+                thread.set_registers(**call);
                 self.transfers.remove(&tid);
-                (call, None)
+                (**call, None)
             }
             (LastCall::Restarted(_), Stop::Paused) => (now, Some(last)),
             (LastCall::Restarted(_), Stop::Syscall | Stop::Event(_)) => (now, None),
@@ -173,7 +172,7 @@ impl Restarter {
                     registers.with_syscall_arguments(remainder).with_result(RESTART),
                 );
                 self.transfers.insert(tid, registers);
-                self.remember(tid, LastCall::Restarted(registers));
+                self.remember(tid, LastCall::Restarted(Box::new(registers)));
             }
             Stop::Signal(_) if has_failed || is_short => {
                 self.remember(tid, LastCall::Signalled);
@@ -197,7 +196,7 @@ impl Restarter {
         let result = if is_over { self.waits.remove(&tid)?.result } else { RESTART };
         thread.set_registers(call.with_result(result));
         if !is_over {
-            self.remember(tid, LastCall::Restarted(call));
+            self.remember(tid, LastCall::Restarted(Box::new(call)));
         }
         Some(())
     }

@@ -410,13 +410,14 @@ mod subject {
             };
             // SAFETY: as above.
             let log = unsafe { result::get_program_log(self.0) }.unwrap_or_default();
-            let log: Vec<u8> = log.iter().map(|&c| c as u8).take_while(|&c| c != 0).collect();
+            let log: Vec<u8> =
+                log.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&c| c != 0).collect();
             Err(format!("{:?}: {}", error.0, crate::text::from_bytes(&log).trim()).into())
         }
 
         fn ptx(&self) -> Result<Vec<u8>, Failure> {
             // SAFETY: the program lives until `drop`.
-            Ok(unsafe { result::get_ptx(self.0) }?.iter().map(|&c| c as u8).collect())
+            Ok(unsafe { result::get_ptx(self.0) }?.iter().map(|c| c.to_ne_bytes()[0]).collect())
         }
 
         fn cubin(&self) -> Result<Vec<u8>, Failure> {

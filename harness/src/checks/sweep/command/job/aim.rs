@@ -10,6 +10,7 @@ use super::sleeps::SleepSkipper;
 use crate::checks::sweep::locks::fork_stall::{self, ForkStall, Stall};
 use crate::checks::sweep::locks::{ForkGate, LockTrap, TrapState};
 use crate::checks::sweep::site::{Site, SiteProgress};
+use crate::inspect::waits::{self, Wait};
 use crate::sys::proc;
 
 /// How long each fork is held at least, even with no patience left.
@@ -17,6 +18,9 @@ pub const SHORTEST_HOLD: Duration = Duration::from_millis(20);
 
 /// How long a fork waits for its site before the threads that sleep are woken, and again.
 const WAKE_INTERVAL: Duration = Duration::from_millis(400);
+
+/// How long the leader waits for the threads that run before one that is held back is let go.
+const LEADERS_WAIT: Duration = Duration::from_millis(50);
 
 /// A fork that is under way while a thread is parked.
 struct AimedFork {
@@ -73,6 +77,7 @@ pub struct Aimer {
     forks: usize,
     /// How many forks go by unaimed while the other threads are held back.
     skipped_forks: usize,
+    leader_blocked_at: Option<Instant>,
     /// A parked thread has been let go, as no fork came.
     has_given_up: bool,
     /// The first fork that came after that, and met no thread at the site.
@@ -100,6 +105,7 @@ impl Aimer {
             has_blocked_fork: false,
             forks: 0,
             skipped_forks,
+            leader_blocked_at: None,
             has_given_up: false,
             missed_fork: None,
             skipper,
@@ -125,7 +131,7 @@ impl Aimer {
         activity: &Activity,
     ) {
         if locks.state == TrapState::HoldingBack {
-            return self.hold_back(gate, locks, activity);
+            return self.hold_back(pid, gate, locks, activity);
         }
         let parked = if let TrapState::Parked(site) = locks.state { Some(site) } else { None };
         match (!gate.waiting.is_empty(), parked, &mut self.fork) {
@@ -150,7 +156,14 @@ impl Aimer {
     }
 
     /// Lets the other threads go on only while the leader needs them, until it comes to the aimed fork.
-    fn hold_back(&mut self, gate: &mut ForkGate, locks: &mut LockTrap, activity: &Activity) {
+    /// They go one at a time, the last to come first, as one that goes on may pass the site for good.
+    fn hold_back(
+        &mut self,
+        pid: Pid,
+        gate: &mut ForkGate,
+        locks: &mut LockTrap,
+        activity: &Activity,
+    ) {
         if self.forks < self.skipped_forks {
             gate.waiting.clear();
         }
@@ -159,10 +172,22 @@ impl Aimer {
         if !gate.waiting.is_empty() || is_overdue {
             (locks.state, self.thread_waited) = (TrapState::Armed, Waited::default());
             locks.held_back.clear();
-        } else if locks.is_leader_blocked() || activity.waits_only_for(&held) {
+        } else if activity.waits_only_for(&held) || self.is_leader_stuck(pid, locks, &held) {
             self.thread_waited.end_in_vain();
-            locks.held_back.clear();
+            self.leader_blocked_at = None;
+            locks.held_back.pop();
         }
+    }
+
+    /// Whether the leader is blocked, and no thread that still runs is likely to wake it.
+    fn is_leader_stuck(&mut self, pid: Pid, locks: &LockTrap, held: &[Pid]) -> bool {
+        if held.is_empty() || !locks.is_leader_blocked() {
+            self.leader_blocked_at = None;
+            return false;
+        }
+        let mut free = waits::sample(pid).into_iter().filter(|it| !held.contains(&it.tid));
+        !free.any(|it| matches!(it.wait, Wait::Running | Wait::Stopped))
+            || self.leader_blocked_at.get_or_insert_with(Instant::now).elapsed() > LEADERS_WAIT
     }
 
     /// Holds a thread before its fork, until another comes to the site or none will.
