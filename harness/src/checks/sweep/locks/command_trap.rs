@@ -20,6 +20,8 @@ pub struct TrapSetting {
     pub state: TrapState,
     /// While threads are held back, the number of the one that goes on. The main thread is 0.
     pub leader: usize,
+    /// The number of the thread that came to the site too early in another run.
+    pub early_thread: Option<usize>,
 }
 
 /// The traps of one process.
@@ -29,7 +31,7 @@ pub struct ProcessTrap {
     pub gate: ForkGate,
     pub locks: Option<LockTrap>,
     /// Its threads, in the order of their starts.
-    threads: Vec<Pid>,
+    pub threads: Vec<Pid>,
     /// For each fork that the setting is about, the number of the thread that made it.
     pub forks: Vec<usize>,
     /// The process has ended or become another program. Its forks may still hit the breakpoints.
@@ -67,9 +69,11 @@ impl ProcessTrap {
         if self.locks.is_none() && (!self.gate.is_in_python || is_pythons_thread()) {
             self.set_locks(creator);
         }
-        let holding_back = self.locks.as_mut().filter(|it| it.state == TrapState::HoldingBack);
-        if let Some((locks, &leader)) = holding_back.zip(self.threads.get(self.setting.leader)) {
-            locks.leader = leader;
+        if let Some(locks) = self.locks.as_mut().filter(|it| it.state == TrapState::HoldingBack) {
+            let thread = |number: usize| self.threads.get(number).copied();
+            locks.leader = thread(self.setting.leader).unwrap_or(self.pid);
+            locks.early_thread =
+                self.setting.early_thread.and_then(thread).filter(|it| *it != locks.leader);
         }
     }
 

@@ -19,7 +19,7 @@ pub const SHORTEST_HOLD: Duration = Duration::from_millis(20);
 /// How long a fork waits for its site before the threads that sleep are woken, and again.
 const WAKE_INTERVAL: Duration = Duration::from_millis(400);
 
-/// How long the leader waits for the threads that run before one that is held back is let go.
+/// How long the leader waits for the threads that run before the site's own thread is let go.
 const LEADERS_WAIT: Duration = Duration::from_millis(50);
 
 /// A fork that is under way while a thread is parked.
@@ -58,6 +58,8 @@ pub struct MissedFork {
     pub index: usize,
     /// The number of the thread that made it.
     pub thread: usize,
+    /// The number of the first other thread that came to the site.
+    pub early_thread: Option<usize>,
 }
 
 /// Aims the forks of one process at one site.
@@ -78,8 +80,8 @@ pub struct Aimer {
     /// How many forks go by unaimed while the other threads are held back.
     skipped_forks: usize,
     leader_blocked_at: Option<Instant>,
-    /// A parked thread has been let go, as no fork came.
-    has_given_up: bool,
+    /// The parked threads that have been let go, as no fork came.
+    given_up: Vec<Pid>,
     /// The first fork that came after that, and met no thread at the site.
     pub missed_fork: Option<MissedFork>,
     pub skipper: SleepSkipper,
@@ -106,7 +108,7 @@ impl Aimer {
             forks: 0,
             skipped_forks,
             leader_blocked_at: None,
-            has_given_up: false,
+            given_up: Vec::new(),
             missed_fork: None,
             skipper,
             wakes: 0,
@@ -156,7 +158,6 @@ impl Aimer {
     }
 
     /// Lets the other threads go on only while the leader needs them, until it comes to the aimed fork.
-    /// They go one at a time, the last to come first, as one that goes on may pass the site for good.
     fn hold_back(
         &mut self,
         pid: Pid,
@@ -172,19 +173,20 @@ impl Aimer {
         if !gate.waiting.is_empty() || is_overdue {
             (locks.state, self.thread_waited) = (TrapState::Armed, Waited::default());
             locks.held_back.clear();
-        } else if activity.waits_only_for(&held) || self.is_leader_stuck(pid, locks, &held) {
+        } else if locks.is_leader_blocked() || activity.waits_only_for(&held) {
             self.thread_waited.end_in_vain();
+            // The site's own thread goes last, as it may then pass the site for good.
+            if held == locks.early_thread.as_slice() && self.has_no_other_waker(pid, &held) {
+                locks.release_early_thread();
+            }
+            locks.held_back.retain(|thread| Some(thread.tid()) == locks.early_thread);
+        } else {
             self.leader_blocked_at = None;
-            locks.held_back.pop();
         }
     }
 
-    /// Whether the leader is blocked, and no thread that still runs is likely to wake it.
-    fn is_leader_stuck(&mut self, pid: Pid, locks: &LockTrap, held: &[Pid]) -> bool {
-        if held.is_empty() || !locks.is_leader_blocked() {
-            self.leader_blocked_at = None;
-            return false;
-        }
+    /// Whether no thread runs but those that are `held`, or the leader has waited long for those that do.
+    fn has_no_other_waker(&mut self, pid: Pid, held: &[Pid]) -> bool {
         let mut free = waits::sample(pid).into_iter().filter(|it| !held.contains(&it.tid));
         !free.any(|it| matches!(it.wait, Wait::Running | Wait::Stopped))
             || self.leader_blocked_at.get_or_insert_with(Instant::now).elapsed() > LEADERS_WAIT
@@ -218,7 +220,7 @@ impl Aimer {
         let blocks_fork = self.idle.is_idle(pid, locks.parked_thread().as_slice(), activity);
         if is_overdue || blocks_fork {
             self.has_blocked_fork |= blocks_fork;
-            self.has_given_up = true;
+            self.given_up.extend(locks.parked_thread());
             self.thread_waited.end_in_vain();
             locks.abandon();
             self.rearm(locks);
@@ -229,10 +231,12 @@ impl Aimer {
         locks.state = if self.parks_early() { TrapState::Armed } else { TrapState::Off };
     }
 
-    /// Takes in the forks that are new. `forks` has the number of the thread of each.
-    pub fn note_forks(&mut self, forks: &[usize], locks: &mut LockTrap) {
+    /// Takes in the forks that are new. `forks` has the number of the thread of each, among `threads`.
+    pub fn note_forks(&mut self, forks: &[usize], threads: &[Pid], locks: &mut LockTrap) {
         while let Some(&thread) = forks.get(self.forks) {
-            self.note_fork(MissedFork { index: self.forks, thread }, locks);
+            let number = |tid: &Pid| threads.iter().position(|it| it == tid);
+            let early_thread = self.given_up.iter().filter_map(number).find(|it| *it != thread);
+            self.note_fork(MissedFork { index: self.forks, thread, early_thread }, locks);
             self.forks += 1;
         }
     }
@@ -240,7 +244,7 @@ impl Aimer {
     /// A thread that still holds its lock stays parked for the next fork.
     fn note_fork(&mut self, if_missed: MissedFork, locks: &mut LockTrap) {
         let Some(AimedFork { site, stall, .. }) = self.fork.take() else {
-            if self.has_given_up {
+            if !self.given_up.is_empty() {
                 self.missed_fork.get_or_insert(if_missed);
             }
             if locks.state == TrapState::Off {
@@ -268,7 +272,7 @@ impl Aimer {
             ..locks.index.sites[fork.site].clone()
         });
         let guarded = self.has_blocked_fork && self.parks_early();
-        let progress = match (guarded, self.has_given_up) {
+        let progress = match (guarded, !self.given_up.is_empty()) {
             (true, _) => SiteProgress::Tried,
             (false, true) => SiteProgress::Unforked,
             (false, false) => SiteProgress::Unreached,

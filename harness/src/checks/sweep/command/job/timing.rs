@@ -74,7 +74,8 @@ impl CommandAim {
             ),
             Purpose::List { .. } => (Choice::AllBut(Default::default()), TrapState::Listing, None),
         };
-        TrapSetting { forker: self.forker, choice, state, leader: missed.map_or(0, |it| it.thread) }
+        let (leader, early_thread) = missed.map_or((0, None), |it| (it.thread, it.early_thread));
+        TrapSetting { forker: self.forker, choice, state, leader, early_thread }
     }
 
     fn timing(&self) -> Timing {
@@ -94,10 +95,10 @@ impl CommandAim {
 impl Timing {
     /// `is_done` says that no more forks are to come, so every thread may run freely.
     fn advance(&mut self, trap: &mut ProcessTrap, is_done: bool, activity: &Activity) {
-        let ProcessTrap { pid, gate, locks, forks, is_over, .. } = trap;
+        let ProcessTrap { pid, gate, locks, forks, threads, is_over, .. } = trap;
         let Some(locks) = locks else { return gate.waiting.clear() };
         if let Timing::Aims(aimer) = self {
-            aimer.note_forks(forks, locks);
+            aimer.note_forks(forks, threads, locks);
         }
         match self {
             _ if is_done || *is_over => {

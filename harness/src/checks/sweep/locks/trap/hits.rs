@@ -33,7 +33,7 @@ impl LockTrap {
             }
             _ => false,
         };
-        may_stay && !self.is_leader_blocked()
+        may_stay && !self.is_needed_by_leader(tid)
     }
 
     /// Returns the site for which the thread is to be parked.

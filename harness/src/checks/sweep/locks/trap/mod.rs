@@ -18,7 +18,7 @@ use super::hooks::{Hook, Hooks};
 use super::site_index::SiteIndex;
 use crate::checks::sweep::site::SiteProgress;
 use crate::inspect::evidence;
-use crate::inspect::waits::{self, Wait};
+use crate::inspect::waits::{self, Thread, Wait};
 use crate::model::{LockKind, Stack};
 use crate::sys::arch::{Registers, Syscall};
 use crate::sys::ptrace::{Stop, Stopped};
@@ -66,6 +66,10 @@ pub struct LockTrap {
     pub forking_threads: ForkingThreads,
     /// The thread that forks next, as far as that is known.
     pub leader: Pid,
+    /// The thread that is to come to the site. It is held back even while the leader is blocked.
+    pub early_thread: Option<Pid>,
+    /// The wait of the leader for which that thread has been let go.
+    needing_wait: Option<Thread>,
     /// The threads that have been held before a fork, and have not made it yet. None is parked.
     forking: Vec<Pid>,
     /// While sites are listed, when each thread last came to each.
@@ -108,6 +112,8 @@ impl LockTrap {
             pid,
             forking_threads: ForkingThreads::Main,
             leader: pid,
+            early_thread: None,
+            needing_wait: None,
             forking: Vec::new(),
             visits: HashMap::new(),
             sites_beside_forks: HashSet::new(),
@@ -134,6 +140,19 @@ impl LockTrap {
     /// Whether the leader waits for another thread with no time limit.
     pub fn is_leader_blocked(&self) -> bool {
         matches!(waits::wait_of(self.leader), Wait::Futex { .. })
+    }
+
+    /// Lets the early thread go on for as long as the leader stays in its present wait.
+    pub fn release_early_thread(&mut self) {
+        self.needing_wait = Thread::sample(self.leader).filter(|it| it.wait != Wait::Running);
+        self.held_back.clear();
+    }
+
+    fn is_needed_by_leader(&self, tid: Pid) -> bool {
+        match self.early_thread == Some(tid) {
+            true => self.needing_wait.is_some() && self.needing_wait == Thread::sample(self.leader),
+            false => self.is_leader_blocked(),
+        }
     }
 
     /// A thread is held just before its fork.
