@@ -50,4 +50,6 @@ def programs() -> None:
     runs_by_kernels()
     found, time = report(*FIRST_PASS, *training)
     in_plain_runs("its first pass", time, unit, 25, not found["gaps"])
+    found, time = report("check", *training)
+    in_plain_runs("its whole check", time, unit, 35, not found["gaps"])
     del os.environ["PYTHONPATH"]
