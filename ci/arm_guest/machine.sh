@@ -26,14 +26,14 @@ unpack_packages() {
   mv "$root"/boot/vmlinuz-* "$work/vmlinuz"
 }
 
-# The kernel needs these modules before it can read its disk.
+# The kernel's modules: those that it needs to read its disk, and those that a real machine loads on demand.
 make_first_files() {
   local first="$work/first"
   mkdir -p "$first"/{dev,root}
   cp "$root/bin/busybox" "$first"
   cp ci/arm_guest/mount_disk "$first/init"
   (cd "$root" && find lib/modules/ -name '*.ko' |
-    grep -E '/(virtio[^/]*|ext4|jbd2|mbcache|crc16|crc32c_generic|9p[^/]*|netfs|fscache|overlay|veth)\.ko' |
+    grep -E '/(virtio[^/]*|ext4|jbd2|mbcache|crc16|crc32c_generic|9p[^/]*|netfs|fscache|overlay|veth|(unix|inet|tcp|udp)_diag)\.ko' |
     cpio --quiet -pd "$first")
   (cd "$first" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/initrd"
 }
@@ -53,7 +53,7 @@ add_python_packages() {
   local python release folder
   python=$(python_release)
   install_wheels "$root/usr/lib/python3/dist-packages" pytest pytest-{rerunfailures,timeout,xdist}
-  printf '#!/usr/bin/python3\nimport pytest\nraise SystemExit(pytest.console_main())\n' >"$root/usr/bin/pytest"
+  printf '#!/usr/bin/python3\nimport pytest\nraise SystemExit(pytest.main())\n' >"$root/usr/bin/pytest"
   chmod +x "$root/usr/bin/pytest"
   for release in nvidia-cuda-nvrtc-cu12==12.{4.127,9.86} nvidia-cuda-nvrtc==13.{0.88,5.79}; do
     folder="$root/root/.cache/forkcheck/releases/nvrtc@${release#*==}"
@@ -70,19 +70,21 @@ make_disk() {
   make_first_files
   rm -rf "$root"/{boot,lib/modules,usr/share/{doc,locale,man}}
   add_python_packages
-  mkfs.ext4 -q -E root_owner=0:0 -d "$root" "$work/disk.new" 8G
+  mkfs.ext4 -q -O ^has_journal -E root_owner=0:0 -d "$root" "$work/disk.new" 8G
   mv "$work/disk.new" "$work/disk"
 }
 
 # boot SHARE: runs SHARE/job in a fresh copy of the machine, which sees that folder as /share.
+# The machine's clock counts one nanosecond for each instruction, and skips the time in which all is idle.
+# So the tests' time limits hold however slow the emulator is.
 boot() {
-  local share=$1
-  rm -f "$share/status"
   # With `norandmaps`, the emulator can use its translation of a library for every process.
-  timeout --foreground 3000 qemu-system-aarch64 -M virt -accel tcg,tb-size=2048 -cpu "${ARM_CPU:-neoverse-n1}" -smp 2 -m 6G \
+  # Without `kpti=0`, it would forget every page at each system call.
+  local kernel="quiet panic=-1 mitigations=off norandmaps nokaslr kpti=0 init_on_alloc=0 audit=0 apparmor=0"
+  timeout --foreground 3000 qemu-system-aarch64 -M virt -cpu "${ARM_CPU:-neoverse-n1}" -m 5G \
+    -accel tcg,tb-size=2048 -icount shift=0,sleep=off \
     -nic none -display none -monitor none -serial stdio -no-reboot \
-    -kernel "$work/vmlinuz" -initrd "$work/initrd" -append "quiet panic=-1 mitigations=off norandmaps" \
+    -kernel "$work/vmlinuz" -initrd "$work/initrd" -append "$kernel" \
     -drive "file=$work/disk,format=raw,if=virtio,snapshot=on" \
-    -virtfs "local,path=$share,mount_tag=share,security_model=none" </dev/null
-  return "$(cat "$share/status")"
+    -virtfs "local,path=$1,mount_tag=share,security_model=none" </dev/null
 }

@@ -9,7 +9,7 @@ use crate::project::{Project, Ran, eventually};
 
 crate::tests! {
     two_locks_are_two_findings: "python3";
-    untried_locks_stay_known: "python3";
+    untried_locks_stay_known: "python3", "speed";
     a_finding_of_three_ranks_outlives_a_run_of_two;
     an_interrupted_sweep_says_so: "python3";
 }

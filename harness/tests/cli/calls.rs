@@ -4,14 +4,14 @@ use crate::explore::{calls, explore, python};
 use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
-    each_release_of_a_lock_is_ordered: "python3";
-    both_sides_of_a_copy_are_ordered: "python3";
+    each_release_of_a_lock_is_ordered: "python3", "speed";
+    both_sides_of_a_copy_are_ordered: "python3", "speed";
     a_symbolic_link_leads_into_the_cache: "python3";
-    reserving_space_can_fail: "python3";
-    an_unknown_call_is_a_gap: "python3";
-    a_flaky_failure_hides_no_steady_one: "python3";
-    the_odd_entry_of_many_is_tried_early: "python3";
-    nfs_refuses_and_remembers: "python3";
+    reserving_space_can_fail: "python3", "speed";
+    an_unknown_call_is_a_gap: "python3", "speed";
+    a_flaky_failure_hides_no_steady_one: "python3", "speed";
+    the_odd_entry_of_many_is_tried_early: "python3", "speed";
+    nfs_refuses_and_remembers: "python3", "speed";
     a_close_by_dup2_sends_the_bytes;
     a_replay_runs_as_it_is_printed: "python3";
 }

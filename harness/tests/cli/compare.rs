@@ -5,15 +5,15 @@ use serde_json::json;
 use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
-    each_kind_of_change_is_told_apart: "python3";
+    each_kind_of_change_is_told_apart: "python3", "speed";
     a_report_stands_against_a_subject_or_a_report: "python3";
-    a_racy_difference_is_run_again: "python3";
+    a_racy_difference_is_run_again: "python3", "speed";
     luck_in_two_reports_is_no_change;
-    what_the_old_release_left_is_tried: "python3";
+    what_the_old_release_left_is_tried: "python3", "speed";
     tritons_regression_is_named: "triton@3.1.0", "triton@3.2.0";
     tritons_fix_is_named: "time";
     a_projects_command_runs_on_each_release: "time";
-    nvrtcs_regression_is_named: "nvrtc@12.9.86", "nvrtc@13.5.79";
+    nvrtcs_regression_is_named: "nvrtc@12.9.86", "nvrtc@13.5.79", "speed";
     bisect_steps_over_a_release_that_does_not_install: "network";
     bisect_refuses_what_has_no_range;
 }

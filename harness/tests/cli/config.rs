@@ -3,11 +3,11 @@
 use crate::project::{Project, fixture};
 
 crate::tests! {
-    only_the_known_verdict_is_excused: "python3";
+    only_the_known_verdict_is_excused: "python3", "speed";
     a_racy_finding_may_stay_away_but_not_change: "python3";
-    accept_keeps_every_comment: "python3";
+    accept_keeps_every_comment: "python3", "speed";
     accept_records_nothing_from_a_broken_run: "python3";
-    defaults_and_cases_are_relative_to_the_file: "python3";
+    defaults_and_cases_are_relative_to_the_file: "python3", "speed";
     mistakes_are_pointed_at;
     init_gives_a_project_that_passes: "python3";
     cache_lists_and_removes_releases;

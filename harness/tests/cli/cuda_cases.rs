@@ -4,14 +4,14 @@ use crate::cuda::PRELUDE;
 use crate::project::{Project, Ran};
 
 crate::tests! {
-    nvrtcs_cache_spoils_a_forked_child: "nvrtc@12.9.86", "nvrtc@12.4.127";
-    cases_that_launch_are_skipped_and_every_report_says_why: "nvrtc@12.9.86";
+    nvrtcs_cache_spoils_a_forked_child: "nvrtc@12.9.86", "nvrtc@12.4.127", "speed";
+    cases_that_launch_are_skipped_and_every_report_says_why: "nvrtc@12.9.86", "speed";
     an_upgrade_across_package_names_is_found: "nvrtc@12.4.127", "nvrtc@13.0.88", "network";
     an_adapters_line_is_named: "python3";
     only_a_launch_is_excused: "python3";
-    the_plugin_fails_the_test_that_is_at_fault: "pytest";
-    the_plugin_denies_imports_and_other_programs: "pytest";
-    a_skip_or_a_rerun_hides_no_fault: "pytest";
+    the_plugin_fails_the_test_that_is_at_fault: "pytest", "speed";
+    the_plugin_denies_imports_and_other_programs: "pytest", "speed";
+    a_skip_or_a_rerun_hides_no_fault: "pytest", "speed";
     the_plugin_leaves_no_breakpoint_behind: "pytest";
 }
 

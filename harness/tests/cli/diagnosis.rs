@@ -13,7 +13,7 @@ crate::tests! {
     a_helper_that_blocks_its_owner_is_a_deadlock: "python3";
     an_alarm_handler_with_no_alarm_hides_nothing: "python3";
     a_pipe_that_no_one_can_write_to_is_a_deadlock: "python3";
-    a_timeout_says_how_it_waits: "python3";
+    a_timeout_says_how_it_waits: "python3", "speed";
     a_crash_shows_the_frame_at_fault: "python3", "cc";
     hazards_warn_unless_denied: "python3";
     a_fault_that_no_step_reports_is_a_hazard: "python3";
@@ -21,7 +21,7 @@ crate::tests! {
     a_child_that_its_parent_will_signal_is_no_deadlock: "python3", "cc";
     without_tracing_the_verdict_stands: "python3";
     where_tracing_is_refused_the_verdict_stands: "python3";
-    healthy_waits_are_no_deadlock: "python3", "cc";
+    healthy_waits_are_no_deadlock: "python3", "cc", "speed";
     twenty_thousand_healthy_waits_are_no_deadlock: "time";
 }
 

@@ -6,20 +6,20 @@ use std::os::unix::process::CommandExt;
 use crate::project::{PROGRAM, Project, Ran, fixture};
 
 crate::tests! {
-    a_cache_outside_is_never_a_pass: "python3";
+    a_cache_outside_is_never_a_pass: "python3", "speed";
     a_file_outside_that_is_no_cache_is_let_be: "python3";
     known_caches_are_redirected: "python3";
     pythons_forkserver_has_loaded_the_subject: "python3";
     a_fault_that_never_fired_is_no_run: "python3";
-    no_failure_of_a_worker_or_thread_is_dropped: "python3";
-    forkchecks_own_kills_are_no_finding: "python3";
+    no_failure_of_a_worker_or_thread_is_dropped: "python3", "speed";
+    forkchecks_own_kills_are_no_finding: "python3", "speed";
     a_worse_rate_is_a_regression: "python3", "time";
     another_cause_is_news: "python3";
     a_cause_is_the_same_with_and_without_stacks;
     two_spellings_of_one_python_are_one_subject: "python3";
-    each_distinct_failure_is_shown_and_stored: "python3";
-    a_control_that_fails_only_at_the_side_has_found_a_fault: "python3";
-    a_remedy_needs_its_cause: "python3";
+    each_distinct_failure_is_shown_and_stored: "python3", "speed";
+    a_control_that_fails_only_at_the_side_has_found_a_fault: "python3", "speed";
+    a_remedy_needs_its_cause: "python3", "speed";
     a_low_limit_on_processes_is_not_blamed_on_the_subject;
     a_threads_name_keeps_its_colon: "python3";
 }

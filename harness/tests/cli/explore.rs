@@ -6,24 +6,24 @@ use serde_json::Value;
 use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
-    a_sound_cache_passes_everything: "python3";
+    a_sound_cache_passes_everything: "python3", "speed";
     a_sound_cache_passes_on_three_ranks: "python3", "time";
-    a_flaw_of_each_kind_is_found_and_replays: "python3";
-    a_lock_file_names_its_killed_owner: "python3";
-    a_cache_that_stops_working_is_a_miss: "python3";
-    an_honest_error_and_a_warning_are_hazards: "python3";
+    a_flaw_of_each_kind_is_found_and_replays: "python3", "speed";
+    a_lock_file_names_its_killed_owner: "python3", "speed";
+    a_cache_that_stops_working_is_a_miss: "python3", "speed";
+    an_honest_error_and_a_warning_are_hazards: "python3", "speed";
     a_finding_says_what_it_needs_of_nfs: "python3", "time";
-    the_model_agrees_with_a_real_nfs: "python3";
-    the_helpers_of_a_shell_script_are_ordered_too;
+    the_model_agrees_with_a_real_nfs: "python3", "speed";
+    the_helpers_of_a_shell_script_are_ordered_too: "speed";
     a_command_that_writes_elsewhere_gets_no_verdict;
     a_budget_says_what_it_left_out: "python3";
-    findings_can_be_known_and_shards_merge;
-    an_interrupt_leaves_nothing_and_claims_nothing;
+    findings_can_be_known_and_shards_merge: "speed";
+    an_interrupt_leaves_nothing_and_claims_nothing: "speed";
     bad_input_is_refused;
-    an_adapter_is_explored_in_forks: "python3";
+    an_adapter_is_explored_in_forks: "python3", "speed";
     a_key_may_hold_the_path_of_the_cache: "python3";
     tritons_read_goes_stale_on_nfs: "triton@3.9.0";
-    nvrtc_loses_its_header_to_another_rank: "nvrtc@12.9.86";
+    nvrtc_loses_its_header_to_another_rank: "nvrtc@12.9.86", "speed";
     tritons_stale_read_replays_100_times: "time";
 }
 

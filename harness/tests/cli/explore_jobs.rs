@@ -4,12 +4,12 @@ use crate::explore::{explore, python};
 use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
-    the_threads_of_one_rank_race: "python3";
-    the_ranks_of_a_launcher_race: "python3";
-    ranks_that_meet_are_never_left_alone: "python3";
+    the_threads_of_one_rank_race: "python3", "speed";
+    the_ranks_of_a_launcher_race: "python3", "speed";
+    ranks_that_meet_are_never_left_alone: "python3", "speed";
     times_and_losses_raise_no_alarm: "python3";
-    more_entries_take_no_more_runs: "python3";
-    work_between_repeats_is_no_poll: "python3";
+    more_entries_take_no_more_runs: "python3", "speed";
+    work_between_repeats_is_no_poll: "python3", "speed";
     random_orders_add_ranks: "python3", "time";
 }
 

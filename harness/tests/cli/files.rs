@@ -9,11 +9,11 @@ use nix::sys::signal::Signal;
 use crate::project::{PROGRAM, Project, eventually, fixture};
 
 crate::tests! {
-    accepts_at_once_keep_every_entry: "python3";
+    accepts_at_once_keep_every_entry: "python3", "speed";
     accept_keeps_the_owner_and_stays_within_the_limit;
     a_report_never_replaces_an_input;
     an_init_that_fails_can_be_run_again;
-    a_killed_precompile_leaves_only_whole_artifacts: "python3";
+    a_killed_precompile_leaves_only_whole_artifacts: "python3", "speed";
     a_failed_write_to_standard_output_is_an_error;
 }
 

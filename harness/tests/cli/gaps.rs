@@ -11,7 +11,7 @@ crate::tests! {
     a_fork_that_is_meant_to_stay_passes_unless_it_stays_elsewhere: "python3";
     a_known_lock_hides_no_other_deadlock: "python3";
     a_gap_is_in_every_report_and_can_be_known: "python3";
-    explore_says_what_it_could_not_see_or_try: "python3";
+    explore_says_what_it_could_not_see_or_try: "python3", "speed";
     refused_calls_give_no_pass: "python3", "cc";
     each_cause_of_an_exploration_is_a_finding_of_its_own;
     the_manual_lists_every_kind_of_gap;

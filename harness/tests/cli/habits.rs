@@ -4,10 +4,10 @@ use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
     a_key_that_differs_between_processes_is_a_miss: "python3";
-    a_hit_is_claimed_only_where_one_was_seen: "python3";
+    a_hit_is_claimed_only_where_one_was_seen: "python3", "speed";
     operations_that_were_not_seen_give_no_pass: "python3", "time";
-    a_leak_is_told_from_a_pool_and_names_its_line: "python3";
-    the_child_is_one_of_multiprocessing: "python3";
+    a_leak_is_told_from_a_pool_and_names_its_line: "python3", "speed";
+    the_child_is_one_of_multiprocessing: "python3", "speed";
     a_daemonic_worker_may_start_no_process: "python3";
     each_helper_is_killed_in_turn: "python3";
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::project::Project;
 
 crate::tests! {
-    the_main_command_shows_a_known_fault_and_passes;
+    the_main_command_shows_a_known_fault_and_passes: "speed";
     every_command_is_accepted;
     every_case_and_project_file_is_accepted;
     every_link_leads_somewhere;

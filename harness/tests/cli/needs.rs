@@ -19,6 +19,8 @@ pub fn is_met(need: &str) -> bool {
     match need {
         // Too long for every run: `ci/soak` and `ci/compilers` ask for these by name.
         "time" => false,
+        // Each takes half a minute or more under an emulator, and `ci/arm` has an hour for all.
+        "speed" => std::env::var_os("FORKCHECK_SKIP_SLOW").is_none(),
         // Not every machine has these, and no script of ours installs them.
         "micromamba" => which::which(need).is_ok(),
         "no-gpu" => !std::path::Path::new("/dev/nvidiactl").exists(),

@@ -8,7 +8,7 @@ crate::tests! {
     each_variant_of_an_autotuned_kernel_is_compiled_anew: "triton@3.9.0";
     an_import_that_the_release_lacks_suggests_python: "triton@3.1.0";
     the_cache_answers_for_no_variant_of_a_wat_file;
-    the_variants_take_the_constants_in_turn: "python3";
+    the_variants_take_the_constants_in_turn: "python3", "speed";
     a_kernel_in_the_place_of_a_case_is_explained;
 }
 

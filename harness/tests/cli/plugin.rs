@@ -26,7 +26,7 @@ crate::tests! {
     pytest_outlives_its_monitor: "pytest";
     without_the_flag_nothing_is_traced: "pytest";
     bad_settings_are_usage_errors: "pytest";
-    cases_are_collected_and_known_ones_are_strict_xfails: "pytest";
+    cases_are_collected_and_known_ones_are_strict_xfails: "pytest", "speed";
 }
 
 const PRELUDE: &str = "

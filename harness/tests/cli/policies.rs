@@ -6,11 +6,11 @@ use crate::project::{Project, Ran};
 
 crate::tests! {
     each_difference_in_the_table_is_a_policy;
-    run_judges_as_the_table_says: "python3";
-    explore_judges_as_the_table_says: "python3";
-    sweep_judges_as_the_table_says: "python3";
-    watch_judges_as_the_table_says: "python3";
-    the_plugin_judges_as_the_table_says: "pytest";
+    run_judges_as_the_table_says: "python3", "speed";
+    explore_judges_as_the_table_says: "python3", "speed";
+    sweep_judges_as_the_table_says: "python3", "speed";
+    watch_judges_as_the_table_says: "python3", "speed";
+    the_plugin_judges_as_the_table_says: "pytest", "speed";
 }
 
 /// An ending of `endings.py`; what `run`, `explore`, `sweep`, `watch` and the plugin make of it; and

@@ -3,14 +3,14 @@
 use crate::project::{Project, fixture};
 
 crate::tests! {
-    a_racy_case_gives_its_rate_and_replays: "python3";
+    a_racy_case_gives_its_rate_and_replays: "python3", "speed";
     a_subject_bound_to_its_main_thread_is_skipped: "python3";
-    each_fault_of_a_cache_is_found_by_its_own_case: "python3";
-    a_cache_is_found_without_ptrace_and_through_an_option: "python3";
+    each_fault_of_a_cache_is_found_by_its_own_case: "python3", "speed";
+    a_cache_is_found_without_ptrace_and_through_an_option: "python3", "speed";
     no_cache_is_no_pass: "python3";
     tags_choose_cases;
-    nvrtc_deadlocks_when_forked_mid_compile: "nvrtc@12.9.86";
-    nvrtc_cannot_share_its_precompiled_headers: "nvrtc@12.9.86";
+    nvrtc_deadlocks_when_forked_mid_compile: "nvrtc@12.9.86", "speed";
+    nvrtc_cannot_share_its_precompiled_headers: "nvrtc@12.9.86", "speed";
     triton_hands_back_half_a_cubin: "time";
 }
 

@@ -7,8 +7,8 @@ use proptest::test_runner::TestRunner;
 use crate::project::{Project, fixture};
 
 crate::tests! {
-    twenty_cases_on_a_sound_subject: "python3";
-    sixty_cases_with_a_planted_fault: "python3";
+    twenty_cases_on_a_sound_subject: "python3", "speed";
+    sixty_cases_with_a_planted_fault: "python3", "speed";
     ten_thousand_cases: "python3", "time";
 }
 

@@ -9,8 +9,8 @@ crate::tests! {
     tritons_deadlock_names_its_pool: "triton@3.1.0";
     triton_compiles_for_amd: "triton@3.1.0", "triton@3.9.0";
     triton_compiles_a_users_kernel: "triton@3.9.0";
-    nvrtcs_child_breaks_its_parent: "nvrtc@13.5.79";
-    nvrtc_is_the_library_that_was_asked_for: "nvrtc@12.9.86", "nvrtc@13.5.79";
+    nvrtcs_child_breaks_its_parent: "nvrtc@13.5.79", "speed";
+    nvrtc_is_the_library_that_was_asked_for: "nvrtc@12.9.86", "nvrtc@13.5.79", "speed";
     nvrtc_compiles_a_users_kernel_with_its_header: "nvrtc@12.9.86";
     watch_ends_a_hung_pytest: "pytest", "triton@3.1.0", "triton@3.2.0";
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
-    three_shards_equal_one_run;
+    three_shards_equal_one_run: "speed";
     a_missing_or_repeated_shard_is_noticed;
     a_report_of_the_first_release_opens_whole;
     what_is_no_report_is_refused;

@@ -6,7 +6,7 @@ use crate::plugin::with_fixture;
 use crate::project::{Project, Ran};
 
 crate::tests! {
-    a_race_and_a_kill_are_forced: "python3";
+    a_race_and_a_kill_are_forced: "python3", "speed";
     a_python_lock_is_held_at_the_fork: "python3", "time";
     a_case_becomes_a_script: "python3";
     where_there_is_none_the_reason_is_given: "python3";

@@ -8,9 +8,9 @@ crate::tests! {
     every_form_of_a_stored_report;
     a_stored_report_is_written_back_unchanged;
     a_comparison_of_stored_reports;
-    live_runs: "python3";
+    live_runs: "python3", "speed";
     a_watched_command;
-    a_sweep: "python3";
+    a_sweep: "python3", "speed";
     shard_plans;
     help_and_lists;
     errors_in_case_files;

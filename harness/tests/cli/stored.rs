@@ -6,7 +6,7 @@ use crate::project::{Project, fixture};
 
 crate::tests! {
     every_report_opens_whole;
-    known_findings_still_apply: "python3";
+    known_findings_still_apply: "python3", "speed";
     ids_still_replay: "python3";
 }
 

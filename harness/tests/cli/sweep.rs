@@ -8,14 +8,14 @@ use crate::project::{Project, Ran, fixture};
 
 crate::tests! {
     glibcs_lock_on_exit_handlers_is_found: "python3";
-    a_microsecond_window_is_found_every_time: "python3", "cc";
-    at_fork_handlers_are_told_right_from_wrong: "python3", "cc";
+    a_microsecond_window_is_found_every_time: "python3", "cc", "speed";
+    at_fork_handlers_are_told_right_from_wrong: "python3", "cc", "speed";
     each_kind_of_lock_is_grouped_by_what_blocks: "python3", "cc";
     pythons_locks_are_seen: "python3";
     a_lock_that_outlasts_the_gil_is_tried: "python3", "cc";
     a_free_threaded_python_is_swept: "time", "micromamba", "cc";
     a_site_is_blamed_only_if_it_fails_alone: "python3";
-    known_findings_and_junit_apply: "python3";
+    known_findings_and_junit_apply: "python3", "speed";
     what_cannot_be_swept_is_refused: "python3";
     a_fork_that_fails_unaimed_blames_no_site;
     nvrtcs_locks_are_found_and_replay: "nvrtc@12.9.86", "time";

@@ -7,13 +7,13 @@ use crate::project::{Project, Ran, fixture};
 use crate::sweep::gives;
 
 crate::tests! {
-    a_lock_is_found_whenever_its_thread_takes_it: "python3";
+    a_lock_is_found_whenever_its_thread_takes_it: "python3", "speed";
     a_lock_that_the_main_thread_also_takes_is_not_called_guarded: "python3";
-    each_way_for_a_child_to_fail_is_seen: "python3";
+    each_way_for_a_child_to_fail_is_seen: "python3", "speed";
     a_commands_own_failure_is_not_blamed_on_a_site: "python3";
-    a_program_that_keeps_its_forks_out_of_its_locks_passes: "python3";
+    a_program_that_keeps_its_forks_out_of_its_locks_passes: "python3", "speed";
     the_forks_of_any_thread_are_aimed: "python3";
-    the_forks_of_any_process_are_aimed: "python3";
+    the_forks_of_any_process_are_aimed: "python3", "speed";
     sites_of_two_processes_share_a_run: "python3";
     a_long_sleep_is_not_waited_out: "python3";
     a_native_program_is_swept: "cc";

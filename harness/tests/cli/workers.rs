@@ -9,9 +9,9 @@ use crate::project::{Project, fixture};
 
 crate::tests! {
     a_load_that_returns_another_kernel_is_a_wrong_result: "python3";
-    without_run_the_binaries_are_compared: "python3";
+    without_run_the_binaries_are_compared: "python3", "speed";
     without_dump_only_the_pool_runs: "python3";
-    a_workers_fault_is_the_cases: "python3";
+    a_workers_fault_is_the_cases: "python3", "speed";
     a_lock_that_a_killed_worker_leaves_is_found: "python3";
     precompile_saves_each_cuda_combination: "nvrtc@12.9.86";
     precompile_infers_a_triton_signature: "triton@3.9.0";
