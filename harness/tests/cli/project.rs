@@ -61,7 +61,7 @@ impl Project {
     /// Builds a fixture as a library, and returns its path.
     pub fn library(&self, name: &str, flags: &[&str]) -> String {
         let library = self.path(&format!("lib{name}.so"));
-        let mut cc = Command::new("cc");
+        let mut cc = c_compiler();
         cc.args(["-shared", "-fPIC", "-pthread", "-s", "-o"]).arg(&library).args(flags);
         assert!(cc.arg(fixture(&format!("{name}.c"))).status().unwrap().success());
         library.to_str().unwrap().to_owned()
@@ -69,7 +69,7 @@ impl Project {
 
     /// Builds a fixture as a program of the project.
     pub fn program(&self, name: &str) -> PathBuf {
-        let mut cc = Command::new("cc");
+        let mut cc = c_compiler();
         cc.arg(fixture(&format!("{name}.c"))).arg("-o").arg(self.path(name));
         assert!(cc.status().unwrap().success());
         self.path(name)
@@ -251,4 +251,11 @@ impl Ran {
     pub fn first(&self) -> &Value {
         &self.json["results"][0]
     }
+}
+
+/// On arm64 its code signs each return address, as that of newer distributions does.
+fn c_compiler() -> Command {
+    let mut cc = Command::new("cc");
+    cc.args(cfg!(target_arch = "aarch64").then_some("-mbranch-protection=standard"));
+    cc
 }
