@@ -31,9 +31,10 @@ run_tests() {
   summarise "$share"
 }
 
-# Fails unless the machines came to the end of the tests, and each test has passed.
+# Fails unless the machines came to the end of the tests, a test has run, and each has passed.
 summarise() {
   local passed=0 failed=0
+  [ -n "$(ls "$1/results")" ] || { echo "No test has run." >&2; return 1; }
   for result in "$1"/results/*/; do
     if [ -e "$result/passed" ]; then
       passed=$((passed + 1))
