@@ -3,6 +3,7 @@
 //! The kernel discards a signal that a process ignores, such as SIGCHLD, unless the process is
 //! traced: then the signal wakes a thread. So does the tracer's own interrupt. Most calls then
 //! restart by themselves. Those here would fail with EINTR, or return after part of their bytes.
+//! Where [`Registers`] cannot tell which call has ended so, its result stands.
 
 use std::collections::HashMap;
 use std::os::unix::fs::FileTypeExt;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::unistd::Pid;
 
-use crate::sys::arch::{FORGETS_CALL_AT_SIGNAL, RESTART, Registers, Syscall};
+use crate::sys::arch::{RESTART, Registers, Syscall};
 use crate::sys::calls::row::{AfterStop, Row, Timeout};
 use crate::sys::ptrace::{self, Stop, Stopped};
 use crate::sys::{RemoteCall, proc};
@@ -36,21 +37,8 @@ struct TimedWait {
     was_interrupted: bool,
 }
 
-/// What the tracer remembers of a thread's last call, where the kernel [forgets it](FORGETS_CALL_AT_SIGNAL).
-enum LastCall {
-    /// It has failed with these registers, and the thread is on its way to make it again.
-    Restarted(Box<Registers>),
-    /// It has failed for a signal. Unless that is ignored, a handler runs, and the failure stands.
-    Signalled,
-    /// That handler has begun. When it returns, the registers are those of the failed call again.
-    InHandler,
-    /// The handler has returned.
-    Handled,
-}
-
 #[derive(Default)]
 pub struct Restarter {
-    last_calls: HashMap<Pid, LastCall>,
     waits: HashMap<Pid, TimedWait>,
     /// For each thread that is moving the rest of its bytes, the registers that it first returned with.
     transfers: HashMap<Pid, Registers>,
@@ -60,41 +48,6 @@ impl Restarter {
     pub fn forget(&mut self, tid: Pid) {
         self.waits.remove(&tid);
         self.transfers.remove(&tid);
-        self.last_calls.remove(&tid);
-    }
-
-    fn remember(&mut self, tid: Pid, call: LastCall) {
-        self.last_calls.extend(FORGETS_CALL_AT_SIGNAL.then_some((tid, call)));
-    }
-
-    /// The registers of a thread as a kernel that forgets nothing would give them.
-    fn recall(&mut self, thread: &Stopped) -> Option<Registers> {
-        let (tid, now) = (thread.tid(), thread.registers()?);
-        let Some(last) = self.last_calls.remove(&tid) else { return Some(now) };
-        let is_at_call = thread.stop() == Stop::Syscall;
-        let (registers, next) = match (&last, thread.stop()) {
-            // The thread has been wound back, so the handler would not end its wait.
-            (LastCall::Restarted(call), Stop::Signal(_) | Stop::Suspended(_)) => {
-                thread.set_registers(**call);
-                self.transfers.remove(&tid);
-                (**call, None)
-            }
-            (LastCall::Restarted(_), Stop::Paused) => (now, Some(last)),
-            (LastCall::Restarted(_), Stop::Syscall | Stop::Event(_)) => (now, None),
-            (LastCall::Signalled, _) => {
-                (now, now.syscall().is_none().then_some(LastCall::InHandler))
-            }
-            (LastCall::InHandler, _)
-                if now.syscall() == Some(Syscall::rt_sigreturn) && is_at_call =>
-            {
-                (now, Some(LastCall::Handled))
-            }
-            (LastCall::InHandler, _) => (now, Some(last)),
-            (LastCall::Handled, _) if is_at_call && now.syscall().is_some() => (now, None),
-            (LastCall::Handled, _) => (now.outside_syscall(), Some(last)),
-        };
-        self.last_calls.extend(next.map(|next| (tid, next)));
-        Some(registers)
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -113,17 +66,14 @@ impl Restarter {
     /// Call this at every stop of every thread.
     pub fn on_stop(&mut self, thread: &mut Stopped) {
         let tid = thread.tid();
-        match (thread.stop(), self.recall(thread)) {
+        match (thread.stop(), thread.registers()) {
             (Stop::Event(_), _) | (_, None) => self.forget(tid),
             (Stop::Syscall, Some(registers)) if registers.is_entering_syscall(tid) => {
                 self.on_entry(tid, registers)
             }
             (_, Some(registers)) => self.on_return(thread, registers),
         }
-        if self.waits.contains_key(&tid)
-            || self.transfers.contains_key(&tid)
-            || self.last_calls.contains_key(&tid)
-        {
+        if self.waits.contains_key(&tid) || self.transfers.contains_key(&tid) {
             thread.follow_syscalls();
         }
     }
@@ -134,7 +84,7 @@ impl Restarter {
             // This stop may have taken the place of an interrupt.
             Some(wait) if place(&wait.call) == place(&entered) => wait.was_interrupted = false,
             // A handler has run, and so the wait has ended with EINTR.
-            Some(_) => _ = (self.waits.remove(&tid), self.transfers.remove(&tid)),
+            Some(_) => self.forget(tid),
             None => {}
         }
     }
@@ -172,14 +122,9 @@ impl Restarter {
                     registers.with_syscall_arguments(remainder).with_result(RESTART),
                 );
                 self.transfers.insert(tid, registers);
-                self.remember(tid, LastCall::Restarted(Box::new(registers)));
             }
-            Stop::Signal(_) if has_failed || is_short => {
-                self.remember(tid, LastCall::Signalled);
-                ptrace::interrupt(tid);
-            }
-            Stop::Syscall if has_failed || is_short => _ = ptrace::interrupt(tid),
-            Stop::Syscall => _ = self.waits.remove(&tid),
+            Stop::Signal(_) | Stop::Syscall if has_failed || is_short => _ = ptrace::interrupt(tid),
+            Stop::Syscall => self.forget(tid),
             Stop::Paused | Stop::Signal(_) | Stop::Event(_) => {}
         }
     }
@@ -195,9 +140,6 @@ impl Restarter {
         let is_over = self.waits.get(&tid).is_some_and(|wait| wait.deadline <= Instant::now());
         let result = if is_over { self.waits.remove(&tid)?.result } else { RESTART };
         thread.set_registers(call.with_result(result));
-        if !is_over {
-            self.remember(tid, LastCall::Restarted(Box::new(call)));
-        }
         Some(())
     }
 }

@@ -29,6 +29,8 @@ pub fn is_met(need: &str) -> bool {
             let made = std::process::Command::new("unshare").args(words.split(' ')).output();
             made.is_ok_and(|made| made.status.success())
         }
+        // arm64's kernel does not tell a tracer the first argument of a call that has failed with EINTR.
+        "resumed-calls" => cfg!(not(target_arch = "aarch64")),
         // Triton has wheels for arm64 from 3.5.0 on.
         "triton@3.1.0" | "triton@3.2.0" if cfg!(target_arch = "aarch64") => false,
         _ if required => true,

@@ -9,7 +9,8 @@ use nix::unistd::Pid;
 use crate::project::{PROGRAM, Project, Ran, eventually, fixture};
 
 crate::tests! {
-    an_ignored_signal_cuts_no_wait_short: "cc";
+    an_ignored_signal_cuts_no_wait_short: "cc", "resumed-calls";
+    an_event_loop_outlives_its_children: "python3";
     a_command_may_signal_its_own_group;
     a_signal_arrives_once_however_it_is_sent: "python3";
     a_closed_file_is_closed_for_its_reader: "bash";
@@ -53,6 +54,18 @@ fn an_ignored_signal_cuts_no_wait_short() {
         .says("a handled signal: -1 Interrupted system call\n")
         .says("a signal behind a handler: -1 Interrupted system call\n")
         .says("a stop: -1 Interrupted system call\n");
+}
+
+fn an_event_loop_outlives_its_children() {
+    const LOOP: &str = "
+import os, select, subprocess
+events = select.epoll()
+events.register(os.pipe()[0])
+children = [subprocess.Popen(['sleep', time]) for time in ('0.1', '0.2', '0.3')]
+print(events.poll(0.6), [child.wait() for child in children])";
+    let project = Project::new();
+    project.write("loop.py", LOOP);
+    same_in_all_ways(&project, "WATCH python3 loop.py").exits(0).says("[] [0, 0, 0]");
 }
 
 fn a_command_may_signal_its_own_group() {

@@ -21,9 +21,6 @@ pub const THREAD_ID_OFFSET: u64 = 0xd0;
 /// The folder of a CUDA toolkit that has the libraries, and Debian's.
 pub const CUDA_LIBRARIES: &str = "targets/sbsa-linux/lib";
 pub const SYSTEM_LIBRARIES: &str = "/usr/lib/aarch64-linux-gnu";
-/// The kernel decides whether to make a call again before it stops the thread for a signal, and
-/// then forgets the call. So a thread that is restarted, or is back from a handler, looks like any other.
-pub const FORGETS_CALL_AT_SIGNAL: bool = true;
 
 /// Whether a `pthread_spinlock_t` with this value is held.
 pub fn is_spin_lock_held(word: u32) -> bool {

@@ -1,10 +1,13 @@
 //! The registers of a stopped thread.
 //!
 //! The kernel makes three things hard to see, and [`Registers`] shows them as x86-64 does:
-//! - `x0` is both a call's first argument and its result. `/proc` still has the argument.
+//! - `x0` is both a call's first argument and its result. At the call's exit, `/proc` has the argument.
 //! - At a signal the kernel has forgotten the call, and has wound the thread back to it if it is to be
-//!   made again. The `svc` next to the instruction pointer tells of the call.
+//!   made again. The `svc` at the instruction pointer tells of the call.
 //! - At a call's entry and exit, `x7` is the kernel's own.
+//!
+//! At a signal, a call that has failed with EINTR shows as no call, for its first argument is lost.
+//! `/proc` shows that only once the call's number is set again, and newer kernels then overwrite it.
 
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
@@ -12,8 +15,8 @@ use nix::unistd::Pid;
 
 use super::code::SYSCALL_INSTRUCTION;
 use super::unwind::{UnwindRegisters, unsigned};
+use crate::sys::arch::Syscall;
 use crate::sys::arch::common::CallStop;
-use crate::sys::arch::{RESTART, Syscall};
 use crate::sys::proc;
 
 /// As a call's number: the kernel must neither make nor restart a system call.
@@ -54,10 +57,6 @@ fn set_call_number(tid: Pid, mut number: i32) -> Option<()> {
     transfer_call_number(libc::PTRACE_SETREGSET, tid, &mut number)
 }
 
-fn kept_first_argument(tid: Pid) -> Option<u64> {
-    Some(proc::Call::of(tid)?.arguments[0])
-}
-
 fn is_syscall_instruction(tid: Pid, address: u64) -> bool {
     // An aligned word never leaves its page.
     let word = ptrace::read(tid, (address & !7) as _).map(i64::to_le_bytes);
@@ -71,7 +70,7 @@ impl Registers {
         let registers = Registers { own, stop, call, first_argument: own.regs[0] };
         match stop {
             CallStop::Exit if call != NO_SYSCALL => {
-                let first_argument = kept_first_argument(tid).unwrap_or_default();
+                let first_argument = proc::Call::of(tid).map_or(0, |call| call.arguments[0]);
                 Some(Registers { first_argument, ..registers })
             }
             CallStop::Elsewhere if call == NO_SYSCALL => {
@@ -83,19 +82,12 @@ impl Registers {
         }
     }
 
-    /// `None` for a thread that is at no system call.
+    /// `None` for a thread that is not about to make a system call.
     fn with_forgotten_call(mut self, tid: Pid) -> Option<Registers> {
+        is_syscall_instruction(tid, self.own.pc).then_some(())?;
         self.call = Syscall::new(self.own.regs[NUMBER] as u32 as usize)? as i32;
-        if is_syscall_instruction(tid, self.own.pc) {
-            self.own.pc += 4;
-            return Some(self.with_result(RESTARTS_ANYWAY));
-        }
-        is_syscall_instruction(tid, self.own.pc.wrapping_sub(4)).then_some(())?;
-        // `/proc` shows the arguments only of a thread that has a call's number.
-        set_call_number(tid, self.call)?;
-        let first_argument = kept_first_argument(tid);
-        set_call_number(tid, NO_SYSCALL)?;
-        Some(Registers { first_argument: first_argument?, ..self })
+        self.own.pc += 4;
+        Some(self.with_result(RESTARTS_ANYWAY))
     }
 
     pub(in crate::sys) fn write(self, tid: Pid) -> Option<()> {
@@ -105,9 +97,7 @@ impl Registers {
         match CallStop::of(tid)? {
             CallStop::Entry | CallStop::Filter if is_in_call => own.regs[0] = self.first_argument,
             CallStop::Elsewhere if call_number(tid)? == NO_SYSCALL => {
-                if is_in_call
-                    && (is_before_call || [RESTART, RESTARTS_ANYWAY].contains(&self.result()))
-                {
+                if is_in_call && (is_before_call || self.result() == RESTARTS_ANYWAY) {
                     own = self.repeating().own;
                 }
                 call = NO_SYSCALL;

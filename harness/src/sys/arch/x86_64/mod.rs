@@ -21,8 +21,6 @@ pub const THREAD_ID_OFFSET: u64 = 0x2d0;
 /// The folder of a CUDA toolkit that has the libraries, and Debian's.
 pub const CUDA_LIBRARIES: &str = "targets/x86_64-linux/lib";
 pub const SYSTEM_LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
-/// At a signal, the kernel still knows the call that it has interrupted.
-pub const FORGETS_CALL_AT_SIGNAL: bool = false;
 
 /// Whether a `pthread_spinlock_t` with this value is held.
 pub fn is_spin_lock_held(word: u32) -> bool {
