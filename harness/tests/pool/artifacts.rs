@@ -81,10 +81,8 @@ fn an_oversized_file_is_refused() {
 fn the_format_1_fixture_loads() {
     let artifact = Artifact::open(fixture()).unwrap();
     assert!(artifact.name() == "answer" && artifact.binary().unwrap().starts_with(b"\x7fELF"));
-    let loaded = Pool::builder("wasmtime").workers(1).open().unwrap().load(&artifact);
-    // It holds machine code for x86-64.
-    if cfg!(target_arch = "aarch64") {
-        return assert!(loaded.is_err());
-    }
-    assert!(loaded.unwrap().call().unwrap().unwrap()["returned"].as_str().unwrap().contains("42"));
+    let loaded = Pool::builder("wasmtime").workers(1).open().unwrap().load(&artifact).unwrap();
+    // Its machine code is for x86-64, so elsewhere its recipe is compiled.
+    assert!(cfg!(target_arch = "x86_64") || loaded.rebuilt().is_some());
+    assert!(loaded.call().unwrap().unwrap()["returned"].as_str().unwrap().contains("42"));
 }
