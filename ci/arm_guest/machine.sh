@@ -1,8 +1,8 @@
 # Sourced by ci/arm: a virtual arm64 machine with Debian's kernel and packages, and no network card.
 
 PACKAGES=(
-  base-files bash binutils busybox-static coreutils dash diffutils findutils g++ gcc grep iproute2 libc-bin
-  libc6-dev linux-image-arm64 mawk mount procps python3 python3-dev python3-venv sed util-linux
+  base-files bash binutils busybox-static coreutils dash diffutils findutils g++ gcc grep hostname iproute2
+  libc-bin libc6-dev linux-image-arm64 mawk mount procps python3 python3-dev python3-venv sed util-linux
 )
 
 # Unpacks Debian's arm64 packages into a folder. Nothing is installed on this machine.
@@ -53,7 +53,9 @@ add_python_packages() {
   local python release folder
   python=$(python_release)
   install_wheels "$root/usr/lib/python3/dist-packages" pytest pytest-{rerunfailures,timeout,xdist}
-  printf '#!/usr/bin/python3\nimport pytest\nraise SystemExit(pytest.main())\n' >"$root/usr/bin/pytest"
+  # A worker that is spawned imports this script again.
+  printf '%s\n' '#!/usr/bin/python3' 'import pytest' 'if __name__ == "__main__":' \
+    '    raise SystemExit(pytest.console_main())' >"$root/usr/bin/pytest"
   chmod +x "$root/usr/bin/pytest"
   for release in nvidia-cuda-nvrtc-cu12==12.{4.127,9.86} nvidia-cuda-nvrtc==13.{0.88,5.79}; do
     folder="$root/root/.cache/forkcheck/releases/nvrtc@${release#*==}"
@@ -81,10 +83,10 @@ boot() {
   # With `norandmaps`, the emulator can use its translation of a library for every process.
   # Without `kpti=0`, it would forget every page at each system call.
   local kernel="quiet panic=-1 mitigations=off norandmaps nokaslr kpti=0 init_on_alloc=0 audit=0 apparmor=0"
-  timeout --foreground 3000 qemu-system-aarch64 -M virt -cpu "${ARM_CPU:-neoverse-n1}" -m 5G \
+  timeout --foreground 3000 qemu-system-aarch64 -M virt -cpu "$processor" -m 5G \
     -accel tcg,tb-size=2048 -icount shift=0,sleep=off \
     -nic none -display none -monitor none -serial stdio -no-reboot \
-    -kernel "$work/vmlinuz" -initrd "$work/initrd" -append "$kernel" \
+    -kernel "$image" -initrd "$work/initrd" -append "$kernel" \
     -drive "file=$work/disk,format=raw,if=virtio,snapshot=on" \
     -virtfs "local,path=$1,mount_tag=share,security_model=none" </dev/null
 }
