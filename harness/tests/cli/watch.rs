@@ -126,7 +126,8 @@ fn waiting_on_the_outside_is_no_deadlock() {
 }
 
 fn a_child_that_its_parent_gave_up_on_explains_a_failure() {
-    let ran = python("", "child.start(); child.join(8); child.kill(); child.join(); sys.exit(5)");
+    // The proof takes two looks, and on a loaded machine each may come 5 s after the last.
+    let ran = python("", "child.start(); child.join(15); child.kill(); child.join(); sys.exit(5)");
     ran.gives(5, "error").says("could not wake").says("wedge");
     assert_eq!(ran.json["warnings"][0]["verdict"], "deadlock");
 }
