@@ -12,6 +12,7 @@ KERNEL_OPTIONS=(
   PROC_FS PROC_SYSCTL PROC_PAGE_MONITOR SYSFS DEVTMPFS SHMEM TMPFS TMPFS_XATTR FILE_LOCKING INOTIFY_USER
   EXT4_FS OVERLAY_FS NETWORK_FILESYSTEMS 9P_FS
   NET UNIX UNIX_DIAG INET INET_DIAG INET_UDP_DIAG NET_9P NET_9P_VIRTIO NETDEVICES NET_CORE VETH
+  EXPERT # With this, the configuration has nothing that is not asked for.
 )
 
 # make_large_page_kernel IMAGE
@@ -25,8 +26,6 @@ make_large_page_kernel() {
   tar --extract --strip-components 1 -C "$folder" --file "$folder"/package/usr/src/linux-source-*.tar.xz
   printf 'CONFIG_%s=y\n' "${KERNEL_OPTIONS[@]}" >"$folder/wanted.config"
   local make=(make -s -C "$folder" -j "$(nproc)" ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-)
-  # As an expert's, the configuration has nothing that is not asked for.
-  echo CONFIG_EXPERT=y >>"$folder/wanted.config"
   "${make[@]}" allnoconfig KCONFIG_ALLCONFIG=wanted.config
   grep -qx CONFIG_ARM64_64K_PAGES=y "$folder/.config"
   "${make[@]}" Image
